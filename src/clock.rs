@@ -1,0 +1,96 @@
+//! The one clock and the one timer that every process of a trial uses.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use nix::time::{ClockId, clock_gettime};
+
+/// A reading of the trial clock, or a distance between two, in nanoseconds.
+pub type Nanos = i64;
+
+pub const MICROSECOND: Nanos = 1_000;
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000_000_000;
+
+/// What this machine adds to its monotonic clock to read the coordinator's.
+static OFFSET: AtomicI64 = AtomicI64::new(0);
+
+/// The machine's monotonic clock, which all of its processes share.
+pub fn machine() -> Nanos {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("a monotonic clock");
+    nanos(time.into())
+}
+
+/// The trial clock: the monotonic clock of the machine that conducts the run.
+pub fn now() -> Nanos {
+    machine() + OFFSET.load(Relaxed)
+}
+
+pub fn offset() -> Nanos {
+    OFFSET.load(Relaxed)
+}
+
+pub fn set_offset(offset: Nanos) {
+    OFFSET.store(offset, Relaxed);
+}
+
+/// The wall clock, as nanoseconds since 1970.
+pub fn unix() -> Nanos {
+    nanos(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+/// A negative distance becomes zero.
+pub fn duration(nanos: Nanos) -> Duration {
+    Duration::from_nanos(nanos.max(0) as u64)
+}
+
+pub fn seconds(nanos: Nanos) -> f64 {
+    nanos as f64 / SECOND as f64
+}
+
+/// Blocks for `asked` on average, and returns how long it took.
+///
+/// A sleeping thread wakes about 0.1 ms late, which is 10% of a 1 ms wait. Spinning away the rest
+/// would cost a core per worker, so the timer learns the usual delay and asks for that much less.
+/// The correction is capped: a host that is short of CPU must show as slow.
+pub fn wait(asked: Nanos) -> Nanos {
+    const MOST_LEAD: Nanos = 250 * MICROSECOND;
+    static LEAD: AtomicI64 = AtomicI64::new(50 * MICROSECOND);
+
+    let start = machine();
+    std::thread::sleep(duration(asked - LEAD.load(Relaxed).min(asked / 2)));
+    let taken = machine() - start;
+    let error = (taken - asked).min(4 * MOST_LEAD);
+    LEAD.store((LEAD.load(Relaxed) + error / 32).clamp(0, MOST_LEAD), Relaxed);
+    taken
+}
+
+/// Computes until this thread has used `asked` of CPU, however long the scheduler makes that take.
+pub fn burn(asked: Nanos) {
+    let used = || {
+        let time = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("a thread CPU clock");
+        nanos(time.into())
+    };
+    let until = used() + asked;
+    while used() < until {
+        for step in 0..256 {
+            std::hint::black_box(step);
+        }
+    }
+}
+
+/// Tries `probe` every `pause` until it answers or `limit` has passed.
+pub fn poll<T>(limit: Duration, pause: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = machine().saturating_add(nanos(limit));
+    loop {
+        let answer = probe();
+        if answer.is_some() || machine() >= deadline {
+            return answer;
+        }
+        std::thread::sleep(pause);
+    }
+}

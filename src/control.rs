@@ -1,0 +1,52 @@
+//! What the conductor of a trial has told this process so far.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{self, Nanos};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// The clock starts at this time.
+    Go(Nanos),
+    /// The load is over: commit when idle, so that the trial need not wait for a timer.
+    Flush,
+    /// The trial is over: record nothing more, leave the group and exit.
+    Halt,
+}
+
+#[derive(Default)]
+pub struct Control {
+    start: AtomicI64,
+    flush: AtomicBool,
+    /// Set by SIGTERM.
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Control {
+    pub fn obey(&self, order: Order) {
+        match order {
+            Order::Go(start) => self.start.store(start, Relaxed),
+            Order::Flush => self.flush.store(true, Relaxed),
+            Order::Halt => {}
+        }
+    }
+
+    pub fn start(&self) -> Option<Nanos> {
+        Some(self.start.load(Relaxed)).filter(|start| *start != 0)
+    }
+
+    pub fn started(&self) -> bool {
+        self.start().is_some_and(|start| clock::now() >= start)
+    }
+
+    pub fn flushing(&self) -> bool {
+        self.flush.load(Relaxed)
+    }
+
+    pub fn stopping(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+}

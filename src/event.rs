@@ -1,0 +1,144 @@
+//! What measured processes record. They only state facts; `analysis` judges them.
+
+use std::ffi::CStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Nanos;
+
+/// A message's place in the trial's schedule, from 0.
+pub type MessageId = u64;
+
+/// A generated message opens with its id, padded with spaces, so that it is read without parsing.
+pub const ID_OPENING: &str = "{\"id\":";
+pub const ID_DIGITS: usize = 10;
+/// Other messages carry it in this header, as decimal text.
+pub const ID_HEADER: &CStr = c"lagbench-id";
+
+pub fn id_in(payload: &[u8]) -> Option<MessageId> {
+    let digits = payload.strip_prefix(ID_OPENING.as_bytes())?.get(..ID_DIGITS)?;
+    // The low four bits of a digit are its value, and those of a space are 0.
+    Some(digits.iter().fold(0, |id, digit| id * 10 + u64::from(digit & 15)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event {
+    pub at: Nanos,
+    pub what: What,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum What {
+    /// `count` consecutive messages were handed to a Kafka client, `late` after they were due.
+    Offered { id: MessageId, count: u32, late: Nanos },
+    /// The broker acknowledged a message.
+    Acked { id: MessageId, partition: u16, offset: u32 },
+    /// The instance received its first message.
+    Fetching,
+    /// The work finished. An external program does not tell where the time went.
+    Done { id: MessageId, inside: Option<Inside> },
+    /// An attempt after the first began.
+    Retried { id: MessageId },
+    Expired { id: MessageId, stage: Stage },
+    Skipped { id: MessageId },
+    DeadLettered { id: MessageId },
+    /// The dead-letter worker finished the message. It also records `Done`.
+    Recovered { id: MessageId },
+    /// The dead-letter worker gave up.
+    Corrupted { id: MessageId },
+    /// At the deadline the instance still had this message, which it had committed before the work.
+    Holding { id: MessageId },
+    /// The group gave this instance its share in the rebalance numbered `generation`.
+    Assigned { generation: i32 },
+    Evicted(Eviction),
+}
+
+/// A finished message's time inside the consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inside {
+    /// From the fetch until the last attempt began.
+    pub queued: Nanos,
+    /// The last attempt.
+    pub worked: Nanos,
+}
+
+/// Where a message was found too old.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Fetch,
+    Start,
+    Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Eviction {
+    /// The client left the group because it was not polled in time.
+    PollInterval,
+    /// The broker dropped the instance because its heartbeats stopped.
+    Session,
+    /// An external program reported an eviction, but not its cause.
+    Reported,
+}
+
+/// Running totals and states that a process keeps beside its events.
+#[derive(Clone, Copy, Debug)]
+pub enum Counter {
+    /// 1 once the process is connected and waits for the clock to start.
+    Ready,
+    /// When the last message was acknowledged or given up.
+    LoadEnded,
+    Acked,
+    /// Messages that the broker refused or never acknowledged.
+    Unsent,
+    /// Outcomes recorded, repeats included.
+    Settled,
+    /// Assignments received.
+    Assignments,
+    /// Partitions held now.
+    Held,
+    /// Messages committed before their work and not yet finished.
+    Holding,
+    FailedAttempts,
+    FailedCommits,
+    /// Enqueues that Redis refused or did not answer.
+    Refused,
+    /// Those refused at the memory limit.
+    RefusedFull,
+    /// Report lines that could not be understood.
+    Garbled,
+    // The rest are nanoseconds.
+    Fetch,
+    Parse,
+    Log,
+    Work,
+    Commit,
+    Queue,
+    Backoff,
+    PoolWait,
+    WaitAsked,
+    WaitTaken,
+    /// Spent writing the journal.
+    Own,
+}
+
+pub const COUNTERS: usize = Counter::Own as usize + 1;
+
+/// The counters of one process, or the sum over several.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counters(pub [i64; COUNTERS]);
+
+impl std::ops::Index<Counter> for Counters {
+    type Output = i64;
+
+    fn index(&self, counter: Counter) -> &i64 {
+        &self.0[counter as usize]
+    }
+}
+
+impl std::iter::Sum for Counters {
+    fn sum<I: Iterator<Item = Counters>>(all: I) -> Counters {
+        all.fold(Counters::default(), |sum, more| {
+            Counters(std::array::from_fn(|index| sum.0[index].saturating_add(more.0[index])))
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! Memory maps of scratch files, behind safe types.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::AtomicI64;
+
+use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+
+/// A part of a journal file that only this process writes.
+pub struct Region(MmapMut);
+
+impl Region {
+    /// Writes zeros first, so that a full disk is an error here and not a SIGBUS later.
+    pub fn append(file: &File, offset: usize, length: usize) -> io::Result<Region> {
+        file.write_all_at(&vec![0; length], offset as u64)?;
+        let mut options = MmapOptions::new();
+        options.offset(offset as u64).len(length);
+        // SAFETY: the file is in a private folder, has one writer and is never truncated.
+        unsafe { options.map_mut(file) }.map(Region)
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    pub fn word(&self, index: usize) -> &AtomicI64 {
+        assert!((index + 1) * size_of::<i64>() <= self.0.len());
+        // SAFETY: in bounds, and aligned because regions start at multiples of 4096. The borrow
+        // of `self` rules out a `bytes` slice at the same time.
+        unsafe { &*self.0.as_ptr().cast::<AtomicI64>().add(index) }
+    }
+}
+
+/// A zeroed array that lives in a nameless file, so that it may be larger than memory.
+pub struct ScratchMap(MmapMut);
+
+impl ScratchMap {
+    pub fn new(folder: &Path, length: usize) -> io::Result<ScratchMap> {
+        let file = tempfile::tempfile_in(folder)?;
+        file.set_len(length.max(1) as u64)?;
+        // SAFETY: the file has no name, so nothing else can change it.
+        unsafe { MmapMut::map_mut(&file) }.map(ScratchMap)
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    /// Hands the touched pages back to the page cache. The contents stay.
+    pub fn release(&mut self) -> io::Result<()> {
+        // SAFETY: on a shared file mapping this advice loses no data, and nothing is borrowed.
+        unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) }
+    }
+}

@@ -1,0 +1,114 @@
+//! Appends to a journal from any thread.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{Mutex, MutexGuard, Once};
+
+use super::mapped::Region;
+use super::{HEADER, LENGTH, NOTE, SEGMENT};
+use crate::clock::{self, Nanos};
+use crate::event::{Counter, What};
+
+const LONGEST_RECORD: usize = 64;
+/// One record in this many is timed, to learn what the journal costs.
+const SAMPLED: i64 = 256;
+
+pub struct Journal {
+    counters: Region,
+    tail: Mutex<Tail>,
+    noted: Once,
+}
+
+struct Tail {
+    file: File,
+    segment: Region,
+    segments: usize,
+    used: usize,
+    previous: Nanos,
+    records: i64,
+}
+
+impl Journal {
+    pub fn create(path: &Path) -> io::Result<Journal> {
+        let file = File::options().read(true).write(true).create_new(true).open(path)?;
+        let counters = Region::append(&file, 0, HEADER)?;
+        let segment = Region::append(&file, HEADER, SEGMENT)?;
+        let tail = Tail { file, segment, segments: 1, used: LENGTH, previous: 0, records: 0 };
+        Ok(Journal { counters, tail: Mutex::new(tail), noted: Once::new() })
+    }
+
+    pub fn record(&self, at: Nanos, what: What) {
+        self.append(&mut self.tail(), at, what);
+    }
+
+    /// Records several events of one moment under one lock.
+    pub fn record_all(&self, at: Nanos, all: impl IntoIterator<Item = What>) {
+        let mut tail = self.tail();
+        all.into_iter().for_each(|what| self.append(&mut tail, at, what));
+    }
+
+    pub fn add(&self, counter: Counter, amount: i64) {
+        self.counters.word(counter as usize).fetch_add(amount, Relaxed);
+    }
+
+    pub fn set(&self, counter: Counter, value: i64) {
+        self.counters.word(counter as usize).store(value, Relaxed);
+    }
+
+    /// Keeps the text of the first error, for the report.
+    pub fn note(&self, text: &str) {
+        self.noted.call_once(|| {
+            let kept = &text.as_bytes()[..text.len().min(HEADER - NOTE)];
+            self.tail().file.write_all_at(kept, NOTE as u64).expect("the header is already on disk");
+        });
+    }
+
+    /// Blocks every later `record` for good. A message is recorded before it is committed, so a
+    /// sealed process can finish nothing that the journal does not show.
+    pub fn seal(&self) {
+        std::mem::forget(self.tail());
+    }
+
+    fn tail(&self) -> MutexGuard<'_, Tail> {
+        self.tail.lock().expect("a panic ends the process")
+    }
+
+    fn append(&self, tail: &mut Tail, at: Nanos, what: What) {
+        if tail.used + LONGEST_RECORD > SEGMENT {
+            let start = clock::machine();
+            tail.segment = Region::append(&tail.file, HEADER + tail.segments * SEGMENT, SEGMENT)
+                .expect("room on the scratch disk for the journal");
+            tail.segments += 1;
+            tail.used = LENGTH;
+            self.add(Counter::Own, clock::machine() - start);
+        }
+        tail.records += 1;
+        let start = (tail.records % SAMPLED == 0).then(clock::machine);
+
+        let room = &mut tail.segment.bytes()[tail.used..];
+        let record = postcard::to_slice(&(at - tail.previous, what), room).expect("room for a record");
+        tail.used += record.len();
+        tail.previous = at;
+        tail.segment.word(0).store((tail.used - LENGTH) as i64, Release);
+
+        let counted = match what {
+            What::Acked { .. } => Some(Counter::Acked),
+            What::Done { .. } | What::Expired { .. } | What::Skipped { .. } | What::Corrupted { .. } => {
+                Some(Counter::Settled)
+            }
+            _ => None,
+        };
+        if let Some(counter) = counted {
+            // The lock is held, so this needs no atomic addition.
+            let word = self.counters.word(counter as usize);
+            word.store(word.load(Relaxed) + 1, Relaxed);
+        }
+        if let Some(start) = start {
+            // The cap keeps a sample that was preempted from counting hundreds of times.
+            self.add(Counter::Own, (clock::machine() - start).min(100) * SAMPLED);
+        }
+    }
+}

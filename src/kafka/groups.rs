@@ -1,0 +1,85 @@
+//! Two admin requests about consumer groups, which only librdkafka's C interface offers.
+
+use std::ffi::CString;
+use std::{ptr, slice};
+
+use rdkafka::bindings as c;
+use rdkafka::client::Client;
+
+use super::{PATIENCE, Witness};
+
+/// Sends one request and hands its successful reply to `read`.
+fn request<T>(
+    client: &Client<Witness>,
+    send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_queue_t),
+    read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>,
+) -> Option<T> {
+    // SAFETY: the queue and the event are made and destroyed here, while the client is borrowed.
+    unsafe {
+        let queue = c::rd_kafka_queue_new(client.native_ptr());
+        send(client.native_ptr(), queue);
+        let event = c::rd_kafka_queue_poll(queue, PATIENCE.as_millis() as i32);
+        let answered = !event.is_null() && c::rd_kafka_event_error(event) as i32 == 0;
+        let answer = if answered { read(event) } else { None };
+        c::rd_kafka_event_destroy(event);
+        c::rd_kafka_queue_destroy(queue);
+        answer
+    }
+}
+
+pub fn configure(client: &Client<Witness>, group: &str, settings: &[(&str, Option<String>)]) -> bool {
+    use c::rd_kafka_AlterConfigOpType_t::{RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET};
+    let group = c_text(group);
+    // SAFETY: librdkafka copies the strings and the resource before the calls return.
+    let send = |client, queue| unsafe {
+        let kind = c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP;
+        let mut resource = c::rd_kafka_ConfigResource_new(kind, group.as_ptr());
+        for (name, value) in settings {
+            let (name, value) = (c_text(name), value.as_deref().map(c_text));
+            let (change, value) = match &value {
+                Some(value) => (RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET, value.as_ptr()),
+                None => (RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, ptr::null()),
+            };
+            let error = c::rd_kafka_ConfigResource_add_incremental_config(resource, name.as_ptr(), change, value);
+            c::rd_kafka_error_destroy(error);
+        }
+        c::rd_kafka_IncrementalAlterConfigs(client, &mut resource, 1, ptr::null(), queue);
+        c::rd_kafka_ConfigResource_destroy(resource);
+    };
+    // SAFETY: the event is this request's reply, and owns the `count` resources that it lists.
+    let read = |event| unsafe {
+        let mut count = 0;
+        let resources = c::rd_kafka_IncrementalAlterConfigs_result_resources(event, &mut count);
+        (count == 1).then(|| c::rd_kafka_ConfigResource_error(*resources) as i32 == 0)
+    };
+    request(client, send, read).unwrap_or(false)
+}
+
+pub fn shares(client: &Client<Witness>, group: &str) -> Option<Vec<usize>> {
+    let group = c_text(group);
+    // SAFETY: librdkafka copies the name before the call returns.
+    let send = |client, queue| unsafe {
+        c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, ptr::null(), queue);
+    };
+    // SAFETY: the event is this request's reply, and owns all that is reached from it.
+    let read = |event| unsafe {
+        let mut count = 0;
+        let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(event, &mut count);
+        let group = (count > 0).then(|| slice::from_raw_parts(groups, count)[0])?;
+        let stable = c::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
+        (c::rd_kafka_ConsumerGroupDescription_state(group) == stable).then(|| {
+            (0..c::rd_kafka_ConsumerGroupDescription_member_count(group))
+                .map(|index| {
+                    let member = c::rd_kafka_ConsumerGroupDescription_member(group, index);
+                    let held = c::rd_kafka_MemberAssignment_partitions(c::rd_kafka_MemberDescription_assignment(member));
+                    held.as_ref().map_or(0, |held| held.cnt as usize)
+                })
+                .collect()
+        })
+    };
+    request(client, send, read)
+}
+
+fn c_text(text: &str) -> CString {
+    CString::new(text).expect("lagbench's own names hold no NUL")
+}

@@ -1,0 +1,52 @@
+//! Kafka clients: their settings, administration, and the calls that the rdkafka crate lacks.
+
+mod admin;
+mod channel;
+mod groups;
+mod inbox;
+mod offsets;
+mod outbox;
+mod properties;
+mod settings;
+mod stores;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+pub use admin::Admin;
+pub use channel::{Receiver, Sender};
+pub use inbox::{Inbox, Message, generation};
+pub use offsets::{Offsets, Positions, read_back};
+pub use outbox::{Outbox, Receipt, Record};
+pub use properties::PropertiesFile;
+pub use settings::{Connection, Properties, check_properties, properties};
+
+/// How long one request to a healthy broker may take.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+/// Keeps the most telling of a client's connection errors, which it reports only in passing.
+#[derive(Default)]
+struct Witness(Mutex<Option<(RDKafkaErrorCode, String)>>);
+
+impl Witness {
+    fn seen(&self) -> Option<(RDKafkaErrorCode, String)> {
+        self.0.lock().ok()?.clone()
+    }
+}
+
+impl ClientContext for Witness {
+    fn error(&self, error: KafkaError, reason: &str) {
+        let code = error.rdkafka_error_code().filter(|code| *code != RDKafkaErrorCode::AllBrokersDown);
+        if let (Some(code), Ok(mut seen)) = (code, self.0.lock())
+            && !matches!(*seen, Some((RDKafkaErrorCode::Authentication, _)))
+        {
+            *seen = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Witness {}

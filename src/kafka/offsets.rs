@@ -1,0 +1,143 @@
+//! Asks the broker where a group stands, from a client that is not in the group.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::{Connection, PATIENCE, properties};
+use crate::clock;
+
+/// One group on one topic.
+pub struct Offsets {
+    /// Always there until `drop`.
+    client: Option<BaseConsumer>,
+    topic: String,
+    partitions: usize,
+}
+
+/// By partition: the next offset that the group would read, and the next that would be written.
+#[derive(Clone, Debug, Default)]
+pub struct Positions {
+    pub committed: Vec<i64>,
+    pub ends: Vec<i64>,
+}
+
+impl Positions {
+    pub fn lag(&self) -> u64 {
+        self.ends.iter().zip(&self.committed).map(|(end, committed)| (end - committed).max(0) as u64).sum()
+    }
+}
+
+impl Offsets {
+    /// Commits offset 0 for a new group, so that lag is defined from the start and a program that
+    /// resets to the latest offset misses nothing. It also waits until the topic has leaders.
+    pub fn start(connection: &Connection, topic: &str, group: &str, partitions: usize) -> Result<Offsets> {
+        let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
+        let client = connection.client(&properties(own)).create()?;
+        let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
+        let mut outcome = Ok(());
+        clock::poll(PATIENCE, Duration::from_millis(20), || {
+            outcome = offsets.bounds(Offset::End, PATIENCE).and_then(|_| {
+                offsets.client().commit(&offsets.list(Offset::Offset(0))?, CommitMode::Sync)
+            });
+            outcome.as_ref().ok().copied().or_else(|| is_denial(outcome.as_ref().err()?).then_some(()))
+        });
+        outcome.map_err(|error| match is_denial(&error) {
+            true => anyhow!(
+                "the cluster denies access ({error}). This user needs Read, Describe and Delete on groups, and \
+                 Read, Write and Describe on topics, with the prefix `lagbench-`"
+            ),
+            false => anyhow!("the new topic did not become usable: {error}. Check the cluster's health"),
+        })?;
+        Ok(offsets)
+    }
+
+    /// Commits are read first: they only grow, so the lag that results is never too small.
+    pub fn positions(&self, patience: Duration) -> KafkaResult<Positions> {
+        let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, patience)?)?;
+        Ok(Positions { committed, ends: self.bounds(Offset::End, patience)? })
+    }
+
+    /// By partition, the first offset that the broker still has.
+    pub fn starts(&self) -> KafkaResult<Vec<i64>> {
+        self.bounds(Offset::Beginning, PATIENCE)
+    }
+
+    fn bounds(&self, which: Offset, patience: Duration) -> KafkaResult<Vec<i64>> {
+        numbers(&self.client().offsets_for_times(self.list(which)?, patience)?)
+    }
+
+    fn list(&self, offset: Offset) -> KafkaResult<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for partition in 0..self.partitions {
+            list.add_partition_offset(&self.topic, partition as i32, offset)?;
+        }
+        Ok(list)
+    }
+
+    fn client(&self) -> &BaseConsumer {
+        self.client.as_ref().expect("taken only by drop")
+    }
+}
+
+impl Drop for Offsets {
+    fn drop(&mut self) {
+        self.client.take().into_iter().for_each(discard);
+    }
+}
+
+/// Closing a consumer takes 100 ms at best and does not end while its broker is away.
+fn discard(client: BaseConsumer) {
+    std::thread::spawn(move || drop(client));
+}
+
+fn is_denial(error: &rdkafka::error::KafkaError) -> bool {
+    use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
+    matches!(error.rdkafka_error_code(), Some(GroupAuthorizationFailed | TopicAuthorizationFailed))
+}
+
+fn numbers(list: &TopicPartitionList) -> KafkaResult<Vec<i64>> {
+    let mut numbers = vec![0; list.count()];
+    for element in list.elements() {
+        element.error()?;
+        numbers[element.partition() as usize] = element.offset().to_raw().unwrap_or(0).max(0);
+    }
+    Ok(numbers)
+}
+
+/// Visits every record of a topic from the offsets `from` up to `ends`.
+pub fn read_back(
+    connection: &Connection,
+    topic: &str,
+    from: &[i64],
+    ends: &[i64],
+    mut visit: impl FnMut(&BorrowedMessage<'_>),
+) -> Result<()> {
+    let mut list = TopicPartitionList::new();
+    for (partition, (from, _)) in from.iter().zip(ends).enumerate().filter(|(_, (from, end))| from < end) {
+        list.add_partition_offset(topic, partition as i32, Offset::Offset(*from))?;
+    }
+    let mut open = list.count();
+    if open == 0 {
+        return Ok(());
+    }
+    let own = [("group.id", topic), ("enable.auto.commit", "false"), ("fetch.queue.backoff.ms", "10")];
+    let client: BaseConsumer = connection.client(&properties(own)).create()?;
+    client.assign(&list)?;
+    let mut heard = clock::machine();
+    while open > 0 {
+        if let Some(Ok(message)) = client.poll(Duration::from_millis(100)) {
+            visit(&message);
+            let end = ends.get(message.partition() as usize).context("a record of an unknown partition")?;
+            open -= usize::from(message.offset() + 1 == *end);
+            heard = clock::machine();
+        }
+        ensure!(clock::machine() - heard < clock::nanos(PATIENCE), "the broker stopped serving {topic}");
+    }
+    discard(client);
+    Ok(())
+}

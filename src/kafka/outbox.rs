@@ -1,0 +1,142 @@
+//! A producer for one topic that sends and hears back in batches, which the rdkafka crate cannot.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::bindings as c;
+use rdkafka::config::ClientConfig;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+
+use super::PATIENCE;
+
+/// Lets a record carry its id to its receipt. Receipts are taken by `Outbox::receipts` alone.
+struct Tagged;
+
+impl rdkafka::ClientContext for Tagged {}
+
+impl ProducerContext for Tagged {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, _: &DeliveryResult<'_>, _: usize) {}
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub id: u64,
+    pub key: Option<&'a [u8]>,
+    pub payload: &'a [u8],
+}
+
+pub struct Receipt {
+    pub id: u64,
+    pub place: Result<(i32, i64), RDKafkaErrorCode>,
+}
+
+/// Lives until the process ends: closing hundreds of clients would only delay the exit.
+pub struct Outbox {
+    producer: &'static BaseProducer<Tagged>,
+    name: String,
+    topic: *mut c::rd_kafka_topic_t,
+    events: *mut c::rd_kafka_queue_t,
+    batch: Vec<c::rd_kafka_message_t>,
+}
+
+impl Outbox {
+    pub fn new(config: &ClientConfig, name: &str) -> Result<Outbox> {
+        let producer: &BaseProducer<Tagged> = Box::leak(Box::new(config.create_with_context(Tagged)?));
+        let (client, c_name) = (producer.client().native_ptr(), CString::new(name)?);
+        // SAFETY: the client is never destroyed, and the name is copied.
+        let (topic, events) = unsafe {
+            (c::rd_kafka_topic_new(client, c_name.as_ptr(), ptr::null_mut()), c::rd_kafka_queue_get_main(client))
+        };
+        ensure!(!topic.is_null(), "the Kafka client refuses the topic {name}");
+        Ok(Outbox { producer, name: name.to_owned(), topic, events, batch: Vec::new() })
+    }
+
+    /// Connects and learns the partitions, so that the first message does not pay for it.
+    pub fn connect(&self) -> Result<()> {
+        let client = self.producer.client();
+        let metadata = client.fetch_metadata(Some(&self.name), PATIENCE).context("a producer cannot connect")?;
+        let mut leaders = std::collections::HashSet::new();
+        for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
+            if leaders.insert(partition.leader()) {
+                client.fetch_watermarks(&self.name, partition.id(), PATIENCE).ok();
+            }
+        }
+        Ok(())
+    }
+
+    /// Without a partition, the key decides.
+    pub fn send(
+        &self,
+        record: Record<'_>,
+        partition: Option<i32>,
+        timestamp_ms: i64,
+        headers: &[(&CStr, String)],
+    ) -> Result<(), RDKafkaErrorCode> {
+        let mut out = BaseRecord::<[u8], [u8], usize>::with_opaque_to(&self.name, record.id as usize);
+        (out.key, out.payload, out.partition) = (record.key, Some(record.payload), partition);
+        out.timestamp = Some(timestamp_ms);
+        out.headers = (!headers.is_empty()).then(|| {
+            headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
+                all.insert(Header { key: &key.to_string_lossy(), value: Some(value) })
+            })
+        });
+        self.producer.send(out).map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
+    }
+
+    /// Returns the ids that the client did not take, and why.
+    pub fn send_all<'a>(
+        &mut self,
+        records: impl Iterator<Item = Record<'a>>,
+        partition: Option<i32>,
+    ) -> Vec<(u64, RDKafkaErrorCode)> {
+        self.batch.clear();
+        self.batch.extend(records.map(|record| c::rd_kafka_message_t {
+            err: c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR,
+            rkt: ptr::null_mut(),
+            partition: 0,
+            payload: record.payload.as_ptr().cast_mut().cast(),
+            len: record.payload.len(),
+            key: record.key.map_or(ptr::null_mut(), |key| key.as_ptr().cast_mut().cast()),
+            key_len: record.key.map_or(0, <[u8]>::len),
+            offset: 0,
+            _private: record.id as usize as *mut c_void,
+        }));
+        let (start, count) = (self.batch.as_mut_ptr(), self.batch.len() as i32);
+        // SAFETY: the records' bytes outlive the call, which copies them.
+        let taken = unsafe {
+            c::rd_kafka_produce_batch(self.topic, partition.unwrap_or(-1), c::RD_KAFKA_MSG_F_COPY, start, count)
+        };
+        let refused = self.batch.iter().filter(|message| taken < count && message.err as i32 != 0);
+        refused.map(|message| (message._private as u64, message.err.into())).collect()
+    }
+
+    /// Appends the receipts that have come, waiting up to `patience` for the first.
+    pub fn receipts(&self, patience: Duration, into: &mut Vec<Receipt>) {
+        let mut millis = patience.as_millis() as i32;
+        loop {
+            // SAFETY: the queue lives as long as the client. The event owns its messages, which
+            // are read before it is destroyed.
+            unsafe {
+                let event = c::rd_kafka_queue_poll(self.events, std::mem::take(&mut millis));
+                if event.is_null() {
+                    return;
+                }
+                let delivered = c::rd_kafka_event_type(event) == c::RD_KAFKA_EVENT_DR;
+                while let Some(message) = delivered.then(|| c::rd_kafka_event_message_next(event).as_ref()).flatten() {
+                    let place = match message.err as i32 {
+                        0 => Ok((message.partition, message.offset)),
+                        _ => Err(message.err.into()),
+                    };
+                    into.push(Receipt { id: message._private as u64, place });
+                }
+                c::rd_kafka_event_destroy(event);
+            }
+        }
+    }
+}

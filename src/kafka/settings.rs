@@ -1,0 +1,90 @@
+//! Client properties: how to reach a cluster, and which ones a scenario may set.
+
+use std::collections::BTreeMap;
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use serde::{Deserialize, Serialize};
+
+use crate::units::Problems;
+
+pub type Properties = BTreeMap<String, String>;
+
+pub fn properties<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Properties {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Connection {
+    pub brokers: String,
+    /// From the user's properties file, or what the embedded broker needs.
+    pub properties: Properties,
+}
+
+impl Connection {
+    pub fn to(brokers: &str) -> Connection {
+        Connection { brokers: brokers.to_owned(), properties: Properties::new() }
+    }
+
+    /// The settings of one client. Its own properties win over the connection's.
+    pub fn client(&self, own: &Properties) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set("client.id", "lagbench");
+        config.set("enable.metrics.push", "false").set("allow.auto.create.topics", "false");
+        config.extend(self.properties.clone().into_iter().chain(own.clone()));
+        config
+    }
+
+    /// What may be written down: all but credentials and the places they are kept.
+    pub fn public_properties(&self) -> Properties {
+        let shown = |key: &str| !is_credential(key) || key.starts_with("sasl.mechanism");
+        self.properties.clone().into_iter().filter(|(key, _)| shown(key)).collect()
+    }
+}
+
+pub(super) fn is_credential(key: &str) -> bool {
+    key.starts_with("sasl.") || key.starts_with("ssl.") || key.starts_with("https.")
+}
+
+/// Why librdkafka refuses a property, if it does.
+pub(super) fn refusal(key: &str, value: &str) -> Option<String> {
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Ok(_) => None,
+        Err(KafkaError::ClientConfig(_, reason, ..)) => Some(reason),
+        Err(other) => Some(other.to_string()),
+    }
+}
+
+/// Checks the `kafka` table of a consumer or of the load.
+pub fn check_properties(own: &Properties, problems: &mut Problems) {
+    for (key, value) in own {
+        let text = match key.as_str() {
+            "bootstrap.servers" | "metadata.broker.list" => {
+                "is an address, which never goes in a scenario: pass --kafka HOST:PORT".to_owned()
+            }
+            _ if is_credential(key) || key == "security.protocol" => {
+                "belongs to the connection: put it in a file and pass --kafka-config FILE".to_owned()
+            }
+            "group.id" => "is set by lagbench, which gives each trial a fresh group: remove it".to_owned(),
+            "enable.auto.commit" | "enable.auto.offset.store" => {
+                "follows from the consumer's `commit` key: set that instead".to_owned()
+            }
+            "acks" | "request.required.acks" if value == "0" => {
+                "cannot be 0: the audit needs the broker's acknowledgements. Use 1 or \"all\"".to_owned()
+            }
+            // Checking the first of these would already load the library that it names.
+            "plugin.library.paths" | "transactional.id" | "delivery.report.only.error"
+            | "test.mock.num.brokers" | "enable.partition.eof" => "is not supported: remove it".to_owned(),
+            _ => match (refusal(key, value), super::properties::renamed(key)) {
+                (None, _) => continue,
+                (Some(_), Some(ours)) => format!("is the Java client's name: write \"{ours}\""),
+                (Some(_), None) if key == "max.poll.records" => {
+                    "is the Java client's name: set the consumer's `poll_records`".to_owned()
+                }
+                (Some(reason), None) => format!("is refused by librdkafka: {reason}"),
+            },
+        };
+        problems.add(&format!("kafka.{key}"), text);
+    }
+}

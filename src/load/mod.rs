@@ -1,0 +1,13 @@
+//! The producer swarm: when messages are due, what they hold, and the clients that send them.
+
+mod payloads;
+mod schedule;
+mod settings;
+mod swarm;
+mod traffic;
+
+pub use payloads::Payloads;
+pub use schedule::Schedule;
+pub use settings::{Load, Pace};
+pub use swarm::{Swarm, produce};
+pub use traffic::Traffic;

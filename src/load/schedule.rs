@@ -1,0 +1,136 @@
+//! When each message of a paced load is due: a pure function of the load and the seed.
+//!
+//! Message `n` is due when the integral of the rate reaches its mark. Even marks are 0, 1, 2 and so
+//! on; Poisson marks are sums of exponential draws.
+
+use super::settings::{Arrivals, Load, Pace};
+use crate::clock::{self, Nanos};
+use crate::seed::{Purpose, Seed};
+
+pub struct Schedule {
+    stretches: Vec<Stretch>,
+    arrivals: Arrivals,
+    /// Set if the load ends by count. Its one stretch then goes on as long as it takes.
+    messages: Option<u64>,
+}
+
+/// A rate that changes linearly, in messages and seconds.
+struct Stretch {
+    from: f64,
+    to: f64,
+    lasts: f64,
+}
+
+impl Stretch {
+    fn messages(&self) -> f64 {
+        (self.from + self.to) / 2.0 * self.lasts
+    }
+
+    /// The time by which `mark` messages were due. This form of the root also holds without a slope.
+    fn time_of(&self, mark: f64) -> f64 {
+        let slope = (self.to - self.from) / self.lasts;
+        let root = (self.from.powi(2) + 2.0 * slope * mark).max(0.0).sqrt();
+        if mark > 0.0 { 2.0 * mark / (self.from + root) } else { 0.0 }
+    }
+}
+
+impl Schedule {
+    /// `None` unless the load is paced.
+    pub fn of(load: &Load) -> Option<Schedule> {
+        let messages = load.messages.map(|count| count.0);
+        let mut stretches = Vec::new();
+        if let Some(Pace::Rate(rate)) = load.rate {
+            let lasts = load.duration.map_or(messages.unwrap_or(0) as f64 / rate.0, |span| span.0.as_secs_f64());
+            stretches.push(Stretch { from: rate.0, to: rate.0, lasts });
+        }
+        for step in &load.steps {
+            let from = step.rate.map_or(stretches.last().map_or(0.0, |last| last.to), |rate| rate.0);
+            let to = step.ramp_to.map_or(from, |rate| rate.0);
+            stretches.push(Stretch { from, to, lasts: step.lasts.0.as_secs_f64() });
+        }
+        (!stretches.is_empty()).then_some(Schedule { stretches, arrivals: load.arrivals, messages })
+    }
+
+    /// The number of messages; for Poisson arrivals over a duration, on average.
+    pub fn expected(&self) -> f64 {
+        self.stretches.iter().map(Stretch::messages).sum()
+    }
+
+    pub fn peak_rate(&self) -> f64 {
+        self.stretches.iter().map(|stretch| stretch.from.max(stretch.to)).fold(0.0, f64::max)
+    }
+
+    /// For a count of Poisson arrivals, on average.
+    pub fn length(&self) -> Nanos {
+        nanos(self.stretches.iter().map(|stretch| stretch.lasts).sum())
+    }
+
+    /// When the load ends with this seed.
+    pub fn end(&self, seed: Seed) -> Nanos {
+        match (self.messages, self.arrivals) {
+            (Some(_), Arrivals::Poisson) => self.times(seed).last().unwrap_or(0),
+            _ => self.length(),
+        }
+    }
+
+    /// The due times, from the start of the clock.
+    pub fn times(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
+        let (mut stretch, mut began, mut before, mut mark) = (0, 0.0, 0.0, 0.0);
+        (0..self.messages.unwrap_or(u64::MAX)).map_while(move |index| {
+            mark = match self.arrivals {
+                Arrivals::Even => index as f64,
+                Arrivals::Poisson => mark - (1.0 - seed.fraction(Purpose::Arrival, index, 0)).ln(),
+            };
+            // The margin keeps rounding from adding a message at the very end.
+            while self.messages.is_none() && mark - before >= self.stretches.get(stretch)?.messages() - 1e-6 {
+                before += self.stretches[stretch].messages();
+                began += self.stretches[stretch].lasts;
+                stretch += 1;
+            }
+            Some(nanos(began + self.stretches[stretch].time_of(mark - before)))
+        })
+    }
+}
+
+fn nanos(seconds: f64) -> Nanos {
+    (seconds * clock::SECOND as f64).round() as Nanos
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::{MILLISECOND, SECOND};
+    use serde_json::json;
+
+    fn times(load: serde_json::Value, repeat: u32) -> Vec<Nanos> {
+        Schedule::of(&serde_json::from_value(load).unwrap()).unwrap().times(Seed::new(1, repeat)).collect()
+    }
+
+    #[test]
+    fn a_steady_load_is_evenly_spaced() {
+        let due = times(json!({ "rate": "200/s", "duration": "3s" }), 1);
+        assert_eq!(due, (0..600).map(|index| index * 5 * MILLISECOND).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_ramp_after_a_pause_sends_its_integral() {
+        let steps = json!([
+            { "rate": "10/s", "lasts": "1s" }, { "rate": "0/s", "lasts": "1s" }, { "ramp_to": "400/s", "lasts": "2s" }
+        ]);
+        let due = times(json!({ "steps": steps }), 1);
+        let in_second = |second| due.iter().filter(|at| **at / SECOND == second).count();
+        assert_eq!([0, 1, 2, 3].map(in_second), [10, 0, 100, 300]);
+        assert!(due.is_sorted());
+    }
+
+    #[test]
+    fn poisson_gaps_are_exponential_and_follow_the_seed() {
+        let load = json!({ "rate": "1000/s", "messages": 50_000, "arrivals": "poisson" });
+        let due = times(load.clone(), 1);
+        let long = due.windows(2).filter(|pair| pair[1] - pair[0] > MILLISECOND).count();
+        assert_eq!(due.len(), 50_000);
+        assert!((long as f64 / 50_000.0 - (-1.0_f64).exp()).abs() < 0.01);
+        assert_eq!(due, times(load.clone(), 1));
+        assert_ne!(due, times(load, 2));
+    }
+}

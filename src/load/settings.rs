@@ -1,0 +1,207 @@
+//! The `[load]` table.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::Schedule;
+use crate::kafka::{self, Properties};
+use crate::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
+
+pub const MOST_MESSAGES: u64 = 2_000_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Load {
+    /// Messages per second, or "max" for as fast as the producers can.
+    pub rate: Option<Pace>,
+    /// Stretches of steady or ramping rate, in place of `rate` and `duration`.
+    pub steps: Vec<Step>,
+    pub duration: Option<Span>,
+    /// How many messages to send, in place of `duration`.
+    pub messages: Option<Count<1, MOST_MESSAGES>>,
+    /// The first part of a paced load: sent and audited, but kept out of rates and latency.
+    pub warmup: Span,
+    /// Messages already in the topic when the consumers start.
+    pub backlog: Count<0, MOST_MESSAGES>,
+    /// The longest wait for unfinished messages once the load has ended.
+    pub drain: Span,
+    /// Separate Kafka clients.
+    pub producers: Count<1, 1000>,
+    pub arrivals: Arrivals,
+    /// The size of a generated JSON message.
+    pub size: Option<Size>,
+    /// A JSON Lines file to send, over and over, in place of generated messages.
+    pub payloads: Option<PathBuf>,
+    /// The field of a payload that is its key. Dots go into nested objects.
+    pub key_field: Option<String>,
+    pub keys: Option<Keys>,
+    /// Producer properties for librdkafka.
+    pub kafka: Properties,
+}
+
+impl Default for Load {
+    fn default() -> Load {
+        Load {
+            rate: None,
+            steps: Vec::new(),
+            duration: None,
+            messages: None,
+            warmup: Span::default(),
+            backlog: Count(0),
+            drain: Span::secs(30),
+            producers: Count(4),
+            arrivals: Arrivals::Even,
+            size: None,
+            payloads: None,
+            key_field: None,
+            keys: None,
+            kafka: Properties::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pace {
+    Max,
+    #[serde(untagged)]
+    Rate(Rate),
+}
+
+impl<'de> Deserialize<'de> for Pace {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Pace, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        if is_word(&value, "max") { Ok(Pace::Max) } else { form(value).map(Pace::Rate) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub rate: Option<Rate>,
+    /// The rate to reach, from `rate` or else from where the previous step ended.
+    pub ramp_to: Option<Rate>,
+    pub lasts: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Arrivals {
+    Even,
+    Poisson,
+}
+
+type KeyCount = Count<1, 10_000_000>;
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Keys {
+    None,
+    #[serde(untagged)]
+    Uniform(KeyCount),
+    #[serde(untagged)]
+    Skewed(Skewed),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Skewed {
+    pub count: KeyCount,
+    /// Zipf's exponent: 0 is uniform, and at 1 the first key is twice as common as the second.
+    #[serde(default)]
+    pub skew: f64,
+}
+
+impl<'de> Deserialize<'de> for Keys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Keys, D::Error> {
+        match Value::deserialize(deserializer)? {
+            value if is_word(&value, "none") => Ok(Keys::None),
+            value @ Value::Object(_) => form(value).map(Keys::Skewed),
+            value => form(value).map(Keys::Uniform),
+        }
+    }
+}
+
+impl Load {
+    pub fn is_paced(&self) -> bool {
+        matches!(self.rate, Some(Pace::Rate(_))) || !self.steps.is_empty()
+    }
+
+    pub fn generated_size(&self) -> usize {
+        self.size.map_or(256, |size| size.0 as usize)
+    }
+
+    /// The number of generated keys and their skew.
+    pub fn key_spread(&self) -> Option<(u32, f64)> {
+        match self.keys? {
+            Keys::None => None,
+            Keys::Uniform(count) => Some((count.0 as u32, 0.0)),
+            Keys::Skewed(Skewed { count, skew }) => Some((count.0 as u32, skew)),
+        }
+    }
+
+    pub fn check(&self, problems: &mut Problems) {
+        let before = problems.0.len();
+        self.check_pace(problems);
+        if problems.0.len() == before {
+            self.check_length(problems);
+        }
+        self.check_content(problems);
+        problems.add_if(self.drain < Span::millis(100), "drain", "must be at least 100ms");
+        kafka::check_properties(&self.kafka, problems);
+    }
+
+    fn check_pace(&self, problems: &mut Problems) {
+        let ends = [("duration", self.duration.is_some()), ("messages", self.messages.is_some())];
+        let given = ends.iter().filter(|(_, given)| *given).map(|(key, _)| *key);
+        match (self.rate, self.steps.is_empty()) {
+            (Some(_), false) => problems.add("steps", "cannot go with `rate`: keep one of them"),
+            (Some(Pace::Rate(Rate(0.0))), _) => problems.add("rate", "must be above 0/s"),
+            (Some(_), true) => match given.count() {
+                0 => problems.add("rate", "needs an end: add `duration = \"20s\"` or `messages = 10_000`"),
+                1 => problems.add_if(self.duration == Some(Span::default()), "duration", "must be above 0s"),
+                _ => problems.add("messages", "cannot go with `duration`: keep one of them"),
+            },
+            (None, false) => given.for_each(|key| problems.add(key, "cannot go with `steps`: remove it")),
+            (None, true) if self.backlog.0 == 0 => {
+                problems.add("", "sends nothing: add `rate` and `duration`, `steps`, or a `backlog`");
+            }
+            (None, true) => given.for_each(|key| problems.add(key, "needs a `rate`: add one, or remove this")),
+        }
+        for (index, step) in self.steps.iter().enumerate() {
+            let key = format!("steps.{index}");
+            problems.add_if(step.rate.or(step.ramp_to).is_none(), &key, "needs `rate` or `ramp_to`");
+            problems.add_if(step.lasts.nanos() == 0, &key, "must last longer than 0s");
+        }
+        if !self.is_paced() {
+            let text = "applies only to a paced load: remove it, or set a `rate`";
+            problems.add_if(self.warmup.nanos() > 0, "warmup", text);
+            problems.add_if(self.arrivals == Arrivals::Poisson, "arrivals", text);
+        }
+    }
+
+    fn check_length(&self, problems: &mut Problems) {
+        let Some(schedule) = Schedule::of(self) else { return };
+        let (count, length) = (schedule.expected(), schedule.length());
+        problems.add_if(count < 1.0, "", "sends no message: raise the rate or the duration");
+        let most = format!("sends more than {} messages: lower the rate or the duration", grouped(MOST_MESSAGES));
+        problems.add_if(count + self.backlog.0 as f64 > MOST_MESSAGES as f64, "", most);
+        problems.add_if(length > Span::LONGEST.nanos(), "", "lasts over 24h: shorten it");
+        problems.add_if(self.warmup.nanos() >= length, "warmup", "covers the whole load: shorten it");
+    }
+
+    fn check_content(&self, problems: &mut Problems) {
+        let sized = (32..=8 << 20).contains(&self.generated_size());
+        problems.add_if(!sized, "size", "must be from 32B to 8MiB");
+        let from_file = self.payloads.is_some();
+        problems.add_if(from_file && self.size.is_some(), "size", "cannot go with `payloads`: remove it");
+        problems.add_if(!from_file && self.key_field.is_some(), "key_field", "needs `payloads`");
+        let both = self.key_field.is_some() && self.keys.is_some();
+        problems.add_if(both, "keys", "cannot go with `key_field`: keep one of them");
+        let skew = self.key_spread().map_or(0.0, |(_, skew)| skew);
+        problems.add_if(!(0.0..=10.0).contains(&skew), "keys.skew", "must be from 0 to 10");
+    }
+}

@@ -1,0 +1,286 @@
+//! Sends one process's share of the load through real clients, and records what the broker took.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use serde::{Deserialize, Serialize};
+
+use super::settings::MOST_MESSAGES;
+use super::{Load, Pace, Payloads, Schedule, Traffic};
+use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::control::Control;
+use crate::event::{Counter, ID_HEADER, MessageId, What};
+use crate::journal::Journal;
+use crate::kafka::{Connection, Outbox, Properties, Receipt, Record, properties};
+use crate::seed::Seed;
+
+/// A swarm that is this far behind, or has heard nothing for this long, gives up.
+const HOPELESS: Nanos = 45 * SECOND;
+
+/// One producer process's orders.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Swarm {
+    pub load: Load,
+    pub payloads: Option<Arc<Payloads>>,
+    pub seed: Seed,
+    pub topic: String,
+    pub partitions: usize,
+    /// This process is number `share` of `shares`.
+    pub share: u64,
+    pub shares: u64,
+    pub headers: bool,
+    /// Whether each record's timestamp must be exactly its hand-off, as expiry needs.
+    pub stamped: bool,
+    /// Whether sends will be repeated, as when the broker is hit.
+    pub idempotent: bool,
+    /// Unix time less the trial clock.
+    pub epoch: Nanos,
+}
+
+impl Swarm {
+    pub fn client_properties(&self) -> Properties {
+        let size = self.payloads.as_ref().map_or(self.load.generated_size(), |payloads| {
+            payloads.lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0)
+        });
+        let mut own = properties([("partitioner", "murmur2_random"), ("message.timeout.ms", "40000")]);
+        if self.idempotent {
+            own.extend(properties([("enable.idempotence", "true"), ("reconnect.backoff.max.ms", "500")]));
+        }
+        if size > 900_000 {
+            own.insert("message.max.bytes".to_owned(), (size + 100_000).to_string());
+        }
+        // A full client only adds delay, and all of them together must fit in memory.
+        let kibibytes = ((128 << 10) / self.load.producers.get()).max(size / 256).max(2048);
+        own.insert("queue.buffering.max.kbytes".to_owned(), kibibytes.to_string());
+        own.extend(self.load.kafka.clone());
+        own
+    }
+}
+
+/// `work_time` gives the value of a message's `lagbench-work-us` header.
+pub fn produce(
+    swarm: &Swarm,
+    connection: &Connection,
+    work_time: &dyn Fn(MessageId) -> Nanos,
+    journal: &Journal,
+    control: &Control,
+) -> Result<()> {
+    let load = &swarm.load;
+    let config = connection.client(&swarm.client_properties());
+    let mine = (0..load.producers.0).filter(|producer| producer % swarm.shares == swarm.share);
+    let clients = mine.map(|_| Outbox::new(&config, &swarm.topic)).collect::<Result<Vec<_>>>()?;
+    clients.iter().try_for_each(Outbox::connect)?;
+    let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed);
+    let mut sender = Sender {
+        swarm,
+        traffic,
+        work_time,
+        journal,
+        clients,
+        turn: 0,
+        in_flight: 0,
+        heard: clock::now(),
+        bytes: Vec::new(),
+        receipts: Vec::new(),
+    };
+
+    let first = load.backlog.0;
+    sender.flood(0..first, Nanos::MAX);
+    sender.settle();
+    ensure!(sender.in_flight == 0, "the broker stopped acknowledging the backlog");
+    journal.set(Counter::Ready, 1);
+    let start = clock::poll(Duration::MAX, Duration::from_millis(1), || control.start()).unwrap_or_default();
+    std::thread::sleep(clock::duration(start - clock::now()));
+    if let Some(schedule) = Schedule::of(load) {
+        sender.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)));
+    } else if load.rate == Some(Pace::Max) {
+        let end = load.messages.map_or(MOST_MESSAGES, |count| first + count.0);
+        sender.flood(first..end, load.duration.map_or(Nanos::MAX, |lasts| start + lasts.nanos()));
+    }
+    sender.settle();
+    journal.add(Counter::Unsent, sender.in_flight);
+    journal.set(Counter::LoadEnded, clock::now());
+    Ok(())
+}
+
+struct Sender<'a> {
+    swarm: &'a Swarm,
+    traffic: Traffic,
+    work_time: &'a dyn Fn(MessageId) -> Nanos,
+    journal: &'a Journal,
+    clients: Vec<Outbox>,
+    /// The client whose turn it is.
+    turn: usize,
+    in_flight: i64,
+    /// When the broker last acknowledged, or had nothing to acknowledge.
+    heard: Nanos,
+    bytes: Vec<u8>,
+    receipts: Vec<Receipt>,
+}
+
+impl Sender<'_> {
+    /// Open loop: a late message is sent at once, and keeps the time that it was due.
+    fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, Nanos)>) {
+        let (share, shares) = (self.swarm.share, self.swarm.shares);
+        let mut schedule = schedule.filter(|(id, _)| id % shares == share);
+        let mut collected = 0;
+        while let Some((id, due)) = schedule.next() {
+            loop {
+                let now = clock::now();
+                if now - collected > 10 * MILLISECOND {
+                    self.collect(Duration::ZERO);
+                    collected = now;
+                } else if now < due {
+                    std::thread::sleep(clock::duration((due - now).min(10 * MILLISECOND)));
+                } else {
+                    break;
+                }
+            }
+            if self.send(id, Some(due)) - due > HOPELESS {
+                self.journal.note("the producers fell too far behind the schedule");
+                return self.journal.add(Counter::Unsent, schedule.count() as i64);
+            }
+        }
+    }
+
+    /// Hands one message to the next client, and returns when that was.
+    fn send(&mut self, id: MessageId, due: Option<Nanos>) -> Nanos {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.clear();
+        let record = self.write(id, &mut bytes).record(&bytes);
+        let partition = record.key.is_none().then(|| (id % self.swarm.partitions as u64) as i32);
+        let headers = self.swarm.headers.then(|| {
+            let work = (self.work_time)(id) / MICROSECOND;
+            [(ID_HEADER, id.to_string()), (c"lagbench-work-us", work.to_string())]
+        });
+        self.turn = (self.turn + 1) % self.clients.len();
+        let (at, outcome) = loop {
+            let at = clock::now();
+            let timestamp = (at + self.swarm.epoch) / MILLISECOND;
+            match self.clients[self.turn].send(record, partition, timestamp, headers.as_ref().map_or(&[], |all| all)) {
+                Err(Code::QueueFull) if !self.is_hopeless() => self.collect(Duration::from_millis(1)),
+                outcome => break (at, outcome),
+            }
+        };
+        self.journal.record(at, What::Offered { id, count: 1, late: at - due.unwrap_or(at) });
+        match outcome {
+            Ok(()) => self.in_flight += 1,
+            Err(code) => self.refused(code),
+        }
+        self.bytes = bytes;
+        at
+    }
+
+    /// Sends as fast as the clients take, in blocks that the processes share out in turn.
+    fn flood(&mut self, ids: Range<MessageId>, until: Nanos) {
+        let swarm = self.swarm;
+        let fitting = (256 << 10) / swarm.load.generated_size() as u64;
+        let block = fitting.min((ids.end - ids.start) / swarm.load.producers.0).clamp(1, 2048);
+        for start in ids.clone().step_by(block as usize).skip(swarm.share as usize).step_by(swarm.shares as usize) {
+            if clock::now() >= until || self.is_hopeless() {
+                break;
+            }
+            let block = start..ids.end.min(start + block);
+            if swarm.headers || swarm.stamped {
+                for id in block {
+                    self.send(id, None);
+                }
+            } else {
+                self.send_block(block);
+            }
+            self.collect(Duration::ZERO);
+        }
+    }
+
+    fn send_block(&mut self, ids: Range<MessageId>) {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.clear();
+        let written: Vec<Written> = ids.clone().map(|id| self.write(id, &mut bytes)).collect();
+        let record = |id: MessageId| written[(id - ids.start) as usize].record(&bytes);
+        self.turn = (self.turn + 1) % self.clients.len();
+        self.journal.record(clock::now(), What::Offered { id: ids.start, count: written.len() as u32, late: 0 });
+        // Without keys, message `id` goes to partition `id % partitions`, one call for each.
+        let keyless = self.traffic.key_count() == 0;
+        let stride = if keyless { self.swarm.partitions } else { 1 };
+        for first in ids.clone().take(stride) {
+            let partition = keyless.then_some((first % stride as u64) as i32);
+            let mut waiting: Vec<MessageId> = (first..ids.end).step_by(stride).collect();
+            while !waiting.is_empty() {
+                let refused = self.clients[self.turn].send_all(waiting.iter().map(|id| record(*id)), partition);
+                self.in_flight += (waiting.len() - refused.len()) as i64;
+                waiting.clear();
+                for (id, code) in refused {
+                    if code == Code::QueueFull { waiting.push(id) } else { self.refused(code) }
+                }
+                if !waiting.is_empty() {
+                    self.collect(Duration::from_millis(5));
+                    if self.is_hopeless() {
+                        waiting.drain(..).for_each(|_| self.refused(Code::QueueFull));
+                    }
+                }
+            }
+        }
+        self.bytes = bytes;
+    }
+
+    fn write(&self, id: MessageId, bytes: &mut Vec<u8>) -> Written {
+        let start = bytes.len();
+        let key = self.traffic.key(id).map(|key| {
+            self.traffic.write_key(key, bytes);
+            start..bytes.len()
+        });
+        let start = bytes.len();
+        self.traffic.write_payload(id, bytes);
+        Written { id, key, payload: start..bytes.len() }
+    }
+
+    /// Records the receipts that have come. Only the client whose turn it is gets `patience`.
+    fn collect(&mut self, patience: Duration) {
+        for (index, client) in self.clients.iter().enumerate() {
+            client.receipts(if index == self.turn { patience } else { Duration::ZERO }, &mut self.receipts);
+        }
+        let now = clock::now();
+        if self.in_flight == 0 || self.receipts.iter().any(|receipt| receipt.place.is_ok()) {
+            self.heard = now;
+        }
+        self.in_flight -= self.receipts.len() as i64;
+        let acked = self.receipts.iter().filter_map(|receipt| {
+            let (partition, offset) = receipt.place.ok()?;
+            Some(What::Acked { id: receipt.id, partition: partition as u16, offset: offset as u32 })
+        });
+        self.journal.record_all(now, acked);
+        self.receipts.iter().filter_map(|receipt| receipt.place.err()).for_each(|code| self.refused(code));
+        self.receipts.clear();
+    }
+
+    fn settle(&mut self) {
+        while self.in_flight > 0 && !self.is_hopeless() {
+            self.collect(Duration::from_millis(1));
+        }
+    }
+
+    fn is_hopeless(&self) -> bool {
+        self.in_flight > 0 && clock::now() - self.heard > HOPELESS
+    }
+
+    fn refused(&self, code: Code) {
+        self.journal.add(Counter::Unsent, 1);
+        self.journal.note(&code.to_string());
+    }
+}
+
+/// Where a message's parts lie in a shared buffer.
+struct Written {
+    id: MessageId,
+    key: Option<Range<usize>>,
+    payload: Range<usize>,
+}
+
+impl Written {
+    fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
+        Record { id: self.id, key: self.key.clone().map(|key| &bytes[key]), payload: &bytes[self.payload.clone()] }
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds Java and Apache Kafka's jars, and has Maven fetch the jars once if need be.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{self, Process};
+use crate::text;
+
+const VERSION: &str = "4.3.1";
+const COPY: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
+
+pub struct Jars {
+    java: PathBuf,
+    folder: PathBuf,
+}
+
+impl Jars {
+    pub fn find(say: &dyn Fn(&str)) -> Result<Jars> {
+        let home = std::env::var_os("JAVA_HOME").map(|home| Path::new(&home).join("bin/java"));
+        let java = home.filter(|java| java.exists()).or_else(|| which::which("java").ok()).context(
+            "local Kafka needs Java 17 or later, and `java` is not on PATH. Install it (`apt-get install \
+             default-jre-headless` or `brew install openjdk`), or pass --kafka HOST:PORT",
+        )?;
+        let folder = match std::env::var_os("KAFKA_HOME") {
+            Some(home) => std::path::absolute(home)?.join("libs"),
+            None => fetched(say)?,
+        };
+        let shown = folder.display();
+        ensure!(folder.is_dir(), "{shown} does not exist: point KAFKA_HOME at an unpacked Kafka, or unset it");
+        Ok(Jars { java, folder })
+    }
+
+    /// Read from the name of the broker's jar, such as `kafka_2.13-4.3.1.jar`.
+    pub fn version(&self) -> Option<String> {
+        fs::read_dir(&self.folder).ok()?.flatten().find_map(|entry| {
+            let name = entry.file_name().into_string().ok()?;
+            Some(name.strip_prefix("kafka_")?.strip_suffix(".jar")?.split_once('-')?.1.to_owned())
+        })
+    }
+
+    /// Kafka's own scripts would also open a JMX port, on every interface.
+    pub fn command(&self, options: &[&str], class: &str) -> Command {
+        let mut command = Command::new(&self.java);
+        command.args(options).arg("-Djava.net.preferIPv4Stack=true");
+        command.arg("-cp").arg(self.folder.join("*")).arg(class);
+        command
+    }
+}
+
+fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
+    let cache = process::cache()?;
+    let folder = cache.join(format!("kafka-{VERSION}"));
+    if folder.exists() {
+        return Ok(folder);
+    }
+    let maven = which::which("mvn").ok().context(
+        "local Kafka needs Kafka's jars. Install Maven (`apt-get install maven` or `brew install maven`), \
+         which fetches them once, or set KAFKA_HOME to an unpacked Kafka",
+    )?;
+    say(&format!("Fetching Apache Kafka {VERSION} with Maven into {}, once", folder.display()));
+    fs::create_dir_all(&cache)?;
+    let work = tempfile::tempdir_in(&cache)?;
+    fs::write(work.path().join("pom.xml"), include_str!("pom.xml").replace("KAFKA_VERSION", VERSION))?;
+    let log = work.path().join("maven.log");
+    let output = File::create(&log)?;
+    let mut command = Command::new(maven);
+    command.args(["-q", "-B", COPY, "-DincludeScope=runtime", "-DoutputDirectory=libs"]).current_dir(&work);
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+    let status = Process::spawn(&mut command)?.wait(Duration::from_secs(900));
+    ensure!(
+        status.is_some_and(|status| status.success()),
+        "Maven could not fetch Kafka. Check the network, or set KAFKA_HOME to an unpacked Kafka.\n{}",
+        text::tail(&log, 1000)
+    );
+    // Another run may have put its own copy there meanwhile.
+    let moved = fs::rename(work.path().join("libs"), &folder);
+    ensure!(folder.exists(), "cannot keep the jars in {}: {moved:?}", folder.display());
+    Ok(folder)
+}

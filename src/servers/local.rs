@@ -1,0 +1,100 @@
+//! Real Apache Kafka in KRaft mode, as one process on loopback.
+
+use std::fs;
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use super::{Jars, Server, free_ports};
+use crate::kafka::{Admin, Connection, Offsets, Properties, properties};
+use crate::process::Scratch;
+use crate::{clock, text};
+
+pub struct LocalKafka {
+    pub server: Server,
+    pub version: Option<String>,
+    address: String,
+    _folder: Scratch,
+}
+
+impl LocalKafka {
+    /// `more` are further lines of server.properties, where `{port}` and `{controller}` stand for
+    /// the chosen ports. `formatting` are further arguments for Kafka's storage tool.
+    pub fn start(jars: &Jars, more: &str, formatting: &[String]) -> Result<LocalKafka> {
+        let folder = Scratch::new()?;
+        let [port, controller] = free_ports()?;
+        let listeners = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
+        let settings = format!(
+            "{}controller.quorum.bootstrap.servers=127.0.0.1:{controller}\nlisteners={listeners}\n\
+             advertised.listeners={listeners}\n{more}\n",
+            include_str!("server.properties")
+        );
+        let settings = settings.replace("{port}", &port.to_string());
+        fs::write(folder.path().join("server.properties"), settings.replace("{controller}", &controller.to_string()))?;
+
+        let id = base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4());
+        let mut format = jars.command(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool");
+        format.args(["format", "--standalone", &format!("--cluster-id={id}"), "-c", "server.properties"]);
+        format.args(formatting).current_dir(folder.path());
+        let mut tool = Server::new(format, folder.path().join("format.log"))?;
+        let status = tool.process.as_mut().and_then(|process| process.wait(Duration::from_secs(90)));
+        ensure!(
+            status.is_some_and(|status| status.success()),
+            "Kafka could not format its storage. It needs Java 17 or later and Kafka 3.9 or later.\n{}",
+            text::tail(&tool.output, 1500)
+        );
+
+        let mut command = jars.command(&["-Xms1G", "-Xmx1G"], "kafka.Kafka");
+        command.arg("server.properties").current_dir(folder.path());
+        let server = Server::new(command, folder.path().join("kafka.log"))?;
+        let address = format!("127.0.0.1:{port}");
+        let mut kafka = LocalKafka { server, version: jars.version(), address, _folder: folder };
+        kafka.restore()?;
+        kafka.warm().context("local Kafka started but does not serve")?;
+        Ok(kafka)
+    }
+
+    pub fn connection(&self) -> Connection {
+        Connection::to(&self.address)
+    }
+
+    /// Brings the broker back if a fault left it down.
+    pub fn restore(&mut self) -> Result<()> {
+        self.server.revive()?;
+        self.server.wait_until("Kafka", Duration::from_secs(120), || TcpStream::connect(&self.address).is_ok())
+    }
+
+    /// A cold JVM is slow and its first group waits, which would count against the first consumer.
+    fn warm(&self) -> Result<()> {
+        const NAME: &str = "lagbench-warm-up";
+        const MESSAGES: usize = 30_000;
+        let connection = self.connection();
+        let admin = Admin::connect(&connection)?;
+        admin.create_topic(NAME, 2, &Properties::new())?;
+        Offsets::start(&connection, NAME, NAME, 2)?;
+        let small = properties([("batch.num.messages", "10"), ("linger.ms", "1")]);
+        let producer: BaseProducer = connection.client(&small).create()?;
+        let group = properties([("group.id", NAME), ("max.partition.fetch.bytes", "4096")]);
+        let consumer: BaseConsumer = connection.client(&group).create()?;
+        consumer.subscribe(&[NAME])?;
+        for _ in 0..MESSAGES {
+            producer.send(BaseRecord::<(), _>::to(NAME).payload(&[b'.'; 100])).map_err(|(error, _)| error)?;
+        }
+        let mut read = 0;
+        let finished = clock::poll(Duration::from_secs(60), Duration::ZERO, || {
+            producer.poll(Duration::ZERO);
+            read += usize::from(matches!(consumer.poll(Duration::from_millis(5)), Some(Ok(_))));
+            (read >= MESSAGES).then_some(())
+        });
+        finished.context("the warm-up messages did not come back")?;
+        producer.flush(Duration::from_secs(5))?;
+        drop(consumer);
+        admin.delete_groups(&[NAME.to_owned()]);
+        admin.delete_topics(&[NAME.to_owned()]);
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The servers that lagbench starts for a run. All listen on loopback only.
+
+mod embedded;
+mod jars;
+mod local;
+mod redis;
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+
+pub use self::redis::{Persistence, PrivateRedis, RedisAddress, RedisSettings};
+use crate::process::Process;
+use crate::{clock, text};
+pub use embedded::Embedded;
+pub use jars::Jars;
+pub use local::LocalKafka;
+
+/// A server process that a fault can hit, and that can come back with its data.
+pub struct Server {
+    command: Command,
+    output: PathBuf,
+    process: Option<Process>,
+}
+
+impl Server {
+    fn new(mut command: Command, output: PathBuf) -> Result<Server> {
+        let file = File::create(&output)?;
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        let mut server = Server { command, output, process: None };
+        server.revive()?;
+        Ok(server)
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::id)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.iter().for_each(|process| process.signal(signal));
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.as_mut().is_some_and(|process| process.exited().is_none())
+    }
+
+    /// Thaws the server, or starts it if it has gone.
+    pub fn revive(&mut self) -> Result<()> {
+        self.signal(Signal::SIGCONT);
+        if !self.is_running() {
+            let program = self.command.get_program().display().to_string();
+            self.process = Some(Process::spawn(&mut self.command).context(format!("cannot start {program}"))?);
+        }
+        Ok(())
+    }
+
+    fn wait_until(&mut self, name: &str, limit: Duration, mut answers: impl FnMut() -> bool) -> Result<()> {
+        let probe = || if self.is_running() { answers().then_some(true) } else { Some(false) };
+        if clock::poll(limit, Duration::from_millis(10), probe) != Some(true) {
+            bail!("{name} did not start. Its last output:\n{}", text::tail(&self.output, 1500));
+        }
+        Ok(())
+    }
+}
+
+fn free_ports<const N: usize>() -> Result<[u16; N]> {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0"));
+    let mut ports = [0; N];
+    for (port, listener) in ports.iter_mut().zip(listeners) {
+        *port = listener.context("cannot listen on loopback")?.local_addr()?.port();
+    }
+    Ok(ports)
+}

@@ -1,0 +1,167 @@
+//! A private Redis, and the address of that or of the user's own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Server, free_ports};
+use crate::clock::{self, Nanos};
+use crate::process::Scratch;
+use crate::units::Size;
+
+const PATIENCE: Duration = Duration::from_secs(4);
+
+/// Settings of the private Redis.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RedisSettings {
+    /// Past this, Redis refuses new jobs.
+    pub max_memory: Option<Size>,
+    pub persistence: Persistence,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Persistence {
+    #[default]
+    None,
+    /// Snapshots on Redis's default schedule.
+    Rdb,
+    /// An append-only file, synced every second.
+    Aof,
+}
+
+/// It may hold a password, so it has no `Debug` and travels only through pipes.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RedisAddress {
+    pub url: String,
+    /// The PEM of a private certificate authority.
+    pub authority: Option<String>,
+}
+
+impl RedisAddress {
+    /// A URL without a password takes the one in `LAGBENCH_REDIS_PASSWORD`, which keeps it out of
+    /// the process list.
+    pub fn parse(url: &str, authority: Option<&Path>) -> Result<RedisAddress> {
+        let url = url::Url::parse(url.trim()).ok();
+        let mut url = url
+            .filter(|url| matches!(url.scheme(), "redis" | "rediss") && url.has_host())
+            .context("--redis takes a URL such as redis://HOST:6379, or rediss://HOST:6380 for TLS")?;
+        if let (None, Ok(password)) = (url.password(), std::env::var("LAGBENCH_REDIS_PASSWORD")) {
+            url.set_password(Some(&password.replace('%', "%25"))).ok();
+        }
+        let authority = authority.map(|path| crate::text::read(path, 1 << 20)).transpose()?;
+        Ok(RedisAddress { url: url.into(), authority })
+    }
+
+    /// The host and port alone.
+    pub fn shown(&self) -> String {
+        let url = url::Url::parse(&self.url).ok();
+        url.map(|url| format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(6379)))
+            .unwrap_or_default()
+    }
+
+    pub fn connect(&self) -> redis::RedisResult<redis::Connection> {
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let client = match &self.authority {
+            Some(pem) => {
+                let root_cert = Some(pem.clone().into_bytes());
+                redis::Client::build_with_tls(&*self.url, redis::TlsCertificates { client_tls: None, root_cert })
+            }
+            None => redis::Client::open(&*self.url),
+        };
+        let connection = client?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
+    }
+
+    /// The median time of a PING, or why there is none and what to do.
+    pub fn round_trip(&self) -> Result<Nanos> {
+        let measure = || -> redis::RedisResult<Nanos> {
+            let mut connection = self.connect()?;
+            let mut trips = [0; 9];
+            for trip in &mut trips {
+                let start = clock::machine();
+                redis::cmd("PING").exec(&mut connection)?;
+                *trip = clock::machine() - start;
+            }
+            trips.sort_unstable();
+            Ok(trips[4])
+        };
+        measure().map_err(|error| {
+            anyhow!(
+                "cannot use Redis at {}: {error}. Check the address, the password (LAGBENCH_REDIS_PASSWORD) and, \
+                 for TLS, rediss:// and --redis-ca. Or leave out --redis, and lagbench starts its own",
+                self.shown()
+            )
+        })
+    }
+
+    /// Removes the keys under one of lagbench's own prefixes, which hold no pattern characters.
+    pub fn remove(&self, prefix: &str) -> redis::RedisResult<()> {
+        let mut connection = self.connect()?;
+        let mut cursor = 0_u64;
+        loop {
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(format!("{prefix}:*")).arg("COUNT").arg(2000);
+            let (next, keys): (u64, Vec<Vec<u8>>) = scan.query(&mut connection)?;
+            if !keys.is_empty() {
+                redis::cmd("UNLINK").arg(keys).exec(&mut connection)?;
+            }
+            if next == 0 {
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+}
+
+pub struct PrivateRedis {
+    pub server: Server,
+    pub address: RedisAddress,
+    _folder: Scratch,
+}
+
+impl PrivateRedis {
+    pub fn program() -> Result<PathBuf> {
+        which::which("redis-server").or_else(|_| which::which("valkey-server")).ok().context(
+            "offloading needs Redis, and neither redis-server nor valkey-server is on PATH. Install one \
+             (`apt-get install redis-server` or `brew install redis`), or pass --redis URL",
+        )
+    }
+
+    pub fn start(settings: &RedisSettings) -> Result<PrivateRedis> {
+        let folder = Scratch::new()?;
+        let [port] = free_ports()?;
+        let password = uuid::Uuid::new_v4().simple();
+        let persistence = match settings.persistence {
+            Persistence::None => "save \"\"",
+            Persistence::Rdb => "",
+            Persistence::Aof => "save \"\"\nappendonly yes",
+        };
+        let limit = settings.max_memory.map_or(0, |size| size.0);
+        let lines = format!(
+            "bind 127.0.0.1\nport {port}\nrequirepass {password}\nmaxmemory {limit}\n\
+             maxmemory-policy noeviction\n{persistence}\n"
+        );
+        fs::write(folder.path().join("redis.conf"), lines)?;
+        let mut command = Command::new(PrivateRedis::program()?);
+        command.arg("./redis.conf").current_dir(folder.path());
+        let server = Server::new(command, folder.path().join("redis.log"))?;
+        let address = RedisAddress { url: format!("redis://:{password}@127.0.0.1:{port}"), authority: None };
+        let mut redis = PrivateRedis { server, address, _folder: folder };
+        redis.restore()?;
+        Ok(redis)
+    }
+
+    /// Brings Redis back if a fault left it down.
+    pub fn restore(&mut self) -> Result<()> {
+        self.server.revive()?;
+        self.server.wait_until("Redis", Duration::from_secs(60), || self.address.round_trip().is_ok())
+    }
+}

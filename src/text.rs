@@ -1,0 +1,58 @@
+//! Users' text: reading it from a file, and showing it without letting it act.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// Reads a text file of at most `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let shown = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {shown}"))?;
+    ensure!(bytes.len() as u64 <= limit, "{shown} is over the limit of {}", bytesize::ByteSize(limit));
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "{shown} is not UTF-8: save it with that encoding");
+    Ok(text.into_owned())
+}
+
+/// Replaces control characters, so that text cannot steer a terminal or break a line.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Text as part of a file name.
+pub fn slug(text: &str) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    text.chars().take(60).map(safe).collect()
+}
+
+/// The option that the user most likely meant.
+pub fn nearest<'a>(typed: &str, options: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = options.into_iter().map(|option| (strsim::jaro_winkler(typed, option), option));
+    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, option)| option)
+}
+
+/// The last `most` bytes of a program's output, safe to show.
+pub fn tail(path: &Path, most: u64) -> String {
+    let mut bytes = Vec::new();
+    if let Ok(mut file) = File::open(path) {
+        // A file shorter than `most` refuses the seek, and is read from its start.
+        file.seek(SeekFrom::End(-(most as i64))).ok();
+        file.read_to_end(&mut bytes).ok();
+    }
+    String::from_utf8_lossy(&bytes).trim().lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// A field of a JSON value as text, where dots go into nested objects. `Some(None)` is a null.
+pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
+    Some(match value.get(path).or_else(|| path.split('.').try_fold(value, |value, name| value.get(name)))? {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    })
+}
