@@ -30,26 +30,54 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum What {
     /// `count` consecutive messages were handed to a Kafka client, `late` after they were due.
-    Offered { id: MessageId, count: u32, late: Nanos },
+    Offered {
+        id: MessageId,
+        count: u32,
+        late: Nanos,
+    },
     /// The broker acknowledged a message.
-    Acked { id: MessageId, partition: u16, offset: u32 },
+    Acked {
+        id: MessageId,
+        partition: u16,
+        offset: u32,
+    },
     /// The instance received its first message.
     Fetching,
     /// The work finished. An external program does not tell where the time went.
-    Done { id: MessageId, inside: Option<Inside> },
+    Done {
+        id: MessageId,
+        inside: Option<Inside>,
+    },
     /// An attempt after the first began.
-    Retried { id: MessageId },
-    Expired { id: MessageId, stage: Stage },
-    Skipped { id: MessageId },
-    DeadLettered { id: MessageId },
+    Retried {
+        id: MessageId,
+    },
+    Expired {
+        id: MessageId,
+        stage: Stage,
+    },
+    Skipped {
+        id: MessageId,
+    },
+    DeadLettered {
+        id: MessageId,
+    },
     /// The dead-letter worker finished the message. It also records `Done`.
-    Recovered { id: MessageId },
+    Recovered {
+        id: MessageId,
+    },
     /// The dead-letter worker gave up.
-    Corrupted { id: MessageId },
+    Corrupted {
+        id: MessageId,
+    },
     /// At the deadline the instance still had this message, which it had committed before the work.
-    Holding { id: MessageId },
+    Holding {
+        id: MessageId,
+    },
     /// The group gave this instance its share in the rebalance numbered `generation`.
-    Assigned { generation: i32 },
+    Assigned {
+        generation: i32,
+    },
     Evicted(Eviction),
 }
 
@@ -87,6 +115,8 @@ pub enum Counter {
     Ready,
     /// When the last message was acknowledged or given up.
     LoadEnded,
+    /// One more than the highest id offered.
+    Ids,
     Acked,
     /// Messages that the broker refused or never acknowledged.
     Unsent,

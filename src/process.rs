@@ -103,7 +103,9 @@ impl Scratch {
         };
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = std::fs::create_dir_all(&parent)
-            .and_then(|()| tempfile::Builder::new().prefix("lagbench-").permissions(private).tempdir_in(&parent))
+            .and_then(|()| {
+                tempfile::Builder::new().prefix("lagbench-").permissions(private).tempdir_in(&parent)
+            })
             .with_context(|| format!("cannot write in {}: set LAGBENCH_SCRATCH", parent.display()))?;
         // The second try takes what a dying process wrote during the first.
         let guard = guard("rm -rf \"$1\"; sleep 0.3; rm -rf \"$1\"", folder.path())?;

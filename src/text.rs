@@ -50,9 +50,36 @@ pub fn tail(path: &Path, most: u64) -> String {
 
 /// A field of a JSON value as text, where dots go into nested objects. `Some(None)` is a null.
 pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
-    Some(match value.get(path).or_else(|| path.split('.').try_fold(value, |value, name| value.get(name)))? {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        other => Some(other.to_string()),
-    })
+    Some(
+        match value.get(path).or_else(|| path.split('.').try_fold(value, |value, name| value.get(name)))? {
+            Value::Null => None,
+            Value::String(text) => Some(text.clone()),
+            other => Some(other.to_string()),
+        },
+    )
+}
+
+/// Replaces each `{name}` that `value` knows. What is put in is not looked at again.
+pub fn fill(template: &str, value: impl Fn(&str) -> Option<String>) -> String {
+    let mut pieces = template.split('{');
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').and_then(|(name, rest)| Some(value(name)? + rest)) {
+            Some(replaced) => filled += &replaced,
+            None => filled.extend(["{", piece]),
+        }
+    }
+    filled
+}
+
+/// The value of the environment variable that the scenario's `key` names.
+pub fn environment(name: &str, key: &str) -> Result<String> {
+    std::env::var(name)
+        .ok()
+        .with_context(|| format!("set the environment variable {name}, which `{key}` names"))
+}
+
+/// Whether this could be the name of an environment variable, and not a value put there by mistake.
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

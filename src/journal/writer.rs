@@ -73,7 +73,7 @@ impl Journal {
     }
 
     fn tail(&self) -> MutexGuard<'_, Tail> {
-        self.tail.lock().expect("a panic ends the process")
+        crate::sync::locked(&self.tail)
     }
 
     fn append(&self, tail: &mut Tail, at: Nanos, what: What) {
@@ -94,6 +94,9 @@ impl Journal {
         tail.previous = at;
         tail.segment.word(0).store((tail.used - LENGTH) as i64, Release);
 
+        if let What::Offered { id, count, .. } = what {
+            self.set(Counter::Ids, id as i64 + i64::from(count));
+        }
         let counted = match what {
             What::Acked { .. } => Some(Counter::Acked),
             What::Done { .. } | What::Expired { .. } | What::Skipped { .. } | What::Corrupted { .. } => {

@@ -83,7 +83,8 @@ impl Admin {
     }
 
     pub fn broker_setting(&self, name: &str) -> Option<String> {
-        let described = wait(self.client.describe_configs([&ResourceSpecifier::Broker(self.broker)], &options()));
+        let described =
+            wait(self.client.describe_configs([&ResourceSpecifier::Broker(self.broker)], &options()));
         described.ok()?.pop()?.ok()?.get(name)?.value.clone()
     }
 
@@ -111,7 +112,12 @@ type Deletions = Vec<Result<String, (String, Code)>>;
 fn remaining(names: &[String], delete: impl FnOnce() -> Option<Deletions>) -> Vec<String> {
     let Some(results) = (!names.is_empty()).then(delete).flatten() else { return names.to_vec() };
     let absent = |code: &Code| matches!(code, Code::UnknownTopicOrPartition | Code::GroupIdNotFound);
-    results.into_iter().filter_map(Result::err).filter(|(_, code)| !absent(code)).map(|(name, _)| name).collect()
+    results
+        .into_iter()
+        .filter_map(Result::err)
+        .filter(|(_, code)| !absent(code))
+        .map(|(name, _)| name)
+        .collect()
 }
 
 fn unreachable(brokers: &str, seen: Option<(Code, String)>) -> String {

@@ -28,7 +28,9 @@ fn request<T>(
 }
 
 pub fn configure(client: &Client<Witness>, group: &str, settings: &[(&str, Option<String>)]) -> bool {
-    use c::rd_kafka_AlterConfigOpType_t::{RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET};
+    use c::rd_kafka_AlterConfigOpType_t::{
+        RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
+    };
     let group = c_text(group);
     // SAFETY: librdkafka copies the strings and the resource before the calls return.
     let send = |client, queue| unsafe {
@@ -40,14 +42,15 @@ pub fn configure(client: &Client<Witness>, group: &str, settings: &[(&str, Optio
                 Some(value) => (RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET, value.as_ptr()),
                 None => (RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, ptr::null()),
             };
-            let error = c::rd_kafka_ConfigResource_add_incremental_config(resource, name.as_ptr(), change, value);
+            let error =
+                c::rd_kafka_ConfigResource_add_incremental_config(resource, name.as_ptr(), change, value);
             c::rd_kafka_error_destroy(error);
         }
         c::rd_kafka_IncrementalAlterConfigs(client, &mut resource, 1, ptr::null(), queue);
         c::rd_kafka_ConfigResource_destroy(resource);
     };
     // SAFETY: the event is this request's reply, and owns the `count` resources that it lists.
-    let read = |event| unsafe {
+    let read = |event: *mut c::rd_kafka_event_t| unsafe {
         let mut count = 0;
         let resources = c::rd_kafka_IncrementalAlterConfigs_result_resources(event, &mut count);
         (count == 1).then(|| c::rd_kafka_ConfigResource_error(*resources) as i32 == 0)
@@ -62,7 +65,7 @@ pub fn shares(client: &Client<Witness>, group: &str) -> Option<Vec<usize>> {
         c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, ptr::null(), queue);
     };
     // SAFETY: the event is this request's reply, and owns all that is reached from it.
-    let read = |event| unsafe {
+    let read = |event: *mut c::rd_kafka_event_t| unsafe {
         let mut count = 0;
         let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(event, &mut count);
         let group = (count > 0).then(|| slice::from_raw_parts(groups, count)[0])?;
@@ -71,7 +74,9 @@ pub fn shares(client: &Client<Witness>, group: &str) -> Option<Vec<usize>> {
             (0..c::rd_kafka_ConsumerGroupDescription_member_count(group))
                 .map(|index| {
                     let member = c::rd_kafka_ConsumerGroupDescription_member(group, index);
-                    let held = c::rd_kafka_MemberAssignment_partitions(c::rd_kafka_MemberDescription_assignment(member));
+                    let held = c::rd_kafka_MemberAssignment_partitions(
+                        c::rd_kafka_MemberDescription_assignment(member),
+                    );
                     held.as_ref().map_or(0, |held| held.cnt as usize)
                 })
                 .collect()

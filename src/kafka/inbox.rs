@@ -116,6 +116,11 @@ impl Message {
         };
         self.bytes(value, length).filter(|_| found)
     }
+
+    /// A header that holds decimal text.
+    pub fn number<T: std::str::FromStr>(&mut self, name: &CStr) -> Option<T> {
+        str::from_utf8(self.header(name)?).ok()?.parse().ok()
+    }
 }
 
 impl Drop for Message {

@@ -21,7 +21,7 @@ pub use admin::Admin;
 pub use channel::{Receiver, Sender};
 pub use inbox::{Inbox, Message, generation};
 pub use offsets::{Offsets, Positions, read_back};
-pub use outbox::{Outbox, Receipt, Record};
+pub use outbox::{Outbox, Receipt, Record, headers};
 pub use properties::PropertiesFile;
 pub use settings::{Connection, Properties, check_properties, properties};
 

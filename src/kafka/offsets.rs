@@ -41,9 +41,9 @@ impl Offsets {
         let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
         let mut outcome = Ok(());
         clock::poll(PATIENCE, Duration::from_millis(20), || {
-            outcome = offsets.bounds(Offset::End, PATIENCE).and_then(|_| {
-                offsets.client().commit(&offsets.list(Offset::Offset(0))?, CommitMode::Sync)
-            });
+            outcome = offsets
+                .bounds(Offset::End, PATIENCE)
+                .and_then(|_| offsets.client().commit(&offsets.list(Offset::Offset(0))?, CommitMode::Sync));
             outcome.as_ref().ok().copied().or_else(|| is_denial(outcome.as_ref().err()?).then_some(()))
         });
         outcome.map_err(|error| match is_denial(&error) {

@@ -36,6 +36,12 @@ pub struct Receipt {
     pub place: Result<(i32, i64), RDKafkaErrorCode>,
 }
 
+pub fn headers(pairs: &[(&CStr, String)]) -> OwnedHeaders {
+    pairs.iter().fold(OwnedHeaders::new_with_capacity(pairs.len()), |all, (key, value)| {
+        all.insert(Header { key: &key.to_string_lossy(), value: Some(value) })
+    })
+}
+
 /// Lives until the process ends: closing hundreds of clients would only delay the exit.
 pub struct Outbox {
     producer: &'static BaseProducer<Tagged>,
@@ -51,7 +57,10 @@ impl Outbox {
         let (client, c_name) = (producer.client().native_ptr(), CString::new(name)?);
         // SAFETY: the client is never destroyed, and the name is copied.
         let (topic, events) = unsafe {
-            (c::rd_kafka_topic_new(client, c_name.as_ptr(), ptr::null_mut()), c::rd_kafka_queue_get_main(client))
+            (
+                c::rd_kafka_topic_new(client, c_name.as_ptr(), ptr::null_mut()),
+                c::rd_kafka_queue_get_main(client),
+            )
         };
         ensure!(!topic.is_null(), "the Kafka client refuses the topic {name}");
         Ok(Outbox { producer, name: name.to_owned(), topic, events, batch: Vec::new() })
@@ -60,7 +69,8 @@ impl Outbox {
     /// Connects and learns the partitions, so that the first message does not pay for it.
     pub fn connect(&self) -> Result<()> {
         let client = self.producer.client();
-        let metadata = client.fetch_metadata(Some(&self.name), PATIENCE).context("a producer cannot connect")?;
+        let metadata =
+            client.fetch_metadata(Some(&self.name), PATIENCE).context("a producer cannot connect")?;
         let mut leaders = std::collections::HashSet::new();
         for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
             if leaders.insert(partition.leader()) {
@@ -81,12 +91,10 @@ impl Outbox {
         let mut out = BaseRecord::<[u8], [u8], usize>::with_opaque_to(&self.name, record.id as usize);
         (out.key, out.payload, out.partition) = (record.key, Some(record.payload), partition);
         out.timestamp = Some(timestamp_ms);
-        out.headers = (!headers.is_empty()).then(|| {
-            headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
-                all.insert(Header { key: &key.to_string_lossy(), value: Some(value) })
-            })
-        });
-        self.producer.send(out).map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
+        out.headers = (!headers.is_empty()).then(|| self::headers(headers));
+        self.producer
+            .send(out)
+            .map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
     }
 
     /// Returns the ids that the client did not take, and why.
@@ -110,7 +118,13 @@ impl Outbox {
         let (start, count) = (self.batch.as_mut_ptr(), self.batch.len() as i32);
         // SAFETY: the records' bytes outlive the call, which copies them.
         let taken = unsafe {
-            c::rd_kafka_produce_batch(self.topic, partition.unwrap_or(-1), c::RD_KAFKA_MSG_F_COPY, start, count)
+            c::rd_kafka_produce_batch(
+                self.topic,
+                partition.unwrap_or(-1),
+                c::RD_KAFKA_MSG_F_COPY,
+                start,
+                count,
+            )
         };
         let refused = self.batch.iter().filter(|message| taken < count && message.err as i32 != 0);
         refused.map(|message| (message._private as u64, message.err.into())).collect()
@@ -128,7 +142,9 @@ impl Outbox {
                     return;
                 }
                 let delivered = c::rd_kafka_event_type(event) == c::RD_KAFKA_EVENT_DR;
-                while let Some(message) = delivered.then(|| c::rd_kafka_event_message_next(event).as_ref()).flatten() {
+                while let Some(message) =
+                    delivered.then(|| c::rd_kafka_event_message_next(event).as_ref()).flatten()
+                {
                     let place = match message.err as i32 {
                         0 => Ok((message.partition, message.offset)),
                         _ => Err(message.err.into()),

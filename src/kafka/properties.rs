@@ -128,8 +128,16 @@ impl PropertiesFile {
                 ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].contains(&mechanism.as_str()),
                 "lagbench cannot log in with {}: use a listener with PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or \
                  mutual TLS{}",
-                if oidc || mechanism == "GSSAPI" || mechanism == "AWS_MSK_IAM" { &mechanism } else { "that mechanism" },
-                if mechanism == "AWS_MSK_IAM" { " (on Amazon MSK, enable SASL/SCRAM, which is on port 9096)" } else { "" },
+                if oidc || mechanism == "GSSAPI" || mechanism == "AWS_MSK_IAM" {
+                    &mechanism
+                } else {
+                    "that mechanism"
+                },
+                if mechanism == "AWS_MSK_IAM" {
+                    " (on Amazon MSK, enable SASL/SCRAM, which is on port 9096)"
+                } else {
+                    ""
+                },
             );
             self.properties.insert("sasl.mechanism".to_owned(), mechanism);
         }
@@ -158,7 +166,10 @@ impl PropertiesFile {
                 "add `sasl.jaas.config`, or `sasl.username` and `sasl.password`"
             );
         } else {
-            ensure!(!has("sasl.password"), "there is a password but no SASL: add `security.protocol=SASL_SSL`");
+            ensure!(
+                !has("sasl.password"),
+                "there is a password but no SASL: add `security.protocol=SASL_SSL`"
+            );
         }
         Ok(())
     }

@@ -36,6 +36,11 @@ impl Connection {
         config
     }
 
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let secret = |key: &str| key.contains("password") || key.contains("secret") || key == "ssl.key.pem";
+        self.properties.iter().filter(move |(key, _)| secret(key)).flat_map(|(_, value)| value.lines())
+    }
+
     /// What may be written down: all but credentials and the places they are kept.
     pub fn public_properties(&self) -> Properties {
         let shown = |key: &str| !is_credential(key) || key.starts_with("sasl.mechanism");
@@ -74,8 +79,11 @@ pub fn check_properties(own: &Properties, problems: &mut Problems) {
                 "cannot be 0: the audit needs the broker's acknowledgements. Use 1 or \"all\"".to_owned()
             }
             // Checking the first of these would already load the library that it names.
-            "plugin.library.paths" | "transactional.id" | "delivery.report.only.error"
-            | "test.mock.num.brokers" | "enable.partition.eof" => "is not supported: remove it".to_owned(),
+            "plugin.library.paths"
+            | "transactional.id"
+            | "delivery.report.only.error"
+            | "test.mock.num.brokers"
+            | "enable.partition.eof" => "is not supported: remove it".to_owned(),
             _ => match (refusal(key, value), super::properties::renamed(key)) {
                 (None, _) => continue,
                 (Some(_), Some(ours)) => format!("is the Java client's name: write \"{ours}\""),

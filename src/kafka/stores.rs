@@ -24,7 +24,8 @@ pub fn translate(given: &mut Properties, folder: &Path, ours: &mut Properties) -
         ours.insert("ssl.ca.pem".to_owned(), pem(&trust.certificates)?);
     }
     if let Some(identity) = identity {
-        let key = identity.key.context("the keystore holds no private key, or `ssl.key.password` is wrong")?;
+        let key =
+            identity.key.context("the keystore holds no private key, or `ssl.key.password` is wrong")?;
         ours.insert("ssl.key.pem".to_owned(), String::from_utf8(key.private_key_to_pem_pkcs8()?)?);
         ours.insert("ssl.certificate.pem".to_owned(), pem(&identity.certificates)?);
         given.remove("ssl.key.password");

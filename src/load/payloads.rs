@@ -26,12 +26,16 @@ impl Payloads {
         let mut known = HashMap::new();
         for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty()) {
             let value: Value = serde_json::from_str(line).map_err(|error| {
-                anyhow!("line {number} is not JSON (column {}): write one whole value on each line", error.column())
+                anyhow!(
+                    "line {number} is not JSON (column {}): write one whole value on each line",
+                    error.column()
+                )
             })?;
             ensure!(line.len() <= 8 << 20, "line {number} is over the limit of 8MiB");
             let key = key_field.map(|field| {
                 crate::text::field(&value, field).with_context(|| {
-                    let fields = value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
+                    let fields =
+                        value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
                     let near = crate::text::nearest(&field.to_lowercase(), fields);
                     let hint = near.map(|near| format!("; is `key_field` meant to be `{near}`?"));
                     format!("line {number} has no field `{field}`{}", hint.unwrap_or_default())
@@ -56,10 +60,14 @@ mod tests {
 
     #[test]
     fn keys_come_from_a_nested_field_and_null_means_none() {
-        let text = "{\"u\":{\"id\":7}}\r\n\r\n {\"u\":{\"id\":\"a\"}}\n{\"u\":{\"id\":7}}\n{\"u\":{\"id\":null}}";
+        let text =
+            "{\"u\":{\"id\":7}}\r\n\r\n {\"u\":{\"id\":\"a\"}}\n{\"u\":{\"id\":7}}\n{\"u\":{\"id\":null}}";
         let payloads = Payloads::parse(text, Some("u.id")).unwrap();
         assert_eq!(payloads.keys, ["7", "a"]);
-        assert_eq!(payloads.lines.iter().map(|line| line.1).collect::<Vec<_>>(), [Some(0), Some(1), Some(0), None]);
+        assert_eq!(
+            payloads.lines.iter().map(|line| line.1).collect::<Vec<_>>(),
+            [Some(0), Some(1), Some(0), None]
+        );
     }
 
     #[test]

@@ -40,7 +40,8 @@ impl Schedule {
         let messages = load.messages.map(|count| count.0);
         let mut stretches = Vec::new();
         if let Some(Pace::Rate(rate)) = load.rate {
-            let lasts = load.duration.map_or(messages.unwrap_or(0) as f64 / rate.0, |span| span.0.as_secs_f64());
+            let lasts =
+                load.duration.map_or(messages.unwrap_or(0) as f64 / rate.0, |span| span.0.as_secs_f64());
             stretches.push(Stretch { from: rate.0, to: rate.0, lasts });
         }
         for step in &load.steps {

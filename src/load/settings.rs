@@ -169,7 +169,9 @@ impl Load {
             (None, true) if self.backlog.0 == 0 => {
                 problems.add("", "sends nothing: add `rate` and `duration`, `steps`, or a `backlog`");
             }
-            (None, true) => given.for_each(|key| problems.add(key, "needs a `rate`: add one, or remove this")),
+            (None, true) => {
+                given.for_each(|key| problems.add(key, "needs a `rate`: add one, or remove this"))
+            }
         }
         for (index, step) in self.steps.iter().enumerate() {
             let key = format!("steps.{index}");
@@ -187,7 +189,8 @@ impl Load {
         let Some(schedule) = Schedule::of(self) else { return };
         let (count, length) = (schedule.expected(), schedule.length());
         problems.add_if(count < 1.0, "", "sends no message: raise the rate or the duration");
-        let most = format!("sends more than {} messages: lower the rate or the duration", grouped(MOST_MESSAGES));
+        let most =
+            format!("sends more than {} messages: lower the rate or the duration", grouped(MOST_MESSAGES));
         problems.add_if(count + self.backlog.0 as f64 > MOST_MESSAGES as f64, "", most);
         problems.add_if(length > Span::LONGEST.nanos(), "", "lasts over 24h: shorten it");
         problems.add_if(self.warmup.nanos() >= length, "warmup", "covers the whole load: shorten it");

@@ -160,7 +160,12 @@ impl Sender<'_> {
         let (at, outcome) = loop {
             let at = clock::now();
             let timestamp = (at + self.swarm.epoch) / MILLISECOND;
-            match self.clients[self.turn].send(record, partition, timestamp, headers.as_ref().map_or(&[], |all| all)) {
+            match self.clients[self.turn].send(
+                record,
+                partition,
+                timestamp,
+                headers.as_ref().map_or(&[], |all| all),
+            ) {
                 Err(Code::QueueFull) if !self.is_hopeless() => self.collect(Duration::from_millis(1)),
                 outcome => break (at, outcome),
             }
@@ -179,7 +184,9 @@ impl Sender<'_> {
         let swarm = self.swarm;
         let fitting = (256 << 10) / swarm.load.generated_size() as u64;
         let block = fitting.min((ids.end - ids.start) / swarm.load.producers.0).clamp(1, 2048);
-        for start in ids.clone().step_by(block as usize).skip(swarm.share as usize).step_by(swarm.shares as usize) {
+        for start in
+            ids.clone().step_by(block as usize).skip(swarm.share as usize).step_by(swarm.shares as usize)
+        {
             if clock::now() >= until || self.is_hopeless() {
                 break;
             }
@@ -201,7 +208,8 @@ impl Sender<'_> {
         let written: Vec<Written> = ids.clone().map(|id| self.write(id, &mut bytes)).collect();
         let record = |id: MessageId| written[(id - ids.start) as usize].record(&bytes);
         self.turn = (self.turn + 1) % self.clients.len();
-        self.journal.record(clock::now(), What::Offered { id: ids.start, count: written.len() as u32, late: 0 });
+        self.journal
+            .record(clock::now(), What::Offered { id: ids.start, count: written.len() as u32, late: 0 });
         // Without keys, message `id` goes to partition `id % partitions`, one call for each.
         let keyless = self.traffic.key_count() == 0;
         let stride = if keyless { self.swarm.partitions } else { 1 };
@@ -209,7 +217,8 @@ impl Sender<'_> {
             let partition = keyless.then_some((first % stride as u64) as i32);
             let mut waiting: Vec<MessageId> = (first..ids.end).step_by(stride).collect();
             while !waiting.is_empty() {
-                let refused = self.clients[self.turn].send_all(waiting.iter().map(|id| record(*id)), partition);
+                let refused =
+                    self.clients[self.turn].send_all(waiting.iter().map(|id| record(*id)), partition);
                 self.in_flight += (waiting.len() - refused.len()) as i64;
                 waiting.clear();
                 for (id, code) in refused {
@@ -281,6 +290,10 @@ struct Written {
 
 impl Written {
     fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
-        Record { id: self.id, key: self.key.clone().map(|key| &bytes[key]), payload: &bytes[self.payload.clone()] }
+        Record {
+            id: self.id,
+            key: self.key.clone().map(|key| &bytes[key]),
+            payload: &bytes[self.payload.clone()],
+        }
     }
 }

@@ -57,7 +57,9 @@ impl Traffic {
         match &self.keys {
             Keys::None => None,
             Keys::Uniform(count) => Some((self.seed.word(Purpose::Key, id, 0) % u64::from(*count)) as u32),
-            Keys::Skewed(_, zipf) => Some(zipf.sample(&mut self.seed.generator(Purpose::Key, id, 0)) as u32 - 1),
+            Keys::Skewed(_, zipf) => {
+                Some(zipf.sample(&mut self.seed.generator(Purpose::Key, id, 0)) as u32 - 1)
+            }
             Keys::FromPayloads(payloads) => payloads.lines[id as usize % payloads.lines.len()].1,
         }
     }
@@ -102,7 +104,8 @@ fn body(seed: Seed, index: u64, size: usize) -> Vec<u8> {
         }
         text += &field;
     }
-    let note: String = (text.len() + LAST.len()..size).map(|at| char::from(b'a' + (word(at) % 26) as u8)).collect();
+    let note: String =
+        (text.len() + LAST.len()..size).map(|at| char::from(b'a' + (word(at) % 26) as u8)).collect();
     format!("{text},\"note\":\"{note}\"}}").into_bytes()
 }
 

@@ -30,7 +30,10 @@ impl Jars {
             None => fetched(say)?,
         };
         let shown = folder.display();
-        ensure!(folder.is_dir(), "{shown} does not exist: point KAFKA_HOME at an unpacked Kafka, or unset it");
+        ensure!(
+            folder.is_dir(),
+            "{shown} does not exist: point KAFKA_HOME at an unpacked Kafka, or unset it"
+        );
         Ok(Jars { java, folder })
     }
 

@@ -34,7 +34,10 @@ impl LocalKafka {
             include_str!("server.properties")
         );
         let settings = settings.replace("{port}", &port.to_string());
-        fs::write(folder.path().join("server.properties"), settings.replace("{controller}", &controller.to_string()))?;
+        fs::write(
+            folder.path().join("server.properties"),
+            settings.replace("{controller}", &controller.to_string()),
+        )?;
 
         let id = base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4());
         let mut format = jars.command(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool");
@@ -65,7 +68,8 @@ impl LocalKafka {
     /// Brings the broker back if a fault left it down.
     pub fn restore(&mut self) -> Result<()> {
         self.server.revive()?;
-        self.server.wait_until("Kafka", Duration::from_secs(120), || TcpStream::connect(&self.address).is_ok())
+        self.server
+            .wait_until("Kafka", Duration::from_secs(120), || TcpStream::connect(&self.address).is_ok())
     }
 
     /// A cold JVM is slow and its first group waits, which would count against the first consumer.

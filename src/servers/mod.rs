@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 
-pub use self::redis::{Persistence, PrivateRedis, RedisAddress, RedisSettings};
+pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
 use crate::process::Process;
 use crate::{clock, text};
 pub use embedded::Embedded;
@@ -54,7 +54,8 @@ impl Server {
         self.signal(Signal::SIGCONT);
         if !self.is_running() {
             let program = self.command.get_program().display().to_string();
-            self.process = Some(Process::spawn(&mut self.command).context(format!("cannot start {program}"))?);
+            self.process =
+                Some(Process::spawn(&mut self.command).context(format!("cannot start {program}"))?);
         }
         Ok(())
     }

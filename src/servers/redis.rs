@@ -59,6 +59,10 @@ impl RedisAddress {
         Ok(RedisAddress { url: url.into(), authority })
     }
 
+    pub fn password(&self) -> Option<String> {
+        url::Url::parse(&self.url).ok()?.password().map(str::to_owned)
+    }
+
     /// The host and port alone.
     pub fn shown(&self) -> String {
         let url = url::Url::parse(&self.url).ok();
@@ -67,11 +71,13 @@ impl RedisAddress {
     }
 
     pub fn connect(&self) -> redis::RedisResult<redis::Connection> {
-        rustls::crypto::ring::default_provider().install_default().ok();
         let client = match &self.authority {
             Some(pem) => {
                 let root_cert = Some(pem.clone().into_bytes());
-                redis::Client::build_with_tls(&*self.url, redis::TlsCertificates { client_tls: None, root_cert })
+                redis::Client::build_with_tls(
+                    &*self.url,
+                    redis::TlsCertificates { client_tls: None, root_cert },
+                )
             }
             None => redis::Client::open(&*self.url),
         };

@@ -1,0 +1,104 @@
+//! A trial's latencies, with the unfinished messages kept apart so that a bound is known as one.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hdrhistogram::serialization::{self, Serializer as _, V2DeflateSerializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::clock::{MILLISECOND, Nanos};
+
+/// Nanoseconds to three significant digits. Saved in HdrHistogram's compressed form.
+#[derive(Clone, Debug)]
+pub struct Histogram(pub hdrhistogram::Histogram<u64>);
+
+impl Default for Histogram {
+    fn default() -> Histogram {
+        Histogram(hdrhistogram::Histogram::new(3).expect("three digits are allowed"))
+    }
+}
+
+impl Histogram {
+    /// Clocks of two machines can make a time slightly negative.
+    pub fn record(&mut self, nanos: Nanos) {
+        self.0.record(nanos.max(0) as u64).expect("it grows as needed");
+    }
+
+    pub fn add(&mut self, other: &Histogram) {
+        self.0.add(&other.0).expect("it grows as needed");
+    }
+
+    pub fn millis_at(&self, percentile: f64) -> Option<f64> {
+        (!self.0.is_empty()).then(|| self.0.value_at_percentile(percentile) as f64 / MILLISECOND as f64)
+    }
+
+    pub fn mean_millis(&self) -> Option<f64> {
+        (!self.0.is_empty()).then(|| self.0.mean() / MILLISECOND as f64)
+    }
+}
+
+impl Serialize for Histogram {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::new();
+        V2DeflateSerializer::new().serialize(&self.0, &mut bytes).map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+}
+
+impl<'de> Deserialize<'de> for Histogram {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Histogram, D::Error> {
+        use serde::de::Error;
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(Error::custom)?;
+        let read = serialization::Deserializer::new().deserialize(&mut &bytes[..]).map_err(Error::custom)?;
+        let mut histogram = Histogram::default();
+        histogram.0.add::<hdrhistogram::Histogram<u64>>(read).map_err(Error::custom)?;
+        Ok(histogram)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Latency {
+    /// Done messages, and pending and lost ones at their age at the deadline.
+    pub all: Histogram,
+    /// The latter alone.
+    pub unfinished: Histogram,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percentile {
+    pub millis: f64,
+    /// An unfinished message lies at or below it, so the true value may be higher.
+    pub at_least: bool,
+}
+
+impl Latency {
+    pub fn add(&mut self, other: &Latency) {
+        self.all.add(&other.all);
+        self.unfinished.add(&other.unfinished);
+    }
+
+    pub fn at(&self, percentile: f64) -> Option<Percentile> {
+        let millis = self.all.millis_at(percentile)?;
+        let at_least = self.unfinished.millis_at(0.0).is_some_and(|youngest| youngest <= millis);
+        Some(Percentile { millis, at_least })
+    }
+
+    /// Percentiles that crowd toward the tail, as far as the count supports, and then the maximum.
+    pub fn spectrum(&self) -> Vec<(f64, Percentile)> {
+        let body = [0.0, 10.0, 20.0, 30.0, 40.0, 50.0, 60.0, 70.0, 75.0, 80.0, 85.0];
+        let tail =
+            (0..6).flat_map(|nines| [10.0, 7.5, 5.0, 3.0, 2.0].map(|rest| 100.0 - rest / 10_f64.powi(nines)));
+        let supported = tail.filter(|percentile| (100.0 - percentile) * self.all.0.len() as f64 >= 99.999);
+        let chosen = body
+            .into_iter()
+            .chain(supported)
+            .chain([100.0])
+            .map(|percentile| (percentile * 1e6).round() / 1e6);
+        chosen.filter_map(|percentile| Some((percentile, self.at(percentile)?))).collect()
+    }
+}
+
+impl std::fmt::Display for Percentile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", if self.at_least { "≥" } else { "" }, crate::units::time_figure(self.millis))
+    }
+}

@@ -1,0 +1,108 @@
+//! One trial's figures: a row of `summary.csv`.
+
+use serde::{Deserialize, Serialize};
+
+/// How a trial ended. Later ones are worse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    /// No message was pending at the end.
+    #[default]
+    Ok,
+    /// Messages were pending at the end.
+    Behind,
+    /// The same, and nothing new settled in the second half of the drain.
+    Stalled,
+    /// A process of the consumer ended by itself.
+    Crashed,
+    /// lagbench or the broker spoiled the measurement.
+    Invalid,
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// One trial's figures. Each field is the column of `summary.csv` with the same name, which
+/// `docs/results.md` defines. What was not measured is `None`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    pub scenario: String,
+    pub consumer: String,
+    pub strategy: String,
+    pub repeat: u32,
+    pub broker: String,
+    pub status: Status,
+    pub sent: u64,
+    pub done: u64,
+    pub expired: u64,
+    pub dead_lettered: u64,
+    pub skipped: u64,
+    pub pending: u64,
+    pub lost: Option<u64>,
+    pub duplicates: Option<u64>,
+    pub reordered: Option<u64>,
+    pub retries: Option<u64>,
+    pub evictions: Option<u64>,
+    pub rebalances: Option<u64>,
+    pub offered_per_s: Option<f64>,
+    pub done_per_s: Option<f64>,
+    pub p50_ms: Option<f64>,
+    pub p90_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub p999_ms: Option<f64>,
+    pub max_ms: Option<f64>,
+    pub peak_backlog: u64,
+    pub peak_lag: Option<u64>,
+    pub peak_queue_depth: Option<u64>,
+    pub cpu_s: Option<f64>,
+    pub peak_rss_mb: Option<f64>,
+    pub total_concurrency: Option<u64>,
+    pub catch_up_s: Option<f64>,
+    pub at_least_from_pct: Option<f64>,
+    pub window_s: Option<f64>,
+    pub backlog_growth_per_s: Option<f64>,
+    pub mean_ms: Option<f64>,
+    pub producer_delay_mean_ms: Option<f64>,
+    pub producer_delay_p99_ms: Option<f64>,
+    pub kafka_wait_mean_ms: Option<f64>,
+    pub kafka_wait_p99_ms: Option<f64>,
+    pub consumer_wait_mean_ms: Option<f64>,
+    pub consumer_wait_p99_ms: Option<f64>,
+    pub work_mean_ms: Option<f64>,
+    pub work_p99_ms: Option<f64>,
+    pub pool_wait_s: Option<f64>,
+    pub expired_at_fetch: u64,
+    pub expired_at_start: u64,
+    pub expired_on_retry: u64,
+    pub started_late: Option<u64>,
+    pub finished_late: Option<u64>,
+    pub recovered: u64,
+    pub corrupted: u64,
+    pub refused_enqueues: Option<u64>,
+    pub failed_commits: Option<u64>,
+    pub recovery_s: Option<f64>,
+    pub longest_pause_s: Option<f64>,
+    pub unsent: u64,
+    pub clock_uncertainty_ms: Option<f64>,
+}
+
+impl Summary {
+    pub(crate) fn done_share(&self) -> Option<f64> {
+        (self.sent > 0).then(|| self.done as f64 / self.sent as f64)
+    }
+
+    /// Whether the backlog grew under a paced load by more than 2% of what was offered, or was
+    /// left over. It may have been cleared in the drain.
+    pub(crate) fn fell_behind(&self) -> bool {
+        let grew = self
+            .backlog_growth_per_s
+            .zip(self.offered_per_s)
+            .is_some_and(|(growth, rate)| growth > 0.02 * rate);
+        self.pending > 0 || grew
+    }
+}

@@ -1,0 +1,105 @@
+//! Twenty bytes for each message, in a scratch file, so that a trial may be larger than memory.
+
+use std::io;
+use std::path::Path;
+
+use crate::clock::{MICROSECOND, Nanos};
+use crate::event::MessageId;
+use crate::journal::ScratchMap;
+
+const ROW: usize = 20;
+/// Touched pages are handed back after this many rows, about 40 MB.
+const RELEASE_EVERY: u32 = 1 << 21;
+
+/// Evidence about a message, as bits.
+pub mod seen {
+    pub const ACKED: u16 = 1;
+    pub const DONE: u16 = 1 << 1;
+    /// The stage that first found it expired is one of these three.
+    pub const EXPIRED_AT: [u16; 3] = [1 << 2, 1 << 3, 1 << 4];
+    pub const EXPIRED: u16 = 0b111 << 2;
+    pub const SKIPPED: u16 = 1 << 5;
+    /// Read back from the dead-letter queue.
+    pub const DEAD: u16 = 1 << 6;
+    pub const QUEUED: u16 = 1 << 7;
+    /// It has left the backlog, by the consumer's word.
+    pub const SETTLED: u16 = 1 << 8;
+    pub const RECOVERED: u16 = 1 << 9;
+    pub const CORRUPTED: u16 = 1 << 10;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Row {
+    /// When it was handed to the Kafka client.
+    pub handed: Nanos,
+    pub late_micros: u32,
+    pub offset: u32,
+    pub partition: u16,
+    pub seen: u16,
+}
+
+impl Row {
+    pub fn has(self, evidence: u16) -> bool {
+        self.seen & evidence != 0
+    }
+
+    pub fn late(self) -> Nanos {
+        Nanos::from(self.late_micros) * MICROSECOND
+    }
+}
+
+pub struct Table {
+    map: ScratchMap,
+    pub len: u64,
+    touched: u32,
+}
+
+impl Table {
+    pub fn new(scratch: &Path, len: u64) -> io::Result<Table> {
+        Ok(Table { map: ScratchMap::new(scratch, len as usize * ROW)?, len, touched: 0 })
+    }
+
+    /// An id that was never offered has an empty row.
+    pub fn get(&mut self, id: MessageId) -> io::Result<Row> {
+        self.touched += 1;
+        if self.touched == RELEASE_EVERY {
+            self.touched = 0;
+            self.map.release()?;
+        }
+        let Some(bytes) = self.bytes(id) else { return Ok(Row::default()) };
+        Ok(Row {
+            handed: i64::from_ne_bytes(part(bytes, 0)),
+            late_micros: u32::from_ne_bytes(part(bytes, 8)),
+            offset: u32::from_ne_bytes(part(bytes, 12)),
+            partition: u16::from_ne_bytes(part(bytes, 16)),
+            seen: u16::from_ne_bytes(part(bytes, 18)),
+        })
+    }
+
+    /// Changes a row, and returns it as it was.
+    pub fn update(&mut self, id: MessageId, change: impl FnOnce(&mut Row)) -> io::Result<Row> {
+        let before = self.get(id)?;
+        let mut row = before;
+        change(&mut row);
+        if let Some(bytes) = self.bytes(id) {
+            bytes[..8].copy_from_slice(&row.handed.to_ne_bytes());
+            bytes[8..12].copy_from_slice(&row.late_micros.to_ne_bytes());
+            bytes[12..16].copy_from_slice(&row.offset.to_ne_bytes());
+            bytes[16..18].copy_from_slice(&row.partition.to_ne_bytes());
+            bytes[18..].copy_from_slice(&row.seen.to_ne_bytes());
+        }
+        Ok(before)
+    }
+
+    pub fn mark(&mut self, id: MessageId, evidence: u16) -> io::Result<Row> {
+        self.update(id, |row| row.seen |= evidence)
+    }
+
+    fn bytes(&mut self, id: MessageId) -> Option<&mut [u8; ROW]> {
+        self.map.bytes().as_chunks_mut().0.get_mut(id as usize)
+    }
+}
+
+fn part<const N: usize>(bytes: &[u8; ROW], at: usize) -> [u8; N] {
+    std::array::from_fn(|index| bytes[at + index])
+}

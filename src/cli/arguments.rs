@@ -1,0 +1,166 @@
+//! The commands and flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::run::{CHILD_COMMAND, Options};
+use crate::scenario::{BadScenario, Scenario};
+use crate::units::Span;
+
+/// Races Kafka consumer designs under the same load, and audits the fate of every message.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with: lagbench run quickstart\n\n\
+    Exit: 2 bad input; 3 could not run; 4 a trial was invalid; 1 an expectation was missed; else 0."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a scenario and compare its consumers
+    Run(Race),
+    /// Validate a scenario; print its trials, the broker it needs and the time it takes
+    Check(Choice),
+    /// List the built-in scenarios
+    List,
+    /// Write a commented scenario to start from
+    New {
+        file: PathBuf,
+        /// The built-in scenario to copy
+        #[arg(long, value_name = "NAME", default_value = "template")]
+        from: String,
+    },
+    /// Find the highest rate at which each consumer meets [expect] and its backlog does not grow
+    Capacity {
+        #[command(flatten)]
+        race: Race,
+        /// How long each rate is held
+        #[arg(long, value_name = "TIME", default_value = "5s", value_parser = probe)]
+        probe: Span,
+    },
+    /// Print and rebuild the reports of a saved run
+    Report {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Show what changed between two saved runs; exit 1 on a regression beyond noise
+    Compare { before: PathBuf, after: PathBuf },
+    /// Lend this machine to runs that ask for --agents
+    Agent(Agent),
+    /// Print the JSON Schema of scenario files, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Start a local Kafka, print its address, and keep it until standard input closes
+    #[command(hide = true)]
+    Broker {
+        /// Further lines of server.properties
+        #[arg(long)]
+        properties: Option<PathBuf>,
+        /// Further arguments for Kafka's storage tool
+        #[arg(last = true)]
+        format: Vec<String>,
+    },
+    #[command(name = CHILD_COMMAND, hide = true)]
+    Child,
+}
+
+fn probe(text: &str) -> Result<Span, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|span| (Span::secs(1)..=Span::secs(3600)).contains(span))
+        .ok_or("write a time from 1s to 1h")
+}
+
+#[derive(Args)]
+pub struct Choice {
+    /// A scenario file, or the name of a built-in one
+    pub scenario: String,
+    /// Run only this consumer; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub only: Vec<String>,
+    /// How often each trial is run
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub repeats: Option<u32>,
+    /// Override a scenario key, such as load.rate=500/s or consumer.NAME.concurrency=4
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+impl Choice {
+    pub fn load(&self) -> Result<Scenario, BadScenario> {
+        let overrides: Vec<String> =
+            self.set.iter().cloned().chain(self.repeats.map(|count| format!("repeats={count}"))).collect();
+        Scenario::load(&self.scenario, &overrides)?.only(&self.only)
+    }
+}
+
+#[derive(Args)]
+pub struct Servers {
+    /// The broker. Unset: embedded where that can serve the scenario honestly, else local
+    #[arg(long, value_name = "embedded|local|HOST:PORT,..")]
+    pub kafka: Option<String>,
+    /// Client properties for your cluster, in Java's dialect or librdkafka's
+    #[arg(long, value_name = "FILE")]
+    pub kafka_config: Option<PathBuf>,
+    /// Your own Redis, in place of a private one. Put its password in LAGBENCH_REDIS_PASSWORD
+    #[arg(long, value_name = "URL")]
+    pub redis: Option<String>,
+    /// The certificate authority of a rediss:// server, as PEM
+    #[arg(long, value_name = "FILE")]
+    pub redis_ca: Option<PathBuf>,
+    /// The pool of agents
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub pool: String,
+}
+
+impl Servers {
+    pub fn options(&self, agents: usize) -> anyhow::Result<Options> {
+        Ok(Options {
+            binary: std::env::current_exe()?,
+            kafka: self.kafka.clone(),
+            kafka_config: self.kafka_config.clone(),
+            redis: self.redis.clone(),
+            redis_ca: self.redis_ca.clone(),
+            agents,
+            pool: self.pool.clone(),
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Race {
+    #[command(flatten)]
+    pub choice: Choice,
+    #[command(flatten)]
+    pub servers: Servers,
+    /// Where to save the run [default: results/SCENARIO-TIME]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Spread producers, instances and workers over this many agents
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=200))]
+    pub agents: Option<u16>,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    #[command(flatten)]
+    pub servers: Servers,
+    /// The name that reports give this agent [default: the host's name]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Let a run start external consumers here. Whoever can write to the broker can then run anything
+    #[arg(long)]
+    pub allow_commands: bool,
+    /// Let a run make HTTP and SQL calls from here, with values from this environment
+    #[arg(long)]
+    pub allow_calls: bool,
+    /// Exit after one run
+    #[arg(long)]
+    pub once: bool,
+}

@@ -1,0 +1,119 @@
+//! The command line: the only module that prints or exits.
+#![expect(clippy::print_stderr, reason = "progress and errors go to standard error from here")]
+
+mod arguments;
+mod describe;
+mod progress;
+mod running;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::analysis::{self, Run};
+use crate::report::{self, terminal};
+use crate::run::{self, Error};
+use crate::scenario::{self, BadScenario};
+use arguments::{Arguments, Command};
+
+const MISSED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const COULD_NOT_RUN: u8 = 3;
+const INVALID: u8 = 4;
+const INTERRUPTED: u8 = 130;
+
+struct Failure {
+    code: u8,
+    text: String,
+}
+
+impl Failure {
+    fn bad(error: impl std::fmt::Display) -> Failure {
+        Error::BadInput(format!("{error:#}")).into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        let code = if matches!(error, Error::BadInput(_)) { BAD_INPUT } else { COULD_NOT_RUN };
+        Failure { code, text: format!("error: {error}") }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Failure {
+        Error::from(error).into()
+    }
+}
+
+impl From<BadScenario> for Failure {
+    fn from(error: BadScenario) -> Failure {
+        Failure { code: BAD_INPUT, text: error.to_string() }
+    }
+}
+
+pub fn main() -> ExitCode {
+    ExitCode::from(obey(Arguments::parse().command).unwrap_or_else(|failure| {
+        eprintln!("{}", failure.text);
+        failure.code
+    }))
+}
+
+/// A reader that has gone, as `head` does, is no error.
+fn print(text: impl AsRef<[u8]>) {
+    std::io::stdout().write_all(text.as_ref()).ok();
+}
+
+fn obey(command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Run(race) => return running::race(&race, None),
+        Command::Capacity { race, probe } => return running::race(&race, Some(probe)),
+        Command::Check(choice) => print(describe::check(&choice.load()?)),
+        Command::List => print(describe::list()?),
+        Command::New { file, from } => describe::new(&file, &from)?,
+        Command::Report { folder } => {
+            let run = Run::open(&folder).map_err(Failure::bad)?;
+            print(terminal::report(&run));
+            report::rebuild(&run, &folder)?;
+        }
+        Command::Compare { before, after } => {
+            let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(Failure::bad));
+            let (changes, warnings) = analysis::compare(&before?, &after?);
+            if changes.is_empty() {
+                return Err(Failure::bad(format!(
+                    "the runs have no valid consumer in common: {}",
+                    warnings.join("; ")
+                )));
+            }
+            print(terminal::comparison(&changes, &warnings));
+            return Ok(if changes.iter().any(|change| change.worse == Some(true)) { MISSED } else { 0 });
+        }
+        Command::Agent(agent) => running::lend(&agent)?,
+        Command::Schema => print(format!("{:#}\n", scenario::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "lagbench", &mut script);
+            print(script);
+        }
+        Command::Broker { properties, format } => running::broker(properties.as_deref(), &format)?,
+        Command::Child => {
+            // A thread that panics must take its process along, or the trial would go on without it.
+            let report = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                report(panic);
+                leave(101)
+            }));
+            let outcome = run::serve_as_child(|| leave(0));
+            leave(
+                outcome.map_err(|error| eprintln!("error: {error:#}")).map_or(COULD_NOT_RUN.into(), |()| 0),
+            );
+        }
+    }
+    Ok(0)
+}
+
+/// Ends a child at once. Exit handlers would tear down OpenSSL under librdkafka's running threads.
+fn leave(code: i32) -> ! {
+    signal_hook::low_level::exit(code)
+}

@@ -1,0 +1,81 @@
+//! Shows a run's progress on standard error: one live line on a terminal, plain lines elsewhere.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::INTERRUPTED;
+use crate::analysis::Run;
+use crate::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::report::Folder;
+use crate::run::{Observer, Progress};
+use crate::text::printable;
+use crate::units::{figure, grouped};
+
+pub struct Console {
+    bar: ProgressBar,
+    shown: Cell<Nanos>,
+    interrupt: Arc<AtomicBool>,
+    /// Where to save, and the command that repeats the run.
+    pub saving: Option<(Folder, String)>,
+}
+
+impl Console {
+    /// The first Ctrl-C ends the run in good order, and the second at once.
+    pub fn new(saving: Option<(Folder, String)>) -> Result<Console> {
+        let interrupt = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), Arc::clone(&interrupt))?;
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
+        }
+        let bar =
+            ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
+        Ok(Console { bar, shown: Cell::new(0), interrupt, saving })
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+impl Observer for Console {
+    fn say(&self, text: &str) {
+        self.bar.suspend(|| eprintln!("{}", printable(text)));
+    }
+
+    fn progress(&self, Progress { label, phase, sent, settled, left }: &Progress<'_>) {
+        let every = if self.bar.is_hidden() { 5 * SECOND } else { 200 * MILLISECOND };
+        if clock::machine() - self.shown.get() >= every {
+            self.shown.set(clock::machine());
+            let left = left.map(|left| format!(", {left} left")).unwrap_or_default();
+            let line =
+                format!("{label}: {phase}, {} sent, {} settled{left}", grouped(*sent), grouped(*settled));
+            if self.bar.is_hidden() { self.say(&line) } else { self.bar.set_message(line) }
+        }
+    }
+
+    fn record(&self, run: &mut Run) -> Result<()> {
+        if let Some(trial) = run.trials.last() {
+            let (summary, p99) = (&trial.summary, trial.latency.at(99.0).map(|p99| format!(", p99 {p99}")));
+            let swept: String = trial.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+            let rate = summary.done_per_s.map(|rate| format!(", {} msg/s", figure(rate)));
+            let (rate, p99) = (rate.unwrap_or_default(), p99.unwrap_or_default());
+            self.say(&format!(
+                "{}{swept}, repeat {}: {}{rate}{p99}",
+                summary.consumer, summary.repeat, summary.status
+            ));
+        }
+        let Some((folder, command)) = &self.saving else { return Ok(()) };
+        run.command.clone_from(command);
+        folder.add_trial(run)?;
+        folder.save(run)
+    }
+
+    fn interrupt(&self) -> &AtomicBool {
+        &self.interrupt
+    }
+}

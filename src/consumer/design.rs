@@ -1,0 +1,136 @@
+//! One `[[consumer]]` table: the keys that combine with every strategy.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
+use super::{Role, Strategy};
+use crate::kafka::{self, Properties};
+use crate::units::{Count, Problems, Span};
+
+/// Further attempts share the last retry topic.
+const RETRY_TOPICS: u32 = 5;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Design {
+    pub name: String,
+    #[schemars(skip)]
+    pub strategy: Strategy,
+    /// Processes in the group.
+    pub instances: Count<1, 200>,
+    /// The silence allowed before the group evicts an instance.
+    pub timeout: Option<Span>,
+    pub commit: Commit,
+    pub work: Work,
+    pub log: Option<Log>,
+    pub retry: Option<Retry>,
+    pub dead_letter: Option<DeadLetter>,
+    pub expiry: Option<Expiry>,
+    /// Consumer properties for librdkafka. They win over `timeout`.
+    pub kafka: Properties,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Commit {
+    /// Periodically, what is finished.
+    #[default]
+    AfterWork,
+    /// Waits for a commit after each message.
+    Each,
+    /// Waits for the commit, then works. Can lose messages.
+    BeforeWork,
+}
+
+impl Design {
+    pub fn dead_letters(&self) -> bool {
+        match self.retry.as_ref().and_then(|retry| retry.then) {
+            Some(then) => then == Then::DeadLetter,
+            None => self.dead_letter.is_some(),
+        }
+    }
+
+    pub fn retry_topics(&self) -> u32 {
+        let retry = self.retry.as_ref().filter(|retry| retry.via == Via::Topic);
+        retry.map_or(0, |retry| (retry.attempts.most() - 1).min(RETRY_TOPICS))
+    }
+
+    /// The roles that read a topic of their own, in the order that a message passes them.
+    pub fn relays(&self) -> Vec<Role> {
+        let dead = self.dead_letters() && self.strategy.offload().is_none();
+        (1..=self.retry_topics()).map(Role::Retry).chain(dead.then_some(Role::DeadLetters)).collect()
+    }
+
+    /// Every process to start.
+    pub fn cast(&self) -> Vec<(Role, usize)> {
+        let workers = self.strategy.offload().map_or(0, |offload| offload.workers.get());
+        let counts = [(Role::Instance, self.instances.get()), (Role::Worker, workers)];
+        let helpers = (1..=self.retry_topics())
+            .map(Role::Retry)
+            .chain(self.dead_letters().then_some(Role::DeadLetters));
+        let many = counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
+        many.chain(helpers.map(|role| (role, 0))).collect()
+    }
+
+    /// Whether a process in this role runs the handler, and so writes the log.
+    pub fn works_in(&self, role: Role) -> bool {
+        role != Role::Instance || self.strategy.offload().is_none()
+    }
+
+    /// How many calls can be in progress at once. Unknown for the user's own program.
+    pub fn total_concurrency(&self, partitions: usize) -> Option<u64> {
+        let busy = self.instances.0.min(partitions as u64);
+        Some(self.strategy.concurrency(busy, partitions)? + u64::from(self.retry_topics()))
+    }
+
+    /// Whether the broker owns the session, as under `group.protocol=consumer`.
+    pub fn has_broker_session(&self) -> bool {
+        self.kafka.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
+    }
+
+    pub fn check(&self, problems: &mut Problems) {
+        let named = !self.name.trim().is_empty() && self.name.chars().count() <= 60;
+        problems.add_if(
+            !named || self.name.contains(char::is_control),
+            "name",
+            "must be 1 to 60 printable characters",
+        );
+        let sensible = self.timeout.is_none_or(|span| (Span::millis(500)..=Span::secs(3600)).contains(&span));
+        problems.add_if(!sensible, "timeout", "must be from 500ms to 1h");
+        self.work.check(problems);
+        self.log.iter().for_each(|log| log.check(problems));
+        self.retry.iter().for_each(|retry| retry.check(problems));
+        self.expiry.iter().for_each(|expiry| expiry.check(problems));
+        let unused = self.dead_letter.is_some() && !self.dead_letters();
+        problems.add_if(
+            unused,
+            "dead_letter",
+            "is not used while `retry.then` is \"skip\": remove one of them",
+        );
+        self.strategy.check(self, problems);
+        kafka::check_properties(&self.kafka, problems);
+        self.check_session(problems);
+    }
+
+    fn check_session(&self, problems: &mut Problems) {
+        if self.has_broker_session() {
+            for key in ["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy"] {
+                let text =
+                    "belongs to the broker under group.protocol=consumer: remove it, and use `timeout`";
+                problems.add_if(self.kafka.contains_key(key), &format!("kafka.{key}"), text);
+            }
+            return;
+        }
+        let set = super::client_properties(self, 0);
+        let millis = |key, unset| set.get(key).and_then(|value| value.parse().ok()).unwrap_or(unset);
+        let session: u64 = millis("session.timeout.ms", 45_000);
+        problems.add_if(
+            millis("max.poll.interval.ms", 300_000) < session,
+            "kafka",
+            format!(
+                "leaves max.poll.interval.ms under session.timeout.ms ({session}): set both, or `timeout`"
+            ),
+        );
+    }
+}

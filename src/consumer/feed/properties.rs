@@ -1,0 +1,42 @@
+//! The librdkafka settings that a consumer's keys stand for.
+
+use crate::consumer::{Commit, Design};
+use crate::kafka::{Properties, properties};
+
+/// The settings of instance number `index`, but for its group's name.
+pub fn client_properties(design: &Design, index: usize) -> Properties {
+    let mut own = common(design.commit);
+    if design.strategy.offload().is_some() {
+        // The design is to commit as soon as Redis has the message.
+        own.insert("auto.commit.interval.ms".to_owned(), "100".to_owned());
+    }
+    if let Some(timeout) = design.timeout {
+        let millis = timeout.0.as_millis();
+        own.insert("max.poll.interval.ms".to_owned(), millis.to_string());
+        if !design.has_broker_session() {
+            own.insert("session.timeout.ms".to_owned(), millis.to_string());
+            own.insert("heartbeat.interval.ms".to_owned(), (millis / 10).min(3000).to_string());
+        }
+    }
+    own.extend(design.kafka.clone());
+    own.entry("group.instance.id".to_owned()).and_modify(|id| *id += &format!("-{index}"));
+    own
+}
+
+/// A relay waits out back-offs without polling, and is not the member under test.
+pub fn relay_properties() -> Properties {
+    let mut own = common(Commit::AfterWork);
+    own.extend(properties([("max.poll.interval.ms", "86400000"), ("auto.commit.interval.ms", "500")]));
+    own
+}
+
+fn common(commit: Commit) -> Properties {
+    properties([
+        ("enable.auto.commit", if commit == Commit::AfterWork { "true" } else { "false" }),
+        // The default would commit a message while its handler still runs.
+        ("enable.auto.offset.store", "false"),
+        ("auto.offset.reset", "earliest"),
+        // The default rests a second whenever the prefetch is full, and starves a fast consumer.
+        ("fetch.queue.backoff.ms", "10"),
+    ])
+}

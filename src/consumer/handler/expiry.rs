@@ -1,0 +1,61 @@
+//! Drops messages that are too old, by the record's timestamp against this process's clock.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Job;
+use crate::clock::{MILLISECOND, Nanos};
+use crate::consumer::{Context, Role};
+use crate::event::{Stage, What};
+use crate::units::{Problems, Span};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expiry {
+    /// The age past which a message is dropped.
+    pub after: Span,
+    /// Where the age is checked. A retry is always checked.
+    #[serde(default = "both")]
+    pub check: Vec<Check>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Fetch,
+    Start,
+}
+
+fn both() -> Vec<Check> {
+    vec![Check::Fetch, Check::Start]
+}
+
+impl Expiry {
+    pub fn check(&self, problems: &mut Problems) {
+        problems.add_if(self.check.is_empty(), "expiry.check", "is empty: list \"fetch\", \"start\" or both");
+        problems.add_if(self.after < Span::millis(1), "expiry.after", "must be at least 1ms");
+    }
+}
+
+impl Job<'_> {
+    /// Whether the check at fetch drops this message, which is then recorded.
+    pub fn expires_at_fetch(&self, context: &Context) -> bool {
+        expires(context, self, Stage::Fetch, self.fetched)
+    }
+}
+
+pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: Nanos) -> bool {
+    let Some(expiry) = context.setup.design.expiry.as_ref() else { return false };
+    let checked = match stage {
+        Stage::Fetch => expiry.check.contains(&Check::Fetch),
+        Stage::Start => expiry.check.contains(&Check::Start),
+        // The dead-letter worker is a last resort, however late.
+        Stage::Retry => context.role != Role::DeadLetters,
+    };
+    let expired =
+        checked && now + context.setup.epoch - job.timestamp_ms * MILLISECOND > expiry.after.nanos();
+    if expired {
+        context.journal.record(now, What::Expired { id: job.id, stage });
+    }
+    expired
+}

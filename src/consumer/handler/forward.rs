@@ -1,0 +1,80 @@
+//! Passes a failed message on to a retry topic or the dead-letter topic, with its origin and error.
+
+use std::ffi::CStr;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use anyhow::Result;
+use rdkafka::ClientContext;
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+
+use super::{Failure, Handler, Job};
+use crate::clock::{self, Nanos};
+use crate::consumer::{Context, Role};
+use crate::event::{Counter, ID_HEADER};
+use crate::kafka::properties;
+
+/// The number of the next attempt.
+pub const ATTEMPT: &CStr = c"lagbench-attempt";
+/// When to make it, and when the message was first fetched, on the trial clock.
+pub const DUE: &CStr = c"lagbench-due";
+pub const FETCHED: &CStr = c"lagbench-fetched";
+pub const PARTITION: &CStr = c"lagbench-origin-partition";
+pub const OFFSET: &CStr = c"lagbench-origin-offset";
+
+pub struct Forwarder(ThreadedProducer<Replies>);
+
+struct Replies;
+
+impl ClientContext for Replies {}
+
+impl ProducerContext for Replies {
+    type DeliveryOpaque = Box<SyncSender<Option<String>>>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, reply: Self::DeliveryOpaque) {
+        reply.send(result.as_ref().err().map(|(error, _)| error.to_string())).ok();
+    }
+}
+
+impl Forwarder {
+    pub fn new(context: &Context) -> Result<Forwarder> {
+        let own = properties([("linger.ms", "0"), ("message.max.bytes", "16000000")]);
+        let producer: ThreadedProducer<Replies> = context.kafka.client(&own).create_with_context(Replies)?;
+        for role in context.setup.design.relays() {
+            producer.client().fetch_metadata(Some(&context.setup.topic(role)), Duration::from_secs(5)).ok();
+        }
+        Ok(Forwarder(producer))
+    }
+}
+
+impl Handler {
+    /// Returns once the broker has the message, so that the original may be committed.
+    pub(super) fn forward(&self, to: Role, job: &Job<'_>, failure: &Failure, pause: Nanos) {
+        let Forwarder(producer) = self.forwarder.as_ref().expect("a design with relays has a forwarder");
+        let (setup, mut lap) = (&self.context.setup, clock::now());
+        let headers = [
+            (ID_HEADER, job.id.to_string()),
+            (ATTEMPT, (job.attempt + 1).to_string()),
+            (DUE, (lap + pause).to_string()),
+            (FETCHED, job.fetched.to_string()),
+            (c"lagbench-origin-topic", setup.name.clone()),
+            (PARTITION, job.partition.to_string()),
+            (OFFSET, job.offset.to_string()),
+            (c"lagbench-error", failure.error.clone()),
+        ];
+        let topic = setup.topic(to);
+        loop {
+            let (reply, answer) = sync_channel(1);
+            let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(&topic, Box::new(reply));
+            (record.key, record.payload, record.timestamp) =
+                (job.key, Some(job.payload), Some(job.timestamp_ms));
+            let error = match producer.send(record.headers(crate::kafka::headers(&headers))) {
+                Ok(()) => answer.recv().expect("every record gets a reply"),
+                Err((error, _)) => Some(error.to_string()),
+            };
+            let Some(error) = error else { return self.count(Counter::Queue, &mut lap) };
+            self.context.journal.note(&format!("cannot write to {topic}: {error}"));
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}

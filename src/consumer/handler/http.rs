@@ -1,0 +1,223 @@
+//! Real work: an HTTP request for each call.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+
+use super::{Failure, Job};
+use crate::text::{self, fill};
+use crate::units::{Problems, Span};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    /// `{id}` and `{key}` stand for the message's.
+    url: Option<String>,
+    /// The environment variable that holds the URL, in place of `url`.
+    url_env: Option<String>,
+    method: String,
+    /// `{payload}`, `{id}` and `{key}` stand for the message's. Unset, the payload; for GET, none.
+    body: Option<String>,
+    headers: BTreeMap<String, String>,
+    /// Header names, each with the environment variable that holds its value.
+    headers_env: BTreeMap<String, String>,
+    timeout: Span,
+    /// The statuses that are worth another attempt. So is any timeout or broken connection.
+    retry_on: Vec<u16>,
+}
+
+impl Default for Http {
+    fn default() -> Http {
+        Http {
+            url: None,
+            url_env: None,
+            method: "POST".to_owned(),
+            body: None,
+            headers: BTreeMap::new(),
+            headers_env: BTreeMap::new(),
+            timeout: Span::secs(10),
+            retry_on: vec![408, 429, 500, 502, 503, 504],
+        }
+    }
+}
+
+impl Http {
+    pub fn check(&self, problems: &mut Problems) {
+        problems.add_if(
+            self.url.is_some() == self.url_env.is_some(),
+            "work.http",
+            "needs one of `url` and `url_env`",
+        );
+        if let Some(url) = &self.url {
+            match parse(url) {
+                Ok(url) if url.password().is_none() => {}
+                Ok(_) => problems.add("work.http.url", "holds a password: use `url_env` or `headers_env`"),
+                Err(error) => problems.add("work.http.url", error.to_string()),
+            }
+        }
+        problems.add_if(
+            self.method().is_none(),
+            "work.http.method",
+            "must be GET, POST, PUT, PATCH, DELETE or HEAD",
+        );
+        problems.add_if(self.timeout.nanos() == 0, "work.http.timeout", "must be above 0s");
+        let statuses = self.retry_on.iter().all(|status| (300..600).contains(status));
+        problems.add_if(!statuses, "work.http.retry_on", "takes statuses from 300 to 599");
+        let named =
+            self.url_env.iter().chain(self.headers_env.values()).all(|name| text::is_variable_name(name));
+        problems.add_if(
+            !named,
+            "work.http",
+            "takes names of environment variables in `url_env` and `headers_env`",
+        );
+        for (name, value) in &self.headers {
+            let secret = ["auth", "cookie", "token", "secret", "api-key", "apikey"];
+            let secret = secret.iter().any(|word| name.to_lowercase().contains(word));
+            problems.add_if(
+                secret,
+                "work.http.headers",
+                format!("has `{name}`, a secret: move it to `headers_env`"),
+            );
+            problems.add_if(
+                header(name, value).is_err(),
+                "work.http.headers",
+                format!("has an invalid `{name}`"),
+            );
+        }
+    }
+
+    fn method(&self) -> Option<Method> {
+        let known = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::HEAD];
+        known.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(self.method.trim()))
+    }
+
+    /// Checks, without a request, that the environment is complete and the server listens.
+    pub fn reach(&self) -> Result<()> {
+        let caller = Caller::new(self, 1)?;
+        let url = parse(&caller.url)?;
+        let listens = |address: &std::net::SocketAddr| {
+            std::net::TcpStream::connect_timeout(address, std::time::Duration::from_secs(3)).is_ok()
+        };
+        let proxied = caller.agent.config().proxy().is_some();
+        ensure!(
+            proxied || url.socket_addrs(|| None).is_ok_and(|addresses| addresses.iter().take(3).any(listens)),
+            "nothing answers at {}, which `work.http` calls: start the server, or correct the URL",
+            url.origin().ascii_serialization()
+        );
+        Ok(())
+    }
+}
+
+fn parse(template: &str) -> Result<url::Url> {
+    let url = url::Url::parse(template).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.filter(|url| url.host_str().is_some_and(|host| !host.contains('{')))
+        .context("must be an http:// or https:// URL with a fixed host")
+}
+
+fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
+    Ok((name.try_into()?, value.try_into()?))
+}
+
+pub struct Caller {
+    agent: ureq::Agent,
+    url: String,
+    method: Method,
+    headers: HeaderMap,
+    body: Option<String>,
+    retry_on: Vec<u16>,
+}
+
+impl Caller {
+    pub fn new(http: &Http, threads: usize) -> Result<Caller> {
+        let url = match &http.url_env {
+            Some(name) => text::environment(name, "work.http.url_env")?,
+            None => http.url.clone().unwrap_or_default(),
+        };
+        parse(&url).context("the URL of `work.http`")?;
+        let mut headers = HeaderMap::new();
+        headers.insert("content-type", HeaderValue::from_static("application/json"));
+        for (name, value) in &http.headers {
+            headers.extend([header(name, value)?]);
+        }
+        for (name, variable) in &http.headers_env {
+            let value = text::environment(variable, "work.http.headers_env")?;
+            headers.extend([header(name, value.trim()).with_context(|| format!("the header `{name}`"))?]);
+        }
+        let tls =
+            TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .timeout_global(Some(http.timeout.0))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_connections(threads)
+            .max_idle_connections_per_host(threads);
+        let method = http.method().context("the scenario was checked")?;
+        let sends = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
+        let body = http.body.clone().or(sends.then(|| "{payload}".to_owned()));
+        Ok(Caller {
+            agent: config.build().into(),
+            url,
+            method,
+            headers,
+            body,
+            retry_on: http.retry_on.clone(),
+        })
+    }
+
+    /// One request, whose body is an array if `batched`. Returns the response's text.
+    pub fn call(&self, jobs: &[Job<'_>], batched: bool) -> Result<String, Failure> {
+        let url = fill(&self.url, |name| {
+            let plain: String =
+                url::form_urlencoded::byte_serialize(part(&jobs[0], name)?.as_bytes()).collect();
+            Some(plain.replace('+', "%20"))
+        });
+        let bodies = self.body.as_ref().map(|template| {
+            let all: Vec<String> = jobs.iter().map(|job| body(template, job)).collect();
+            if batched { format!("[{}]", all.join(",")) } else { all.concat() }
+        });
+        let mut request = Request::builder().method(&self.method).uri(url);
+        request.headers_mut().into_iter().for_each(|headers| headers.clone_from(&self.headers));
+        let broken = |error: ureq::Error| match error {
+            ureq::Error::BadUri(_) => Failure::new("HTTP: the URL is invalid"),
+            other => Failure::new(format!("HTTP: {other}")),
+        };
+        let outcome = match bodies {
+            Some(text) => request.body(text).map(|request| self.agent.run(request)),
+            None => request.body(()).map(|request| self.agent.run(request)),
+        };
+        let mut response = outcome.map_err(|error| broken(error.into()))?.map_err(broken)?;
+        let text = response.body_mut().read_to_vec().map_err(broken)?;
+        let status = response.status();
+        if !status.is_success() {
+            return Err(Failure {
+                error: format!("HTTP {status}"),
+                retryable: self.retry_on.contains(&status.as_u16()),
+            });
+        }
+        Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+}
+
+fn part(job: &Job<'_>, name: &str) -> Option<String> {
+    match name {
+        "id" => Some(job.id.to_string()),
+        "key" => Some(String::from_utf8_lossy(job.key.unwrap_or_default()).into_owned()),
+        _ => None,
+    }
+}
+
+/// The key is escaped to stand inside a JSON string.
+fn body(template: &str, job: &Job<'_>) -> String {
+    fill(template, |name| match name {
+        "payload" => Some(String::from_utf8_lossy(job.payload).into_owned()),
+        _ => {
+            let quoted = serde_json::Value::String(part(job, name)?).to_string();
+            Some(quoted[1..quoted.len() - 1].to_owned())
+        }
+    })
+}

@@ -1,0 +1,90 @@
+//! The competing consumers. A strategy only schedules: `feed` owns polling, rebalances and commits,
+//! and `handler` owns work, logging, retries and expiry.
+
+mod design;
+mod feed;
+mod handler;
+mod queues;
+mod relay;
+mod strategy;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Nanos;
+use crate::control::Control;
+use crate::journal::Journal;
+use crate::kafka::Connection;
+use crate::seed::Seed;
+use crate::servers::RedisAddress;
+pub use design::{Commit, Design};
+pub use feed::{client_properties, halt};
+pub use handler::{Log, Poison, Sink, Wait};
+pub use queues::Queues;
+pub use strategy::{External, Observe, Strategy};
+
+/// The parts that processes play in one consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// A member of the group.
+    Instance,
+    /// Works on BullMQ's jobs.
+    Worker,
+    /// Works on the retry topic of this level, from 1.
+    Retry(u32),
+    DeadLetters,
+}
+
+/// What all processes of one consumer know about their trial.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub design: Design,
+    pub seed: Seed,
+    /// The name of the topic and of the group, and the prefix of all else that the trial makes.
+    pub name: String,
+    pub partitions: usize,
+    /// Whether a backlog waits, which must not be fetched before the clock starts.
+    pub hold: bool,
+    /// Whether ids are in headers and not in payloads.
+    pub headers: bool,
+    pub poison_keys: Vec<Vec<u8>>,
+    /// When the work fails, from the start of the clock.
+    pub outages: Vec<(Nanos, Nanos)>,
+    /// The times of `work.wait.samples`.
+    pub samples: Arc<Vec<Nanos>>,
+    /// Unix time less the trial clock.
+    pub epoch: Nanos,
+}
+
+impl Setup {
+    /// The topic that a role reads. Its group has the same name.
+    pub fn topic(&self, role: Role) -> String {
+        match role {
+            Role::Instance | Role::Worker => self.name.clone(),
+            Role::Retry(level) => format!("{}-retry-{level}", self.name),
+            Role::DeadLetters => format!("{}-dead-letters", self.name),
+        }
+    }
+}
+
+/// One process's view of the trial.
+pub struct Context {
+    pub setup: Setup,
+    pub role: Role,
+    /// Which of the processes in this role it is. A restarted one keeps its number.
+    pub index: usize,
+    pub kafka: Connection,
+    pub redis: Option<RedisAddress>,
+    pub journal: &'static Journal,
+    pub control: &'static Control,
+}
+
+/// Plays the role until SIGTERM.
+pub fn play(context: &'static Context) -> Result<()> {
+    match (context.role, &context.setup.design.strategy) {
+        (Role::Instance, strategy) | (_, strategy @ Strategy::Offload(_)) => strategy.run(context),
+        _ => relay::run(context),
+    }
+}

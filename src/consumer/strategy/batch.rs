@@ -1,0 +1,54 @@
+//! One call for many messages.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::clock;
+use crate::consumer::Context;
+use crate::consumer::feed::{Delivery, Feed, PATIENCE};
+use crate::consumer::handler::Handler;
+use crate::units::{Count, Span};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Batch {
+    batch_size: Count<1, 100_000>,
+    /// How long the first message waits for the batch to fill.
+    linger: Span,
+}
+
+impl Default for Batch {
+    fn default() -> Batch {
+        Batch { batch_size: Count(100), linger: Span::millis(10) }
+    }
+}
+
+impl Batch {
+    pub fn run(&self, context: &'static Context) -> Result<()> {
+        let handler = Handler::new(context, 1)?;
+        let mut feed = Feed::join(context)?;
+        let (member, size) = (feed.member, self.batch_size.get());
+        let mut batch = Vec::new();
+        while feed.poll(size, &mut batch)? {
+            let Some(first) = batch.first() else { continue };
+            let until = first.fetched + self.linger.nanos();
+            while batch.len() < size && !member.must_release() && !context.control.stopping() {
+                let (before, left) = (batch.len(), clock::duration(until - clock::now()));
+                feed.take(size - before, left.min(PATIENCE), &mut batch)?;
+                if left.is_zero() && batch.len() == before {
+                    break;
+                }
+            }
+            let jobs: Vec<_> =
+                batch.iter().map(Delivery::job).filter(|job| !job.expires_at_fetch(context)).collect();
+            // A batch is given up only whole, so only when none of it is wanted.
+            if handler
+                .settle(&jobs, || batch.iter().any(|delivery| member.wants(delivery.message.partition())))
+            {
+                member.finished(&batch);
+            }
+        }
+        super::close(&feed, Some(handler))
+    }
+}

@@ -1,0 +1,116 @@
+//! The instance's side: from Kafka into the queues, in order, never committing past a refusal.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use bullmq::types::{BackoffStrategy, RemoveOnFinish};
+use bullmq::{JobOptions, Queue};
+use futures_util::future::{join_all, try_join_all};
+
+use super::{Offload, Parcel};
+use crate::clock;
+use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
+use crate::consumer::{Commit, Context, Queues};
+use crate::event::Counter;
+
+const AT_ONCE: usize = 256;
+
+pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
+    let (setup, design) = (&context.setup, &context.setup.design);
+    let runtime = super::runtime(0)?;
+    let names = offload.queue_names(setup.partitions);
+    let queues = runtime.block_on(try_join_all(names.iter().map(|name| super::open(context, name))))?;
+    let mut gauge = Queues::new(setup, context.redis.as_ref().context("the queues are open")?);
+    let mut feed = Feed::join(context)?;
+    let sender = Sender { offload, context, member: feed.member, queues };
+    let most = if design.commit == Commit::Each { 1 } else { AT_ONCE };
+
+    let mut polled = Vec::new();
+    loop {
+        // Instances share the room, so that together they keep to the limit.
+        let room = offload.max_depth.map_or(most, |limit| {
+            let free = gauge.depth().map_or(0, |depth| limit.0.saturating_sub(depth));
+            (free.div_ceil(design.instances.0) as usize).min(most)
+        });
+        if !feed.poll(room, &mut polled)? {
+            return crate::consumer::strategy::close(&feed, None);
+        }
+        if room == 0 {
+            context.journal.add(Counter::Queue, clock::nanos(PATIENCE));
+        }
+        let mut partitions: BTreeMap<i32, Vec<Delivery>> = BTreeMap::new();
+        for delivery in polled.drain(..) {
+            partitions.entry(delivery.message.partition()).or_default().push(delivery);
+        }
+        if !partitions.is_empty() {
+            let start = clock::now();
+            let handed = runtime.block_on(join_all(partitions.values().map(|run| sender.hand_over(run))));
+            context.journal.add(Counter::Queue, clock::now() - start);
+            partitions.values().zip(handed).for_each(|(run, count)| feed.member.finished(&run[..count]));
+        }
+    }
+}
+
+struct Sender<'a> {
+    offload: &'a Offload,
+    context: &'a Context,
+    member: &'a Member,
+    queues: Vec<Queue>,
+}
+
+impl Sender<'_> {
+    /// Adds one partition's messages, each after the one before, and returns how many Redis has.
+    async fn hand_over(&self, run: &[Delivery]) -> usize {
+        for (count, delivery) in run.iter().enumerate() {
+            let job = delivery.job();
+            if job.expires_at_fetch(self.context) {
+                continue;
+            }
+            let queue = &self.queues[job.partition as usize % self.queues.len()];
+            let parcel = Parcel::of(&job);
+            while let Err(error) =
+                self.alive(queue.add("message", &parcel).options(self.options(&parcel)).into_future()).await
+            {
+                let (journal, error) = (self.context.journal, error.to_string());
+                journal.add(Counter::Refused, 1);
+                journal.add(Counter::RefusedFull, i64::from(error.contains("maxmemory")));
+                journal.note(&format!("Redis refused a job: {error}"));
+                self.member.signal();
+                if !self.member.wants(job.partition) {
+                    return count;
+                }
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+        run.len()
+    }
+
+    /// Keeps signalling while Redis does not answer.
+    async fn alive<T>(&self, request: impl Future<Output = T>) -> T {
+        tokio::pin!(request);
+        loop {
+            match tokio::time::timeout(Duration::from_millis(100), &mut request).await {
+                Ok(reply) => return reply,
+                Err(_) => self.member.signal(),
+            }
+        }
+    }
+
+    fn options(&self, parcel: &Parcel) -> JobOptions {
+        let retry = self.context.setup.design.retry.as_ref();
+        JobOptions {
+            attempts: retry.map(|retry| retry.attempts.most()),
+            backoff: retry.map(|_| BackoffStrategy::Custom("scenario".to_owned())),
+            job_id: self
+                .offload
+                .deduplicate
+                .then(|| format!("record-{}-{}", parcel.partition, parcel.offset)),
+            remove_on_complete: Some(match self.offload.keep_finished.get() {
+                0 => RemoveOnFinish::Bool(true),
+                count => RemoveOnFinish::Count(count),
+            }),
+            ..JobOptions::default()
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The workers' side: BullMQ's own workers, which run the handler on each job.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bullmq::types::RemoveOnFinish;
+use bullmq::{Error, JobOptions, Queue, Worker, WorkerOptions};
+use futures_util::future::join_all;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Offload, Parcel, open, patiently};
+use crate::clock::{self, MILLISECOND};
+use crate::consumer::handler::{Handler, Next};
+use crate::consumer::queues::DEAD_LETTERS;
+use crate::consumer::{Context, Role};
+use crate::event::{Counter, What};
+
+pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
+    let (names, concurrency) = match context.role {
+        Role::DeadLetters => (vec![DEAD_LETTERS.to_owned()], 1),
+        _ => (offload.queue_names(context.setup.partitions), offload.concurrency.get()),
+    };
+    let handler = Handler::new(context, names.len() * concurrency)?;
+    super::runtime(names.len() * concurrency)?.block_on(async {
+        let dead = match context.setup.design.dead_letters() {
+            true => Some(open(context, DEAD_LETTERS).await?),
+            false => None,
+        };
+        let desk: &Desk = Box::leak(Box::new(Desk { context, handler, dead }));
+        let options = options(offload, context, concurrency)?;
+        let mut workers = Vec::new();
+        for name in &names {
+            if context.role == Role::Worker && offload.workers.0 > 1 {
+                let queue = open(context, name).await?;
+                patiently(context, async || queue.set_global_concurrency(concurrency as u64).await).await?;
+            }
+            let work = move |job: bullmq::Job, _| desk.process(job);
+            let worker =
+                patiently(context, async || Worker::with_options(name, work, options.clone()).await).await?;
+            let worker: &Worker = Box::leak(Box::new(worker));
+            // Events pile up unless they are read.
+            tokio::spawn(async { while worker.next_event().await.is_some() {} });
+            workers.push(worker);
+        }
+        context.journal.set(Counter::Ready, 1);
+        while !context.control.stopping() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        join_all(workers.iter().map(|worker| worker.close(30_000))).await;
+        handler.close();
+        Ok(())
+    })
+}
+
+fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> Result<WorkerOptions> {
+    let lock = offload.lock.0.as_millis() as u64;
+    let retry = context.setup.design.retry.as_ref();
+    Ok(WorkerOptions {
+        connection: super::connection(context)?,
+        prefix: context.setup.name.clone(),
+        concurrency,
+        lock_duration: lock,
+        stalled_interval: lock,
+        // The default of 15 s would be measured as the cost of any Redis fault.
+        run_retry_delay: 200,
+        backoff_strategy: Some(Arc::new(move |failed, _, _, _| {
+            Box::pin(async move { retry.map_or(0, |retry| retry.pause(failed) / MILLISECOND) })
+        })),
+        ..WorkerOptions::default()
+    })
+}
+
+struct Desk {
+    context: &'static Context,
+    handler: &'static Handler,
+    dead: Option<Queue>,
+}
+
+impl Desk {
+    async fn process(&'static self, job: bullmq::Job) -> Result<Value, Error> {
+        let (mut parcel, made) = (Parcel::deserialize(job.data())?, job.attempts_made());
+        if self.context.role == Role::DeadLetters {
+            // A corrupted message stays in the queue's failed set.
+            let recovered = self.blocking(move || self.handler.rescue(parcel.job(made))).await;
+            return recovered.then_some(Value::Null).ok_or(Error::Unrecoverable("corrupted".to_owned()));
+        }
+        let failed = self.blocking(move || {
+            let job = parcel.job(made);
+            let (_, failure) = self.handler.attempt(&[job]).pop()?;
+            let next = self.handler.next(&job, &failure);
+            parcel.failed = Some((job.attempt, failure.error));
+            Some((next, parcel))
+        });
+        match (failed.await, &self.dead) {
+            (Some((Next::Retry(_), parcel)), _) => {
+                Err(Error::ProcessingError(parcel.failed.unwrap_or_default().1))
+            }
+            (Some((Next::DeadLetter, parcel)), Some(dead)) => self.bury(dead, &parcel).await,
+            _ => Ok(Value::Null),
+        }
+    }
+
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        match self.handler.never_blocks() {
+            true => work(),
+            false => tokio::task::spawn_blocking(work).await.expect("a panic ends the process"),
+        }
+    }
+
+    async fn bury(&self, dead: &Queue, parcel: &Parcel) -> Result<Value, Error> {
+        let delay = Some(self.handler.dead_letter().backoff.0.as_millis() as u64);
+        let options = JobOptions {
+            delay,
+            remove_on_complete: Some(RemoveOnFinish::Bool(true)),
+            ..JobOptions::default()
+        };
+        while dead.add("dead-letter", parcel).options(options.clone()).await.is_err() {
+            self.context.journal.add(Counter::Refused, 1);
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        self.context.journal.record(clock::now(), What::DeadLettered { id: parcel.id });
+        Ok(Value::Null)
+    }
+}

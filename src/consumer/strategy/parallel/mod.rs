@@ -1,0 +1,195 @@
+//! A pool of threads inside the instance, which commits only the finished prefix of each partition.
+
+mod board;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
+use crate::consumer::handler::Handler;
+use crate::consumer::{Commit, Context};
+use crate::sync::locked;
+use crate::units::Count;
+use board::{Board, Place};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Parallel {
+    /// Threads of each instance.
+    concurrency: Count<1, 5000>,
+    pub order: Order,
+    /// Unfinished messages that an instance may hold. Unset, 100 for each thread and at least 1,000.
+    max_buffered: Option<Count<1, 10_000_000>>,
+}
+
+impl Default for Parallel {
+    fn default() -> Parallel {
+        Parallel { concurrency: Count(16), order: Order::Key, max_buffered: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    /// A key's messages one at a time. Those without a key keep their partition's order.
+    Key,
+    Partition,
+    None,
+}
+
+struct Pool {
+    board: Mutex<Board<Delivery>>,
+    /// Wakes a worker when there is work, and the feed when there is room.
+    work: Condvar,
+    room: Condvar,
+    /// The feed sleeps until no more than this many messages are held.
+    refill_at: usize,
+    /// Keeps commits of the prefix in order.
+    committing: Mutex<()>,
+    member: &'static Member,
+}
+
+impl Parallel {
+    pub fn total(&self, busy: u64, partitions: usize) -> u64 {
+        let threads = self.concurrency.0 * busy;
+        if self.order == Order::Partition { threads.min(partitions as u64) } else { threads }
+    }
+
+    pub fn run(&self, context: &'static Context) -> Result<()> {
+        let threads = self.concurrency.get();
+        let most = self.max_buffered.map_or((100 * threads).max(1000), Count::get);
+        let handler = Handler::new(context, threads)?;
+        let mut feed = Feed::join(context)?;
+        let member = feed.member;
+        let pool: &Pool = Box::leak(Box::new(Pool {
+            board: Mutex::new(Board::new(context.setup.partitions)),
+            work: Condvar::new(),
+            room: Condvar::new(),
+            refill_at: most - (most / 16).max(1),
+            committing: Mutex::new(()),
+            member,
+        }));
+        for _ in 0..threads {
+            std::thread::Builder::new().stack_size(512 << 10).spawn(move || pool.serve(context, handler))?;
+        }
+
+        let (hasher, mut taken) = (RandomState::new(), Vec::new());
+        loop {
+            let stopping = context.control.stopping();
+            if stopping || member.must_release() {
+                let leaving = |partition| stopping || member.is_revoked(partition);
+                if pool.wind_down(leaving) {
+                    if stopping {
+                        return super::close(&feed, Some(handler));
+                    }
+                    feed.release()?;
+                }
+                feed.take(0, Duration::from_millis(1), &mut taken)?;
+                continue;
+            }
+            let room = pool.wait_for_room(most);
+            pool.commit_prefix();
+            feed.take(room, if room > 0 { PATIENCE } else { Duration::ZERO }, &mut taken)?;
+            if taken.is_empty() {
+                continue;
+            }
+            let entries: Vec<_> =
+                taken.drain(..).map(|delivery| self.entry(context, member, &hasher, delivery)).collect();
+            let mut board = locked(&pool.board);
+            entries.into_iter().for_each(|(place, lane, delivery)| board.add(place, lane, delivery));
+            drop(board);
+            pool.work.notify_one();
+        }
+    }
+
+    /// A message's place and lane, and the message itself unless it has expired.
+    fn entry(
+        &self,
+        context: &Context,
+        member: &Member,
+        hasher: &RandomState,
+        delivery: Delivery,
+    ) -> (Place, Option<u64>, Option<Delivery>) {
+        let job = delivery.job();
+        let place = (job.partition, job.offset);
+        let lane = match self.order {
+            Order::Key => Some(hasher.hash_one((job.partition, job.key))),
+            Order::Partition => Some(job.partition as u64),
+            Order::None => None,
+        };
+        if job.expires_at_fetch(context) {
+            member.let_go(&[delivery]);
+            return (place, lane, None);
+        }
+        (place, lane, Some(delivery))
+    }
+}
+
+impl Pool {
+    fn serve(&self, context: &Context, handler: &Handler) {
+        let each = context.setup.design.commit == Commit::Each;
+        let mut board = locked(&self.board);
+        loop {
+            let Some((ticket, delivery)) = board.start() else {
+                board.idle += 1;
+                board = self.work.wait(board).expect("a panic ends the process");
+                board.idle -= 1;
+                continue;
+            };
+            // Each worker wakes the next, so that no more wake than there is work for.
+            let wake = board.idle > 0 && board.has_ready() && !handler.never_blocks();
+            drop(board);
+            if wake {
+                self.work.notify_one();
+            }
+            let job = delivery.job();
+            let wanted = || self.member.wants(job.partition);
+            let settled = wanted() && handler.settle(&[job], wanted);
+            self.member.let_go(&[delivery]);
+            board = locked(&self.board);
+            board.end(ticket, settled);
+            if board.held() == self.refill_at {
+                self.room.notify_one();
+            }
+            if each {
+                drop(board);
+                self.commit_prefix();
+                board = locked(&self.board);
+            }
+        }
+    }
+
+    fn wait_for_room(&self, most: usize) -> usize {
+        let full = |board: &mut Board<Delivery>| board.held() > self.refill_at;
+        let (board, _) = self
+            .room
+            .wait_timeout_while(locked(&self.board), PATIENCE, full)
+            .expect("a panic ends the process");
+        most - board.held()
+    }
+
+    fn commit_prefix(&self) {
+        let _in_order = locked(&self.committing);
+        let advanced = locked(&self.board).advance();
+        if !advanced.is_empty() {
+            self.member.reached(advanced.into_iter());
+        }
+    }
+
+    /// True once nothing of the `leaving` partitions is in progress and their prefix is committed.
+    fn wind_down(&self, leaving: impl Fn(i32) -> bool) -> bool {
+        locked(&self.board).drop_waiting(|partition| !self.member.wants(partition));
+        self.work.notify_one();
+        let clear = locked(&self.board).is_clear(&leaving);
+        if clear {
+            self.commit_prefix();
+            locked(&self.board).forget(&leaving);
+        }
+        clear
+    }
+}

@@ -1,0 +1,175 @@
+//! Lays out a line chart, which `chart.svg` draws. Lines differ in dash and number as well as colour.
+
+use askama::Template;
+
+use crate::analysis::Mark;
+
+const LEFT: f64 = 62.0;
+const TOP: f64 = 44.0;
+const DASHES: [&str; 6] = ["none", "8 4", "2 3", "10 3 2 3", "4 4", "14 4"];
+const COLOURS: usize = 7;
+
+pub enum Scale {
+    Linear,
+    Log,
+    /// Ticks at the given places, from the first to the last.
+    Named(Vec<(f64, String)>),
+}
+
+pub struct Series {
+    pub name: String,
+    pub points: Vec<(f64, f64)>,
+}
+
+pub struct Plot<'a> {
+    pub title: String,
+    pub x: (&'a str, Scale),
+    pub y: (&'a str, Scale),
+    pub series: Vec<Series>,
+    pub marks: &'a [Mark],
+    /// Half as wide, to stand beside another.
+    pub small: bool,
+}
+
+#[derive(Template)]
+#[template(path = "chart.svg")]
+pub struct Chart {
+    title: String,
+    labels: [String; 2],
+    width: f64,
+    height: f64,
+    right: f64,
+    bottom: f64,
+    ticks: [Vec<(f64, String)>; 2],
+    lines: Vec<Line>,
+    marks: Vec<(f64, Mark)>,
+}
+
+struct Line {
+    name: String,
+    colour: usize,
+    dash: &'static str,
+    path: String,
+    dots: Vec<(f64, f64)>,
+    /// Where its number stands, and where its entry in the legend does.
+    tag: Option<(f64, f64)>,
+    legend: (f64, f64),
+}
+
+struct Axis {
+    log: bool,
+    ticks: Vec<(f64, String)>,
+    pixels: (f64, f64),
+}
+
+impl Axis {
+    fn new(scale: Scale, values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> Axis {
+        let log = matches!(scale, Scale::Log);
+        let (least, most) = values
+            .filter(|value| *value > 0.0)
+            .fold((1e15_f64, 1e-3_f64), |(least, most), value| (least.min(value), most.max(value)));
+        let numbered = |value: f64| (value, short(value));
+        let ticks = match scale {
+            Scale::Named(ticks) => ticks,
+            Scale::Log => {
+                let from = least.min(most).log10().floor() as i32;
+                (from..=(most.log10().ceil() as i32).max(from + 1))
+                    .map(|power| numbered(10_f64.powi(power)))
+                    .collect()
+            }
+            Scale::Linear => {
+                let most = if least > most { 1.0 } else { most };
+                let unit = 10_f64.powf((most / 6.0).log10().floor());
+                let step = [1.0, 2.0, 5.0]
+                    .map(|times| times * unit)
+                    .into_iter()
+                    .find(|step| most / step <= 6.0)
+                    .unwrap_or(10.0 * unit);
+                (0..=(most / step).ceil() as u32).map(|index| numbered(f64::from(index) * step)).collect()
+            }
+        };
+        Axis { log, ticks, pixels }
+    }
+
+    fn place(&self, value: f64) -> f64 {
+        let (from, to) = (self.ticks[0].0, self.ticks[self.ticks.len() - 1].0);
+        let share = if self.log {
+            (value.max(from) / from).ln() / (to / from).ln()
+        } else {
+            (value - from) / (to - from)
+        };
+        let share = if share.is_finite() { share } else { 0.5 };
+        ((self.pixels.0 + share * (self.pixels.1 - self.pixels.0)) * 10.0).round() / 10.0
+    }
+
+    fn placed_ticks(&self) -> Vec<(f64, String)> {
+        self.ticks.iter().map(|(value, text)| (self.place(*value), text.clone())).collect()
+    }
+}
+
+fn short(value: f64) -> String {
+    let (size, suffix) =
+        [(1e6, "M"), (1e3, "k")].into_iter().find(|(size, _)| value >= *size).unwrap_or((1.0, ""));
+    format!("{}{suffix}", (value / size * 1e4).round() / 1e4)
+}
+
+impl Plot<'_> {
+    pub fn lay_out(mut self) -> Chart {
+        self.series.retain(|series| !series.points.is_empty());
+        let (width, bottom) = if self.small { (460.0, 190.0) } else { (920.0, 310.0) };
+        let right = width - if self.small { 20.0 } else { 60.0 };
+        let points = || self.series.iter().flat_map(|series| &series.points);
+        let x = Axis::new(self.x.1, points().map(|point| point.0), (LEFT, right));
+        let y = Axis::new(self.y.1, points().map(|point| point.1), (bottom, TOP));
+        let (mut lines, mut legend): (Vec<Line>, _) = (Vec::new(), (LEFT, bottom + 56.0));
+        for (index, series) in self.series.iter().enumerate() {
+            let placed: Vec<(f64, f64)> =
+                series.points.iter().map(|point| (x.place(point.0), y.place(point.1))).collect();
+            let name =
+                if self.small { series.name.clone() } else { format!("{} {}", index + 1, series.name) };
+            let room = 52.0 + 6.8 * name.chars().count() as f64;
+            if legend.0 + room > width && legend.0 > LEFT {
+                legend = (LEFT, legend.1 + 18.0);
+            }
+            let mut tag = placed.last().map(|end| (end.0 + 6.0, end.1 + 4.0)).filter(|_| !self.small);
+            let taken = |tag: &(f64, f64)| {
+                lines
+                    .iter()
+                    .filter_map(|line| line.tag)
+                    .any(|other| (other.0 - tag.0).abs() < 14.0 && (other.1 - tag.1).abs() < 11.0)
+            };
+            while let Some(crowded) = tag.filter(taken) {
+                tag = Some(if crowded.0 + 30.0 < width {
+                    (crowded.0 + 15.0, crowded.1)
+                } else {
+                    (right + 6.0, crowded.1 - 12.0)
+                });
+            }
+            lines.push(Line {
+                name,
+                colour: index % COLOURS,
+                dash: DASHES[index % DASHES.len()],
+                path: placed.iter().map(|(x, y)| format!("{x},{y} ")).collect(),
+                dots: if placed.len() <= 16 { placed } else { Vec::new() },
+                tag,
+                legend,
+            });
+            legend.0 += room;
+        }
+        Chart {
+            title: self.title,
+            labels: [self.x.0.to_owned(), self.y.0.to_owned()],
+            width,
+            height: legend.1 + 12.0,
+            right,
+            bottom,
+            ticks: [x.placed_ticks(), y.placed_ticks()],
+            lines,
+            marks: self
+                .marks
+                .iter()
+                .map(|mark| (x.place(mark.time_s.max(0.0)).min(right), mark.clone()))
+                .collect(),
+        }
+    }
+}

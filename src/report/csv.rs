@@ -1,0 +1,101 @@
+//! The CSV files. Cells are plain numbers, and what was not measured is empty.
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use crate::analysis::{Run, Trial};
+
+type Row = Map<String, Value>;
+
+/// Text that a spreadsheet would run as a formula gets a leading apostrophe.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{text}"),
+        Value::String(text) => text.clone(),
+        Value::Bool(truth) => u8::from(*truth).to_string(),
+        number if number.is_f64() => {
+            ((number.as_f64().unwrap_or_default() * 1e6).round() / 1e6 + 0.0).to_string()
+        }
+        other => other.to_string(),
+    }
+}
+
+fn write(rows: impl Iterator<Item = Row>) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for (index, row) in rows.enumerate() {
+        if index == 0 {
+            writer.write_record(row.keys())?;
+        }
+        writer.write_record(row.values().map(cell))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+/// The parts' columns, and then one for each swept key.
+fn row<const N: usize>(parts: [Value; N], swept: &[(String, String)]) -> Row {
+    let own =
+        parts.into_iter().filter_map(|part| if let Value::Object(map) = part { Some(map) } else { None });
+    own.flatten().chain(swept.iter().map(|(key, value)| (key.clone(), value.as_str().into()))).collect()
+}
+
+fn names(trial: &Trial) -> Value {
+    let summary = &trial.summary;
+    json!({ "scenario": summary.scenario, "consumer": summary.consumer, "repeat": summary.repeat, "broker": summary.broker })
+}
+
+pub fn summary(run: &Run) -> Result<Vec<u8>> {
+    write(run.trials.iter().map(|trial| {
+        let mut row = row([json!(trial.summary)], &trial.swept);
+        let unknown = row
+            .iter_mut()
+            .filter(|(key, value)| trial.facts.unmeasured && *key != "repeat" && value.is_number());
+        unknown.for_each(|(_, value)| *value = Value::Null);
+        row
+    }))
+}
+
+pub fn timeline(run: &Run) -> Result<Vec<u8>> {
+    write(run.trials.iter().flat_map(|trial| {
+        trial.timeline.iter().map(|interval| row([names(trial), json!(interval)], &trial.swept))
+    }))
+}
+
+pub fn latency(run: &Run) -> Result<Vec<u8>> {
+    write(run.trials.iter().flat_map(|trial| {
+        trial.latency.spectrum().into_iter().map(|(percentile, at)| {
+            row(
+                [
+                    names(trial),
+                    json!({ "percentile": percentile, "latency_ms": at.millis, "at_least": at.at_least }),
+                ],
+                &trial.swept,
+            )
+        })
+    }))
+}
+
+pub fn capacity(run: &Run) -> Result<Vec<u8>> {
+    write(run.capacities.iter().map(|found| {
+        let own = json!({
+            "consumer": found.consumer,
+            "capacity_per_s": found.held_per_s,
+            "lower_per_s": found.held_per_s,
+            "upper_per_s": found.failed_per_s.filter(|_| !found.harness_limited),
+            "harness_limited": found.harness_limited,
+            "limit": found.limit,
+            "scenario": run.scenario,
+            "broker": run.broker,
+        });
+        row([own], &found.swept)
+    }))
+}
+
+pub fn capacity_curve(run: &Run) -> Result<Vec<u8>> {
+    write(run.capacities.iter().flat_map(|found| {
+        found
+            .probes
+            .iter()
+            .map(|probe| row([json!({ "consumer": found.consumer }), json!(probe)], &found.swept))
+    }))
+}

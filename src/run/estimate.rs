@@ -1,0 +1,70 @@
+//! What a scenario will take, before it runs: time, messages and disk.
+
+use std::time::Duration;
+
+use crate::clock::{self, Nanos, SECOND};
+use crate::consumer::{Log, Sink};
+use crate::load::{Pace, Schedule};
+use crate::scenario::{Case, Entrant};
+
+/// Journals and the audit's table.
+const SCRATCH_BYTES: u64 = 64;
+/// A record's own bytes and a generated key.
+pub const RECORD_BYTES: u64 = 24;
+
+/// From every consumer keeping up, to every drain running out.
+#[derive(Clone, Copy, Default)]
+pub struct TimeRange {
+    pub least: Nanos,
+    pub most: Nanos,
+}
+
+impl TimeRange {
+    pub fn of(case: &Case) -> TimeRange {
+        let load = &case.load;
+        let length =
+            Schedule::of(load).map(|schedule| schedule.length()).or(load.duration.map(|span| span.nanos()));
+        let least = length.unwrap_or(0) + SECOND / 2;
+        TimeRange { least, most: least + load.drain.nanos() + SECOND / 2 }
+    }
+}
+
+impl std::iter::Sum for TimeRange {
+    fn sum<I: Iterator<Item = TimeRange>>(all: I) -> TimeRange {
+        all.fold(TimeRange::default(), |a, b| TimeRange { least: a.least + b.least, most: a.most + b.most })
+    }
+}
+
+impl std::fmt::Display for TimeRange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let shown = |nanos| {
+            humantime::format_duration(Duration::from_secs(clock::seconds(nanos).max(0.0).ceil() as u64))
+        };
+        write!(f, "{} to {}", shown(self.least), shown(self.most))
+    }
+}
+
+/// For a flat-out load of a given duration, what a small machine can send.
+pub fn messages(case: &Case) -> u64 {
+    let load = &case.load;
+    let sent = match (Schedule::of(load), load.rate, load.messages, load.duration) {
+        (Some(schedule), ..) => schedule.expected().round() as u64,
+        (_, _, Some(count), _) => count.0,
+        (_, Some(Pace::Max), _, Some(span)) => {
+            (span.0.as_secs_f64() * (3e8 / case.message_bytes() as f64).min(2e6)) as u64
+        }
+        _ => 0,
+    };
+    load.backlog.0 + sent
+}
+
+pub fn disk_bytes(case: &Case, entrant: &Entrant, local_kafka: bool) -> u64 {
+    let logged = entrant
+        .design
+        .log
+        .as_ref()
+        .filter(|log| log.to == Sink::File)
+        .map_or(0, |log| Log::LINE_BYTES / log.every.0);
+    let stored = if local_kafka { case.message_bytes() + RECORD_BYTES } else { 0 };
+    messages(case) * (SCRATCH_BYTES + logged + stored)
+}

@@ -1,0 +1,151 @@
+//! Conducts a run: chooses the servers, and runs the trials one at a time.
+
+mod capacity;
+mod estimate;
+mod fitness;
+mod options;
+mod pool;
+mod provenance;
+mod site;
+mod trial;
+mod venue;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::analysis::{Run, Trial};
+use crate::scenario::{Case, Entrant, Scenario};
+pub use capacity::capacity;
+pub use estimate::TimeRange;
+pub use fitness::refusal;
+pub use options::Options;
+pub use pool::{Permissions, lend};
+pub use site::{CHILD_COMMAND, serve_as_child};
+use venue::Venue;
+
+/// Why a run did not take place. The text names the cause and a remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The options are wrong, or do not go with the scenario.
+    #[error("{0}")]
+    BadInput(String),
+    /// A server, a program or the disk is missing or failed.
+    #[error("{0}")]
+    CouldNotRun(String),
+}
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Error {
+        Error::CouldNotRun(format!("{error:#}"))
+    }
+}
+
+/// Hears how a run goes.
+pub trait Observer {
+    fn say(&self, _text: &str) {}
+
+    fn progress(&self, _progress: &Progress<'_>) {}
+
+    /// After each trial, which is the last of the run.
+    fn record(&self, _run: &mut Run) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Once this is set, the run ends with the trials that it has finished.
+    fn interrupt(&self) -> &AtomicBool {
+        static NEVER: AtomicBool = AtomicBool::new(false);
+        &NEVER
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupt().load(Relaxed)
+    }
+}
+
+pub struct Progress<'a> {
+    pub label: &'a str,
+    pub phase: &'static str,
+    pub sent: u64,
+    pub settled: u64,
+    /// Of the whole run, if that is known.
+    pub left: Option<TimeRange>,
+}
+
+/// One consumer under the load once.
+#[derive(Clone, Copy)]
+struct Plan<'a> {
+    scenario: &'a Scenario,
+    case: &'a Case,
+    entrant: &'a Entrant,
+    repeat: u32,
+    label: &'a str,
+    /// How long the trials after this one will take.
+    later: Option<TimeRange>,
+}
+
+/// Runs every trial of a scenario, and prints nothing.
+pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
+    struct Silent;
+    impl Observer for Silent {}
+    conduct(scenario, options, &Silent)
+}
+
+/// The trials in the order that they run. Each repeat starts with another consumer, so that none
+/// always has the coldest broker.
+pub fn order(scenario: &Scenario) -> Vec<(&Case, &Entrant, u32)> {
+    let mut trials = Vec::new();
+    for repeat in 0..scenario.repeats {
+        for case in &scenario.cases {
+            let rotated = case.consumers.iter().cycle().skip(repeat as usize).take(case.consumers.len());
+            trials.extend(rotated.map(|entrant| (case, entrant, repeat + 1)));
+        }
+    }
+    trials
+}
+
+pub fn conduct(scenario: &Scenario, options: &Options, observer: &dyn Observer) -> Result<Run, Error> {
+    with_venue(scenario, options, refusal(scenario), observer, |venue, run| {
+        let trials = order(scenario);
+        for (index, &(case, entrant, repeat)) in trials.iter().enumerate() {
+            let swept: String = case.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+            let label = format!("[{}/{}] {}{swept}", index + 1, trials.len(), entrant.design.name);
+            let later = Some(trials[index + 1..].iter().map(|(case, ..)| TimeRange::of(case)).sum());
+            let plan = Plan { scenario, case, entrant, repeat, label: &label, later };
+            if keep(venue, plan, run, observer)?.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn with_venue(
+    scenario: &Scenario,
+    options: &Options,
+    refusal: Option<String>,
+    observer: &dyn Observer,
+    trials: impl FnOnce(&mut Venue, &mut Run) -> anyhow::Result<()>,
+) -> Result<Run, Error> {
+    let mut venue = Venue::open(scenario, options, refusal, observer)?;
+    let mut run = provenance::describe(scenario, &venue);
+    let outcome = trials(&mut venue, &mut run);
+    venue.close(Duration::from_secs(60), observer);
+    run.interrupted = observer.is_interrupted();
+    outcome.or_else(|error| if run.interrupted { Ok(()) } else { Err(error) })?;
+    Ok(run)
+}
+
+/// Runs one trial and adds it to the run. `None` if the run cannot go on.
+fn keep<'a>(
+    venue: &mut Venue,
+    plan: Plan<'_>,
+    run: &'a mut Run,
+    observer: &dyn Observer,
+) -> anyhow::Result<Option<&'a Trial>> {
+    let Some(trial) = trial::conduct(venue, plan, observer)? else { return Ok(None) };
+    provenance::note_redis(run, venue);
+    run.trials.push(trial);
+    observer.record(run)?;
+    Ok(run.trials.last().filter(|trial| !trial.facts.unmeasured))
+}

@@ -1,0 +1,172 @@
+//! The agent's side: lends this machine to one run after another.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use base64::Engine;
+use crossbeam_channel::RecvTimeoutError;
+
+use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, prefix};
+use crate::clock::{self, MILLISECOND};
+use crate::control::Order;
+use crate::kafka::{Admin, Receiver, Sender};
+use crate::run::options::{Broker, bad};
+use crate::run::site::{Access, LocalSite, Part, Request, Site, Task};
+use crate::run::{Error, Observer, Options};
+use crate::units::Problems;
+
+/// What an agent lets a run do on its machine, beyond talking to Kafka and Redis.
+#[derive(Clone, Copy)]
+pub struct Permissions {
+    pub commands: bool,
+    pub calls: bool,
+}
+
+/// Serves until interrupted or, with `once`, until one run has ended.
+pub fn lend(
+    options: &Options,
+    name: &str,
+    permissions: Permissions,
+    once: bool,
+    observer: &dyn Observer,
+) -> Result<(), Error> {
+    check_name(&options.pool).map_err(bad)?;
+    let Some(Broker::Own(kafka)) = options.broker(&|text| observer.say(text))? else {
+        return Err(bad("an agent needs the run's broker: pass --kafka HOST:PORT"));
+    };
+    let access = Access { kafka, redis: options.own_redis()?, leave: true };
+    access.redis.iter().try_for_each(|redis| redis.round_trip().map(drop))?;
+    let admin = Admin::connect(&access.kafka)?;
+    let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
+    observer.say(&format!("Agent {name} waits in the pool {}", options.pool));
+    let mut tried = HashSet::new();
+    while !observer.is_interrupted() {
+        let fresh = |topic: &String| topic.starts_with(&prefix(&options.pool)) && tried.insert(topic.clone());
+        let Some(topic) = admin.topics().into_iter().find(fresh) else {
+            std::thread::sleep(Duration::from_millis(500));
+            continue;
+        };
+        let sender = Sender::new(&access.kafka, &topic, REPLIES)?;
+        let mut shift =
+            Shift { name: &name, access: &access, permissions, sender, site: LocalSite::new(options) };
+        if shift.serve(Receiver::new(&access.kafka, &topic, ORDERS)?, observer)? {
+            observer.say("The run has ended");
+            if once {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Shift<'a> {
+    name: &'a str,
+    access: &'a Access,
+    permissions: Permissions,
+    sender: Sender,
+    site: LocalSite,
+}
+
+impl Shift<'_> {
+    fn reply(&self, reply: &FromAgent) -> Result<()> {
+        self.sender.send(self.name, reply)
+    }
+
+    /// False if the offer was not taken, as in a topic that a dead conductor left.
+    fn serve(&mut self, mut orders: Receiver, observer: &dyn Observer) -> Result<bool> {
+        self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
+        let (mut taken, mut heard, mut told) = (false, clock::machine(), 0);
+        while !observer.is_interrupted()
+            && clock::machine() - heard < if taken { SILENCE } else { SILENCE / 3 }
+        {
+            if let Some((_, order)) =
+                orders.receive(Duration::from_millis(10)).filter(|(party, _)| party == self.name)
+            {
+                if matches!(order, ToAgent::Release) {
+                    break;
+                }
+                if !std::mem::replace(&mut taken, true) {
+                    observer.say("Joined a run");
+                }
+                self.obey(order).or_else(|error| self.reply(&FromAgent::Failed(format!("{error:#}"))))?;
+                heard = clock::machine();
+            }
+            if taken && clock::machine() - told > 100 * MILLISECOND {
+                told = clock::machine();
+                let states = self.site.states()?;
+                self.reply(&FromAgent::States(states))?;
+            }
+        }
+        self.site.request(Request::Tell(Order::Halt))?;
+        self.site.finish()?;
+        Ok(taken)
+    }
+
+    fn obey(&mut self, order: ToAgent) -> Result<()> {
+        match order {
+            ToAgent::Stay | ToAgent::Release => Ok(()),
+            ToAgent::Ping(number) => self.reply(&FromAgent::Pong(number, clock::machine())),
+            ToAgent::Begin(offset) => {
+                clock::set_offset(offset);
+                self.site.begin(self.access).map(drop)
+            }
+            ToAgent::Request(request) => {
+                if let Request::Spawn(_, task) = &request {
+                    self.vet(task)?;
+                }
+                self.site.request(request)
+            }
+            ToAgent::Finish => self.finish(),
+        }
+    }
+
+    /// Anyone who can write to the pool's topic can send a task, so it is checked again here.
+    fn vet(&self, task: &Task) -> Result<()> {
+        let (design, mut problems) = (&task.setup.design, Problems::default());
+        design.check(&mut problems);
+        let mut topics = vec![&task.setup.name];
+        if let Part::Produce(swarm) = &task.part {
+            swarm.load.check(&mut problems);
+            topics.push(&swarm.topic);
+        }
+        ensure!(
+            problems.0.is_empty() && topics.iter().all(|topic| topic.starts_with("lagbench-")),
+            "the task is not valid"
+        );
+        ensure!(
+            self.permissions.commands || design.strategy.external().is_none(),
+            "it runs no external command unless it is started with --allow-commands"
+        );
+        ensure!(
+            self.permissions.calls || design.work.http.is_none() && design.work.sql.is_none(),
+            "it makes no HTTP or SQL call unless it is started with --allow-calls"
+        );
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let (sender, name) = (&self.sender, self.name);
+        let (waiting, over) = crossbeam_channel::bounded::<()>(0);
+        // A stubborn program may take longer to end than the conductor would wait in silence.
+        let all = std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while over.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                    sender.send(name, &FromAgent::States(Vec::new())).ok();
+                }
+            });
+            let _until_finished = waiting;
+            self.site.finish()
+        })?;
+        for remains in all.iter().filter(|remains| remains.journal.exists()) {
+            let (mut file, mut piece) = (File::open(&remains.journal)?, Vec::new());
+            while (&mut file).take(360 << 10).read_to_end(&mut piece)? > 0 {
+                self.reply(&FromAgent::Journal(remains.id, base64::prelude::BASE64_STANDARD.encode(&piece)))?;
+                piece.clear();
+            }
+        }
+        self.reply(&FromAgent::Finished(all))
+    }
+}

@@ -1,0 +1,55 @@
+//! Spreads a run over several machines, with Kafka as the only channel between them.
+//!
+//! The conductor makes a topic named after the pool. Agents watch for such a topic and offer
+//! themselves in it. One partition carries orders, the other replies.
+
+mod agent;
+mod remote;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::site::{Remains, Request, State};
+use crate::clock::{Nanos, SECOND};
+pub use agent::{Permissions, lend};
+pub use remote::recruit;
+
+const ORDERS: i32 = 0;
+const REPLIES: i32 = 1;
+/// Either side takes this much silence for the other's death.
+const SILENCE: Nanos = 10 * SECOND;
+
+#[derive(Serialize, Deserialize)]
+enum ToAgent {
+    /// The offer is taken. It is repeated as the conductor's sign of life.
+    Stay,
+    Ping(u32),
+    /// With what the agent must add to its clock.
+    Begin(Nanos),
+    Request(Request),
+    Finish,
+    Release,
+}
+
+#[derive(Serialize, Deserialize)]
+enum FromAgent {
+    /// With its version, which must be the conductor's.
+    Offer(String),
+    Pong(u32, Nanos),
+    /// Also its sign of life.
+    States(Vec<(usize, State)>),
+    Failed(String),
+    /// The next part of a process's journal, in base64.
+    Journal(usize, String),
+    Finished(Vec<Remains>),
+}
+
+fn prefix(pool: &str) -> String {
+    format!("lagbench-pool.{pool}.")
+}
+
+pub fn check_name(pool: &str) -> Result<()> {
+    let plain = (1..=60).contains(&pool.len()) && pool.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    ensure!(plain, "--pool takes up to 60 letters, digits and hyphens");
+    Ok(())
+}

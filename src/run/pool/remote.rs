@@ -1,0 +1,206 @@
+//! The conductor's side: recruits agents, and stands in for each as a site.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use crossbeam_channel::{self as channel, unbounded};
+
+use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, prefix};
+use crate::clock::{self, Nanos, SECOND};
+use crate::kafka::{Admin, Connection, Properties, Receiver, Sender};
+use crate::process::Scratch;
+use crate::run::site::{Access, AgentLost, Remains, Request, Site, State};
+use crate::run::{Observer, Options};
+use crate::text;
+
+const RECRUITING: Duration = Duration::from_secs(12);
+const PINGS: u32 = 30;
+
+/// Replies, each with when it came.
+type Replies = channel::Receiver<(Nanos, FromAgent)>;
+
+/// The pool's topic, and the thread that reads it.
+struct Line {
+    topic: String,
+    admin: Admin,
+    sender: Arc<Sender>,
+    closing: Arc<AtomicBool>,
+    listener: Option<JoinHandle<()>>,
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.closing.store(true, Relaxed);
+        self.listener.take().map(JoinHandle::join);
+        self.sender.flush().ok();
+        // Time for the agents to read that they are released.
+        std::thread::sleep(Duration::from_millis(300));
+        self.admin.delete_topics(std::slice::from_ref(&self.topic));
+    }
+}
+
+pub fn recruit(
+    connection: &Connection,
+    options: &Options,
+    observer: &dyn Observer,
+) -> Result<Vec<Box<dyn Site>>> {
+    let (pool, wanted) = (&options.pool, options.agents);
+    let topic = format!("{}{}", prefix(pool), uuid::Uuid::new_v4().simple());
+    let (admin, sender) = (Admin::connect(connection)?, Arc::new(Sender::new(connection, &topic, ORDERS)?));
+    admin.create_topic(&topic, 2, &Properties::new())?;
+    let mut line = Line { topic, admin, sender, closing: Arc::default(), listener: None };
+    let (receiver, (joined, recruits)) = (Receiver::new(connection, &line.topic, REPLIES)?, unbounded());
+    let (sender, closing) = (Arc::clone(&line.sender), Arc::clone(&line.closing));
+    line.listener = Some(std::thread::spawn(move || listen(receiver, &sender, wanted, &joined, &closing)));
+
+    observer.say(&format!("Waiting for {wanted} agent(s) in the pool {pool}"));
+    let enough = || (recruits.len() == wanted || observer.is_interrupted()).then_some(());
+    clock::poll(RECRUITING, Duration::from_millis(20), enough);
+    let line = Rc::new(line);
+    let site = |(name, replies)| Remote {
+        name,
+        line: Rc::clone(&line),
+        replies,
+        states: Vec::new(),
+        heard: clock::machine(),
+        folder: None,
+    };
+    let sites: Vec<Remote> = recruits.try_iter().map(site).collect();
+    ensure!(
+        sites.len() == wanted,
+        "only {} of {wanted} agents joined the pool {pool}. On each machine, start lagbench {} with `lagbench agent \
+         --kafka HOST:PORT --pool {pool}`; an agent serves one run at a time",
+        sites.len(),
+        env!("CARGO_PKG_VERSION")
+    );
+    Ok(sites.into_iter().map(|site| Box::new(site) as Box<dyn Site>).collect())
+}
+
+/// Takes the first offers, sorts replies by agent, and shows that the conductor lives.
+fn listen(
+    mut receiver: Receiver,
+    sender: &Sender,
+    wanted: usize,
+    joined: &channel::Sender<(String, Replies)>,
+    closing: &AtomicBool,
+) {
+    let mut agents: HashMap<String, channel::Sender<_>> = HashMap::new();
+    let mut greeted = 0;
+    while !closing.load(Relaxed) {
+        match receiver.receive(Duration::from_millis(50)) {
+            Some((name, FromAgent::Offer(version)))
+                if agents.len() < wanted && version == env!("CARGO_PKG_VERSION") =>
+            {
+                let (replies, theirs) = unbounded();
+                agents.insert(name.clone(), replies);
+                joined.send((name, theirs)).ok();
+                greeted = 0;
+            }
+            Some((name, FromAgent::Offer(_))) => _ = sender.send(&name, &ToAgent::Release),
+            Some((name, reply)) => _ = agents.get(&name).map(|replies| replies.send((clock::now(), reply))),
+            None => {}
+        }
+        if clock::machine() - greeted > SECOND {
+            greeted = clock::machine();
+            agents.keys().for_each(|name| _ = sender.send(name, &ToAgent::Stay));
+        }
+    }
+    agents.keys().for_each(|name| _ = sender.send(name, &ToAgent::Release));
+}
+
+struct Remote {
+    name: String,
+    line: Rc<Line>,
+    replies: Replies,
+    states: Vec<(usize, State)>,
+    heard: Nanos,
+    folder: Option<Scratch>,
+}
+
+impl Remote {
+    fn send(&self, order: &ToAgent) -> Result<()> {
+        self.line.sender.send(&self.name, order)
+    }
+
+    /// The next reply that is not a mere state, if one comes within `patience`.
+    fn hear(&mut self, patience: Duration) -> Result<Option<(Nanos, FromAgent)>> {
+        while let Ok((at, reply)) = self.replies.recv_timeout(patience) {
+            self.heard = at;
+            match reply {
+                FromAgent::States(states) => self.states = states,
+                FromAgent::Failed(reason) => {
+                    bail!("agent {}: {}", text::printable(&self.name), text::printable(&reason))
+                }
+                other => return Ok(Some((at, other))),
+            }
+        }
+        ensure!(clock::now() - self.heard < SILENCE, AgentLost(text::printable(&self.name)));
+        Ok(None)
+    }
+
+    /// The agent's clock was read between sending and hearing, so the quickest exchange says most.
+    fn clock_offset(&mut self) -> Result<(Nanos, Nanos)> {
+        let mut best = (Nanos::MAX, 0);
+        for ping in 0..PINGS {
+            let sent = clock::now();
+            self.send(&ToAgent::Ping(ping))?;
+            let (back, theirs) = loop {
+                match self.hear(Duration::from_millis(50))? {
+                    Some((back, FromAgent::Pong(number, theirs))) if number == ping => break (back, theirs),
+                    _ => ensure!(clock::now() - sent < SILENCE, AgentLost(text::printable(&self.name))),
+                }
+            };
+            best = best.min(((back - sent) / 2, (sent + back) / 2 - theirs));
+        }
+        Ok(best)
+    }
+}
+
+impl Site for Remote {
+    fn begin(&mut self, _: &Access) -> Result<Option<Nanos>> {
+        let (uncertainty, offset) = self.clock_offset()?;
+        self.send(&ToAgent::Begin(offset))?;
+        self.states.clear();
+        Ok(Some(uncertainty))
+    }
+
+    fn request(&mut self, request: Request) -> Result<()> {
+        self.send(&ToAgent::Request(request))
+    }
+
+    fn states(&mut self) -> Result<Vec<(usize, State)>> {
+        self.hear(Duration::ZERO)?;
+        Ok(self.states.clone())
+    }
+
+    fn finish(&mut self) -> Result<Vec<Remains>> {
+        self.send(&ToAgent::Finish)?;
+        let folder = self.folder.insert(Scratch::new()?).path().to_owned();
+        let path = |id: usize| folder.join(id.to_string());
+        loop {
+            match self.hear(Duration::from_millis(50))? {
+                Some((_, FromAgent::Journal(id, piece))) => {
+                    let bytes = base64::prelude::BASE64_STANDARD
+                        .decode(piece)
+                        .context("an agent sent a damaged journal")?;
+                    File::options().create(true).append(true).open(path(id))?.write_all(&bytes)?;
+                }
+                Some((_, FromAgent::Finished(all))) => {
+                    return Ok(all
+                        .into_iter()
+                        .map(|remains| Remains { journal: path(remains.id), ..remains })
+                        .collect());
+                }
+                _ => {}
+            }
+        }
+    }
+}

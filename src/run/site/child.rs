@@ -1,0 +1,56 @@
+//! The inside of a producer, instance or worker process.
+//!
+//! The first line of standard input is the task, which keeps secrets out of the arguments. Each
+//! later line is an order.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Part, Task};
+use crate::clock::{self, Nanos};
+use crate::consumer::{self, Context};
+use crate::control::{Control, Order};
+use crate::journal::Journal;
+
+/// The hidden subcommand that leads here.
+pub const CHILD_COMMAND: &str = "play-a-part";
+
+#[derive(Serialize, Deserialize)]
+pub struct Briefing {
+    pub task: Task,
+    pub access: Access,
+    pub journal: PathBuf,
+    pub clock_offset: Nanos,
+}
+
+/// Returns when the part is over. `halted` is called from another thread if the trial ends first.
+pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
+    let line = std::io::stdin().lines().next().context("this command is for lagbench's own use")??;
+    let Briefing { task, access, journal, clock_offset } = serde_json::from_str(&line)?;
+    clock::set_offset(clock_offset);
+    let journal: &Journal = Box::leak(Box::new(Journal::create(&journal)?));
+    let control: &Control = Box::leak(Box::default());
+    signal_hook::flag::register(libc::SIGTERM, control.stop.clone())?;
+    std::thread::spawn(move || {
+        let orders = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        orders.take_while(|order| !matches!(order, Order::Halt)).for_each(|order| control.obey(order));
+        consumer::halt(journal, access.leave);
+        halted()
+    });
+
+    let Task { setup, part, .. } = task;
+    match part {
+        Part::Produce(swarm) => {
+            let work = &setup.design.work;
+            let work_time = |id| work.wait_time(&setup, id, 1) + work.stall_time(&setup, id, 1);
+            crate::load::produce(&swarm, &access.kafka, &work_time, journal, control)
+        }
+        Part::Play(role, index) => {
+            let context =
+                Context { setup, role, index, kafka: access.kafka, redis: access.redis, journal, control };
+            consumer::play(Box::leak(Box::new(context)))
+        }
+    }
+}

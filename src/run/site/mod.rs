@@ -1,0 +1,98 @@
+//! A machine that runs some of a trial's processes: this one, or an agent's.
+
+mod child;
+mod local;
+mod meter;
+mod program;
+mod sink;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Nanos;
+use crate::consumer::{Role, Setup};
+use crate::control::Order;
+use crate::event::Counters;
+use crate::kafka::Connection;
+use crate::load::Swarm;
+use crate::servers::RedisAddress;
+pub use child::{CHILD_COMMAND, serve_as_child};
+pub use local::LocalSite;
+pub use meter::{Meter, Usage};
+pub use program::program;
+
+/// What one process is to do. It holds no secret.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub setup: Setup,
+    pub part: Part,
+    /// Where an external program runs.
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Part {
+    Produce(Box<Swarm>),
+    Play(Role, usize),
+}
+
+/// How a site's processes reach the servers. It never leaves its machine.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Access {
+    pub kafka: Connection,
+    pub redis: Option<RedisAddress>,
+    /// Whether members must leave their group at the end, so that it can be removed.
+    pub leave: bool,
+}
+
+/// Processes are numbered by the conductor, across all sites.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Spawn(usize, Box<Task>),
+    Signal(usize, i32),
+    /// To every process of the site, present or to come.
+    Tell(Order),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct State {
+    pub counters: Counters,
+    pub usage: Usage,
+    /// How it ended, and its last words.
+    pub exit: Option<(String, String)>,
+}
+
+/// What a process leaves behind.
+#[derive(Serialize, Deserialize)]
+pub struct Remains {
+    pub id: usize,
+    pub state: State,
+    #[serde(skip)]
+    pub journal: PathBuf,
+    /// The first error that it survived.
+    pub note: Option<String>,
+    /// The end of an external program's own output.
+    pub output: Option<String>,
+    /// It had to be killed, long after SIGTERM.
+    pub stubborn: bool,
+}
+
+/// An agent stopped answering, which spoils the trial but is no error of the run's.
+#[derive(Debug, thiserror::Error)]
+#[error("agent {0} stopped answering")]
+pub struct AgentLost(pub String);
+
+pub trait Site {
+    /// Starts a trial. Returns how far the site's clock may be from the conductor's.
+    fn begin(&mut self, access: &Access) -> Result<Option<Nanos>>;
+
+    fn request(&mut self, request: Request) -> Result<()>;
+
+    fn states(&mut self) -> Result<Vec<(usize, State)>>;
+
+    /// Waits for the processes to obey `Order::Halt`, and ends those that do not. The journals
+    /// stay until the next `begin`.
+    fn finish(&mut self) -> Result<Vec<Remains>>;
+}

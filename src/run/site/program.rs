@@ -1,0 +1,144 @@
+//! The user's own consumer: its command and environment, and the report file that it appends to.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{Access, Task};
+use crate::clock::{self, MICROSECOND, Nanos, SECOND};
+use crate::consumer::External;
+use crate::event::{Counter, Event, Eviction, Stage, What};
+use crate::journal::Journal;
+use crate::text;
+
+const LONGEST_LINE: u64 = 4096;
+
+pub fn program(external: &External, folder: &Path) -> Result<PathBuf> {
+    let name = &external.command[0];
+    which::which_in(name, std::env::var_os("PATH"), folder).ok().with_context(|| {
+        format!(
+            "cannot run `{}`: it is not on PATH, or not an executable file relative to the scenario",
+            text::printable(name)
+        )
+    })
+}
+
+/// `files` is the stem of the files that belong to this process.
+pub fn command(
+    external: &External,
+    task: &Task,
+    index: usize,
+    access: &Access,
+    config: Option<&Path>,
+    files: &Path,
+) -> Result<Command> {
+    let shown = |path: &Path| path.display().to_string();
+    let name = &task.setup.name;
+    let mut public = vec![
+        ("LAGBENCH_BROKERS", access.kafka.brokers.clone()),
+        ("LAGBENCH_TOPIC", name.clone()),
+        ("LAGBENCH_GROUP", name.clone()),
+        ("LAGBENCH_REPORT", shown(&files.with_extension("report"))),
+        ("LAGBENCH_INSTANCE", (index + 1).to_string()),
+    ];
+    public.extend(config.map(|path| ("LAGBENCH_KAFKA_CONFIG", shown(path))));
+    let mut secret = vec![("LAGBENCH_KAFKA_PROPERTIES", serde_json::to_string(&access.kafka.properties)?)];
+    if let Some(redis) = &access.redis {
+        secret.push(("LAGBENCH_REDIS_URL", redis.url.clone()));
+        public.push(("LAGBENCH_REDIS_PREFIX", name.clone()));
+        if let Some(authority) = &redis.authority {
+            fs::write(files.with_extension("pem"), authority)?;
+            public.push(("LAGBENCH_REDIS_CA", shown(&files.with_extension("pem"))));
+        }
+    }
+    // An agent has not the conductor's folders, and uses its own working directory.
+    let folder = if task.folder.is_dir() { task.folder.clone() } else { std::env::current_dir()? };
+    let mut command = Command::new(program(external, &folder)?);
+    let value =
+        |wanted: &str| public.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.clone());
+    for word in &external.command[1..] {
+        let plain = public.iter().fold(word.clone(), |word, (name, _)| {
+            word.replace(&format!("${{{name}}}"), &format!("{{{name}}}"))
+        });
+        command.arg(text::fill(&plain, value));
+    }
+    command.envs(public.into_iter().chain(secret)).current_dir(folder);
+    Ok(command)
+}
+
+/// Turns the lines of a report file into a journal.
+pub struct Report {
+    file: BufReader<File>,
+    line: Vec<u8>,
+    journal: Journal,
+    /// Unix time less the trial clock, on this machine.
+    epoch: Nanos,
+    opened: Nanos,
+}
+
+impl Report {
+    pub fn create(files: &Path) -> Result<Report> {
+        let path = files.with_extension("report");
+        File::create(&path)?;
+        let (file, journal) =
+            (BufReader::new(File::open(path)?), Journal::create(&files.with_extension("journal"))?);
+        Ok(Report {
+            file,
+            line: Vec::new(),
+            journal,
+            epoch: clock::unix() - clock::now(),
+            opened: clock::now(),
+        })
+    }
+
+    /// Takes the whole lines written so far. One without its end may be cut short, and waits.
+    pub fn catch_up(&mut self) -> Result<()> {
+        // A program that writes without pause must not hold up the trial.
+        let mut unread =
+            self.file.get_ref().metadata()?.len() - std::io::Seek::stream_position(&mut self.file)?;
+        while unread > 0 {
+            let count = (&mut self.file).take(LONGEST_LINE.min(unread)).read_until(b'\n', &mut self.line)?;
+            unread = if count == 0 { 0 } else { unread - count as u64 };
+            if self.line.ends_with(b"\n") {
+                self.take_line();
+                self.line.clear();
+            }
+            self.line.truncate(LONGEST_LINE as usize);
+        }
+        Ok(())
+    }
+
+    fn take_line(&self) {
+        let line = String::from_utf8_lossy(&self.line);
+        let line = line.trim_start_matches('\u{feff}').trim();
+        // A time in another unit would be decades off.
+        let plausible = self.opened - SECOND..clock::now() + SECOND;
+        match parse(line, self.epoch).filter(|event| plausible.contains(&event.at)) {
+            Some(Event { at, what }) => self.journal.record(at, what),
+            None if line.is_empty() => {}
+            None => {
+                self.journal.add(Counter::Garbled, 1);
+                self.journal.note(&text::printable(&line.chars().take(80).collect::<String>()));
+            }
+        }
+    }
+}
+
+fn parse(line: &str, epoch: Nanos) -> Option<Event> {
+    let mut words = line.split_whitespace();
+    let at = words.next()?.parse::<Nanos>().ok()?.checked_mul(MICROSECOND)?.checked_sub(epoch)?;
+    let (verb, number) = (words.next()?.to_lowercase(), words.next().map(str::parse::<u64>));
+    let what = match (verb.as_str(), number) {
+        ("done", Some(Ok(id))) => What::Done { id, inside: None },
+        ("retried", Some(Ok(id))) => What::Retried { id },
+        ("expired", Some(Ok(id))) => What::Expired { id, stage: Stage::Start },
+        ("skipped", Some(Ok(id))) => What::Skipped { id },
+        ("assigned", Some(Ok(generation))) => What::Assigned { generation: generation as i32 },
+        ("evicted", None) => What::Evicted(Eviction::Reported),
+        _ => return None,
+    };
+    words.next().is_none().then_some(Event { at, what })
+}

@@ -1,0 +1,48 @@
+//! Opens what a process logs to, and reads the other end at the stated speed.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::Result;
+use nix::sys::termios;
+
+use crate::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::consumer::{Log, Sink};
+
+pub fn open(log: &Log, file: &Path) -> Result<Stdio> {
+    let (reader, writer): (OwnedFd, OwnedFd) = match log.to {
+        Sink::Null => return Ok(Stdio::null()),
+        Sink::Stdout => return Ok(Stdio::inherit()),
+        Sink::File => return Ok(File::create(file)?.into()),
+        Sink::Pipe => std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
+        Sink::Terminal => {
+            let terminal = nix::pty::openpty(None, None)?;
+            // Raw, so that a line reaches the reader at the length that was written.
+            let mut mode = termios::tcgetattr(&terminal.slave)?;
+            termios::cfmakeraw(&mut mode);
+            termios::tcsetattr(&terminal.slave, termios::SetArg::TCSANOW, &mode)?;
+            // Unlike the originals, the copies are not inherited by other children.
+            (terminal.master.try_clone()?, terminal.slave.try_clone()?)
+        }
+    };
+    let speed = log.reader.map(|bandwidth| bandwidth.0.0);
+    std::thread::spawn(move || drain(reader.into(), speed));
+    Ok(writer.into())
+}
+
+/// Reads until the writer has gone. An idle reader saves up at most 20 ms of its speed.
+fn drain(mut reader: File, bytes_per_second: Option<u64>) {
+    let mut buffer =
+        vec![0; bytes_per_second.map_or(1 << 16, |speed| (speed / 200).clamp(1, 1 << 16)) as usize];
+    let mut free_at = 0;
+    while let Ok(count @ 1..) = reader.read(&mut buffer) {
+        if let Some(speed) = bytes_per_second {
+            let now = clock::machine();
+            free_at = (now - 20 * MILLISECOND).max(free_at) + count as Nanos * SECOND / speed as Nanos;
+            std::thread::sleep(clock::duration(free_at - now));
+        }
+    }
+}

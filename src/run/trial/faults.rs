@@ -1,0 +1,212 @@
+//! Carries out a scenario's faults, with real signals. Each is a short list of timed steps.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+
+use super::crew::Crew;
+use crate::analysis::Mark;
+use crate::clock::{self, Nanos, SECOND};
+use crate::consumer::{Design, Role};
+use crate::event::Counter;
+use crate::scenario::{Action, Fault, Target};
+use crate::servers::Server;
+
+/// How long a stopped process may take before it is killed, as on Kubernetes.
+const GRACE: Nanos = 30 * SECOND;
+
+enum Step {
+    Signal(Victim, Signal),
+    /// Until this long after the last signal.
+    Wait(Nanos),
+    AwaitExit(Victim),
+    Restart(Victim),
+    Add(Role),
+    /// Until the newest process has joined.
+    AwaitNewest,
+}
+
+#[derive(Clone, Copy)]
+enum Victim {
+    Hand(usize),
+    Redis,
+    Broker,
+}
+
+pub struct Servers<'a> {
+    pub broker: Option<&'a mut Server>,
+    pub redis: Option<&'a mut Server>,
+}
+
+pub struct Injector<'a> {
+    start: Nanos,
+    design: &'a Design,
+    /// Latest first.
+    waiting: Vec<&'a Fault>,
+    /// Each with the time of its last signal or start.
+    running: Vec<(VecDeque<Step>, Nanos)>,
+    pub marks: Vec<Mark>,
+}
+
+impl<'a> Injector<'a> {
+    pub fn new(faults: &'a [Fault], design: &'a Design, start: Nanos) -> Injector<'a> {
+        let mut waiting: Vec<&Fault> = faults.iter().collect();
+        waiting.sort_by_key(|fault| fault.at);
+        waiting.reverse();
+        Injector { start, design, waiting, running: Vec::new(), marks: Vec::new() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    pub fn unfired(&self) -> impl Iterator<Item = &&'a Fault> {
+        self.waiting.iter().rev()
+    }
+
+    pub fn advance(&mut self, crew: &mut Crew<'_>, servers: &mut Servers<'_>) -> Result<()> {
+        let now = clock::now();
+        while let Some(fault) = self.waiting.pop_if(|fault| self.start + fault.at.nanos() <= now) {
+            if let Some(steps) = self.steps(fault, crew, servers) {
+                self.marks.push(Mark {
+                    time_s: clock::seconds(now - self.start),
+                    fault: true,
+                    text: fault.action().to_string(),
+                });
+                self.running.push((steps.into(), now));
+            }
+        }
+        let external = self.design.strategy.external().is_some();
+        for (steps, since) in &mut self.running {
+            while steps.front().map(|step| step.take(crew, servers, since, external)).transpose()?
+                == Some(true)
+            {
+                steps.pop_front();
+            }
+        }
+        self.running.retain(|(steps, _)| !steps.is_empty());
+        Ok(())
+    }
+
+    /// `None` if this consumer has nothing for the fault to hit.
+    fn steps(&self, fault: &Fault, crew: &Crew<'_>, servers: &Servers<'_>) -> Option<Vec<Step>> {
+        let (action, length) = (fault.action(), fault.length().map(|span| span.nanos()));
+        let Some(target) = action.target() else {
+            return self.design.strategy.external().is_none().then(Vec::new);
+        };
+        let role = match target {
+            Target::Consumer => Some(Role::Instance),
+            Target::Worker => self.design.strategy.offload().map(|_| Some(Role::Worker))?,
+            _ => None,
+        };
+        let chosen = |index: usize| fault.instance.is_none_or(|which| which.get() == index + 1);
+        let live = crew.in_role(role).filter(|(_, hand)| hand.is_live() && chosen(hand.index));
+        let victim = match target {
+            Target::Redis => servers.redis.as_ref().map(|_| Victim::Redis),
+            Target::Broker => Some(Victim::Broker),
+            _ => live
+                .clone()
+                .min_by_key(|(_, hand)| (hand.state.counters[Counter::Held] == 0, hand.index))
+                .map(|(id, _)| Victim::Hand(id)),
+        };
+        let restart = |victim, signal, after| {
+            [Step::Signal(victim, signal), Step::AwaitExit(victim), Step::Wait(after), Step::Restart(victim)]
+        };
+        let end = |signal| {
+            Some(
+                restart(victim?, signal, length.unwrap_or(0))
+                    .into_iter()
+                    .take(if length.is_some() { 4 } else { 2 })
+                    .collect(),
+            )
+        };
+        match action {
+            Action::Kill(_) => end(Signal::SIGKILL),
+            Action::Stop(_) => end(Signal::SIGTERM),
+            Action::Freeze(_) => {
+                let thaw = length
+                    .zip(victim)
+                    .map(|(length, victim)| [Step::Wait(length), Step::Signal(victim, Signal::SIGCONT)]);
+                Some(
+                    [Step::Signal(victim?, Signal::SIGSTOP)]
+                        .into_iter()
+                        .chain(thaw.into_iter().flatten())
+                        .collect(),
+                )
+            }
+            Action::Add(_) => Some(vec![Step::Add(role?)]),
+            Action::RollingRestart(_) => {
+                let each = |(id, _)| {
+                    restart(Victim::Hand(id), Signal::SIGTERM, length.unwrap_or(0))
+                        .into_iter()
+                        .chain([Step::AwaitNewest])
+                };
+                Some(live.flat_map(each).collect())
+            }
+            Action::Outage => None,
+        }
+    }
+}
+
+impl Servers<'_> {
+    fn get(&mut self, victim: Victim) -> &mut Server {
+        let server = if matches!(victim, Victim::Redis) { &mut self.redis } else { &mut self.broker };
+        server.as_deref_mut().expect("only servers that lagbench started are hit")
+    }
+}
+
+impl Step {
+    /// True once the step is over.
+    fn take(
+        &self,
+        crew: &mut Crew<'_>,
+        servers: &mut Servers<'_>,
+        since: &mut Nanos,
+        external: bool,
+    ) -> Result<bool> {
+        let waited = clock::now() - *since;
+        let mut signal = |crew: &mut Crew<'_>, victim, signal| match victim {
+            Victim::Hand(id) => crew.signal(id, signal),
+            server => {
+                servers.get(server).signal(signal);
+                Ok(())
+            }
+        };
+        match *self {
+            Step::Signal(victim, which) => signal(crew, victim, which)?,
+            Step::Wait(length) => return Ok(waited >= length),
+            Step::AwaitExit(victim) => {
+                if waited > GRACE {
+                    signal(crew, victim, Signal::SIGKILL)?;
+                }
+                return Ok(match victim {
+                    Victim::Hand(id) => crew.hands[id].state.exit.is_some(),
+                    server => !servers.get(server).is_running(),
+                });
+            }
+            Step::Restart(Victim::Hand(id)) => {
+                _ =
+                    crew.spawn(crew.hands[id].role.expect("producers are only frozen"), crew.hands[id].index)?
+            }
+            Step::Restart(server) => servers.get(server).revive()?,
+            Step::Add(role) => {
+                let index = crew.in_role(Some(role)).map(|(_, hand)| hand.index + 1).max().unwrap_or(0);
+                crew.spawn(role, index)?;
+            }
+            Step::AwaitNewest => {
+                let newest = crew.hands.last().expect("it was just started");
+                let sign = match newest.role {
+                    _ if external => Counter::Settled,
+                    Some(Role::Instance) => Counter::Assignments,
+                    _ => Counter::Ready,
+                };
+                return Ok(
+                    newest.state.counters[sign] > 0 || waited > if external { 5 * SECOND } else { GRACE }
+                );
+            }
+        }
+        *since = clock::now();
+        Ok(true)
+    }
+}

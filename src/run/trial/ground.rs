@@ -1,0 +1,190 @@
+//! What one trial has on the servers: its topics, groups and queues, from making to removal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::Message;
+use rdkafka::message::{BorrowedMessage, Headers};
+
+use crate::analysis::Aftermath;
+use crate::clock;
+use crate::consumer::{Poison, Queues, Role, Setup};
+use crate::event::{ID_HEADER, MessageId};
+use crate::kafka::{self, Connection, Offsets, Positions, Properties};
+use crate::load::Traffic;
+use crate::run::{Observer, Plan, Venue};
+use crate::scenario::Action;
+use crate::seed::Seed;
+use crate::servers::{Embedded, PrivateRedis, RedisAddress};
+
+/// What a group may set for itself under `group.protocol=consumer`.
+const SESSION: &str = "consumer.session.timeout.ms";
+
+pub struct Ground {
+    pub setup: Setup,
+    pub traffic: Traffic,
+    pub kafka: Connection,
+    pub redis: Option<RedisAddress>,
+    pub private_redis: Option<PrivateRedis>,
+    /// The trial's own topic, and then each relay's, in the order that a message passes them.
+    pub offsets: Arc<Vec<(Role, Offsets)>>,
+    pub warnings: Vec<String>,
+    session_set: bool,
+    embedded: Option<Embedded>,
+}
+
+impl Ground {
+    pub fn new(Plan { scenario, case, entrant, repeat, .. }: Plan<'_>) -> Ground {
+        let seed = Seed::new(scenario.seed, repeat);
+        let traffic = Traffic::new(&case.load, case.payloads.clone(), seed);
+        let poisoned = if let Some(Poison::Keys(poison)) = entrant.design.work.poison {
+            poison.keys.0 as u32
+        } else {
+            0
+        };
+        let key = |index| {
+            let mut key = Vec::new();
+            traffic.write_key(index, &mut key);
+            key
+        };
+        let outages = case.faults.iter().filter(|fault| fault.action() == Action::Outage);
+        let setup = Setup {
+            design: entrant.design.clone(),
+            seed,
+            name: format!("lagbench-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
+            partitions: case.partitions(),
+            hold: case.load.backlog.0 > 0,
+            headers: case.needs_headers(),
+            poison_keys: (0..poisoned).map(key).collect(),
+            outages: outages
+                .map(|fault| {
+                    (fault.at.nanos(), fault.at.nanos() + fault.length().unwrap_or_default().nanos())
+                })
+                .collect(),
+            samples: entrant.samples.clone(),
+            epoch: clock::unix() - clock::now(),
+        };
+        let (kafka, offsets, warnings) = Default::default();
+        Ground {
+            setup,
+            traffic,
+            kafka,
+            redis: None,
+            private_redis: None,
+            offsets,
+            warnings,
+            session_set: false,
+            embedded: None,
+        }
+    }
+
+    pub fn lay(&mut self, venue: &mut Venue, plan: Plan<'_>) -> Result<()> {
+        let (setup, design) = (&self.setup, &plan.entrant.design);
+        let topics: Vec<_> = [(Role::Instance, setup.partitions)]
+            .into_iter()
+            .chain(design.relays().into_iter().map(|role| (role, 1)))
+            .collect();
+        if let Some(cluster) = &mut venue.cluster {
+            self.kafka = cluster.connection.clone();
+            for (role, partitions) in &topics {
+                let name = setup.topic(*role);
+                let settings =
+                    if *role == Role::Instance { &plan.case.topic.kafka } else { &Properties::new() };
+                cluster.admin.create_topic(&name, *partitions, settings)?;
+                cluster.topics.push(name.clone());
+                cluster.groups.push(name);
+            }
+            if let Some(timeout) = design.timeout.filter(|_| design.has_broker_session()) {
+                self.session_set = cluster
+                    .admin
+                    .configure_group(&setup.name, &[(SESSION, Some(timeout.0.as_millis().to_string()))]);
+                if !self.session_set {
+                    let in_force = cluster.admin.broker_setting("group.consumer.session.timeout.ms");
+                    self.warnings.push(format!(
+                        "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
+                        in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
+                    ));
+                }
+            }
+        } else {
+            self.kafka = self.embedded.insert(Embedded::start(&setup.name, setup.partitions)?).connection();
+        }
+        let start = |(role, partitions): (Role, usize)| {
+            Ok((role, Offsets::start(&self.kafka, &setup.topic(role), &setup.topic(role), partitions)?))
+        };
+        self.offsets = Arc::new(topics.into_iter().map(start).collect::<Result<_>>()?);
+
+        self.redis = venue
+            .redis
+            .clone()
+            .filter(|_| design.strategy.needs_redis() || design.strategy.external().is_some());
+        if design.strategy.needs_redis() && self.redis.is_none() {
+            let settings = design.strategy.offload().map(|offload| offload.redis.clone()).unwrap_or_default();
+            let address = &self.private_redis.insert(PrivateRedis::start(&settings)?).address;
+            venue.redis_round_trip = Some(address.round_trip()?);
+            self.redis = Some(address.clone());
+        }
+        design.work.sql.iter().try_for_each(|sql| sql.reach(true))
+    }
+
+    pub fn queues(&self) -> Option<Queues> {
+        self.redis.as_ref().map(|address| Queues::new(&self.setup, address))
+    }
+
+    /// Asks the servers where the unfinished messages are. Also gives the records in the topic.
+    pub fn aftermath(&mut self, venue: &mut Venue) -> Result<(Aftermath, u64)> {
+        venue.local.iter_mut().try_for_each(|local| local.restore())?;
+        self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
+        let (mut found, mut records) = (Aftermath::default(), 0);
+        for (role, offsets) in self.offsets.iter() {
+            let ask = || offsets.positions(Duration::from_secs(3)).ok();
+            let Positions { committed, ends } =
+                clock::poll(Duration::from_secs(60), Duration::from_millis(100), ask)
+                    .context("the broker stopped answering, so the trial cannot be audited")?;
+            let (from, into) = match role {
+                Role::Retry(_) => (committed, &mut found.queued),
+                Role::DeadLetters => (vec![0], &mut found.dead),
+                _ => {
+                    (found.committed, found.starts, records) =
+                        (committed, offsets.starts()?, ends.iter().sum::<i64>() as u64);
+                    continue;
+                }
+            };
+            kafka::read_back(&self.kafka, &self.setup.topic(*role), &from, &ends, |message| {
+                into.extend(id_of(message))
+            })?;
+        }
+        if let Some(mut queues) = self.queues() {
+            queues
+                .queued(|id| found.queued.push(id))
+                .context("Redis stopped answering, so the trial cannot be audited")?;
+            queues.dead(|id| found.dead.push(id))?;
+        }
+        Ok((found, records))
+    }
+
+    pub fn clear(self, venue: &mut Venue, observer: &dyn Observer) {
+        let name = &self.setup.name;
+        if let Some(cluster) = &mut venue.cluster {
+            if self.session_set {
+                cluster.admin.configure_group(name, &[(SESSION, None)]);
+            }
+            // A local broker's groups go with it, and asking again for each would only cost time.
+            cluster.groups.retain(|_| venue.local.is_none());
+            cluster.tidy();
+        }
+        if let Some(Err(error)) =
+            self.redis.as_ref().filter(|_| self.private_redis.is_none()).map(|redis| redis.remove(name))
+        {
+            observer.say(&format!(
+                "warning: the Redis keys {name}:* could not be removed ({error}); delete them by hand"
+            ));
+        }
+    }
+}
+
+fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {
+    let header = message.headers()?.iter().find(|header| header.key.as_bytes() == ID_HEADER.to_bytes())?;
+    str::from_utf8(header.value?).ok()?.parse().ok()
+}

@@ -1,0 +1,208 @@
+//! The servers and machines that all trials of a run share, checked before the first.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+use super::options::{Broker, bad};
+use super::site::{Access, LocalSite, Site};
+use super::{Error, Observer, Options, estimate, pool};
+use crate::clock::{self, Nanos};
+use crate::consumer::{Design, client_properties};
+use crate::kafka::{Admin, Connection};
+use crate::process::Scratch;
+use crate::scenario::{Scenario, Target};
+use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
+
+pub struct Venue {
+    /// Dropped first, so that no process outlives its servers.
+    pub sites: Vec<Box<dyn Site>>,
+    /// `None` for the embedded broker, which each trial starts afresh.
+    pub cluster: Option<Cluster>,
+    pub local: Option<LocalKafka>,
+    pub redis: Option<RedisAddress>,
+    pub scratch: Scratch,
+    pub round_trip: Nanos,
+    pub redis_round_trip: Option<Nanos>,
+}
+
+pub struct Cluster {
+    pub connection: Connection,
+    pub admin: Admin,
+    /// What could not be removed yet.
+    pub topics: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+impl Cluster {
+    /// True once nothing of ours remains.
+    pub fn tidy(&mut self) -> bool {
+        self.groups = self.admin.delete_groups(&self.groups);
+        self.topics = self.admin.delete_topics(&self.topics);
+        self.groups.is_empty() && self.topics.is_empty()
+    }
+}
+
+impl Venue {
+    /// `refusal` is why the embedded broker cannot serve, if it cannot.
+    pub fn open(
+        scenario: &Scenario,
+        options: &Options,
+        refusal: Option<String>,
+        observer: &dyn Observer,
+    ) -> Result<Venue, Error> {
+        let say = |text: &str| observer.say(text);
+        let redis = options.own_redis()?;
+        let broker = match (options.broker(&say)?, refusal) {
+            (Some(Broker::Embedded), Some(reason)) => {
+                return Err(bad(format!(
+                    "the embedded broker cannot serve this: {reason}. Use --kafka local"
+                )));
+            }
+            (Some(chosen), _) => chosen,
+            (None, None) => Broker::Embedded,
+            (None, Some(reason)) => {
+                say(&format!("Using local Kafka, because {reason}"));
+                Broker::Local
+            }
+        };
+        check_options(scenario, options, &broker).map_err(bad)?;
+
+        let scratch = Scratch::new()?;
+        check_disk(scenario, &scratch, matches!(broker, Broker::Local))?;
+        let redis_round_trip = redis.as_ref().map(RedisAddress::round_trip).transpose()?;
+        for (_, entrant) in scenario.entrants().filter(|_| options.agents == 0) {
+            check_tools(&entrant.design, &scenario.folder, redis.is_some())?;
+        }
+        let (connection, local) = match broker {
+            Broker::Embedded => (None, None),
+            Broker::Own(connection) => (Some(connection), None),
+            Broker::Local => {
+                let jars = Jars::find(&say)?;
+                say("Starting Apache Kafka");
+                let local = LocalKafka::start(&jars, "", &[])?;
+                (Some(local.connection()), Some(local))
+            }
+        };
+        let cluster = connection.map(|connection| {
+            let admin = Admin::connect(&connection)?;
+            check_timeouts(scenario, &admin)?;
+            anyhow::Ok(Cluster { connection, admin, topics: Vec::new(), groups: Vec::new() })
+        });
+        let cluster = cluster.transpose()?;
+        let round_trip = match &cluster {
+            Some(cluster) => cluster.admin.round_trip,
+            None => Admin::connect(&Embedded::start("lagbench-probe", 1)?.connection())?.round_trip,
+        };
+        let sites = match &cluster {
+            Some(cluster) if options.agents > 0 => pool::recruit(&cluster.connection, options, observer)?,
+            _ => vec![Box::new(LocalSite::new(options)) as Box<dyn Site>],
+        };
+        Ok(Venue { sites, cluster, local, redis, scratch, round_trip, redis_round_trip })
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match (&self.cluster, &self.local) {
+            (None, _) => "embedded",
+            (_, Some(_)) => "local",
+            _ => "external",
+        }
+    }
+
+    pub fn has_own_redis(&self) -> bool {
+        self.redis.is_some()
+    }
+
+    pub fn access(&self, kafka: &Connection, redis: Option<&RedisAddress>) -> Access {
+        Access { kafka: kafka.clone(), redis: redis.cloned(), leave: self.kind() == "external" }
+    }
+
+    /// Removes what is left on the user's cluster. A group stays until its killed members expire.
+    pub fn close(mut self, patience: Duration, observer: &dyn Observer) {
+        self.sites.clear();
+        let Some(cluster) = self.cluster.as_mut().filter(|_| self.local.is_none()) else { return };
+        if !cluster.tidy() {
+            observer.say("Waiting for the last group members to expire, so that their groups can be removed");
+            if clock::poll(patience, Duration::from_millis(500), || cluster.tidy().then_some(())).is_none() {
+                let left = [&cluster.topics[..], &cluster.groups].concat().join(", ");
+                observer.say(&format!(
+                    "warning: these topics or groups could not be removed; delete them by hand: {left}"
+                ));
+            }
+        }
+    }
+}
+
+fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Result<()> {
+    let hits = |target| {
+        scenario
+            .cases
+            .iter()
+            .flat_map(|case| &case.faults)
+            .any(|fault| fault.action().target() == Some(target))
+    };
+    let (own_kafka, own_redis) = (matches!(broker, Broker::Own(_)), options.redis.is_some());
+    let strategies = || scenario.entrants().map(|(_, entrant)| &entrant.design.strategy);
+    ensure!(
+        !(own_kafka && hits(Target::Broker)),
+        "a fault may hit only a broker that lagbench started: use --kafka local"
+    );
+    ensure!(
+        !(own_redis && hits(Target::Redis)),
+        "a fault may hit only a Redis that lagbench started: leave out --redis"
+    );
+    let tuned = strategies()
+        .any(|strategy| strategy.offload().is_some_and(|offload| offload.redis != RedisSettings::default()));
+    ensure!(!(own_redis && tuned), "a consumer's `redis` table sets up a private Redis: leave out --redis");
+    if options.agents > 0 {
+        ensure!(own_kafka, "agents need a broker that they can all reach: pass --kafka HOST:PORT");
+        ensure!(
+            own_redis || !strategies().any(|strategy| strategy.needs_redis()),
+            "agents need a Redis that they can all reach: pass --redis URL"
+        );
+        pool::check_name(&options.pool)?;
+    }
+    Ok(())
+}
+
+fn check_disk(scenario: &Scenario, scratch: &Scratch, local_kafka: bool) -> Result<()> {
+    let needed =
+        scenario.entrants().map(|(case, entrant)| estimate::disk_bytes(case, entrant, local_kafka)).max();
+    let (needed, free) = (ByteSize(needed.unwrap_or(0)), ByteSize(scratch.free_bytes()?));
+    ensure!(
+        needed < free,
+        "a trial needs about {needed} of disk, and {free} is free: send less, or point LAGBENCH_SCRATCH at a larger disk"
+    );
+    Ok(())
+}
+
+fn check_tools(design: &Design, folder: &Path, own_redis: bool) -> Result<()> {
+    if design.strategy.needs_redis() && !own_redis {
+        PrivateRedis::program()?;
+    }
+    if let Some(external) = design.strategy.external() {
+        super::site::program(external, folder).with_context(|| format!("consumer `{}`", design.name))?;
+    }
+    design.work.http.iter().try_for_each(|http| http.reach())?;
+    design.work.sql.iter().try_for_each(|sql| sql.reach(false))
+}
+
+/// A broker that does not show its limits rejects the timeout when the instance joins.
+fn check_timeouts(scenario: &Scenario, admin: &Admin) -> Result<()> {
+    let limit = |name| admin.broker_setting(name).and_then(|millis| millis.parse::<u64>().ok());
+    let (least, most) = (limit("group.min.session.timeout.ms"), limit("group.max.session.timeout.ms"));
+    let (least, most) = (least.unwrap_or(0), most.unwrap_or(u64::MAX));
+    for (_, entrant) in scenario.entrants() {
+        let session = client_properties(&entrant.design, 0)
+            .get("session.timeout.ms")
+            .and_then(|millis| millis.parse().ok());
+        ensure!(
+            session.is_none_or(|millis| (least..=most).contains(&millis)),
+            "the broker rejects the session timeout of `{}`: choose a `timeout` from {least}ms to {most}ms, or use --kafka local",
+            entrant.design.name
+        );
+    }
+    Ok(())
+}

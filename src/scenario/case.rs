@@ -1,0 +1,193 @@
+//! One swept combination of a scenario, with every table read and checked against the others.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::diagnostics::Findings;
+use super::{Fault, consumers};
+use crate::analysis::Expect;
+use crate::clock::Nanos;
+use crate::consumer::{Design, Poison, Wait};
+use crate::kafka::Properties;
+use crate::load::{Load, Payloads};
+use crate::units::{Count, Problems};
+
+/// The top level of a scenario file. Its tables are read on their own, and stand here for their
+/// names and their schema.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Head {
+    /// The question that the scenario answers.
+    pub about: String,
+    pub seed: Option<Count<0, { i64::MAX as u64 }>>,
+    pub repeats: Count<1, 1000>,
+    #[schemars(with = "Topic")]
+    topic: Map<String, Value>,
+    #[schemars(with = "Load")]
+    load: Map<String, Value>,
+    defaults: Map<String, Value>,
+    consumer: Vec<Map<String, Value>>,
+    #[schemars(with = "Vec<Fault>")]
+    fault: Vec<Map<String, Value>>,
+    #[schemars(with = "Expect")]
+    expect: Map<String, Value>,
+    /// Keys, each with the values to try.
+    sweep: Map<String, Value>,
+}
+
+pub fn head(root: &Value, findings: &mut Findings) -> Head {
+    let mut root = root.clone();
+    for key in ["consumer", "fault"].into_iter().filter(|key| root[key].is_object()).collect::<Vec<_>>() {
+        findings.add(key, format!("needs double brackets: write [[{key}]]"));
+        root[key] = json!([]);
+    }
+    findings.read(root, "", &[]).unwrap_or_default()
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Topic {
+    pub partitions: Count<1, 2000>,
+    /// Topic settings for the broker.
+    pub kafka: Properties,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Case {
+    pub swept: Vec<(String, String)>,
+    pub topic: Topic,
+    pub load: Load,
+    #[serde(rename = "consumer")]
+    pub consumers: Vec<Entrant>,
+    #[serde(rename = "fault")]
+    pub faults: Vec<Fault>,
+    #[serde(skip)]
+    pub payloads: Option<Arc<Payloads>>,
+}
+
+/// A consumer, and what is expected of it.
+#[derive(Clone, Serialize)]
+pub struct Entrant {
+    #[serde(flatten)]
+    pub design: Design,
+    pub expect: Expect,
+    #[serde(skip)]
+    pub samples: Arc<Vec<Nanos>>,
+}
+
+/// The files that a scenario names, each read once however often it is swept.
+pub struct Files<'a> {
+    folder: &'a Path,
+    payloads: HashMap<String, Result<Arc<Payloads>, String>>,
+    samples: HashMap<String, Result<Arc<Vec<Nanos>>, String>>,
+}
+
+impl Files<'_> {
+    pub fn new(folder: &Path) -> Files<'_> {
+        Files { folder, payloads: HashMap::new(), samples: HashMap::new() }
+    }
+
+    fn payloads(&mut self, load: &Load, problems: &mut Problems) -> Option<Arc<Payloads>> {
+        let (path, field) = (self.folder.join(load.payloads.as_ref()?), load.key_field.as_deref());
+        let read = self
+            .payloads
+            .entry(format!("{path:?}{field:?}"))
+            .or_insert_with(|| kept(Payloads::read(&path, field)));
+        read.clone().map_err(|error| problems.add("payloads", error)).ok()
+    }
+
+    pub fn samples(&mut self, design: &Design, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {
+        let Some(Wait::Samples(samples)) = &design.work.wait else { return None };
+        let read =
+            self.samples.entry(format!("{samples:?}")).or_insert_with(|| kept(samples.read(self.folder)));
+        read.clone().map_err(|error| problems.add("work.wait.samples", error)).ok()
+    }
+}
+
+fn kept<T>(read: anyhow::Result<T>) -> Result<Arc<T>, String> {
+    read.map(Arc::new).map_err(|error| format!("cannot be used: {error:#}"))
+}
+
+pub fn table(value: &Value) -> Value {
+    if value.is_object() { value.clone() } else { json!({}) }
+}
+
+impl Case {
+    pub fn resolve(
+        root: &Value,
+        swept: Vec<(String, String)>,
+        files: &mut Files<'_>,
+        findings: &mut Findings,
+    ) -> Option<Case> {
+        let topic: Option<Topic> = findings.read(table(&root["topic"]), "topic", &[]);
+        let load: Option<Load> = findings.read(table(&root["load"]), "load", &[]);
+        let mut payloads = None;
+        if let Some(load) = &load {
+            findings.check("load", |problems| {
+                load.check(problems);
+                payloads = files.payloads(load, problems);
+            });
+        }
+        let consumers = consumers::resolve(root, files, findings);
+        let listed = root["fault"].as_array().into_iter().flatten().enumerate();
+        let faults: Vec<Option<Fault>> = listed
+            .map(|(index, fault)| findings.read(table(fault), &format!("fault.{index}"), &[]))
+            .collect();
+        let faults = faults.into_iter().collect::<Option<_>>()?;
+        let case = Case { swept, topic: topic?, load: load?, consumers: consumers?, faults, payloads };
+        if findings.count() == 0 {
+            findings.check("", |problems| case.check(problems));
+        }
+        Some(case)
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.topic.partitions.get()
+    }
+
+    pub fn key_count(&self) -> usize {
+        let from_file = self.payloads.as_ref().map_or(0, |payloads| payloads.keys.len());
+        self.load.key_spread().map_or(from_file, |(count, _)| count as usize)
+    }
+
+    /// Headers slow the producers, so all consumers of a case get them or none does.
+    pub fn needs_headers(&self) -> bool {
+        self.payloads.is_some()
+            || self.consumers.iter().any(|entrant| entrant.design.strategy.external().is_some())
+    }
+
+    /// The mean bytes of a message.
+    pub fn message_bytes(&self) -> u64 {
+        self.payloads.as_ref().map_or(self.load.generated_size(), |payloads| {
+            payloads.lines.iter().map(|(line, _)| line.len()).sum::<usize>() / payloads.lines.len()
+        }) as u64
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        for (index, Entrant { design, .. }) in self.consumers.iter().enumerate() {
+            let path = |key: &str| format!("consumer.{index}.{key}");
+            if let Some(Poison::Keys(poison)) = design.work.poison {
+                let text = format!("names more keys than the load's {}: set `load.keys`", self.key_count());
+                problems.add_if(poison.keys.get() > self.key_count(), &path("work.poison"), text);
+            }
+            let threads = design.total_concurrency(self.partitions()).unwrap_or(0);
+            let text = format!("makes {threads} threads in all, and the limit is 20,000: lower it");
+            problems.add_if(threads > 20_000, &path("concurrency"), text);
+        }
+        let compacted =
+            self.topic.kafka.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        problems.add_if(
+            compacted,
+            "topic.kafka.cleanup.policy",
+            "would remove messages that the audit must find: remove it",
+        );
+        for (index, fault) in self.faults.iter().enumerate() {
+            fault.check(self, &format!("fault.{index}"), problems);
+        }
+    }
+}

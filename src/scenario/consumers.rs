@@ -1,0 +1,194 @@
+//! Reads the `[[consumer]]` tables, each over the `[defaults]` that its strategy has.
+
+use std::collections::BTreeSet;
+
+use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+
+use super::case::{Entrant, Files, table};
+use super::diagnostics::{Findings, suggestion};
+use super::source::join;
+use crate::analysis::Expect;
+use crate::consumer::{Design, External, Strategy};
+
+const MOST_CONSUMERS: usize = 100;
+
+/// Which keys each strategy has.
+struct Vocabulary {
+    own: Vec<(&'static str, Vec<String>)>,
+    shared: Vec<String>,
+}
+
+impl Vocabulary {
+    fn new() -> Vocabulary {
+        let keys = |schema: schemars::Schema| -> Vec<String> {
+            schema
+                .get("properties")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flat_map(Map::keys)
+                .cloned()
+                .collect()
+        };
+        let mut generator = SchemaGenerator::default();
+        let own = Strategy::schemas(&mut generator).map(|(name, schema)| (name, keys(schema))).into();
+        let shared =
+            [keys(Design::json_schema(&mut generator)), vec!["strategy".to_owned(), "expect".to_owned()]]
+                .concat();
+        Vocabulary { own, shared }
+    }
+
+    fn own(&self, strategy: &str) -> Option<&[String]> {
+        self.own.iter().find(|(name, _)| *name == strategy).map(|(_, keys)| &keys[..])
+    }
+
+    fn owners(&self, key: &str) -> Vec<&str> {
+        self.own.iter().filter(|(_, keys)| keys.iter().any(|own| own == key)).map(|(name, _)| *name).collect()
+    }
+
+    /// Why a strategy has no use for a key, given as `top` or `top.inner`. An unknown key passes.
+    fn refusal(&self, strategy: &str, path: &str) -> Option<String> {
+        let top = path.split('.').next().unwrap_or_default();
+        let owners = self.owners(top);
+        if !owners.is_empty() {
+            return (!owners.contains(&strategy)).then(|| format!("belongs to {}", owners.join(", ")));
+        }
+        let usable = top == "expect"
+            || External::SHARED_KEYS.contains(&path)
+            || !self.shared.iter().any(|key| key == top);
+        (strategy == "external" && !usable).then(|| "belongs to the built-in strategies".to_owned())
+    }
+}
+
+/// A consumer without a name is called after its strategy.
+pub fn name_of(consumer: &Value) -> &str {
+    consumer["name"].as_str().or(consumer["strategy"].as_str()).unwrap_or_default().trim()
+}
+
+/// The keys of a consumer's table, with those of `work` and `log` one by one.
+fn paths(table: &Value) -> Vec<String> {
+    let entries = table.as_object().into_iter().flatten();
+    let expand =
+        |(key, value): (&String, &Value)| match value.as_object().filter(|_| key == "work" || key == "log") {
+            Some(inner) if !inner.is_empty() => inner.keys().map(|inner| join(key, inner)).collect(),
+            _ => vec![key.clone()],
+        };
+    entries.flat_map(expand).collect()
+}
+
+fn remove(table: &mut Value, path: &str) {
+    let (top, inner) = path.split_once('.').unwrap_or((path, ""));
+    let emptied = table[top]
+        .as_object_mut()
+        .is_none_or(|map| inner.is_empty() || map.shift_remove(inner).is_some() && map.is_empty());
+    if emptied {
+        table.as_object_mut().and_then(|map| map.shift_remove(top));
+    }
+}
+
+/// Tables merge and `over` wins, but the forms of one quantity do not mix. Gathers in `inherited`
+/// the paths that only `under` gave.
+fn merge(over: &mut Value, under: &Value, path: &str, inherited: &mut Vec<String>) {
+    let (Some(over), Some(under)) = (over.as_object_mut(), under.as_object()) else { return };
+    let is_form = matches!(path, "work.wait" | "work.poison");
+    if is_form && over.keys().all(|key| !under.contains_key(key)) {
+        return;
+    }
+    for (key, value) in under {
+        match over.get_mut(key) {
+            Some(own) => merge(own, value, &join(path, key), inherited),
+            None => {
+                over.insert(key.clone(), value.clone());
+                inherited.push(join(path, key));
+            }
+        }
+    }
+}
+
+pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Vec<Entrant>> {
+    let listed = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
+    if !(1..=MOST_CONSUMERS).contains(&listed.len()) && !root["consumer"].is_object() {
+        findings.add(
+            "",
+            format!("a scenario needs 1 to {MOST_CONSUMERS} [[consumer]] tables, each with a `strategy`"),
+        );
+        return None;
+    }
+    let (vocabulary, defaults) = (Vocabulary::new(), table(&root["defaults"]));
+    let mut unused: BTreeSet<String> = paths(&defaults).into_iter().collect();
+    let (mut entrants, mut names) = (Vec::new(), BTreeSet::new());
+    findings.read::<Expect>(table(&root["expect"]), "expect", &[]);
+    for (index, consumer) in listed.iter().enumerate() {
+        let (path, mut own, mut inherited) = (format!("consumer.{index}"), table(consumer), Vec::new());
+        let strategy = consumer["strategy"].as_str().or(defaults["strategy"].as_str()).unwrap_or_default();
+        let Some(keys) = vocabulary.own(strategy) else {
+            let hint = suggestion(strategy, vocabulary.own.iter().map(|(name, _)| *name));
+            let fault =
+                if strategy.is_empty() { "is missing".to_owned() } else { format!("cannot be `{strategy}`") };
+            findings.add(&join(&path, "strategy"), format!("{fault}: {hint}"));
+            unused.clear();
+            entrants.push(None);
+            continue;
+        };
+        let mut found = Findings::default();
+        for key in paths(consumer) {
+            if let Some(reason) = vocabulary.refusal(strategy, &key) {
+                found.add(&join(&path, &key), format!("is not used by {strategy}: it {reason}. Remove it"));
+                remove(&mut own, &key);
+            }
+        }
+        let mut usable = defaults.clone();
+        for key in paths(&defaults) {
+            match vocabulary.refusal(strategy, &key) {
+                Some(_) => remove(&mut usable, &key),
+                None => _ = unused.remove(&key),
+            }
+        }
+        merge(&mut own, &usable, "", &mut inherited);
+        let mut moved: Vec<_> =
+            inherited.iter().map(|key| (join(&path, key), join("defaults", key))).collect();
+        inherited.clear();
+        merge(&mut own, &json!({ "expect": table(&root["expect"]) }), "", &mut inherited);
+        moved.extend(inherited.into_iter().map(|key| (join(&path, &key), key)));
+        moved.push((join(&path, strategy), path.clone()));
+
+        let name = name_of(&own).to_owned();
+        if !names.insert(name.to_lowercase()) {
+            found.add(&join(&path, "name"), "is another consumer's too: give each its own");
+        }
+        entrants.push(read(own, &name, (strategy, keys), &path, files, &mut found));
+        // Twice, because a strategy's own key loses its tag before it is found among the defaults.
+        let mut untagged = Findings::default();
+        untagged.absorb(found, &moved[moved.len() - 1..]);
+        findings.absorb(untagged, &moved);
+    }
+    for key in unused {
+        let reason = vocabulary.refusal("external", &key).unwrap_or("belongs to external".to_owned());
+        findings.add(&join("defaults", &key), format!("is used by no consumer here: it {reason}. Remove it"));
+    }
+    entrants.into_iter().collect()
+}
+
+fn read(
+    mut all: Value,
+    name: &str,
+    (strategy, keys): (&str, &[String]),
+    path: &str,
+    files: &mut Files<'_>,
+    findings: &mut Findings,
+) -> Option<Entrant> {
+    let shared = all.as_object_mut()?;
+    let own: Map<String, Value> = keys.iter().filter_map(|key| shared.shift_remove_entry(key)).collect();
+    shared.shift_remove("strategy");
+    let expect = findings.read(shared.shift_remove("expect")?, &join(path, "expect"), &[]);
+    let strategy = findings.read(json!({ strategy: own }), path, &[]);
+    let siblings: Vec<&str> = keys.iter().map(String::as_str).chain(["expect"]).collect();
+    let shared: Design = findings.read(all, path, &siblings)?;
+    let design = Design { name: name.to_owned(), strategy: strategy?, ..shared };
+    let mut samples = None;
+    findings.check(path, |problems| {
+        design.check(problems);
+        samples = files.samples(&design, problems);
+    });
+    Some(Entrant { design, expect: expect?, samples: samples.unwrap_or_default() })
+}

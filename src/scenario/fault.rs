@@ -1,0 +1,166 @@
+//! One `[[fault]]` table.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Case;
+use crate::load::Schedule;
+use crate::units::{Count, Problems, Span};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fault {
+    /// From the start of the clock.
+    pub at: Span,
+    /// SIGKILL.
+    kill: Option<Target>,
+    /// SIGTERM.
+    stop: Option<Target>,
+    /// SIGSTOP.
+    freeze: Option<Target>,
+    /// Starts one more.
+    add: Option<Target>,
+    /// Stops and starts each in turn.
+    rolling_restart: Option<Target>,
+    /// Makes every attempt fail.
+    outage: Option<Outage>,
+    /// How long a killed or stopped process stays away.
+    restart_after: Option<Span>,
+    /// How long a freeze or an outage lasts.
+    lasts: Option<Span>,
+    /// Which instance or worker, from 1. Unset, the first that is at work.
+    pub instance: Option<Count<1, 200>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    Consumer,
+    Worker,
+    Redis,
+    Broker,
+    /// Only to see how lagbench reports its own trouble.
+    Producer,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Outage {
+    Work,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Kill(Target),
+    Stop(Target),
+    Freeze(Target),
+    Add(Target),
+    RollingRestart(Target),
+    Outage,
+}
+
+impl Action {
+    pub fn target(self) -> Option<Target> {
+        use Action::*;
+        let (Kill(target) | Stop(target) | Freeze(target) | Add(target) | RollingRestart(target)) = self
+        else {
+            return None;
+        };
+        Some(target)
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let verb = match self {
+            Action::Kill(_) => "kill",
+            Action::Stop(_) => "stop",
+            Action::Freeze(_) => "freeze",
+            Action::Add(_) => "add",
+            Action::RollingRestart(_) => "rolling restart of",
+            Action::Outage => return f.write_str("outage"),
+        };
+        write!(
+            f,
+            "{verb} {}",
+            format!("{:?}", self.target().expect("only an outage has none")).to_lowercase()
+        )
+    }
+}
+
+impl Fault {
+    fn actions(&self) -> impl Iterator<Item = Action> {
+        let aimed = [
+            self.kill.map(Action::Kill),
+            self.stop.map(Action::Stop),
+            self.freeze.map(Action::Freeze),
+            self.add.map(Action::Add),
+            self.rolling_restart.map(Action::RollingRestart),
+        ];
+        aimed.into_iter().chain([self.outage.map(|_| Action::Outage)]).flatten()
+    }
+
+    pub fn action(&self) -> Action {
+        self.actions().next().expect("the scenario was checked")
+    }
+
+    /// How long until it is undone, if it is.
+    pub fn length(&self) -> Option<Span> {
+        self.restart_after.or(self.lasts)
+    }
+
+    pub(super) fn check(&self, case: &Case, path: &str, problems: &mut Problems) {
+        if self.actions().count() != 1 {
+            return problems
+                .add(path, "needs exactly one of kill, stop, freeze, add, rolling_restart and outage");
+        }
+        let mut wrong = |holds: bool, key: &str, text: &str| {
+            problems.add_if(holds, &super::source::join(path, key), text)
+        };
+        let (action, endless) = (self.action(), self.length().is_none());
+        wrong(
+            self.restart_after.is_some() && self.lasts.is_some(),
+            "lasts",
+            "cannot go with `restart_after`: keep one",
+        );
+        match action {
+            Action::Outage => wrong(endless, "", "needs `lasts`"),
+            Action::Add(target) | Action::RollingRestart(target) => {
+                wrong(
+                    !matches!(target, Target::Consumer | Target::Worker),
+                    "",
+                    "applies only to \"consumer\" or \"worker\"",
+                );
+                wrong(matches!(action, Action::Add(_)) && !endless, "", "has no length: use a later `stop`");
+            }
+            Action::Kill(Target::Producer) | Action::Stop(Target::Producer) => {
+                wrong(true, "", "can only freeze the producer")
+            }
+            _ => {
+                let needed = matches!(action.target(), Some(Target::Broker | Target::Producer));
+                wrong(needed && endless, "", "needs `restart_after` or `lasts`, or the load could never end");
+            }
+        }
+        let designs = || case.consumers.iter().map(|entrant| &entrant.design);
+        let most = match action.target() {
+            Some(Target::Consumer) => designs().map(|design| design.instances.0).max(),
+            Some(Target::Worker) => {
+                designs().filter_map(|design| Some(design.strategy.offload()?.workers.0)).max()
+            }
+            Some(Target::Redis) => designs().any(|design| design.strategy.needs_redis()).then_some(1),
+            None => designs().any(|design| design.strategy.external().is_none()).then_some(1),
+            Some(_) => Some(1),
+        };
+        wrong(most.is_none(), "", "hits something that no consumer here has: remove it");
+        let added = case.faults.iter().filter(|fault| fault.add.is_some()).count() as u64;
+        wrong(
+            self.instance.zip(most).is_some_and(|(which, most)| which.0 > most + added),
+            "instance",
+            "is more than any consumer runs",
+        );
+        let load = Schedule::of(&case.load).map(|schedule| schedule.length());
+        let load = load.or(case.load.duration.map(Span::nanos)).or(case.load.rate.is_none().then_some(0));
+        let late = load.is_some_and(|load| self.at.nanos() >= load + case.load.drain.nanos());
+        wrong(late, "at", "is after the load and its drain have ended: make it earlier");
+    }
+}

@@ -1,0 +1,136 @@
+//! Scenario files: reading, overriding, checking and resolving them.
+
+mod case;
+mod consumers;
+mod diagnostics;
+mod fault;
+mod overrides;
+mod schema;
+mod shipped;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::text;
+pub use case::{Case, Entrant};
+use diagnostics::Findings;
+pub use fault::{Action, Fault, Target};
+pub use schema::schema;
+pub use shipped::{SHIPPED, shipped};
+use source::Source;
+
+/// The most trials that one run may have.
+const MOST_TRIALS: usize = 10_000;
+
+/// A checked scenario, ready to run.
+#[derive(Clone)]
+pub struct Scenario {
+    pub(crate) name: String,
+    pub(crate) about: String,
+    pub(crate) seed: u64,
+    pub(crate) repeats: u32,
+    /// Where relative paths start.
+    pub(crate) folder: PathBuf,
+    /// One for each swept combination.
+    pub(crate) cases: Vec<Case>,
+}
+
+/// Why a scenario cannot run: each cause with its line and its fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadScenario(String);
+
+impl Scenario {
+    /// Reads a scenario from a path, or by the name of a built-in one. Each of `overrides` is a
+    /// `KEY=VALUE`, as for `--set`.
+    pub fn load(scenario: &str, overrides: &[String]) -> Result<Scenario, BadScenario> {
+        let path = Path::new(scenario);
+        let (text, folder) = match shipped(scenario) {
+            Ok(text) if !path.is_file() => (text.to_owned(), Path::new(".")),
+            Err(unknown) if !path.exists() => {
+                return Err(BadScenario(format!("error: there is no such file, and {unknown}")));
+            }
+            _ => {
+                let text =
+                    text::read(path, 1 << 20).map_err(|error| BadScenario(format!("error: {error:#}")))?;
+                (text, path.parent().filter(|parent| parent.is_dir()).unwrap_or(Path::new(".")))
+            }
+        };
+        Scenario::parse(scenario, text, folder, overrides)
+    }
+
+    pub(crate) fn parse(
+        origin: &str,
+        text: String,
+        folder: &Path,
+        overrides: &[String],
+    ) -> Result<Scenario, BadScenario> {
+        let mut source = Source::parse(origin, text)?;
+        let mut findings = Findings::default();
+        for assignment in overrides {
+            overrides::set(&mut source, assignment, &mut findings);
+        }
+        let head = case::head(&source.root, &mut findings);
+        let folder = std::path::absolute(folder).unwrap_or_default();
+        let mut files = case::Files::new(&folder);
+        let mut cases = Vec::new();
+        for combination in overrides::combinations(&source.root, &mut findings) {
+            let (mut root, mut own) = (source.root.clone(), Findings::default());
+            let mut paths = Vec::new();
+            for (key, value) in &combination {
+                match overrides::assign(&mut root, key, value.clone()) {
+                    Ok(path) => paths.push((path, format!("sweep.{key}"))),
+                    Err(text) => own.add(&format!("sweep.{key}"), text),
+                }
+            }
+            let swept = combination.iter().map(|(key, value)| (key.clone(), shown(value))).collect();
+            cases.extend(Case::resolve(&root, swept, &mut files, &mut own));
+            findings.absorb(own, &paths);
+        }
+        let trials = cases.iter().map(|case| case.consumers.len()).sum::<usize>() * head.repeats.get();
+        if trials > MOST_TRIALS {
+            findings.add(
+                "repeats",
+                format!("makes {trials} trials, and a run may have {MOST_TRIALS}: use fewer"),
+            );
+        }
+        findings.verdict(&source)?;
+        let name = Path::new(origin).file_stem().unwrap_or_default().to_string_lossy();
+        let (name, about) = (text::printable(&name), text::printable(head.about.trim()));
+        Ok(Scenario {
+            name,
+            about,
+            seed: head.seed.map_or(1, |seed| seed.0),
+            repeats: head.repeats.0 as u32,
+            folder,
+            cases,
+        })
+    }
+
+    /// Keeps only the named consumers. With no name, all stay.
+    pub fn only(mut self, names: &[String]) -> Result<Scenario, BadScenario> {
+        let known: Vec<String> =
+            self.cases[0].consumers.iter().map(|entrant| entrant.design.name.clone()).collect();
+        let same = |a: &str, b: &str| a.trim().eq_ignore_ascii_case(b);
+        if let Some(unknown) = names.iter().find(|name| !known.iter().any(|known| same(name, known))) {
+            let (unknown, known) = (text::printable(unknown), known.join(", "));
+            return Err(BadScenario(format!("error: no consumer is named `{unknown}`; there are: {known}")));
+        }
+        for case in self.cases.iter_mut().filter(|_| !names.is_empty()) {
+            case.consumers.retain(|entrant| names.iter().any(|name| same(name, &entrant.design.name)));
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn entrants(&self) -> impl Iterator<Item = (&Case, &Entrant)> {
+        self.cases.iter().flat_map(|case| case.consumers.iter().map(move |entrant| (case, entrant)))
+    }
+}
+
+fn shown(value: &Value) -> String {
+    text::printable(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}

@@ -1,0 +1,132 @@
+//! `--set` and `[sweep]`: both give a scenario key a value.
+
+use serde_json::{Map, Value};
+
+use super::diagnostics::{Findings, suggestion};
+use super::source::{self, Source, spelling};
+
+const MOST_COMBINATIONS: usize = 1000;
+
+/// Keys of `[load]` that cannot stand together, so that setting the first removes the others.
+const RIVALS: [(&str, &[&str]); 8] = [
+    ("rate", &["steps"]),
+    ("steps", &["rate", "duration", "messages"]),
+    ("duration", &["messages"]),
+    ("messages", &["duration"]),
+    ("size", &["payloads", "key_field"]),
+    ("payloads", &["size"]),
+    ("keys", &["key_field"]),
+    ("key_field", &["keys"]),
+];
+
+pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
+    let Some((key, value)) = assignment.split_once('=') else {
+        return findings
+            .add("", format!("--set takes KEY=VALUE, such as load.rate=500/s, not `{assignment}`"));
+    };
+    let key = key.trim().to_lowercase();
+    let value = source::typed(value.trim(), &key);
+    match assign(&mut source.root, &key, value) {
+        Ok(path) => {
+            // A key that is set is no longer swept.
+            source
+                .root
+                .get_mut("sweep")
+                .and_then(Value::as_object_mut)
+                .and_then(|sweep| sweep.shift_remove(&key));
+            let shown = if key.contains("sasl") || key.contains("password") { &key } else { assignment };
+            source.overridden.push((path, shown.to_owned()));
+        }
+        Err(text) => findings.add("", format!("--set `{key}` {text}")),
+    }
+}
+
+/// Returns the path that the key stands for.
+pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, String> {
+    let parts = parts(root, key)?;
+    if let ([table, key], Some(load)) = (&parts[..], root.get_mut("load").and_then(Value::as_object_mut)) {
+        let rivals = RIVALS
+            .iter()
+            .filter(|(rival, _)| table == "load" && rival == key)
+            .flat_map(|(_, others)| *others);
+        rivals.for_each(|other| _ = load.shift_remove(*other));
+    }
+    let mut place = root;
+    for part in &parts {
+        if place.is_array() {
+            let count = place.as_array().map_or(0, Vec::len);
+            let item = part.parse().ok().and_then(|index: usize| place.get_mut(index));
+            place =
+                item.ok_or(format!("goes into a list of {count}: use a number from 0 in place of `{part}`"))?;
+        } else {
+            if !place.is_object() {
+                *place = Map::new().into();
+            }
+            place = &mut place[part];
+        }
+    }
+    let path = parts.join(".");
+    *place = source::conform(value, &path);
+    Ok(path)
+}
+
+fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
+    let (mut parts, mut rest) = (Vec::new(), key);
+    if let Some(named) = key.strip_prefix("consumer.") {
+        let consumers = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
+        let names: Vec<String> =
+            consumers.iter().map(|consumer| super::consumers::name_of(consumer).to_lowercase()).collect();
+        // A name may hold dots, so the longest that fits is meant.
+        let fitting = names
+            .iter()
+            .enumerate()
+            .filter_map(|(index, name)| Some((index, named.strip_prefix(name)?.strip_prefix('.')?)));
+        let (index, after) = fitting.min_by_key(|(_, after)| after.len()).ok_or_else(|| {
+            let typed = named.split('.').next().unwrap_or_default();
+            format!(
+                "must be consumer.NAME.KEY with the name of a consumer: {}",
+                suggestion(typed, names.iter().map(String::as_str))
+            )
+        })?;
+        (parts, rest) = (vec!["consumer".to_owned(), index.to_string()], after);
+    }
+    while let Some((part, after)) = rest.split_once('.') {
+        parts.push(spelling(part));
+        rest = after;
+        if matches!(part, "kafka" | "sweep" | "headers" | "headers_env") {
+            return Ok([parts, vec![rest.to_owned()]].concat());
+        }
+    }
+    parts.push(spelling(rest));
+    Ok(parts)
+}
+
+/// Every combination of the swept values. Without a sweep there is one, which is empty.
+pub fn combinations(root: &Value, findings: &mut Findings) -> Vec<Vec<(String, Value)>> {
+    let mut all = vec![Vec::new()];
+    for (key, values) in root["sweep"].as_object().into_iter().flatten() {
+        let path = format!("sweep.{key}");
+        let table = key.split('.').next().unwrap_or_default();
+        let values = values.as_array().map_or(&[][..], Vec::as_slice);
+        if !["load", "topic", "defaults", "consumer", "fault", "expect"].contains(&table)
+            || key.ends_with(".name")
+        {
+            findings.add(
+                &path,
+                "cannot be swept: name a key such as \"load.rate\" or \"consumer.NAME.concurrency\"",
+            );
+        } else if values.is_empty() {
+            findings.add(&path, "must be a list of values, such as [\"100/s\", \"400/s\"]");
+        } else if all.len() * values.len() > MOST_COMBINATIONS {
+            findings.add(&path, format!("makes over {MOST_COMBINATIONS} combinations: sweep fewer values"));
+        } else if (1..values.len()).any(|at| values[..at].contains(&values[at])) {
+            findings.add(&path, "lists a value twice: remove one, and use `repeats`");
+        } else {
+            let with = |before: &Vec<_>, value: &Value| {
+                [before.clone(), vec![(key.clone(), value.clone())]].concat()
+            };
+            all = all.iter().flat_map(|before| values.iter().map(|value| with(before, value))).collect();
+        }
+    }
+    all
+}

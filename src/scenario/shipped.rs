@@ -1,0 +1,38 @@
+//! The scenarios that are compiled in.
+
+use super::diagnostics::suggestion;
+
+macro_rules! scenarios {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),*]
+    };
+}
+
+pub const SHIPPED: [(&str, &str); 14] = scenarios![
+    "quickstart",
+    "slow-task",
+    "logging",
+    "ordering",
+    "retries",
+    "poison",
+    "expiry",
+    "crash",
+    "deploy",
+    "hot-keys",
+    "burst",
+    "scale-out",
+    "database",
+    "template"
+];
+
+/// The text of a built-in scenario, or what to say if there is none of that name.
+pub fn shipped(name: &str) -> Result<&'static str, String> {
+    let name = crate::text::printable(&name.trim().to_lowercase());
+    let found = SHIPPED.iter().find(|(known, _)| *known == name.trim_end_matches(".toml"));
+    found.map(|(_, text)| *text).ok_or_else(|| {
+        format!(
+            "no built-in scenario is named `{name}`: {}",
+            suggestion(&name, SHIPPED.map(|(known, _)| known))
+        )
+    })
+}

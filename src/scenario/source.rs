@@ -1,0 +1,155 @@
+//! A scenario's text as a tree in one spelling, which remembers where each key stood.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde_json::{Map, Value};
+use toml::de::{DeTable, DeValue};
+
+use super::BadScenario;
+use super::diagnostics::render;
+
+/// Keys whose values are keywords, which may be typed in any case.
+const KEYWORDS: [&str; 17] = [
+    "strategy",
+    "commit",
+    "order",
+    "queues",
+    "arrivals",
+    "to",
+    "via",
+    "then",
+    "observe",
+    "persistence",
+    "check",
+    "kill",
+    "stop",
+    "freeze",
+    "add",
+    "rolling_restart",
+    "outage",
+];
+
+pub struct Source {
+    pub origin: String,
+    pub text: String,
+    pub root: Value,
+    /// By dotted path, with arrays numbered from 0.
+    pub spans: HashMap<String, Range<usize>>,
+    /// The paths that were overridden, each with its `KEY=VALUE`.
+    pub overridden: Vec<(String, String)>,
+}
+
+impl Source {
+    pub fn parse(origin: &str, text: String) -> Result<Source, BadScenario> {
+        let mut spans = HashMap::new();
+        let table = DeTable::parse(&text).map_err(|error| {
+            let message =
+                format!("this is not TOML: {}. Text needs quotes, and a comment needs #", error.message());
+            BadScenario(render(origin, &text, &message, error.span()))
+        })?;
+        let mut reader = Reader { spans: &mut spans, twice: None };
+        let root = reader.value(&DeValue::Table(table.into_inner()), "");
+        if let Some((path, span)) = reader.twice {
+            return Err(BadScenario(render(
+                origin,
+                &text,
+                &format!("`{path}` is given twice: remove one"),
+                Some(span),
+            )));
+        }
+        Ok(Source { origin: origin.to_owned(), text, root, spans, overridden: Vec::new() })
+    }
+}
+
+/// A value as `--set` gives it: TOML if it is that, or else bare text.
+pub fn typed(text: &str, path: &str) -> Value {
+    let value = DeValue::parse(text).map_or_else(|_| DeValue::String(text.into()), toml::Spanned::into_inner);
+    Reader { spans: &mut HashMap::new(), twice: None }.value(&value, path)
+}
+
+pub fn join(path: &str, key: &str) -> String {
+    if path.is_empty() || key.is_empty() { format!("{path}{key}") } else { format!("{path}.{key}") }
+}
+
+pub fn spelling(key: &str) -> String {
+    key.trim().to_lowercase().replace(['-', ' '], "_")
+}
+
+fn last(path: &str) -> &str {
+    path.rsplit('.').find(|part| part.parse::<usize>().is_err()).unwrap_or_default()
+}
+
+/// Gives a value the form that the key at `path` takes.
+pub fn conform(value: Value, path: &str) -> Value {
+    let is_property = path.contains(".kafka.") && !path.starts_with("sweep.");
+    match value {
+        Value::String(text) if !is_property && KEYWORDS.contains(&spelling(last(path)).as_str()) => {
+            let word = Value::String(spelling(&text).replace('_', "-"));
+            if path.ends_with(".check") { Value::Array(vec![word]) } else { word }
+        }
+        Value::Number(_) | Value::Bool(_) if is_property || path.ends_with(".name") => {
+            value.to_string().into()
+        }
+        other => other,
+    }
+}
+
+struct Reader<'a> {
+    spans: &'a mut HashMap<String, Range<usize>>,
+    twice: Option<(String, Range<usize>)>,
+}
+
+impl Reader<'_> {
+    fn value(&mut self, value: &DeValue<'_>, path: &str) -> Value {
+        let read = match value {
+            DeValue::String(text) => Value::from(&**text),
+            DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
+                Ok(number) => number.into(),
+                Err(_) => number.as_str().into(),
+            },
+            DeValue::Float(number) => number.as_str().parse::<f64>().map_or(Value::Null, Value::from),
+            DeValue::Boolean(truth) => (*truth).into(),
+            DeValue::Datetime(time) => time.to_string().into(),
+            DeValue::Array(items) => {
+                let read = items.iter().enumerate().map(|(index, item)| {
+                    let path = join(path, &index.to_string());
+                    self.spans.insert(path.clone(), item.span());
+                    self.value(item.get_ref(), &path)
+                });
+                read.collect()
+            }
+            DeValue::Table(table) => {
+                let mut map = Map::new();
+                self.table(table, path, "", &mut map);
+                map.into()
+            }
+        };
+        conform(read, path)
+    }
+
+    /// In `kafka` and `sweep`, dotted names are one key, with or without quotes.
+    fn table(&mut self, table: &DeTable<'_>, path: &str, prefix: &str, map: &mut Map<String, Value>) {
+        let is_flat = last(path) == "kafka" || path == "sweep";
+        for (key, value) in table {
+            let name = match last(path) {
+                "headers" | "headers_env" => key.get_ref().to_string(),
+                _ if is_flat => join(prefix, &key.get_ref().trim().to_lowercase()),
+                _ => spelling(key.get_ref()),
+            };
+            if let (true, DeValue::Table(inner)) = (is_flat, value.get_ref()) {
+                self.table(inner, path, &name, map);
+                continue;
+            }
+            let whole = join(path, &name);
+            let is_header = value.span().start <= key.span().start;
+            self.spans.insert(
+                whole.clone(),
+                if is_header { key.span() } else { key.span().start..value.span().end },
+            );
+            if map.insert(name, self.value(value.get_ref(), &whole)).is_some() {
+                self.twice = Some((whole, key.span()));
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use super::*;
+
+const BASE: &str =
+    "[load]\nrate = \"10/s\"\nduration = \"1s\"\n\n[[consumer]]\nname = \"a\"\nstrategy = \"inline\"\n";
+
+fn parse(text: &str, overrides: &[&str]) -> Result<Scenario, BadScenario> {
+    let overrides: Vec<String> = overrides.iter().map(|text| text.to_string()).collect();
+    Scenario::parse("s.toml", text.to_owned(), Path::new("."), &overrides)
+}
+
+fn error(more: &str) -> String {
+    parse(&format!("{BASE}{more}"), &[]).err().expect("a refusal").to_string()
+}
+
+fn resolved(text: &str, overrides: &[&str]) -> Value {
+    serde_json::to_value(parse(text, overrides).unwrap().cases).unwrap()
+}
+
+#[test]
+fn every_shipped_scenario_is_valid_and_runs_on_a_stock_broker() {
+    for (name, _) in SHIPPED {
+        let scenario = Scenario::load(name, &[]).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert!(scenario.about.contains('?'), "{name} opens with its question");
+        let timeouts = scenario.entrants().filter_map(|(_, entrant)| entrant.design.timeout);
+        assert!(timeouts.min().is_none_or(|timeout| timeout.0.as_secs() >= 6), "{name}");
+    }
+}
+
+#[test]
+fn all_errors_come_at_once_with_line_and_fix() {
+    let error = error("timout = \"6s\"\nwork = { wait = 20 }\npoll_record = 5\n");
+    for part in [
+        "s.toml:8:1",
+        "did you mean `timeout`?",
+        "`consumer.a.work.wait` needs a unit",
+        "did you mean `poll_records`?",
+    ] {
+        assert!(error.contains(part), "{part} in {error}");
+    }
+}
+
+#[test]
+fn a_key_that_nothing_would_use_is_refused() {
+    assert!(error("concurrency = 4").contains("is not used by inline: it belongs to offload, parallel"));
+    assert!(error("[defaults]\nlinger = \"1s\"").contains("`defaults.linger` is used by no consumer"));
+    assert!(
+        error("[[consumer]]\nstrategy = \"external\"\ncommand = [\"x\"]\nwork.cpu = \"1ms\"")
+            .contains("not used by external")
+    );
+    assert!(error("[[fault]]\nat = \"0s\"\nkill = \"redis\"").contains("no consumer here has"));
+}
+
+#[test]
+fn an_error_in_a_default_or_a_sweep_points_there() {
+    assert!(error("[defaults]\npoll_records = 0").contains("`defaults.poll_records` must be a whole number"));
+    assert!(error("[sweep]\nload.rate = [\"1/s\", \"fast\"]").contains("s.toml:9:"));
+    assert!(parse(BASE, &["load.rate=5"]).err().unwrap().to_string().contains("--set load.rate=5"));
+}
+
+#[test]
+fn a_secret_in_a_scenario_is_refused_and_not_echoed() {
+    let error = error("kafka = { \"sasl.password\" = \"hunter2\" }");
+    assert!(
+        error.contains("--kafka-config") && error.contains("s.toml:8") && !error.contains("hunter2"),
+        "{error}"
+    );
+}
+
+#[test]
+fn tables_merge_and_the_consumers_key_wins() {
+    let text = format!(
+        "{BASE}work.wait = {{ min = \"1ms\", max = \"2ms\" }}\n[[consumer]]\nstrategy = \"parallel\"\n\
+         [defaults]\nconcurrency = 3\nwork = {{ cpu = \"1ms\", wait = {{ p50 = \"1ms\", p99 = \"9ms\" }} }}"
+    );
+    let consumers = &resolved(&text, &[])[0]["consumer"];
+    assert_eq!(
+        (&consumers[0]["work"]["cpu"], &consumers[0]["work"]["wait"]["max"]),
+        (&"1ms".into(), &"2ms".into())
+    );
+    assert_eq!(consumers[1]["strategy"]["parallel"]["concurrency"], 3);
+}
+
+#[test]
+fn case_spacing_and_line_ends_change_nothing() {
+    let typed = "[Load]\r\n  Rate = \" 10 / S\"\r\n\r\nDURATION=\"1 s\"\r\n[[Consumer]]\r\nName=\"a\"\r\nStrategy = \" Inline\"\r\n";
+    assert_eq!(resolved(typed, &[]), resolved(BASE, &[]));
+}
+
+#[test]
+fn overrides_reach_any_key_and_replace_its_rival() {
+    let case = &resolved(
+        BASE,
+        &["load.messages=5", "consumer.a.kafka.fetch.min.bytes=7", "defaults.commit=Before_Work"],
+    )[0];
+    assert_eq!((&case["load"]["messages"], &case["load"]["duration"]), (&5.into(), &Value::Null));
+    assert_eq!(case["consumer"][0]["kafka"]["fetch.min.bytes"], "7");
+    assert_eq!(case["consumer"][0]["commit"], "before-work");
+}
+
+#[test]
+fn a_sweep_makes_every_combination() {
+    let text = format!("{BASE}[sweep]\n\"load.rate\" = [\"1/s\", \"2/s\"]\nconsumer.a.instances = [1, 2, 3]");
+    let cases = resolved(&text, &[]);
+    assert_eq!(cases.as_array().unwrap().len(), 6);
+    assert_eq!(
+        (&cases[5]["load"]["rate"], &cases[5]["consumer"][0]["instances"]),
+        (&"2/s".into(), &3.into())
+    );
+    assert_eq!(resolved(&text, &["load.rate=9/s"]).as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn the_schema_names_every_kind_of_key() {
+    let schema = schema();
+    for key in ["strategy", "poll_records", "max_depth", "timeout", "expect", "command"] {
+        assert!(schema["definitions"]["Consumer"]["properties"][key].is_object(), "{key}");
+    }
+    assert!(schema["definitions"]["Load"]["properties"]["rate"].is_object());
+}
