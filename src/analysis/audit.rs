@@ -11,7 +11,7 @@ use super::latency::Histogram;
 use super::record::{Mark, Trial};
 use super::summary::Status;
 use super::table::{Row, Table, seen};
-use crate::clock::{MICROSECOND, Nanos, seconds};
+use crate::clock::{MICROSECOND, Nanos, SECOND, seconds};
 use crate::event::{Event, Eviction, Inside, MessageId, What};
 
 const EXAMPLES: usize = 5;
@@ -76,6 +76,8 @@ struct Tally {
     started_late: u64,
     finished_late: u64,
     longest_pause: Nanos,
+    /// The longest time from a fault to the end of a pause that began with it.
+    resumed_after: Nanos,
     retried: HashMap<MessageId, u64>,
     generations: [BTreeSet<i32>; 2],
     producer_delay: Histogram,
@@ -199,6 +201,11 @@ impl Audit<'_> {
     fn pause(&mut self, row: Row, until: Nanos) {
         let since = self.last_settled[usize::from(row.partition)].max(self.due(row));
         self.tally.longest_pause = self.tally.longest_pause.max(until - since);
+        if until - since > SECOND / 2 {
+            let caused = self.history.faults.iter().filter(|fault| (since - SECOND..until).contains(fault));
+            self.tally.resumed_after =
+                self.tally.resumed_after.max(caused.max().map_or(0, |fault| until - fault));
+        }
     }
 
     fn done(&mut self, id: MessageId, at: Nanos, inside: Option<Inside>) -> io::Result<()> {
@@ -329,7 +336,8 @@ impl Audit<'_> {
         summary.peak_backlog = flow.peak_backlog();
         summary.peak_lag = history.samples.iter().filter_map(|sample| sample.lag).max();
         summary.peak_queue_depth = history.samples.iter().filter_map(|sample| sample.queue_depth).max();
-        summary.recovery_s = flow.recovery(&history.faults).map(seconds);
+        summary.recovery_s =
+            flow.recovery(&history.faults).map(|time| seconds(time.max(tally.resumed_after)));
         summary.longest_pause_s = (summary.sent > 0).then(|| seconds(tally.longest_pause));
         facts.paced = history.shape == Shape::Paced;
         summary.backlog_growth_per_s =

@@ -29,7 +29,7 @@ pub fn diagnose(trial: &Trial) -> Vec<String> {
 fn queued_for_long(trial: &Trial) -> bool {
     let summary = &trial.summary;
     let faulted = trial.marks.iter().any(|mark| mark.fault);
-    let usual = summary.work_p99_ms.map_or(1000.0, |work| (20.0 * work).max(1000.0));
+    let usual = summary.work_p99_ms.map_or(1000.0, |work| (10.0 * work).max(1000.0));
     !faulted && summary.p90_ms.is_some_and(|p90| p90 > usual)
 }
 

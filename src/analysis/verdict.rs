@@ -115,7 +115,7 @@ impl<'a> Standing<'a> {
         (
             status == Status::Invalid,
             self.meets() == Some(false),
-            status >= Status::Stalled,
+            status >= Status::Stalled || self.total(|summary| summary.lost) > Some(0),
             self.is_ranked_by_throughput(),
             score,
         )

@@ -41,7 +41,7 @@ pub fn report(run: &Run) -> String {
             text += &format!("\n{}", wrap(&section.heading, "== ", "   "));
         }
         text += &format!("\n{}\n{}", grid(&section.table), wrap(&section.headline, "", ""));
-        for (name, remarks) in &section.remarks {
+        for (name, remarks) in section.remarks.iter().filter(|(_, remarks)| !remarks.is_empty()) {
             text += &format!("\n{}", wrap(name, "", ""));
             text.extend(
                 remarks.iter().map(|(label, remark)| wrap(remark, &format!("  {label:<9}"), "           ")),

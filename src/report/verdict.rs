@@ -59,6 +59,8 @@ pub fn headline(race: &Race<'_>) -> String {
         figure(rate),
         p99.unwrap_or_default()
     ));
+    let partial = leader.done_share().filter(|share| *share < 1.0);
+    sentences.extend(partial.map(|share| format!("It finished only {} of the messages.", percent(share))));
     let tied = valid[1..].iter().filter(|other| is_tie(leader, other) && other.meets() == leader.meets());
     let tied: Vec<&str> = tied.map(|other| other.name).collect();
     sentences.extend(

@@ -188,11 +188,8 @@ impl Member {
             partitions.iter().for_each(|partition| inbox.attach(*partition));
             let list = self.list(partitions);
             self.assign(&list).context("cannot take up the assigned partitions")?;
-            // A pause outlives its assignment, so a partition that comes back must be resumed.
             if hold {
-                self.consumer.pause(&list)?
-            } else {
-                self.consumer.resume(&list)?
+                self.consumer.pause(&list)?;
             }
             self.context.journal.add(Counter::Held, partitions.len() as i64);
             self.context.journal.add(Counter::Assignments, 1);
@@ -201,8 +198,14 @@ impl Member {
         Ok(())
     }
 
+    /// A pause outlives its assignment, so every partition is resumed.
     pub(super) fn resume(&self) -> Result<()> {
-        Ok(self.consumer.resume(&self.consumer.assignment()?)?)
+        let mut all = self.list(&Vec::from_iter(0..self.context.setup.partitions as i32));
+        self.consumer.resume(&all)?;
+        // An idle fetcher would notice only after up to a second. Any request to its broker wakes it.
+        all.set_all_offsets(Offset::End)?;
+        self.consumer.offsets_for_times(all, Duration::from_secs(1)).ok();
+        Ok(())
     }
 
     pub fn must_release(&self) -> bool {

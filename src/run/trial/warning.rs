@@ -64,11 +64,11 @@ fn findings(trial: &Trial) -> Vec<String> {
              eviction loop or a message that always fails; if one task simply takes that long, raise `load.drain`."
         )),
         Status::Behind => Some(format!(
-            "Behind: {pending} messages were pending at the end, so latencies marked ≥ are lower bounds. Add concurrency, \
+            "Behind: {pending} messages were pending at the end, so latencies marked ≥ are lower bounds. Remove its limit, \
              or raise `load.drain` to see it finish."
         )),
         Status::Ok if summary.fell_behind() => summary.catch_up_s.map(|seconds| {
-            format!("Fell behind, and caught up {} s after the load ended. Under a lasting load it needs more concurrency.", figure(seconds))
+            format!("Fell behind, and caught up {} s after the load ended. A lasting load would need a faster design.", figure(seconds))
         }),
         _ => None,
     };

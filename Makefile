@@ -1,0 +1,38 @@
+LAGBENCH = $(or $(CARGO_TARGET_DIR),target)/release/lagbench
+PYTHON = PATH="$(CURDIR)/.venv/bin:$$PATH" LAGBENCH="$(LAGBENCH)" PYTHONPATH=benches python3
+
+.PHONY: demo test lint soak reference bench-peers bench-targets tools
+
+demo:
+	scripts/setup.sh demo
+	cargo run --release --locked -- run quickstart
+
+# Most tests wait on timeouts, so more run at once than there may be cores.
+test: tools
+	cargo test --release --locked -- --include-ignored --test-threads=4
+
+lint:
+	scripts/setup.sh test
+	cargo fmt --check
+	cargo clippy --release --locked --all-targets -- -D warnings
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy --strict examples/python benches
+	npx eslint .
+	npx tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext --types node examples/kafkajs/consumer.js
+
+soak: tools
+	$(PYTHON) tests/soak.py
+
+reference: tools
+	$(PYTHON) benches/reference.py
+
+bench-peers: tools
+	$(PYTHON) benches/peers.py
+
+bench-targets: tools
+	$(PYTHON) benches/targets.py
+
+tools:
+	scripts/setup.sh test
+	cargo build --release --locked

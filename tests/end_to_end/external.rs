@@ -1,0 +1,104 @@
+//! The user's own programs, sound and broken.
+
+use crate::servers::{kafka, on_kafka};
+use crate::support::{Desk, Outcome, repository};
+
+fn example(path: &str, more: &[&str]) -> Outcome {
+    let desk = Desk::new("");
+    let path = repository(&format!("examples/{path}"));
+    desk.finish(
+        desk.command(&[&["run", &path, "--out", "out", "--kafka", kafka()], more].concat()).spawn().unwrap(),
+    )
+    .exits(0)
+}
+
+#[test]
+#[ignore = "needs Java and Python"]
+fn a_broken_consumer_is_caught_with_exact_counts() {
+    let outcome = on_kafka(&format!(
+        "load = {{ backlog = 1000, producers = 1 }}
+        defaults = {{ strategy = 'external', command = ['python3', '{}', '{{LAGBENCH_BROKERS}}', '${{LAGBENCH_TOPIC}}'] }}
+        consumer = [{{ name = 'reported' }}, {{ name = 'committed', observe = 'commits' }}]",
+        repository("tests/programs/broken.py")
+    ));
+    assert_eq!(outcome.of("reported").counts(["done", "lost", "duplicates", "reordered"]), [990, 10, 20, 25]);
+    let committed = outcome.of("committed");
+    assert_eq!(
+        (committed.count("done"), committed.text("lost"), committed.text("duplicates")),
+        (1000, "", "")
+    );
+    outcome
+        .exits(0)
+        .says("2 report line(s) were not understood, such as `garbage`")
+        .says("Seen through commits only");
+}
+
+#[test]
+#[ignore = "needs Java"]
+fn a_program_that_exits_never_joins_or_ignores_sigterm_gives_a_clear_result() {
+    let outcome = on_kafka(
+        r#"load.backlog = 5
+        defaults = { strategy = 'external', join_within = '1s' }
+        consumer = [
+          { name = 'exits', command = ['sh', '-c', 'echo no such table >&2; exit 7'] },
+          { name = 'absent', command = ['sh', '-c', 'trap "" TERM; sleep 600 & sleep 600'] },
+        ]
+        expect.max_lost = 0"#,
+    );
+    assert_eq!(["exits", "absent"].map(|name| outcome.of(name).text("status")), ["crashed", "stalled"]);
+    outcome
+        .exits(1)
+        .says("exit status: 7")
+        .says("no such table")
+        .says("did not join the group")
+        .says("ignored SIGTERM");
+    on_kafka("load.backlog = 5\nconsumer = [{ strategy = 'external', command = ['./missing'] }]")
+        .exits(3)
+        .says("cannot run");
+}
+
+#[test]
+#[ignore = "needs Java and Python"]
+fn the_python_and_java_examples_finish_everything() {
+    for language in ["python", "java"] {
+        example(&format!("{language}/scenario.toml"), &["--only", language]).of(language).assert_complete();
+    }
+}
+
+#[test]
+#[ignore = "needs Java and Node"]
+fn kafkajs_fails_a_long_task_unless_it_has_a_longer_session_a_timer_or_a_queue() {
+    let statuses = [
+        ("inline", "stalled"),
+        ("early-heartbeat", "crashed"),
+        ("session-in-run", "crashed"),
+        ("longer-session", "ok"),
+        ("timed-heartbeat", "ok"),
+        ("offload", "ok"),
+    ];
+    std::thread::scope(|scope| {
+        for (name, status) in statuses {
+            scope.spawn(move || {
+                let outcome = example("kafkajs/heartbeats.toml", &["--only", name]);
+                assert_eq!(
+                    (outcome.of(name).text("status"), outcome.of(name).count("lost")),
+                    (status, 0),
+                    "{name}"
+                );
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs Java and Node"]
+fn console_log_meets_the_same_wall() {
+    let outcome = example("kafkajs/logging.toml", &["--set", "load.drain=6s", "--set", "load.backlog=20000"]);
+    assert!(
+        outcome.of("1-in-10k").number("done_per_s") > 5.0 * outcome.of("every-message").number("done_per_s")
+    );
+    assert!(
+        outcome.of("every-message").count("lost") == 0
+            && outcome.of("every-message").count("pending") > 15_000
+    );
+}

@@ -1,0 +1,15 @@
+//! The binary, driven as a user would. Tests that need more than Redis are `#[ignore]`d, so that
+//! plain `cargo test` works without Java; `make test` runs them all, and fails if a server is missing.
+
+mod agents;
+mod cluster;
+mod commands;
+mod external;
+mod failures;
+mod faults;
+mod lifecycle;
+mod real_work;
+mod reports;
+mod servers;
+mod strategies;
+mod support;

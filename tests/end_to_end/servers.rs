@@ -1,0 +1,98 @@
+//! Real servers that stand for a user's own.
+
+use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use crate::support::{BINARY, Desk, Outcome, eventually};
+
+/// It ends when its standard input closes, so also when the tests do.
+pub struct Server {
+    pub address: String,
+    keeper: Child,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.keeper.wait().unwrap();
+    }
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn start_kafka(arguments: &[&str]) -> Server {
+    let mut keeper = Command::new(BINARY)
+        .arg("broker")
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(keeper.stdout.take().unwrap()).lines().next();
+    let mut server = Server { address: String::new(), keeper };
+    server.address = line.expect("Kafka starts").unwrap();
+    server
+}
+
+/// The broker that most tests share.
+pub fn kafka() -> &'static str {
+    static KAFKA: LazyLock<Server> = LazyLock::new(|| start_kafka(&[]));
+    &KAFKA.address
+}
+
+pub fn on_kafka(scenario: &str) -> Outcome {
+    Desk::new(scenario).run(&["--kafka", kafka()])
+}
+
+fn keep(arguments: &[&str], signal: &str, port: u16, prepare: impl FnOnce(&mut Command)) -> Server {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("\"$@\" & read _; kill -{signal} $!; wait"), "sh"]).args(arguments);
+    prepare(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
+    let server = Server { address: format!("127.0.0.1:{port}"), keeper: command.spawn().unwrap() };
+    eventually(arguments[0], || TcpStream::connect(&server.address).is_ok());
+    server
+}
+
+pub fn start_redis(port: u16, more: &[&str]) -> Server {
+    keep(&[&["redis-server", "--bind", "127.0.0.1", "--save", ""], more].concat(), "TERM", port, |_| {})
+}
+
+/// Its user is `tester`, and its database `postgres`.
+pub fn start_postgres(folder: &Path) -> Server {
+    let debian = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .map(|version| version.unwrap().path().join("bin/initdb"));
+    let initdb = debian.max().or(which::which("initdb").ok()).expect("PostgreSQL is installed");
+    // PostgreSQL refuses to run as root.
+    let is_root = std::os::unix::fs::MetadataExt::uid(&folder.metadata().unwrap()) == 0;
+    let prepare = |command: &mut Command| {
+        if is_root {
+            std::os::unix::fs::chown(folder, Some(65534), Some(65534)).unwrap();
+            command.uid(65534).gid(65534);
+        }
+        command.current_dir(folder);
+    };
+    let mut make = Command::new(&initdb);
+    prepare(make.args(["-D", "data", "-U", "tester", "-A", "trust", "--no-sync"]));
+    assert!(make.output().unwrap().status.success());
+    let (port, postgres) = (free_port(), initdb.with_file_name("postgres"));
+    let server = keep(
+        &[postgres.to_str().unwrap(), "-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()],
+        "INT",
+        port,
+        prepare,
+    );
+    let ready = || {
+        Command::new("pg_isready")
+            .args(["-q", "-h", "127.0.0.1", "-U", "tester", "-p", &port.to_string()])
+            .status()
+    };
+    eventually("PostgreSQL is ready", || ready().unwrap().success());
+    server
+}

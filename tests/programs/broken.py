@@ -1,0 +1,27 @@
+"""Drops every 100th message, repeats every 50th, and finishes every 40th after the next one."""
+
+import os
+import sys
+import time
+
+from confluent_kafka import Consumer
+
+brokers, topic = sys.argv[1:]
+consumer = Consumer(
+    {"bootstrap.servers": brokers, "group.id": os.environ["LAGBENCH_GROUP"], "auto.commit.interval.ms": 200}
+)
+consumer.subscribe([topic])
+held = []
+with open(os.environ["LAGBENCH_REPORT"], "a", buffering=1) as report:
+    report.write("garbage\n1700000000000 done 100\n")
+    while True:
+        message = consumer.poll(0.1)
+        if message is None or message.error():
+            continue
+        number = int(dict(message.headers())["lagbench-id"])
+        if number % 40 == 11:
+            held.append(number)
+        elif number % 100 != 0:
+            for done in [number] * (2 if number % 50 == 7 else 1) + held:
+                report.write(f"{time.time_ns() // 1000} done {done}\n")
+            held.clear()
