@@ -8,7 +8,7 @@ macro_rules! scenarios {
     };
 }
 
-pub const SHIPPED: [(&str, &str); 14] = scenarios![
+pub const SHIPPED: [(&str, &str); 15] = scenarios![
     "quickstart",
     "slow-task",
     "logging",
@@ -21,7 +21,7 @@ pub const SHIPPED: [(&str, &str); 14] = scenarios![
     "hot-keys",
     "burst",
     "scale-out",
-    "database",
+    "database", "drain",
     "template"
 ];
 

@@ -1,0 +1,83 @@
+//! What lagbench itself costs for each message: recording it, and auditing it afterwards.
+//!
+//! These parts are not public, so they are compiled in from their source.
+#![allow(unused, reason = "only a part of each module is timed")]
+
+#[path = "../src/analysis/mod.rs"]
+mod analysis;
+#[path = "../src/clock.rs"]
+mod clock;
+#[path = "../src/event.rs"]
+mod event;
+#[path = "../src/journal/mod.rs"]
+mod journal;
+#[path = "../src/seed.rs"]
+mod seed;
+#[path = "../src/sync.rs"]
+mod sync;
+#[path = "../src/units.rs"]
+mod units;
+
+use std::path::Path;
+
+use analysis::{Aftermath, Events, History, Shape};
+use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
+use event::{Inside, What};
+use journal::{Journal, Reader};
+
+const MESSAGES: u64 = 200_000;
+
+fn finish_all(journal: &Journal) {
+    for id in 0..MESSAGES {
+        journal.record(clock::now(), What::Done { id, inside: Some(Inside { queued: 20_000, worked: 1_000_000 }) });
+    }
+}
+
+fn audit(folder: &Path, start: clock::Nanos, end: clock::Nanos) -> u64 {
+    let events = |name| vec![Box::new(Reader::open(&folder.join(name)).expect("a journal")) as Events<'_>];
+    let history = History {
+        producers: events("producer"),
+        consumers: events("consumer"),
+        ids: MESSAGES,
+        backlog: MESSAGES,
+        partitions: 1,
+        keys: 1000,
+        key_of: &|id| Some(id as u32 % 1000),
+        shape: Shape::BacklogOnly,
+        start,
+        warmup: 0,
+        load_end: start,
+        deadline: end,
+        end,
+        expiry: None,
+        faults: Vec::new(),
+        samples: Vec::new(),
+        by_commits: false,
+        aftermath: Aftermath { committed: vec![MESSAGES as i64], starts: vec![0], ..Aftermath::default() },
+    };
+    analysis::measure(history, folder).expect("an audit").summary.done
+}
+
+fn overhead(criterion: &mut Criterion) {
+    let fresh = || {
+        let folder = tempfile::tempdir().expect("a folder");
+        let journals = ["producer", "consumer"].map(|name| Journal::create(&folder.path().join(name)).expect("a journal"));
+        (folder, journals)
+    };
+    let mut group = criterion.benchmark_group("overhead");
+    group.throughput(Throughput::Elements(MESSAGES)).sample_size(20);
+    group.bench_function("record", |bencher| {
+        bencher.iter_batched_ref(fresh, |(_, [_, consumer])| finish_all(consumer), BatchSize::PerIteration);
+    });
+
+    let (folder, [producer, consumer]) = fresh();
+    let start = clock::now();
+    producer.record(start, What::Offered { id: 0, count: MESSAGES as u32, late: 0 });
+    producer.record_all(start, (0..MESSAGES).map(|id| What::Acked { id, partition: 0, offset: id as u32 }));
+    finish_all(&consumer);
+    let end = clock::now();
+    group.bench_function("audit", |bencher| bencher.iter(|| assert_eq!(audit(folder.path(), start, end), MESSAGES)));
+}
+
+criterion_group!(benches, overhead);
+criterion_main!(benches);

@@ -1,0 +1,184 @@
+"""Measures lagbench against theory and against its own targets. Arguments name the checks to run."""
+
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from harness import REFERENCE, kafka, one, read, run, save
+
+# What is measured, its value, and the least and most that it may be.
+Figure = tuple[str, float, float, float]
+ENDLESS = float("inf")
+
+
+def queueing(broker: str) -> Iterator[Figure]:
+    """The mean wait of an M/D/1 queue is load * service / (2 * (1 - load))."""
+    scenario = """load = {{ rate = "70/s", messages = {}, arrivals = "poisson", producers = 1, kafka.linger.ms = 0 }}
+        consumer = [{{ strategy = "inline", work.wait = "{}" }}]"""
+    floor = float(one(scenario.format(1000, "0ms"), broker)["mean_ms"])
+    row = one(scenario.format(10_000, "10ms"), broker)
+    service = float(row["work_mean_ms"])
+    load = float(row["offered_per_s"]) * service / 1000
+    wait = float(row["mean_ms"]) - service - floor
+    yield "mean wait over the M/D/1 formula", wait / (load * service / (2 * (1 - load))), 0.85, 1.15
+    for instances in (1, 3):
+        scenario = f"""topic.partitions = {instances}\nload.backlog = {300 * instances}
+            consumer = [{{ strategy = "inline", instances = {instances}, timeout = "6s", work.wait = "10ms" }}]"""
+        rate = float(one(scenario, broker)["done_per_s"]) / instances
+        yield f"msg/s for each of {instances} inline instance(s) at 10 ms", rate, 95, 100
+
+
+def ceiling(_: str) -> Iterator[Figure]:
+    for rate in (1000, 3000):
+        paced = [f"--set=load.{key}" for key in ("backlog=0", f"rate={rate}/s", "duration=8s", "drain=1s")]
+        (row,), _ = run("logging", "--only", "slow-terminal", *paced)
+        yield f"msg/s behind the slow terminal, offered {rate}/s", float(row["done_per_s"]), 170, 230
+
+
+def brokers(broker: str) -> Iterator[Figure]:
+    """Consumers whose handler is the limit, in each shipped scenario that the embedded broker accepts."""
+    limited = {
+        "quickstart": ["inline"],
+        "drain": ["inline", "batch", "parallel"],
+        "logging": ["slow-terminal"],
+        "expiry": ["at-fetch-and-start"],
+        "burst": ["inline"],
+        "hot-keys": ["by-key", "unordered"],
+        "slow-task": ["keep-alive", "offload-8"],
+    }
+    more = {"hot-keys": ["--set=load.keys.skew=1.0"], "drain": ["--set=load.backlog=4000"]}
+    for name, consumers in limited.items():
+        flags = [f"--only={consumer}" for consumer in consumers] + more.get(name, [])
+        for mock, real in zip(*(run(name, *flags, "--kafka", kind)[0] for kind in ("embedded", broker))):
+            ratio = float(mock["done_per_s"]) / float(real["done_per_s"])
+            yield f"embedded over real Kafka: {name}, {real['consumer']}", ratio, 0.9, 1.1
+
+
+def key_counts(broker: str) -> Iterator[Figure]:
+    """Published for parallel-consumer: 26.7, 13.6, 5.9, 3.3 and 2.2 s."""
+    for keys, published in {1: 26.7, 2: 13.6, 5: 5.9, 10: 3.3, 20: 2.2}.items():
+        scenario = f"""load = {{ backlog = 10_000, keys = {keys}, drain = "60s" }}
+            consumer = [{{ strategy = "parallel", work.wait = {{ min = "0ms", max = "5ms" }} }}]"""
+        seconds = float(one(scenario, broker)["window_s"])
+        yield f"seconds for 10,000 messages over {keys} key(s)", seconds, 25 / min(keys, 16) * 0.97, published
+
+
+def verdicts(_: str) -> Iterator[Figure]:
+    same = different = 0
+    for seed in range(20):
+        _, report = run(f"""seed = {seed}\nrepeats = 5\nload.backlog = 60
+            defaults = {{ strategy = "inline", work.wait = {{ min = "1ms", max = "5ms" }} }}
+            consumer = [
+              {{ name = "a" }}, {{ name = "b" }}, {{ name = "c", work.wait = {{ min = "1200us", max = "6ms" }} }}
+            ]""")
+        same += " Rank no clear difference" in report.split(" c Rank")[0]
+        different += any(f" c Rank {leader} has" in report for leader in "ab")
+    yield "runs of 20 with no clear difference between equals", same, 17, 20
+    yield "runs of 20 that find a 20% difference", different, 17, 20
+
+
+def capacities(broker: str) -> Iterator[Figure]:
+    designs = {
+        "2 inline instances": ('strategy = "inline", instances = 2, timeout = "6s"', 200),
+        "16 unordered threads": ('strategy = "parallel", order = "none"', 1600),
+    }
+    for name, (keys, ideal) in designs.items():
+        for attempt in (1, 2, 3):
+            scenario = f"""topic.partitions = 2\nload = {{ rate = "150/s", duration = "1s" }}
+                consumer = [{{ {keys}, work.wait = "10ms" }}]"""
+            start = time.monotonic()
+            (row,), _ = run(scenario, "--kafka", broker, command="capacity", table="capacity.csv")
+            yield f"capacity over ideal: {name}, search {attempt}", float(row["capacity_per_s"]) / ideal, 0.9, 1.1
+            yield f"seconds to find it: {name}, search {attempt}", time.monotonic() - start, 0, 120
+
+
+def waits(broker: str) -> Iterator[Figure]:
+    for strategy in ("inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch"):
+        backlog = {"parallel": 30_000, "batch": 200_000}.get(strategy, 2000)
+        scenario = f"""load = {{ backlog = {backlog}, keys = 1000 }}
+            consumer = [{{ strategy = "{strategy}", work = {{ wait = "1ms", parse = false }} }}]"""
+        yield f"mean ms of a 1 ms wait: {strategy}", float(one(scenario, broker)["work_mean_ms"]), 0.98, 1.02
+
+
+def pacing(broker: str) -> Iterator[Figure]:
+    scenario = """topic.partitions = 8
+        load = {{ rate = "{}/s", duration = "12s", warmup = "4s", producers = {}, size = "100B" }}
+        consumer = [{{ strategy = "batch", batch_size = 5000, work.parse = false }}]"""
+    row = one(scenario.format(50_000, 4), broker)
+    yield "msg/s offered of 50,000", float(row["offered_per_s"]), 49_950, 50_050
+    yield "p99 lateness in ms at 50,000 msg/s", float(row["producer_delay_p99_ms"]), 0, 2
+    (row,), _ = run(scenario.format(20_000, 200), "--kafka", broker)
+    yield "msg/s offered of 20,000 by 200 producers", float(row["offered_per_s"]), 19_980, 20_020
+    yield "msg/s done of those", float(row["done_per_s"]), 19_800, ENDLESS
+    yield "p99 lateness in ms of those", float(row["producer_delay_p99_ms"]), 0, 50
+
+
+def scale(broker: str) -> Iterator[Figure]:
+    seconds, peak, over = [], 0, threading.Event()
+
+    def watch(folder: str) -> None:
+        nonlocal peak
+        while not over.wait(0.5):
+            peak = max(peak, sum(path.stat().st_size for path in Path(folder).glob("*/*.journal")))
+
+    with tempfile.TemporaryDirectory(dir=REFERENCE.parent) as folder:
+        watcher = threading.Thread(target=watch, args=[folder])
+        watcher.start()
+        os.environ["LAGBENCH_SCRATCH"] = folder
+        for messages in (5_000_000, 50_000_000):
+            start = time.monotonic()
+            one(
+                f"""topic.partitions = 8\nload = {{ backlog = {messages}, size = "32B", drain = "10m" }}
+                consumer = [{{ strategy = "batch", batch_size = 1000, work.parse = false }}]""",
+                broker,
+            )
+            seconds.append(time.monotonic() - start)
+        del os.environ["LAGBENCH_SCRATCH"]
+        over.set()
+        watcher.join()
+    yield "time for 50 million messages over 5 million", seconds[1] / seconds[0], 0, 11
+    # The broker has not ended, so it is not among the children that are counted.
+    yield "peak MB of any lagbench process", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000, 0, 500
+    yield "scratch bytes a message: journals, and 20 for the audit", peak / 50e6 + 20, 0, 64
+
+
+def overhead(broker: str) -> Iterator[Figure]:
+    for name, kind, most in (("embedded", "embedded", 1), ("a running Kafka", broker, 2)):
+        times = []
+        for _ in range(5):
+            start = time.monotonic()
+            one('load.backlog = 1\nconsumer = [{ strategy = "inline" }]', kind)
+            times.append(time.monotonic() - start)
+        yield f"seconds for a whole run of one message: {name}", statistics.median(times), 0, most
+
+
+CHECKS: list[Callable[[str], Iterator[Figure]]] = [
+    queueing, ceiling, brokers, key_counts, verdicts, capacities, waits, pacing, scale, overhead
+]  # fmt: skip
+
+
+def main() -> None:
+    missed = False
+    with kafka() as broker:
+        for check in (check for check in CHECKS if check.__name__ in sys.argv or len(sys.argv) == 1):
+            rows: list[dict[str, object]] = []
+            for what, value, least, most in check(broker):
+                met = least <= value <= most
+                missed |= not met
+                print(f"{'ok  ' if met else 'MISS'} {what}: {value:.3f}", flush=True)
+                bounds = {"least": round(least, 3), "most": "" if most == ENDLESS else most}
+                rows.append({"check": check.__name__, "figure": what, "value": round(value, 3), **bounds, "met": int(met)})
+            path = REFERENCE / "targets.csv"
+            others = [row for row in read(path) if row["check"] != check.__name__] if path.exists() else []
+            save("targets", [*others, *rows])
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

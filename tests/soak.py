@@ -1,0 +1,79 @@
+"""Seeded random trials over strategies, retries and faults: soak.py [TRIALS [FIRST_SEED]]"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import kafka, run
+
+FATES = ["done", "expired", "dead_lettered", "skipped", "pending", "lost"]
+PROTOCOLS = [
+    "",
+    "kafka.partition.assignment.strategy = 'cooperative-sticky'",
+    "kafka.group.instance.id = 'pod'",
+    "kafka.group.protocol = 'consumer'",
+]
+
+
+def scenario(seed):
+    """The text, and whether the design may lose messages."""
+    pick = random.Random(seed).choice
+    strategy = pick(["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch"])
+    commit, persistence = pick(["after-work"] * 4 + ["each", "before-work"]), pick(["aof", "none"])
+    own = {
+        "offload": f"concurrency = {pick([1, 4])}\nworkers = {pick([1, 2])}\nlock = '1s'\n"
+        f"deduplicate = {pick(['true', 'false'])}\nmax_depth = {pick([20, 9999])}\nredis.persistence = '{persistence}'",
+        "parallel": f"order = '{pick(['key', 'partition', 'none'])}'\nmax_buffered = {pick([5, 1000])}",
+        "batch": f"batch_size = {pick([3, 50])}",
+    }.get(strategy, f"poll_records = {pick([1, 20])}")
+    via = "wait" if strategy == "offload" else pick(["wait", "topic"])
+    retry = f"retry = {{ attempts = {pick([2, 4])}, backoff = '10ms', via = '{via}', then = '{pick(['skip', 'dead-letter'])}' }}"
+    faults = [f"{how} = 'consumer', restart_after = '300ms'" for how in ("kill", "stop", "rolling_restart")]
+    faults += ["freeze = 'consumer', lasts = '2500ms'", "add = 'consumer'", "outage = 'work', lasts = '200ms'"]
+    if strategy == "offload":
+        faults += [f"{how} = '{whom}', lasts = '300ms'" for how in ("kill", "freeze") for whom in ("worker", "redis")]
+    chosen = [pick(faults) for _ in range(pick([1, 2]))]
+    text = f"""seed = {seed}
+        topic.partitions = {pick([1, 3, 6])}
+        load = {{ backlog = {pick([0, 100])}, rate = '100/s', duration = '2s', drain = '25s', keys = {pick([3, 50])} }}
+        fault = [{", ".join(f"{{ at = '{pick(range(50, 1800))}ms', {fault} }}" for fault in chosen)}]
+        [[consumer]]
+        strategy = '{strategy}'
+        instances = {pick([1, 2, 3])}
+        timeout = '2s'
+        commit = '{commit}'
+        work = {{ wait = '3ms', fail = '{pick([0, 10])}%', poison = '{pick([0, 2])}%' }}
+        {own}\n{pick([retry, retry, ""])}\n{pick(["", "", "expiry.after = '1s'"])}\n{pick(PROTOCOLS)}"""
+    forgetful = persistence == "none" and any("kill = 'redis'" in fault for fault in chosen)
+    return text, commit == "before-work" or forgetful
+
+
+def trial(seed, broker):
+    text, may_lose = scenario(seed)
+    (row,), report = run(text, "--kafka", broker)
+    count = {name: int(row[name]) for name in ["sent", *FATES]}
+    balanced = count["sent"] == sum(count[fate] for fate in FATES) > 0
+    # A busy host may make a trial invalid, which leaves its ledger as true as any.
+    finished = count["pending"] == 0 and "Crashed" not in report
+    sound = balanced and finished and (may_lose or count["lost"] == 0)
+    print(seed, row["strategy"], row["status"], count, "" if sound else f"FAILED\n{text}\n{report}", flush=True)
+    return sound
+
+
+def main():
+    trials, first = [int(word) for word in sys.argv[1:]] + [100, 0][len(sys.argv) - 1 :]
+    with kafka() as broker, tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as pool:
+        os.environ["LAGBENCH_SCRATCH"] = scratch
+        sound = list(pool.map(lambda seed: trial(seed, broker), range(first, first + trials)))
+        del os.environ["LAGBENCH_SCRATCH"]
+        listed = subprocess.run(["ps", "axeww"], capture_output=True, text=True, check=True).stdout
+        left = [line[:200] for line in listed.splitlines() if scratch in line] + os.listdir(scratch)
+    print(f"{sum(sound)} of {trials} trials were sound; left behind: {left}")
+    sys.exit(not all(sound) or bool(left))
+
+
+if __name__ == "__main__":
+    main()
