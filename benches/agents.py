@@ -50,7 +50,9 @@ def main() -> None:
         connect(stack)
         settings = stack.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))
         settings.write(f"listeners={LISTENERS}\nadvertised.listeners={LISTENERS}\n")
-        settings.write("listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT\n")
+        settings.write(
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,LOCAL:PLAINTEXT\n"
+        )
         stack.enter_context(kafka("--properties", settings.name, prefix=inside(0)))
         broker = ["--kafka", "10.99.0.1:9092"]
         (faketime,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
@@ -65,7 +67,9 @@ def main() -> None:
     columns = ["repeat", "status", *LEDGER, "p50_ms", "p99_ms", "clock_uncertainty_ms"]
     both = [("3", row) for row in spread] + [("0", row) for row in alone]
     save("agents", [{"agents": agents} | {name: row[name] for name in columns} for agents, row in both])
-    assert [[row[name] for name in LEDGER] for row in spread] == [[row[name] for name in LEDGER] for row in alone]
+    assert [[row[name] for name in LEDGER] for row in spread] == [
+        [row[name] for name in LEDGER] for row in alone
+    ]
     gap = statistics.median(abs(float(a["p50_ms"]) - float(b["p50_ms"])) for a, b in zip(spread, alone))
     stated = statistics.median(float(row["clock_uncertainty_ms"]) for row in spread)
     print(f"The ledgers agree. p50 differs by {gap:.2f} ms, and the stated uncertainty is {stated:.2f} ms.")

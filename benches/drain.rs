@@ -34,7 +34,10 @@ fn drain(scenario: &Scenario, options: &Options) -> Summary {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut options = Options::new(env!("CARGO_BIN_EXE_lagbench"));
     options.kafka = std::env::var("LAGBENCH_KAFKA").ok();
-    let broker = options.kafka.as_deref().map_or("embedded", |kafka| if kafka.contains(':') { "external" } else { kafka });
+    let broker = options
+        .kafka
+        .as_deref()
+        .map_or("embedded", |kafka| if kafka.contains(':') { "external" } else { kafka });
     let brief = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(1));
     let mut criterion = brief.measurement_time(Duration::from_secs(6)).configure_from_args();
     let mut rows = Vec::new();
@@ -54,17 +57,36 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         group.finish();
         rates.sort_by(f64::total_cmp);
         if let (Some(least), Some(most)) = (rates.first(), rates.last()) {
-            rows.push((name, consumer, broker, backlog, rates.len(), rates[rates.len() / 2].round(), least.round(), most.round()));
+            rows.push((
+                name,
+                consumer,
+                broker,
+                backlog,
+                rates.len(),
+                rates[rates.len() / 2].round(),
+                least.round(),
+                most.round(),
+            ));
         }
     }
     criterion.final_summary();
 
     if !rows.is_empty() {
-        let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace(':', "");
+        let time =
+            humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace(':', "");
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("results");
         std::fs::create_dir_all(&folder)?;
         let mut writer = csv::Writer::from_path(folder.join(format!("bench-{time}.csv")))?;
-        writer.write_record(["scenario", "consumer", "broker", "messages", "drains", "done_per_s", "min_per_s", "max_per_s"])?;
+        writer.write_record([
+            "scenario",
+            "consumer",
+            "broker",
+            "messages",
+            "drains",
+            "done_per_s",
+            "min_per_s",
+            "max_per_s",
+        ])?;
         rows.into_iter().try_for_each(|row| writer.serialize(row))?;
     }
     Ok(())

@@ -29,7 +29,10 @@ const MESSAGES: u64 = 200_000;
 
 fn finish_all(journal: &Journal) {
     for id in 0..MESSAGES {
-        journal.record(clock::now(), What::Done { id, inside: Some(Inside { queued: 20_000, worked: 1_000_000 }) });
+        journal.record(
+            clock::now(),
+            What::Done { id, inside: Some(Inside { queued: 20_000, worked: 1_000_000 }) },
+        );
     }
 }
 
@@ -61,7 +64,8 @@ fn audit(folder: &Path, start: clock::Nanos, end: clock::Nanos) -> u64 {
 fn overhead(criterion: &mut Criterion) {
     let fresh = || {
         let folder = tempfile::tempdir().expect("a folder");
-        let journals = ["producer", "consumer"].map(|name| Journal::create(&folder.path().join(name)).expect("a journal"));
+        let journals = ["producer", "consumer"]
+            .map(|name| Journal::create(&folder.path().join(name)).expect("a journal"));
         (folder, journals)
     };
     let mut group = criterion.benchmark_group("overhead");
@@ -76,7 +80,9 @@ fn overhead(criterion: &mut Criterion) {
     producer.record_all(start, (0..MESSAGES).map(|id| What::Acked { id, partition: 0, offset: id as u32 }));
     finish_all(&consumer);
     let end = clock::now();
-    group.bench_function("audit", |bencher| bencher.iter(|| assert_eq!(audit(folder.path(), start, end), MESSAGES)));
+    group.bench_function("audit", |bencher| {
+        bencher.iter(|| assert_eq!(audit(folder.path(), start, end), MESSAGES))
+    });
 }
 
 criterion_group!(benches, overhead);

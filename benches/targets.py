@@ -37,7 +37,7 @@ def queueing(broker: str) -> Iterator[Figure]:
 def ceiling(_: str) -> Iterator[Figure]:
     for rate in (1000, 3000):
         paced = [f"--set=load.{key}" for key in ("backlog=0", f"rate={rate}/s", "duration=8s", "drain=1s")]
-        (row,), _ = run("logging", "--only", "slow-terminal", *paced)
+        row = run("logging", "--only", "slow-terminal", *paced)[0][0]
         yield f"msg/s behind the slow terminal, offered {rate}/s", float(row["done_per_s"]), 170, 230
 
 
@@ -69,7 +69,7 @@ def key_counts(broker: str) -> Iterator[Figure]:
         yield f"seconds for 10,000 messages over {keys} key(s)", seconds, 25 / min(keys, 16) * 0.97, published
 
 
-def verdicts(_: str) -> Iterator[Figure]:
+def verdicts(_broker: str) -> Iterator[Figure]:
     same = different = 0
     for seed in range(20):
         _, report = run(f"""seed = {seed}\nrepeats = 5\nload.backlog = 60
@@ -94,7 +94,12 @@ def capacities(broker: str) -> Iterator[Figure]:
                 consumer = [{{ {keys}, work.wait = "10ms" }}]"""
             start = time.monotonic()
             (row,), _ = run(scenario, "--kafka", broker, command="capacity", table="capacity.csv")
-            yield f"capacity over ideal: {name}, search {attempt}", float(row["capacity_per_s"]) / ideal, 0.9, 1.1
+            yield (
+                f"capacity over ideal: {name}, search {attempt}",
+                float(row["capacity_per_s"]) / ideal,
+                0.9,
+                1.1,
+            )
             yield f"seconds to find it: {name}, search {attempt}", time.monotonic() - start, 0, 120
 
 
@@ -144,7 +149,12 @@ def scale(broker: str) -> Iterator[Figure]:
         watcher.join()
     yield "time for 50 million messages over 5 million", seconds[1] / seconds[0], 0, 11
     # The broker has not ended, so it is not among the children that are counted.
-    yield "peak MB of any lagbench process", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000, 0, 500
+    yield (
+        "peak MB of any lagbench process",
+        resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000,
+        0,
+        500,
+    )
     yield "scratch bytes a message: journals, and 20 for the audit", peak / 50e6 + 20, 0, 64
 
 
@@ -173,7 +183,15 @@ def main() -> None:
                 missed |= not met
                 print(f"{'ok  ' if met else 'MISS'} {what}: {value:.3f}", flush=True)
                 bounds = {"least": round(least, 3), "most": "" if most == ENDLESS else most}
-                rows.append({"check": check.__name__, "figure": what, "value": round(value, 3), **bounds, "met": int(met)})
+                rows.append(
+                    {
+                        "check": check.__name__,
+                        "figure": what,
+                        "value": round(value, 3),
+                        **bounds,
+                        "met": int(met),
+                    }
+                )
             path = REFERENCE / "targets.csv"
             others = [row for row in read(path) if row["check"] != check.__name__] if path.exists() else []
             save("targets", [*others, *rows])

@@ -32,9 +32,15 @@ def scenario(seed):
     via = "wait" if strategy == "offload" else pick(["wait", "topic"])
     retry = f"retry = {{ attempts = {pick([2, 4])}, backoff = '10ms', via = '{via}', then = '{pick(['skip', 'dead-letter'])}' }}"
     faults = [f"{how} = 'consumer', restart_after = '300ms'" for how in ("kill", "stop", "rolling_restart")]
-    faults += ["freeze = 'consumer', lasts = '2500ms'", "add = 'consumer'", "outage = 'work', lasts = '200ms'"]
+    faults += [
+        "freeze = 'consumer', lasts = '2500ms'",
+        "add = 'consumer'",
+        "outage = 'work', lasts = '200ms'",
+    ]
     if strategy == "offload":
-        faults += [f"{how} = '{whom}', lasts = '300ms'" for how in ("kill", "freeze") for whom in ("worker", "redis")]
+        faults += [
+            f"{how} = '{whom}', lasts = '300ms'" for how in ("kill", "freeze") for whom in ("worker", "redis")
+        ]
     chosen = [pick(faults) for _ in range(pick([1, 2]))]
     text = f"""seed = {seed}
         topic.partitions = {pick([1, 3, 6])}
@@ -59,7 +65,9 @@ def trial(seed, broker):
     # A busy host may make a trial invalid, which leaves its ledger as true as any.
     finished = count["pending"] == 0 and "Crashed" not in report
     sound = balanced and finished and (may_lose or count["lost"] == 0)
-    print(seed, row["strategy"], row["status"], count, "" if sound else f"FAILED\n{text}\n{report}", flush=True)
+    print(
+        seed, row["strategy"], row["status"], count, "" if sound else f"FAILED\n{text}\n{report}", flush=True
+    )
     return sound
 
 

@@ -30,7 +30,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         start.elapsed()
     } else {
-        config.set("group.id", topic).set("auto.offset.reset", "earliest").set("fetch.queue.backoff.ms", "10");
+        config
+            .set("group.id", topic)
+            .set("auto.offset.reset", "earliest")
+            .set("fetch.queue.backoff.ms", "10");
         let consumer: BaseConsumer = config.create()?;
         consumer.subscribe(&[topic])?;
         let mut messages = consumer.iter().flatten();

@@ -139,6 +139,12 @@ impl Audit<'_> {
 
     fn consumed(&mut self, Event { at, what }: Event) -> io::Result<()> {
         match what {
+            // A program that is being stopped may finish more, but at the deadline it had not.
+            What::Done { id, .. } | What::Expired { id, .. } | What::Skipped { id }
+                if at > self.history.end =>
+            {
+                self.table.mark(id, seen::QUEUED)?;
+            }
             What::Done { id, inside } => self.done(id, at, inside)?,
             What::Expired { id, stage } => {
                 let first = !self.table.get(id)?.has(seen::EXPIRED);

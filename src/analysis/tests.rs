@@ -141,6 +141,12 @@ fn progress_late_in_the_drain_is_behind_and_repeats_are_no_progress() {
 }
 
 #[test]
+fn what_finishes_after_the_deadline_was_pending() {
+    let summary = Planted::new([in_time(0..99), vec![done(99, 6 * SECOND)]].concat(), 100).measure().summary;
+    assert_eq!((summary.done, summary.pending, summary.lost), (99, 1, Some(0)));
+}
+
+#[test]
 fn the_warm_up_is_audited_but_not_measured() {
     let mut planted = Planted::new([vec![done(0, 400 * MS)], in_time(2..100)].concat(), 100);
     planted.warmup = 500 * MS;

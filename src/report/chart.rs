@@ -136,11 +136,11 @@ impl Plot<'_> {
                 lines
                     .iter()
                     .filter_map(|line| line.tag)
-                    .any(|other| (other.0 - tag.0).abs() < 14.0 && (other.1 - tag.1).abs() < 11.0)
+                    .any(|other| (other.0 - tag.0).abs() < 19.0 && (other.1 - tag.1).abs() < 11.0)
             };
             while let Some(crowded) = tag.filter(taken) {
-                tag = Some(if crowded.0 + 30.0 < width {
-                    (crowded.0 + 15.0, crowded.1)
+                tag = Some(if crowded.0 + 36.0 < width {
+                    (crowded.0 + 20.0, crowded.1)
                 } else {
                     (right + 6.0, crowded.1 - 12.0)
                 });

@@ -31,6 +31,11 @@ impl<'a> Review<'a> {
                     "Over {repeats} repeats, rates are means, counts are totals, and backlog is the peak. Brackets hold 95% confidence intervals."
                 ),
             });
+            let brief = run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < 1.0));
+            notes.extend(brief.then(|| {
+                "Some trials lasted under a second, so their rates are rough: send more, or repeat."
+                    .to_owned()
+            }));
             races(run).into_iter().map(Section::of).collect()
         } else {
             let limits = run.capacities.iter().map(|found| {

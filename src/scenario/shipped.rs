@@ -21,7 +21,8 @@ pub const SHIPPED: [(&str, &str); 15] = scenarios![
     "hot-keys",
     "burst",
     "scale-out",
-    "database", "drain",
+    "database",
+    "drain",
     "template"
 ];
 

@@ -30,7 +30,9 @@ pub struct Desk(tempfile::TempDir);
 
 impl Desk {
     pub fn new(scenario: &str) -> Desk {
-        let desk = Desk(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let desk = Desk(
+            tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR")).canonicalize().unwrap()).unwrap(),
+        );
         desk.write("s.toml", scenario);
         desk
     }

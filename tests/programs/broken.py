@@ -22,6 +22,8 @@ with open(os.environ["LAGBENCH_REPORT"], "a", buffering=1) as report:
         if number % 40 == 11:
             held.append(number)
         elif number % 100 != 0:
-            for done in [number] * (2 if number % 50 == 7 else 1) + held:
-                report.write(f"{time.time_ns() // 1000} done {done}\n")
+            report.writelines(
+                f"{time.time_ns() // 1000} done {done}\n"
+                for done in [number] * (2 if number % 50 == 7 else 1) + held
+            )
             held.clear()
