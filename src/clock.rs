@@ -56,16 +56,21 @@ pub fn seconds(nanos: Nanos) -> f64 {
 ///
 /// A sleeping thread wakes about 0.1 ms late, which is 10% of a 1 ms wait. Spinning away the rest
 /// would cost a core per worker, so the timer learns the usual delay and asks for that much less.
-/// The correction is capped: a host that is short of CPU must show as slow.
+/// What is still over, as when the host pauses, is taken off later waits, a tenth of each at most.
+/// Both corrections are capped: a host that is short of CPU must show as slow.
 pub fn wait(asked: Nanos) -> Nanos {
     const MOST_LEAD: Nanos = 250 * MICROSECOND;
     static LEAD: AtomicI64 = AtomicI64::new(50 * MICROSECOND);
+    static OWED: AtomicI64 = AtomicI64::new(0);
 
     let start = machine();
-    std::thread::sleep(duration(asked - LEAD.load(Relaxed).min(asked / 2)));
+    let repaid = (OWED.load(Relaxed) / 128).clamp(0, asked / 10);
+    std::thread::sleep(duration(asked - repaid - LEAD.load(Relaxed).min(asked / 2)));
     let taken = machine() - start;
-    let error = (taken - asked).min(4 * MOST_LEAD);
-    LEAD.store((LEAD.load(Relaxed) + error / 32).clamp(0, MOST_LEAD), Relaxed);
+    // Updates may race, which loses one of many small corrections.
+    let late = (taken - (asked - repaid)).min(4 * MOST_LEAD);
+    LEAD.store((LEAD.load(Relaxed) + late / 32).clamp(0, MOST_LEAD), Relaxed);
+    OWED.store((OWED.load(Relaxed) + (taken - asked).min(20 * MILLISECOND)).clamp(0, SECOND), Relaxed);
     taken
 }
 

@@ -13,6 +13,7 @@ use crate::clock;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::{Commit, Context, Queues};
 use crate::event::Counter;
+use crate::sync::pipeline;
 
 const AT_ONCE: usize = 256;
 
@@ -60,30 +61,40 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    /// Adds one partition's messages, each after the one before, and returns how many Redis has.
+    /// Adds one partition's messages, and returns how many of the first are safely in Redis.
+    ///
+    /// At concurrency 1 each waits for the one before, because a refusal in a pipeline would
+    /// reorder them. Otherwise the workers keep no order anyway, and all go at once.
     async fn hand_over(&self, run: &[Delivery]) -> usize {
-        for (count, delivery) in run.iter().enumerate() {
-            let job = delivery.job();
-            if job.expires_at_fetch(self.context) {
-                continue;
-            }
-            let queue = &self.queues[job.partition as usize % self.queues.len()];
-            let parcel = Parcel::of(&job);
-            while let Err(error) =
-                self.alive(queue.add("message", &parcel).options(self.options(&parcel)).into_future()).await
-            {
-                let (journal, error) = (self.context.journal, error.to_string());
-                journal.add(Counter::Refused, 1);
-                journal.add(Counter::RefusedFull, i64::from(error.contains("maxmemory")));
-                journal.note(&format!("Redis refused a job: {error}"));
+        let partition = run[0].message.partition();
+        let queue = &self.queues[partition as usize % self.queues.len()];
+        let at_once = if self.offload.concurrency.0 == 1 { 1 } else { run.len() };
+        for (index, part) in run.chunks(at_once).enumerate() {
+            let fresh = part.iter().map(Delivery::job).filter(|job| !job.expires_at_fetch(self.context));
+            let mut parcels: Vec<Parcel> = fresh.map(|job| Parcel::of(&job)).collect();
+            loop {
+                let add = |parcel| queue.add("message", parcel).options(self.options(parcel)).into_future();
+                let replies = self.alive(pipeline(parcels.iter().map(add).collect())).await;
+                let mut errors = replies.into_iter().map(Result::err);
+                parcels.retain(|_| errors.next().flatten().inspect(|error| self.refused(error)).is_some());
+                if parcels.is_empty() {
+                    break;
+                }
                 self.member.signal();
-                if !self.member.wants(job.partition) {
-                    return count;
+                if !self.member.wants(partition) {
+                    return index * at_once;
                 }
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
         run.len()
+    }
+
+    fn refused(&self, error: &bullmq::Error) {
+        let (journal, error) = (self.context.journal, error.to_string());
+        journal.add(Counter::Refused, 1);
+        journal.add(Counter::RefusedFull, i64::from(error.contains("maxmemory")));
+        journal.note(&format!("Redis refused a job: {error}"));
     }
 
     /// Keeps signalling while Redis does not answer.
