@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Failure;
 use crate::report::terminal::wrap;
@@ -36,6 +36,9 @@ pub fn check(scenario: &Scenario) -> String {
         };
         line("topic", &resolved["topic"]);
         line("load", &resolved["load"]);
+        if let Some(payloads) = &case.payloads {
+            line("payloads", &json!({ "messages": payloads.lines.len(), "keys": payloads.keys.len() }));
+        }
         for (entrant, consumer) in
             case.consumers.iter().zip(resolved["consumer"].as_array().into_iter().flatten())
         {
@@ -43,6 +46,10 @@ pub fn check(scenario: &Scenario) -> String {
             let own = consumer["strategy"][&strategy].take();
             (consumer["name"], consumer["strategy"]) = (Value::Null, strategy.into());
             own.as_object().into_iter().flatten().for_each(|(key, value)| consumer[key] = value.clone());
+            if let Some(mean) = entrant.samples.iter().sum::<i64>().checked_div(entrant.samples.len() as i64)
+            {
+                consumer["samples"] = json!({ "count": entrant.samples.len(), "mean_ms": mean as f64 / 1e6 });
+            }
             line(&format!("consumer {}", entrant.design.name), &consumer);
         }
         resolved["fault"].as_array().into_iter().flatten().for_each(|fault| line("fault", fault));

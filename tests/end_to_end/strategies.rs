@@ -108,6 +108,8 @@ fn the_diagnosis_names_commits_and_idle_instances_and_nothing_for_a_healthy_cons
         .says("waiting for commits");
     let crowded = "topic.partitions = 3\nload.backlog = 30\nconsumer = [{ strategy = 'inline', instances = 5, timeout = '3s' }]";
     on_kafka(crowded).says("2 of 5 instances had no partition").of("inline").assert_complete();
+    let by_broker = crowded.replace("timeout = '3s'", "kafka.group.protocol = 'consumer'");
+    on_kafka(&by_broker).says("2 of 5 instances had no partition");
     let healthy = on_kafka(
         "load = { rate = '50/s', duration = '5s' }\nconsumer = [{ strategy = 'parallel', work.wait = '5ms' }]",
     );

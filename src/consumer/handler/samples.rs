@@ -30,9 +30,13 @@ impl Samples {
     fn parse(&self, text: &str) -> Result<Vec<Nanos>> {
         let rows = table(text)?;
         let is_data = |(_, cells): &Row| cells.iter().any(|cell| is_time(cell));
-        let first = rows.iter().position(is_data).context("the file holds no time")?;
-        // The header is the row just above the data. Anything higher is a title.
-        let header = first.checked_sub(1).map(|above| &rows[above].1[..]);
+        let is_wanted =
+            |cell: &String| self.column.as_ref().is_some_and(|wanted| words(cell) == words(wanted));
+        let named = rows.iter().position(|(_, cells)| cells.iter().any(is_wanted));
+        let first = (named.map_or(0, |row| row + 1)..rows.len()).find(|row| is_data(&rows[*row]));
+        let first = first.context("the file holds no time")?;
+        // Unless a name finds it, the header is the row just above the data. Anything higher is a title.
+        let header = named.or(first.checked_sub(1)).map(|row| &rows[row].1[..]);
         let column = self.column(header.unwrap_or_default(), &rows[first].1)?;
         let name = header.and_then(|header| header.get(column));
         let unit = match &self.unit {
@@ -46,6 +50,9 @@ impl Samples {
                 cells.iter().skip(width).all(String::is_empty),
                 "line {line} has more cells than the header: write decimals with a point"
             );
+            let sums_up =
+                ["total", "totals", "sum", "average", "mean"].iter().any(|word| words(&cells[0]) == [*word]);
+            ensure!(!sums_up, "line {line} sums up the others, and would count as a time: remove it");
             if let Some(cell) = cells.get(column).filter(|cell| !cell.is_empty()) {
                 times.push(time(cell, unit).with_context(|| format!("line {line}"))?);
             }
@@ -165,6 +172,7 @@ mod tests {
     #[test]
     fn what_is_ambiguous_names_its_cause() {
         let error = |text| format!("{:#}", parse(None, text).unwrap_err());
+        assert!(error("call,time_ms\na,5\nTotal,5\n").contains("line 3 sums up"));
         assert!(error("time\n5\n").contains("unit is not given"));
         assert!(error("api_ms,db_ms\n1,2\n").contains("name one with `column`"));
         assert!(error("time_ms\n1,5\n").contains("line 2 has more cells"));

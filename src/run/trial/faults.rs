@@ -77,9 +77,8 @@ impl<'a> Injector<'a> {
                 self.running.push((steps.into(), now));
             }
         }
-        let external = self.design.strategy.external().is_some();
         for (steps, since) in &mut self.running {
-            while steps.front().map(|step| step.take(crew, servers, since, external)).transpose()?
+            while steps.front().map(|step| step.take(crew, servers, since, self.design)).transpose()?
                 == Some(true)
             {
                 steps.pop_front();
@@ -163,7 +162,7 @@ impl Step {
         crew: &mut Crew<'_>,
         servers: &mut Servers<'_>,
         since: &mut Nanos,
-        external: bool,
+        design: &Design,
     ) -> Result<bool> {
         let waited = clock::now() - *since;
         let mut signal = |crew: &mut Crew<'_>, victim, signal| match victim {
@@ -196,14 +195,15 @@ impl Step {
             }
             Step::AwaitNewest => {
                 let newest = crew.hands.last().expect("it was just started");
+                let external = design.strategy.external().is_some();
+                // These two give no sign of having joined if they get no partition.
+                let patience = if external || design.has_broker_session() { 5 * SECOND } else { GRACE };
                 let sign = match newest.role {
                     _ if external => Counter::Settled,
                     Some(Role::Instance) => Counter::Assignments,
                     _ => Counter::Ready,
                 };
-                return Ok(
-                    newest.state.counters[sign] > 0 || waited > if external { 5 * SECOND } else { GRACE }
-                );
+                return Ok(newest.state.counters[sign] > 0 || waited > patience);
             }
         }
         *since = clock::now();

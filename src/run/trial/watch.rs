@@ -143,16 +143,16 @@ impl Watch<'_, '_> {
 
     /// The partitions of each instance that has joined.
     fn shares(&self, venue: &Venue, ground: &Ground) -> Option<Vec<usize>> {
-        if self.plan.entrant.design.strategy.external().is_some() {
-            return venue.cluster.as_ref()?.admin.shares(&ground.setup.name);
+        let design = &self.plan.entrant.design;
+        let by_broker = || venue.cluster.as_ref()?.admin.shares(&ground.setup.name);
+        if design.strategy.external().is_some() {
+            return by_broker();
         }
+        // Under the consumer protocol, a member that gets no partition is not told so.
+        let silent_ones_joined = design.has_broker_session() && by_broker()?.len() == design.instances.get();
         let counters = self.crew.in_role(Some(Role::Instance)).map(|(_, hand)| hand.state.counters);
-        Some(
-            counters
-                .filter(|counters| counters[Counter::Assignments] > 0)
-                .map(|counters| counters[Counter::Held] as usize)
-                .collect(),
-        )
+        let joined = counters.filter(|counters| silent_ones_joined || counters[Counter::Assignments] > 0);
+        Some(joined.map(|counters| counters[Counter::Held] as usize).collect())
     }
 
     fn follow(&mut self, venue: &mut Venue, ground: &mut Ground) -> Result<Course> {
