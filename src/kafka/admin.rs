@@ -28,7 +28,9 @@ impl Admin {
         let ask = |limit| probe.fetch_metadata(Some("lagbench-probe"), limit);
         let answer = clock::poll(Duration::from_secs(9), Duration::from_millis(10), || {
             let metadata = ask(Duration::from_secs(1)).ok();
-            while probe.poll(Duration::ZERO).is_some() {}
+            // With no time to spend, a poll would stop at the first log line.
+            let patience = if metadata.is_some() { Duration::ZERO } else { Duration::from_millis(10) };
+            while probe.poll(patience).is_some() {}
             let refused = matches!(probe.context().seen(), Some((Code::Authentication, _)));
             (metadata.is_some() || refused).then_some(metadata)
         });

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
@@ -35,6 +36,7 @@ pub struct Events {
     revoked: Vec<AtomicBool>,
     /// Whether the next lost assignment is from an eviction that is already recorded.
     left: AtomicBool,
+    /// Whether the last poll took an event. It returns nothing then too, though more may wait.
     served: AtomicBool,
     /// Set before the journal is sealed.
     silenced: AtomicBool,
@@ -49,7 +51,11 @@ impl Events {
     }
 }
 
-impl ClientContext for Events {}
+impl ClientContext for Events {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {
+        self.served.store(true, Relaxed);
+    }
+}
 
 impl ConsumerContext for Events {
     fn rebalance(
