@@ -1,9 +1,8 @@
 """Holds three agents, each in a network namespace and one with its clock 5 s off, against one machine.
 
-It needs root, iproute2 and libfaketime, and touches only namespaces that it makes.
+It needs root and iproute2, and touches only namespaces that it makes.
 """
 
-import glob
 import os
 import statistics
 import subprocess
@@ -55,9 +54,8 @@ def main() -> None:
         )
         stack.enter_context(kafka("--properties", settings.name, prefix=inside(0)))
         broker = ["--kafka", "10.99.0.1:9092"]
-        (faketime,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-        wrong = ["unshare", "--time", "--monotonic=5", "env", f"LD_PRELOAD={faketime}", "FAKETIME=+5s"]
-        wrong += ["FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_FORCE_MONOTONIC_FIX=0"]
+        # Trials are timed on the monotonic clock, which a time namespace shifts.
+        wrong = ["unshare", "--time", "--monotonic=5"]
         for index in (1, 2, 3):
             command = [*inside(index), *(wrong if index == 2 else []), LAGBENCH, "agent", *broker, "--once"]
             stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
