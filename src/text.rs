@@ -25,6 +25,12 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Whether a name or a line looks as if it holds a secret.
+pub fn hints_at_secret(text: &str) -> bool {
+    let words = ["password", "sasl.", "secret", "auth", "token", "cookie", "api-key", "api_key", "apikey"];
+    words.iter().any(|word| text.to_lowercase().contains(word))
+}
+
 /// Text as part of a file name.
 pub fn slug(text: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };

@@ -241,12 +241,12 @@ impl Audit<'_> {
         let tally = &mut self.tally;
         tally.last_done = tally.last_done.max(Some(at));
         tally.done_in_window += u64::from((history.start + history.warmup..=history.load_end).contains(&at));
-        let limit = history.expiry.unwrap_or(Nanos::MAX);
-        tally.finished_late += u64::from(at - row.handed > limit);
+        let (limit, born) = (history.expiry.unwrap_or(Nanos::MAX), row.handed.max(history.start));
+        tally.finished_late += u64::from(at - born > limit);
         if let Some(Inside { queued, worked }) = inside {
-            tally.started_late += u64::from(at - worked - row.handed > limit);
+            tally.started_late += u64::from(at - worked - born > limit);
             if measured {
-                tally.kafka_wait.record(at - worked - queued - row.handed.max(history.start));
+                tally.kafka_wait.record(at - worked - queued - born);
                 tally.consumer_wait.record(queued);
                 tally.work.record(worked);
             }
@@ -262,10 +262,12 @@ impl Audit<'_> {
         }
         let (partition, offset) = (usize::from(row.partition), i64::from(row.offset));
         let committed = offset < history.aftermath.committed[partition];
-        if history.by_commits && committed {
+        if history.by_commits {
+            // What was committed only as the program was being stopped was pending at the deadline.
             let first = history.samples.partition_point(|sample| sample.committed[partition] <= offset);
-            self.done(id, history.samples.get(first).map_or(history.end, |sample| sample.at), None)?;
-            row.seen |= seen::DONE;
+            let seen_at = history.samples.get(first).map(|sample| sample.at);
+            seen_at.map_or(Ok(()), |at| self.done(id, at, None))?;
+            row.seen |= if seen_at.is_some() { seen::DONE } else { seen::QUEUED };
         }
         if let Some(key) = (history.key_of)(id) {
             self.key_counts[key as usize] += 1;

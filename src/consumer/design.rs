@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
 use super::{Role, Strategy};
+use crate::clock::Nanos;
 use crate::kafka::{self, Properties};
 use crate::units::{Count, Problems, Span};
 
@@ -84,6 +85,16 @@ impl Design {
         Some(self.strategy.concurrency(busy, partitions)? + u64::from(self.retry_topics()))
     }
 
+    /// A time that a message's own call rarely passes, with the wait for its batch to fill.
+    pub fn longest_call(&self, samples: &[Nanos]) -> Nanos {
+        let (size, linger) = if let Strategy::Batch(batch) = &self.strategy {
+            (batch.batch_size.0, batch.linger.nanos())
+        } else {
+            (1, 0)
+        };
+        linger + self.work.longest(samples) + self.work.cpu.map_or(0, Span::nanos) * size as Nanos
+    }
+
     /// Whether the broker owns the session, as under `group.protocol=consumer`.
     pub fn has_broker_session(&self) -> bool {
         self.kafka.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
@@ -128,9 +139,7 @@ impl Design {
         problems.add_if(
             millis("max.poll.interval.ms", 300_000) < session,
             "kafka",
-            format!(
-                "leaves max.poll.interval.ms under session.timeout.ms ({session}): set both, or `timeout`"
-            ),
+            format!("leaves max.poll.interval.ms under session.timeout.ms ({session}): raise it"),
         );
     }
 }

@@ -3,6 +3,7 @@
 use super::{Error, Observer, Options, Plan, fitness, keep, with_venue};
 use crate::analysis::{Capacity, Probe, Run, Status, Trial};
 use crate::clock;
+use crate::consumer::Design;
 use crate::load::{Pace, Schedule};
 use crate::scenario::{Case, Entrant, Scenario};
 use crate::units::{Count, Rate, Span, figure};
@@ -49,7 +50,7 @@ pub fn capacity(
                     later: None,
                 };
                 let Some(trial) = keep(venue, plan, run, observer)? else { return Ok(()) };
-                let (outcome, summary) = (outcome(trial), &trial.summary);
+                let (outcome, summary) = (outcome(trial, &entrant.design), &trial.summary);
                 let (done_per_s, p50_ms, p99_ms) = (summary.done_per_s, summary.p50_ms, summary.p99_ms);
                 search.found.probes.push(Probe {
                     rate_per_s: rate,
@@ -73,7 +74,7 @@ pub fn capacity(
 fn probe_case(case: &Case, entrant: &Entrant, rate: f64, length: Span) -> Case {
     let (mut probe, mut entrant) = (case.clone(), entrant.clone());
     let (load, work) =
-        (&mut probe.load, Span(clock::duration(entrant.design.work.longest(&entrant.samples))));
+        (&mut probe.load, Span(clock::duration(entrant.design.longest_call(&entrant.samples))));
     load.warmup = load.warmup.max(Span::secs(1));
     (load.rate, load.duration) = (Some(Pace::Rate(Rate(rate))), Some(Span(load.warmup.0 + length.0)));
     (load.steps, load.messages, load.backlog) = (Vec::new(), None, Count(0));
@@ -95,8 +96,9 @@ enum Miss {
     Harness(String),
 }
 
-fn outcome(trial: &Trial) -> Result<(), Miss> {
+fn outcome(trial: &Trial, design: &Design) -> Result<(), Miss> {
     let summary = &trial.summary;
+    let shed = 1.0 - summary.done_share().unwrap_or(1.0) > design.work.planted_failures() + 0.02;
     let starved = trial
         .facts
         .time
@@ -109,10 +111,8 @@ fn outcome(trial: &Trial) -> Result<(), Miss> {
         _ if summary.fell_behind() && starved && summary.peak_queue_depth.is_none() => {
             Err(Miss::Harness("the backlog grew while the consumer mostly waited for the broker".to_owned()))
         }
-        // A consumer that sheds load by expiry has no backlog, but has not held the rate.
-        _ if summary.fell_behind() || summary.expired * 50 > summary.sent => {
-            Err(Miss::Overload(summary.done_per_s.unwrap_or(0.0)))
-        }
+        // A consumer that sheds load, by expiry or by failing, has no backlog, but has not held the rate.
+        _ if summary.fell_behind() || shed => Err(Miss::Overload(summary.done_per_s.unwrap_or(0.0))),
         _ => trial
             .missed
             .first()

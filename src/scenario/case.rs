@@ -179,6 +179,12 @@ impl Case {
             let text = format!("makes {threads} threads in all, and the limit is 20,000: lower it");
             problems.add_if(threads > 20_000, &path("concurrency"), text);
         }
+        for key in self.topic.kafka.keys().filter(|key| crate::text::hints_at_secret(key)) {
+            problems.add(
+                &format!("topic.kafka.{key}"),
+                "belongs to the connection: pass it with --kafka-config FILE",
+            );
+        }
         let compacted =
             self.topic.kafka.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
         problems.add_if(

@@ -61,8 +61,12 @@ impl Vocabulary {
 }
 
 /// A consumer without a name is called after its strategy.
-pub fn name_of(consumer: &Value) -> &str {
-    consumer["name"].as_str().or(consumer["strategy"].as_str()).unwrap_or_default().trim()
+pub fn name_of<'a>(consumer: &'a Value, defaults: &'a Value) -> &'a str {
+    [&consumer["name"], &consumer["strategy"], &defaults["strategy"]]
+        .into_iter()
+        .find_map(Value::as_str)
+        .unwrap_or_default()
+        .trim()
 }
 
 /// The keys of a consumer's table, with those of `work` and `log` one by one.
@@ -144,6 +148,14 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
                 None => _ = unused.remove(&key),
             }
         }
+        if let Some(retry) =
+            usable.get_mut("retry").and_then(Value::as_object_mut).filter(|_| strategy == "offload")
+        {
+            retry.shift_remove("via");
+        }
+        if own["retry"]["then"] == "skip" {
+            remove(&mut usable, "dead_letter");
+        }
         merge(&mut own, &usable, "", &mut inherited);
         let mut moved: Vec<_> =
             inherited.iter().map(|key| (join(&path, key), join("defaults", key))).collect();
@@ -152,7 +164,7 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
         moved.extend(inherited.into_iter().map(|key| (join(&path, &key), key)));
         moved.push((join(&path, strategy), path.clone()));
 
-        let name = name_of(&own).to_owned();
+        let name = name_of(&own, &defaults).to_owned();
         if !names.insert(name.to_lowercase()) {
             found.add(&join(&path, "name"), "is another consumer's too: give each its own");
         }

@@ -177,6 +177,10 @@ fn reword(message: &str, quoted: &[&str], siblings: &[&str]) -> String {
     }
 }
 
+pub fn may_hold_secret(line: &str) -> bool {
+    text::hints_at_secret(line) || line.contains("://")
+}
+
 pub fn render(origin: &str, text: &str, message: &str, span: Option<Range<usize>>) -> String {
     let title = Level::ERROR.primary_title(text::printable(message));
     // A line that may hold a secret is named but not shown.
@@ -187,13 +191,8 @@ pub fn render(origin: &str, text: &str, message: &str, span: Option<Range<usize>
             text[start..span.end].to_lowercase() + text[span.end..].lines().next().unwrap_or_default(),
         )
     });
-    let secret = |shown: &str| {
-        ["password", "sasl.", "secret", "authorization", "token", "://"]
-            .iter()
-            .any(|word| shown.contains(word))
-    };
     match (span, lines) {
-        (Some(span), Some((_, shown))) if !secret(&shown) => {
+        (Some(span), Some((_, shown))) if !may_hold_secret(&shown) => {
             let snippet = Snippet::source(text).path(origin).annotation(AnnotationKind::Primary.span(span));
             Renderer::plain().render(&[title.element(snippet)])
         }

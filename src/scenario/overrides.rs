@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::diagnostics::{Findings, suggestion};
+use super::diagnostics::{Findings, may_hold_secret, suggestion};
 use super::source::{self, Source, spelling};
 
 const MOST_COMBINATIONS: usize = 1000;
@@ -29,12 +29,11 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
     match assign(&mut source.root, &key, value) {
         Ok(path) => {
             // A key that is set is no longer swept.
-            source
-                .root
-                .get_mut("sweep")
-                .and_then(Value::as_object_mut)
-                .and_then(|sweep| sweep.shift_remove(&key));
-            let shown = if key.contains("sasl") || key.contains("password") { &key } else { assignment };
+            let root = source.root.clone();
+            if let Some(sweep) = source.root.get_mut("sweep").and_then(Value::as_object_mut) {
+                sweep.retain(|swept, _| !parts(&root, swept).is_ok_and(|parts| parts.join(".") == path));
+            }
+            let shown = if may_hold_secret(assignment) { &key } else { assignment };
             source.overridden.push((path, shown.to_owned()));
         }
         Err(text) => findings.add("", format!("--set `{key}` {text}")),
@@ -44,6 +43,17 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
 /// Returns the path that the key stands for.
 pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, String> {
     let parts = parts(root, key)?;
+    let has_own = |consumer: &Value| {
+        parts[1..]
+            .iter()
+            .try_fold(consumer, |table, part| table.get(part))
+            .is_some_and(|own| !own.is_object())
+    };
+    if parts[0] == "defaults" && root["consumer"].as_array().is_some_and(|all| all.iter().all(has_own)) {
+        return Err(
+            "would change nothing, because every consumer sets its own: use consumer.NAME.KEY".to_owned()
+        );
+    }
     if let ([table, key], Some(load)) = (&parts[..], root.get_mut("load").and_then(Value::as_object_mut)) {
         let rivals = RIVALS
             .iter()
@@ -74,8 +84,10 @@ fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
     let (mut parts, mut rest) = (Vec::new(), key);
     if let Some(named) = key.strip_prefix("consumer.") {
         let consumers = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
-        let names: Vec<String> =
-            consumers.iter().map(|consumer| super::consumers::name_of(consumer).to_lowercase()).collect();
+        let names: Vec<String> = consumers
+            .iter()
+            .map(|consumer| super::consumers::name_of(consumer, &root["defaults"]).to_lowercase())
+            .collect();
         // A name may hold dots, so the longest that fits is meant.
         let fitting = names
             .iter()

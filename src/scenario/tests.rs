@@ -67,6 +67,29 @@ fn a_secret_in_a_scenario_is_refused_and_not_echoed() {
 }
 
 #[test]
+fn a_secret_in_an_override_is_refused_and_not_echoed() {
+    for assignment in
+        ["defaults.work.http.url=http://h/?api_key=hunter2", "topic.kafka.sasl.password=hunter2"]
+    {
+        assert!(!parse(BASE, &[assignment]).err().unwrap().to_string().contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_default_applies_only_where_it_can_and_must_reach_someone() {
+    let shared = "[[consumer]]\nstrategy = 'offload'\nretry.then = 'skip'\n[defaults]\nretry.via = 'topic'\ndead_letter.attempts = 2";
+    let consumers = &resolved(&format!("{BASE}{shared}"), &[])[0]["consumer"];
+    assert_eq!(
+        (&consumers[0]["retry"]["via"], &consumers[1]["dead_letter"]),
+        (&"topic".into(), &Value::Null)
+    );
+    assert!(
+        error("work.wait = '5ms'\n[sweep]\ndefaults.work.wait = ['1ms', '2ms']")
+            .contains("would change nothing")
+    );
+}
+
+#[test]
 fn tables_merge_and_the_consumers_key_wins() {
     let text = format!(
         "{BASE}work.wait = {{ min = \"1ms\", max = \"2ms\" }}\n[[consumer]]\nstrategy = \"parallel\"\n\

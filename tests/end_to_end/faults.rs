@@ -58,6 +58,18 @@ fn a_killed_workers_job_returns_when_its_lock_expires() {
 }
 
 #[test]
+fn an_added_worker_shares_the_queues_concurrency_and_a_fault_without_a_victim_is_named() {
+    let outcome = Desk::new(
+        "load.backlog = 40
+        consumer = [{ strategy = 'offload', work.wait = '50ms' }]
+        fault = [{ at = '0s', kill = 'worker', instance = 2 }, { at = '100ms', add = 'worker' }]",
+    )
+    .run(&[]);
+    assert!(outcome.of("offload").number("done_per_s") < 23.0);
+    outcome.says("was spared a fault: kill worker at 0s");
+}
+
+#[test]
 #[ignore = "needs Java"]
 fn a_killed_instances_partitions_wait_for_the_timeout_and_a_stopped_ones_do_not() {
     let pauses = |how| {

@@ -12,7 +12,9 @@ pub fn client_properties(design: &Design, index: usize) -> Properties {
     }
     if let Some(timeout) = design.timeout {
         let millis = timeout.0.as_millis();
-        own.insert("max.poll.interval.ms".to_owned(), millis.to_string());
+        // librdkafka refuses a poll interval that is shorter than the session.
+        let session = design.kafka.get("session.timeout.ms").and_then(|millis| millis.parse().ok());
+        own.insert("max.poll.interval.ms".to_owned(), millis.max(session.unwrap_or(0)).to_string());
         if !design.has_broker_session() {
             own.insert("session.timeout.ms".to_owned(), millis.to_string());
             own.insert("heartbeat.interval.ms".to_owned(), (millis / 10).min(3000).to_string());

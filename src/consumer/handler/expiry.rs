@@ -52,8 +52,10 @@ pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: Nanos) -> bo
         // The dead-letter worker is a last resort, however late.
         Stage::Retry => context.role != Role::DeadLetters,
     };
-    let expired =
-        checked && now + context.setup.epoch - job.timestamp_ms * MILLISECOND > expiry.after.nanos();
+    // A backlog is due when the clock starts, however long the start took.
+    let born =
+        (job.timestamp_ms * MILLISECOND - context.setup.epoch).max(context.control.start().unwrap_or(0));
+    let expired = checked && now - born > expiry.after.nanos();
     if expired {
         context.journal.record(now, What::Expired { id: job.id, stage });
     }

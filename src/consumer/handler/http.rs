@@ -54,8 +54,10 @@ impl Http {
         );
         if let Some(url) = &self.url {
             match parse(url) {
-                Ok(url) if url.password().is_none() => {}
-                Ok(_) => problems.add("work.http.url", "holds a password: use `url_env` or `headers_env`"),
+                Ok(url)
+                    if !url.authority().contains('@')
+                        && !text::hints_at_secret(url.query().unwrap_or_default()) => {}
+                Ok(_) => problems.add("work.http.url", "holds a secret: use `url_env` or `headers_env`"),
                 Err(error) => problems.add("work.http.url", error.to_string()),
             }
         }
@@ -75,8 +77,7 @@ impl Http {
             "takes names of environment variables in `url_env` and `headers_env`",
         );
         for (name, value) in &self.headers {
-            let secret = ["auth", "cookie", "token", "secret", "api-key", "apikey"];
-            let secret = secret.iter().any(|word| name.to_lowercase().contains(word));
+            let secret = text::hints_at_secret(name);
             problems.add_if(
                 secret,
                 "work.http.headers",

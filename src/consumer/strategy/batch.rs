@@ -13,9 +13,9 @@ use crate::units::{Count, Span};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Batch {
-    batch_size: Count<1, 100_000>,
+    pub batch_size: Count<1, 100_000>,
     /// How long the first message waits for the batch to fill.
-    linger: Span,
+    pub linger: Span,
 }
 
 impl Default for Batch {

@@ -46,7 +46,11 @@ pub struct Injector<'a> {
     waiting: Vec<&'a Fault>,
     /// Each with the time of its last signal or start.
     running: Vec<(VecDeque<Step>, Nanos)>,
+    /// When a step was last taken or awaited.
+    active_at: Nanos,
     pub marks: Vec<Mark>,
+    /// Those that found none of their targets running.
+    pub missed: Vec<&'a Fault>,
 }
 
 impl<'a> Injector<'a> {
@@ -54,11 +58,20 @@ impl<'a> Injector<'a> {
         let mut waiting: Vec<&Fault> = faults.iter().collect();
         waiting.sort_by_key(|fault| fault.at);
         waiting.reverse();
-        Injector { start, design, waiting, running: Vec::new(), marks: Vec::new() }
+        Injector {
+            start,
+            design,
+            waiting,
+            running: Vec::new(),
+            active_at: 0,
+            marks: Vec::new(),
+            missed: Vec::new(),
+        }
     }
 
+    /// A thawed or restarted process gets a second to show what it does.
     pub fn is_busy(&self) -> bool {
-        !self.running.is_empty()
+        clock::now() - self.active_at < SECOND
     }
 
     pub fn unfired(&self) -> impl Iterator<Item = &&'a Fault> {
@@ -75,9 +88,12 @@ impl<'a> Injector<'a> {
                     text: fault.action().to_string(),
                 });
                 self.running.push((steps.into(), now));
+            } else if self.has_role_for(fault) {
+                self.missed.push(fault);
             }
         }
         for (steps, since) in &mut self.running {
+            self.active_at = now;
             while steps.front().map(|step| step.take(crew, servers, since, self.design)).transpose()?
                 == Some(true)
             {
@@ -86,6 +102,12 @@ impl<'a> Injector<'a> {
         }
         self.running.retain(|(steps, _)| !steps.is_empty());
         Ok(())
+    }
+
+    fn has_role_for(&self, fault: &Fault) -> bool {
+        let target = fault.action().target();
+        target == Some(Target::Consumer)
+            || target == Some(Target::Worker) && self.design.strategy.offload().is_some()
     }
 
     /// `None` if this consumer has nothing for the fault to hit.

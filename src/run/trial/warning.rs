@@ -162,7 +162,7 @@ impl Evidence<'_> {
             (self.records > summary.sent + summary.unsent && self.course.began).then(|| {
                 "The producers wrote some messages twice, which shows as duplicates. Set `load.kafka.\"enable.idempotence\" = true`.".to_owned()
             }),
-            (!unfired.is_empty()).then(|| format!("The trial was over before this fault: {}. Make it earlier.", unfired.join(", "))),
+            (!unfired.is_empty()).then(|| format!("This consumer was spared a fault: {}. The trial was over, or the target was not running: move the fault.", unfired.join(", "))),
             facts.wait_ratio.filter(|ratio| *ratio > 1.05).map(|ratio| {
                 format!("Simulated waits took {:.0}% longer than asked. Quiet the host, or use longer waits.", (ratio - 1.0) * 100.0)
             }),

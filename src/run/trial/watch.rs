@@ -235,7 +235,7 @@ impl Watch<'_, '_> {
             let nobody = !injector.is_busy()
                 && injector.unfired().next().is_none()
                 && self.crew.hands.iter().all(|hand| hand.state.exit.is_some());
-            if at_rest && sampler.empty_at.is_some_and(|at| at > sent_at)
+            if at_rest && !injector.is_busy() && sampler.empty_at.is_some_and(|at| at > sent_at)
                 || nobody
                 || now >= course.load_end + case.load.drain.nanos()
             {
@@ -247,8 +247,12 @@ impl Watch<'_, '_> {
         redis.read(redis_id(ground), None);
         host.refresh_cpu_usage();
         course.host_load = (course.end - start > SECOND).then(|| f64::from(host.global_cpu_usage()) / 100.0);
-        course.unfired =
-            injector.unfired().map(|fault| format!("{} at {}", fault.action(), fault.at)).collect();
+        course.unfired = injector
+            .missed
+            .iter()
+            .chain(injector.unfired())
+            .map(|fault| format!("{} at {}", fault.action(), fault.at))
+            .collect();
         Ok(Course { samples: sampler.samples, marks: injector.marks, redis_cpu: redis.usage.cpu, ..course })
     }
 }

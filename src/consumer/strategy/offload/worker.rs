@@ -32,9 +32,10 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
         let options = options(offload, context, concurrency)?;
         let mut workers = Vec::new();
         for name in &names {
-            if context.role == Role::Worker && offload.workers.0 > 1 {
+            if context.role == Role::Worker && (offload.workers.0 > 1 || context.index > 0) {
                 let queue = open(context, name).await?;
                 patiently(context, async || queue.set_global_concurrency(concurrency as u64).await).await?;
+                tokio::spawn(keep_limit(queue, concurrency as u64));
             }
             let work = move |job: bullmq::Job, _| desk.process(job);
             let worker =
@@ -52,6 +53,14 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
         handler.close();
         Ok(())
     })
+}
+
+/// The limit over all workers is kept in Redis, which a fault may empty.
+async fn keep_limit(queue: Queue, concurrency: u64) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        queue.set_global_concurrency(concurrency).await.ok();
+    }
 }
 
 fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> Result<WorkerOptions> {
