@@ -52,7 +52,7 @@ def brokers(broker: str) -> Iterator[Figure]:
         "hot-keys": ["by-key", "unordered"],
         "slow-task": ["keep-alive", "offload-8"],
     }
-    more = {"hot-keys": ["--set=load.keys.skew=1.0"], "drain": ["--set=load.backlog=4000"]}
+    more = {"hot-keys": ["--set=load.keys.skew=1.0"], "drain": ["--set=load.backlog=12000"]}
     for name, consumers in limited.items():
         flags = [f"--only={consumer}" for consumer in consumers] + more.get(name, [])
         for mock, real in zip(*(run(name, *flags, "--kafka", kind)[0] for kind in ("embedded", broker))):

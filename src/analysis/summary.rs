@@ -96,13 +96,16 @@ impl Summary {
         (self.sent > 0).then(|| self.done as f64 / self.sent as f64)
     }
 
-    /// Whether the backlog grew under a paced load by more than 2% of what was offered, or was
-    /// left over. It may have been cleared in the drain.
+    /// Whether messages were left over, or the backlog grew under a paced load by more than 2% of
+    /// what was offered. It may have been cleared in the drain.
     pub(crate) fn fell_behind(&self) -> bool {
-        let grew = self
-            .backlog_growth_per_s
-            .zip(self.offered_per_s)
-            .is_some_and(|(growth, rate)| growth > 0.02 * rate);
-        self.pending > 0 || grew
+        let grew = || {
+            let (growth, window) = (self.backlog_growth_per_s?, self.window_s?);
+            // A pool that fills with slow calls also grows the backlog, but nothing waits in it. An
+            // overload of 2% would make the mean message wait 1% of the window.
+            let waited_s = (self.mean_ms? - self.work_mean_ms.unwrap_or(0.0)) / 1e3;
+            Some(growth > 0.02 * self.offered_per_s? && growth * window > 2.0 && waited_s > 0.005 * window)
+        };
+        self.pending > 0 || grew() == Some(true)
     }
 }

@@ -147,6 +147,18 @@ fn what_finishes_after_the_deadline_was_pending() {
 }
 
 #[test]
+fn slow_calls_in_progress_are_not_falling_behind_and_waiting_is() {
+    let fell_behind = |worked| {
+        let finish = |id| Event {
+            at: id as Nanos * 10 * MS + 800 * MS,
+            what: What::Done { id, inside: Some(Inside { queued: 0, worked }) },
+        };
+        Planted::new((0..100).map(finish).collect(), 100).measure().summary.fell_behind()
+    };
+    assert_eq!((fell_behind(799 * MS), fell_behind(MS)), (false, true));
+}
+
+#[test]
 fn the_warm_up_is_audited_but_not_measured() {
     let mut planted = Planted::new([vec![done(0, 400 * MS)], in_time(2..100)].concat(), 100);
     planted.warmup = 500 * MS;
