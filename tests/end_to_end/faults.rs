@@ -9,9 +9,10 @@ fn a_kill_loses_messages_only_where_the_commit_comes_before_the_work() {
     let outcome = on_kafka(
         "topic.partitions = 2
         load.backlog = 200
-        defaults = { instances = 2, timeout = '2s', work.wait = '20ms', poll_records = 100 }
+        defaults = { instances = 2, timeout = '2s', work.wait = '20ms' }
         consumer = [
-          { name = 'before', strategy = 'inline', commit = 'before-work' }, { name = 'each', strategy = 'inline', commit = 'each' },
+          { name = 'before', strategy = 'inline', commit = 'before-work', poll_records = 100 },
+          { name = 'each', strategy = 'inline', commit = 'each' },
           { strategy = 'inline' }, { strategy = 'early-heartbeat' }, { strategy = 'keep-alive' }, { strategy = 'offload' },
           { strategy = 'parallel', order = 'partition' }, { strategy = 'batch', batch_size = 2, work.wait = '40ms' },
         ]
