@@ -5,31 +5,34 @@ All use 8 partitions, acks=all, a 5 ms linger, batches of up to 1 MB, and no com
 
 import glob
 import os
+import random
 import re
 import shutil
 import statistics
 import subprocess
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
-from harness import LAGBENCH, ROOT, kafka, one, save
+from harness import LAGBENCH, REFERENCE, ROOT, kafka, one, read, save
 
 DRIVERS = ROOT / "benches/drivers"
 RELEASE = Path(LAGBENCH).parent
 BUILT = RELEASE / "peers"
 SIZES = {100: 3_000_000, 1024: 500_000}
-# Milliseconds of work, and how many messages.
-WORK = {0: 300_000, 1: 200_000, 10: 40_000}
-JOBS = 20_000
+# Milliseconds of work, and how many messages: enough to warm a JVM and to outlast the slowest key's tail.
+WORK = {0: 500_000, 1: 500_000, 10: 150_000}
+JOBS = 50_000
+NUMBER = r"[\d.]+"
 
-# The contest, the entrant, and its messages a second.
-Result = tuple[str, str, float]
+# Runs one entrant against a broker, and gives its messages a second in each contest.
+Entrant = Callable[[str], dict[str, float]]
 
 
 def call(*command: object, cwd: Path = ROOT) -> str:
@@ -71,8 +74,8 @@ def topic(broker: str, keyed_messages: int = 0) -> Iterator[str]:
     admin.create_topics([NewTopic(name, 8)])[name].result()
     if keyed_messages:
         producer = Producer({"bootstrap.servers": broker, "queue.buffering.max.messages": keyed_messages})
-        for index in range(keyed_messages):
-            producer.produce(name, b"." * 100, f"key-{index * 7919 % 1000}".encode())
+        for key in random.Random(1).choices(range(1000), k=keyed_messages):
+            producer.produce(name, b"." * 100, f"key-{key}".encode())
         assert producer.flush(60) == 0
     yield name
     admin.delete_topics([name])[name].result()
@@ -85,118 +88,134 @@ def lagbench(broker: str, load: str, consumer: str) -> tuple[float, float]:
     return float(row["offered_per_s"]), float(row["done_per_s"])
 
 
-def throughput(broker: str) -> Iterator[Result]:
-    tools = ["java", "-cp", BUILT / "apache/*"]
-    for size, count in SIZES.items():
-        produce, drain = f"produce {size} B", f"drain {size} B"
-        consumer = 'strategy = "batch", batch_size = 1000, linger = "0s", work.parse = false'
-        rates = lagbench(broker, f'backlog = {count}, size = "{size}B"', consumer)
-        yield from ((contest, "lagbench", value) for contest, value in zip((produce, drain), rates))
-        for name, driver in {
-            "franz-go": BUILT / "franz",
-            "bare rdkafka loop": RELEASE / "examples/bare-loop",
-        }.items():
-            with topic(broker) as filled:
-                yield produce, name, rate(r"[\d.]+", driver, broker, filled, count, size)
-                yield drain, name, rate(r"[\d.]+", driver, broker, filled, count)
-        with topic(broker) as filled:
-            shared = [BUILT / "rdkafka_performance", "-b", broker, "-t", filled, "-c", count]
-            yield (
-                produce,
-                "rdkafka_performance",
-                rate(r"(\d+) msgs/s", *shared, "-P", "-s", size, "-a", -1, "-X", "linger.ms=5"),
-            )
-            reading = ["-G", filled, "-X", "auto.offset.reset=earliest", "-X", "fetch.queue.backoff.ms=10"]
-            yield drain, "rdkafka_performance", rate(r"(\d+) msgs/s", *shared, *reading)
-        with topic(broker) as filled:
-            shared = ["--bootstrap-server", broker, "--topic", filled, "--num-records", count]
-            writing = [
-                "--record-size",
-                size,
-                "--throughput",
-                -1,
-                "--warmup-records",
-                count // 3,
-                "--command-property",
-            ]
-            writing += ["acks=all", "linger.ms=5", "batch.size=1000000", "enable.idempotence=false"]
-            apache = "org.apache.kafka.tools"
-            yield (
-                produce,
-                "Apache",
-                rate(r"([\d.]+) records/sec", *tools, f"{apache}.ProducerPerformance", *shared, *writing),
-            )
-            yield drain, "Apache", rate(r"([\d.]+)\n$", *tools, f"{apache}.ConsumerPerformance", *shared)
+def both(size: int, produce: float, drain: float) -> dict[str, float]:
+    return {f"produce {size} B": produce, f"drain {size} B": drain}
 
 
-def parallel(broker: str) -> Iterator[Result]:
+def our_throughput(size: int, broker: str) -> dict[str, float]:
+    consumer = 'strategy = "batch", batch_size = 1000, linger = "0s", work.parse = false'
+    return both(size, *lagbench(broker, f'backlog = {SIZES[size]}, size = "{size}B"', consumer))
+
+
+def driven(driver: Path, size: int, broker: str) -> dict[str, float]:
+    with topic(broker) as filled:
+        command = [driver, broker, filled, SIZES[size]]
+        return both(size, rate(NUMBER, *command, size), rate(NUMBER, *command))
+
+
+def rdkafka_performance(size: int, broker: str) -> dict[str, float]:
+    with topic(broker) as filled:
+        command = [BUILT / "rdkafka_performance", "-b", broker, "-t", filled, "-c", SIZES[size]]
+        writing = ["-P", "-s", size, "-a", -1, "-X", "linger.ms=5"]
+        reading = ["-G", filled, "-X", "auto.offset.reset=earliest", "-X", "fetch.queue.backoff.ms=10"]
+        return both(
+            size, rate(r"(\d+) msgs/s", *command, *writing), rate(r"(\d+) msgs/s", *command, *reading)
+        )
+
+
+def apache(size: int, broker: str) -> dict[str, float]:
+    java, tools, count = ["java", "-cp", BUILT / "apache/*"], "org.apache.kafka.tools", SIZES[size]
+    writing = ["--record-size", size, "--throughput", -1, "--warmup-records", count // 3]
+    writing += [
+        "--command-property",
+        "acks=all",
+        "linger.ms=5",
+        "batch.size=1000000",
+        "enable.idempotence=false",
+    ]
+    with topic(broker) as filled:
+        shared = ["--bootstrap-server", broker, "--topic", filled, "--num-records", count]
+        produce = rate(r"([\d.]+) records/sec", *java, f"{tools}.ProducerPerformance", *shared, *writing)
+        return both(size, produce, rate(r"([\d.]+)\n$", *java, f"{tools}.ConsumerPerformance", *shared))
+
+
+def our_keyed(contest: str, count: int, consumer: str, broker: str) -> dict[str, float]:
+    return {contest: lagbench(broker, f'backlog = {count}, size = "100B", keys = 1000', consumer)[1]}
+
+
+def their_keyed(
+    contest: str, count: int, driver: list[object], more: list[int], broker: str
+) -> dict[str, float]:
+    with topic(broker, count) as filled:
+        return {contest: rate(NUMBER, *driver, broker, filled, count, *more)}
+
+
+def throughput() -> Iterator[dict[str, Entrant]]:
+    for size in SIZES:
+        yield {
+            "lagbench": partial(our_throughput, size),
+            "franz-go": partial(driven, BUILT / "franz", size),
+            "bare rdkafka loop": partial(driven, RELEASE / "examples/bare-loop", size),
+            "rdkafka_performance": partial(rdkafka_performance, size),
+            "Apache": partial(apache, size),
+        }
+
+
+def parallel() -> Iterator[dict[str, Entrant]]:
+    driver: list[object] = ["java", "-cp", BUILT / "parallel-consumer/*", DRIVERS / "Parallel.java"]
     for millis, count in WORK.items():
         contest = f"parallel by key, {millis} ms"
         work = f'wait = "{millis}ms", ' if millis else ""
         consumer = f'strategy = "parallel", concurrency = 100, work = {{ {work}parse = false }}'
-        yield (
-            contest,
-            "lagbench",
-            lagbench(broker, f'backlog = {count}, size = "100B", keys = 1000', consumer)[1],
-        )
-        with topic(broker, count) as filled:
-            driver = ["java", "-cp", BUILT / "parallel-consumer/*", DRIVERS / "Parallel.java"]
-            yield contest, "parallel-consumer", rate(r"[\d.]+", *driver, broker, filled, count, millis)
+        yield {
+            "lagbench": partial(our_keyed, contest, count, consumer),
+            "parallel-consumer": partial(their_keyed, contest, count, driver, [millis]),
+        }
 
 
-def offload(broker: str) -> Iterator[Result]:
+def offload() -> Iterator[dict[str, Entrant]]:
     consumer = 'strategy = "offload", queues = "shared", concurrency = 50, work.parse = false'
-    yield (
-        "offload",
-        "lagbench",
-        lagbench(broker, f'backlog = {JOBS}, size = "100B", keys = 1000', consumer)[1],
-    )
-    with topic(broker, JOBS) as filled:
-        modules = f"NODE_PATH={ROOT}/examples/kafkajs/node_modules"
-        yield (
-            "offload",
-            "KafkaJS and npm BullMQ",
-            rate(r"[\d.]+", "env", modules, "node", DRIVERS / "offload.js", broker, filled, JOBS),
-        )
+    driver: list[object] = [
+        "env",
+        f"NODE_PATH={ROOT}/examples/kafkajs/node_modules",
+        "node",
+        DRIVERS / "offload.js",
+    ]
+    yield {
+        "lagbench": partial(our_keyed, "offload", JOBS, consumer),
+        "KafkaJS and npm BullMQ": partial(their_keyed, "offload", JOBS, driver, []),
+    }
+
+
+def row(contest: str, entrant: str, rates: dict[str, list[float]]) -> dict[str, object]:
+    values = rates[entrant]
+    ratio = statistics.median(ours / theirs for ours, theirs in zip(rates["lagbench"], values))
+    return {
+        "contest": contest,
+        "entrant": entrant,
+        "rounds": len(values),
+        "median_per_s": round(statistics.median(values)),
+        "min_per_s": round(min(values)),
+        "max_per_s": round(max(values)),
+        "lagbench_over_it": round(ratio, 2),
+    }
 
 
 def main() -> None:
     rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 5
-    contests = [
+    chosen = [
         each for each in (throughput, parallel, offload) if each.__name__ in sys.argv or len(sys.argv) < 3
     ]
+    heats = [list(heat.items()) for each in chosen for heat in each()]
     install()
     results: dict[str, dict[str, list[float]]] = {}
     with kafka() as broker:
         # The broker's JVM is compiled for large batches before anything counts.
-        for size, count in SIZES.items():
-            lagbench(
-                broker, f'backlog = {2 * count}, size = "{size}B"', 'strategy = "batch", work.parse = false'
-            )
-        for _ in range(rounds):
-            for contest, entrant, value in (result for each in contests for result in each(broker)):
-                print(f"{contest}: {entrant} {value:,.0f}", flush=True)
-                results.setdefault(contest, {}).setdefault(entrant, []).append(value)
-    rows = []
-    for contest, entrants in results.items():
-        for entrant, values in entrants.items():
-            ratio = statistics.median(ours / theirs for ours, theirs in zip(entrants["lagbench"], values))
-            rates = {
-                "median_per_s": statistics.median(values),
-                "min_per_s": min(values),
-                "max_per_s": max(values),
-            }
-            rounded = {name: round(value) for name, value in rates.items()}
-            rows.append(
-                {
-                    "contest": contest,
-                    "entrant": entrant,
-                    "rounds": rounds,
-                    **rounded,
-                    "lagbench_over_it": round(ratio, 2),
-                }
-            )
-    save("peers", rows)
+        for size in [*SIZES, *SIZES]:
+            our_throughput(size, broker)
+        for turn in range(rounds):
+            for heat in heats:
+                # Each entrant inherits the broker's clean-up of the one before, so the order rotates.
+                first = turn % len(heat)
+                for entrant, race in heat[first:] + heat[:first]:
+                    for contest, value in race(broker).items():
+                        print(f"{contest}: {entrant} {value:,.0f}", flush=True)
+                        results.setdefault(contest, {}).setdefault(entrant, []).append(value)
+    others = [each for each in read(REFERENCE / "peers.csv") if each["contest"] not in results]
+    save(
+        "peers",
+        [*others, *(row(contest, name, rates) for contest, rates in results.items() for name in rates)],
+    )
 
 
 if __name__ == "__main__":
