@@ -131,7 +131,7 @@ pub struct Facts {
 pub struct Capacity {
     pub consumer: String,
     pub swept: Vec<(String, String)>,
-    /// The highest rate that held, twice, and the lowest that did not.
+    /// The highest rate that held and the lowest that did not, each tried twice.
     pub held_per_s: Option<f64>,
     pub failed_per_s: Option<f64>,
     /// Whether the generator or broker gave out before the consumer.

@@ -125,15 +125,16 @@ struct Search {
     found: Capacity,
     /// Rates that held, in rising order.
     held: Vec<f64>,
-    /// What the consumer last managed under overload, which is close to its capacity.
-    managed: Option<f64>,
-    steps: usize,
+    /// Rates that failed, in falling order.
+    failed: Vec<(f64, Miss)>,
+    tried: Vec<f64>,
 }
 
 impl Search {
-    /// The next rate to try.
+    /// The next rate to try. Both bounds are tried twice, since one pause of the machine fails a probe.
     fn after(&mut self, rate: f64, outcome: Result<(), Miss>) -> Option<f64> {
-        self.steps += 1;
+        self.tried.push(rate);
+        self.failed.retain(|(failed, _)| *failed > rate);
         match outcome {
             Ok(()) if self.held.last() == Some(&rate) => {
                 self.found.held_per_s = Some(rate);
@@ -142,32 +143,37 @@ impl Search {
             Ok(()) => self.held.push(rate),
             Err(miss) => {
                 self.held.retain(|held| *held < rate);
-                self.found.failed_per_s = Some(rate);
-                self.found.harness_limited = matches!(miss, Miss::Harness(_));
-                self.found.limit = match miss {
-                    Miss::Overload(managed) => {
-                        self.managed = Some(managed);
-                        "the backlog grew".to_owned()
-                    }
-                    Miss::Expectation(reason) | Miss::Harness(reason) => reason,
-                };
+                self.failed.push((rate, miss));
             }
         }
+        let lowest = self.failed.last();
+        self.found.failed_per_s = lowest.map(|(rate, _)| *rate);
+        self.found.harness_limited = matches!(lowest, Some((_, Miss::Harness(_))));
+        self.found.limit = match lowest {
+            Some((_, Miss::Overload(_))) => "the backlog grew".to_owned(),
+            Some((_, Miss::Expectation(reason) | Miss::Harness(reason))) => reason.clone(),
+            None => String::new(),
+        };
         let (low, high) = (self.held.last().copied(), self.found.failed_per_s);
         let between = |rate: &f64| {
             low.is_none_or(|low| *rate > low * 1.01) && high.is_none_or(|high| *rate < high / 1.01)
         };
-        let guess =
-            self.managed.into_iter().flat_map(|managed| [0.99 * managed, 1.04 * managed]).find(between);
+        // What the consumer managed under overload is close to its capacity.
+        let managed = self.failed.iter().rev().find_map(|(_, miss)| match miss {
+            Miss::Overload(managed) => Some(managed),
+            _ => None,
+        });
+        let guess = managed.into_iter().flat_map(|managed| [0.99 * managed, 1.04 * managed]).find(between);
+        let spent = self.tried.len() >= MOST_PROBES;
         let next = match (low, high) {
-            (Some(low), high)
-                if self.steps >= MOST_PROBES || high.is_some_and(|high| high / low <= CLOSE) =>
-            {
-                return Some(low);
+            (Some(low), _) if spent => return Some(low),
+            (Some(low), Some(high)) if high / low <= CLOSE => {
+                let settled = self.tried.iter().filter(|tried| **tried == high).count() > 1;
+                return Some(if settled { low } else { high });
             }
             (Some(low), None) => (4.0 * low).min(Rate::HIGHEST.0),
             (Some(low), Some(high)) => guess.unwrap_or((low * high).sqrt()),
-            (None, _) if rate <= LOWEST || self.steps >= MOST_PROBES => return None,
+            (None, _) if rate <= LOWEST || spent => return None,
             (None, _) => guess.unwrap_or(rate / 4.0).max(LOWEST),
         };
         Some((next * 10.0).round() / 10.0)
@@ -178,7 +184,7 @@ impl Search {
 mod tests {
     use super::*;
 
-    fn search(consumer: impl Fn(f64) -> Result<(), Miss>) -> Search {
+    fn search(mut consumer: impl FnMut(f64) -> Result<(), Miss>) -> Search {
         let (mut search, mut next) = (Search::default(), Some(100.0));
         while let Some(rate) = next {
             next = search.after(rate, consumer(rate));
@@ -192,11 +198,26 @@ mod tests {
             let by_overload = search(|rate| if rate <= wall { Ok(()) } else { Err(Miss::Overload(wall)) });
             let by_latency =
                 search(|rate| if rate <= wall { Ok(()) } else { Err(Miss::Expectation(String::new())) });
-            assert!(by_overload.steps <= 10);
+            assert!(by_overload.tried.len() <= 11);
             for Search { found, .. } in [by_overload, by_latency] {
                 let (held, failed) = (found.held_per_s.unwrap(), found.failed_per_s.unwrap());
                 assert!(held <= wall && wall < failed && failed / held <= CLOSE, "{held} {failed}");
             }
+        }
+    }
+
+    #[test]
+    fn one_pause_of_the_machine_does_not_set_the_capacity() {
+        for paused in 1..=3 {
+            let mut probes = 0;
+            let Search { found, .. } = search(|rate| {
+                probes += 1;
+                match rate > 2000.0 || probes == paused {
+                    true => Err(Miss::Overload(f64::min(0.96 * rate, 2000.0))),
+                    false => Ok(()),
+                }
+            });
+            assert!(found.held_per_s.unwrap() >= 2000.0 / CLOSE, "{paused}: {:?}", found.held_per_s);
         }
     }
 
