@@ -97,12 +97,12 @@ impl Outbox {
             .map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
     }
 
-    /// Returns the ids that the client did not take, and why.
+    /// Returns the positions of the records that the client did not take, and why.
     pub fn send_all<'a>(
         &mut self,
         records: impl Iterator<Item = Record<'a>>,
         partition: Option<i32>,
-    ) -> Vec<(u64, RDKafkaErrorCode)> {
+    ) -> Vec<(usize, RDKafkaErrorCode)> {
         self.batch.clear();
         self.batch.extend(records.map(|record| c::rd_kafka_message_t {
             err: c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR,
@@ -126,8 +126,9 @@ impl Outbox {
                 count,
             )
         };
-        let refused = self.batch.iter().filter(|message| taken < count && message.err as i32 != 0);
-        refused.map(|message| (message._private as u64, message.err.into())).collect()
+        let refused =
+            self.batch.iter().enumerate().filter(|(_, message)| taken < count && message.err as i32 != 0);
+        refused.map(|(index, message)| (index, message.err.into())).collect()
     }
 
     /// Appends the receipts that have come, waiting up to `patience` for the first.

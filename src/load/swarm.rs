@@ -88,7 +88,9 @@ pub fn produce(
     };
 
     let first = load.backlog.0;
-    sender.flood(0..first, Nanos::MAX);
+    let fitting = |bytes: u64, most: u64| (bytes / load.generated_size() as u64).min(most);
+    // A full batch for each partition costs the broker least.
+    sender.flood(0..first, fitting(950_000, 8192) * sender.stride().min(8) as u64, Nanos::MAX);
     sender.settle();
     ensure!(sender.in_flight == 0, "the broker stopped acknowledging the backlog");
     journal.set(Counter::Ready, 1);
@@ -98,7 +100,9 @@ pub fn produce(
         sender.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)));
     } else if load.rate == Some(Pace::Max) {
         let end = load.messages.map_or(MOST_MESSAGES, |count| first + count.0);
-        sender.flood(first..end, load.duration.map_or(Nanos::MAX, |lasts| start + lasts.nanos()));
+        let until = load.duration.map_or(Nanos::MAX, |lasts| start + lasts.nanos());
+        // These are due when their block is handed over, so blocks are small.
+        sender.flood(first..end, fitting(256 << 10, 2048), until);
     }
     sender.settle();
     journal.add(Counter::Unsent, sender.in_flight);
@@ -179,11 +183,10 @@ impl Sender<'_> {
         at
     }
 
-    /// Sends as fast as the clients take, in blocks that the processes share out in turn.
-    fn flood(&mut self, ids: Range<MessageId>, until: Nanos) {
+    /// Sends as fast as the clients take, in blocks of up to `fitting` that the processes share out.
+    fn flood(&mut self, ids: Range<MessageId>, fitting: u64, until: Nanos) {
         let swarm = self.swarm;
-        let fitting = (256 << 10) / swarm.load.generated_size() as u64;
-        let block = fitting.min((ids.end - ids.start) / swarm.load.producers.0).clamp(1, 2048);
+        let block = fitting.min((ids.end - ids.start) / swarm.load.producers.0).max(1);
         for start in
             ids.clone().step_by(block as usize).skip(swarm.share as usize).step_by(swarm.shares as usize)
         {
@@ -202,28 +205,35 @@ impl Sender<'_> {
         }
     }
 
+    /// Without keys, message `id` goes to partition `id % stride`.
+    fn stride(&self) -> usize {
+        if self.traffic.key_count() == 0 { self.swarm.partitions } else { 1 }
+    }
+
+    /// Hands a block to the next client, in one call for each partition that is known.
     fn send_block(&mut self, ids: Range<MessageId>) {
-        let mut bytes = std::mem::take(&mut self.bytes);
-        bytes.clear();
-        let written: Vec<Written> = ids.clone().map(|id| self.write(id, &mut bytes)).collect();
-        let record = |id: MessageId| written[(id - ids.start) as usize].record(&bytes);
+        let (mut bytes, stride) = (std::mem::take(&mut self.bytes), self.stride());
         self.turn = (self.turn + 1) % self.clients.len();
-        self.journal
-            .record(clock::now(), What::Offered { id: ids.start, count: written.len() as u32, late: 0 });
-        // Without keys, message `id` goes to partition `id % partitions`, one call for each.
-        let keyless = self.traffic.key_count() == 0;
-        let stride = if keyless { self.swarm.partitions } else { 1 };
+        let count = (ids.end - ids.start) as u32;
+        self.journal.record(clock::now(), What::Offered { id: ids.start, count, late: 0 });
         for first in ids.clone().take(stride) {
-            let partition = keyless.then_some((first % stride as u64) as i32);
-            let mut waiting: Vec<MessageId> = (first..ids.end).step_by(stride).collect();
+            bytes.clear();
+            let mut waiting: Vec<Written> =
+                (first..ids.end).step_by(stride).map(|id| self.write(id, &mut bytes)).collect();
+            let partition = (self.traffic.key_count() == 0).then_some((first % stride as u64) as i32);
             while !waiting.is_empty() {
-                let refused =
-                    self.clients[self.turn].send_all(waiting.iter().map(|id| record(*id)), partition);
+                let records = waiting.iter().map(|written| written.record(&bytes));
+                let refused = self.clients[self.turn].send_all(records, partition);
                 self.in_flight += (waiting.len() - refused.len()) as i64;
-                waiting.clear();
-                for (id, code) in refused {
-                    if code == Code::QueueFull { waiting.push(id) } else { self.refused(code) }
+                let mut again = Vec::new();
+                for (index, code) in refused {
+                    if code == Code::QueueFull {
+                        again.push(waiting[index].clone())
+                    } else {
+                        self.refused(code)
+                    }
                 }
+                waiting = again;
                 if !waiting.is_empty() {
                     self.collect(Duration::from_millis(5));
                     if self.is_hopeless() {
@@ -282,6 +292,7 @@ impl Sender<'_> {
 }
 
 /// Where a message's parts lie in a shared buffer.
+#[derive(Clone)]
 struct Written {
     id: MessageId,
     key: Option<Range<usize>>,
