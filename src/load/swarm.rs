@@ -52,8 +52,10 @@ impl Swarm {
         if size > 900_000 {
             own.insert("message.max.bytes".to_owned(), (size + 100_000).to_string());
         }
-        // A full client only adds delay, and all of them together must fit in memory.
-        let kibibytes = ((128 << 10) / self.load.producers.get()).max(size / 256).max(2048);
+        // All clients together must fit in memory. Without a pace they are always full, and a long
+        // queue only adds delay and cache misses.
+        let all = if Schedule::of(&self.load).is_some() { 128 << 10 } else { 32 << 10 };
+        let kibibytes = (all / self.load.producers.get()).max(size / 256).max(2048);
         own.insert("queue.buffering.max.kbytes".to_owned(), kibibytes.to_string());
         own.extend(self.load.kafka.clone());
         own
