@@ -53,25 +53,43 @@ pub fn seconds(nanos: Nanos) -> f64 {
 }
 
 /// Blocks for `asked` on average, and returns how long it took.
-///
+pub fn wait(asked: Nanos) -> Nanos {
+    static TIMER: Timer = Timer::new();
+
+    TIMER.wait(asked, |nanos| {
+        let start = machine();
+        std::thread::sleep(duration(nanos));
+        machine() - start
+    })
+}
+
 /// A sleeping thread wakes about 0.1 ms late, which is 10% of a 1 ms wait. Spinning away the rest
 /// would cost a core per worker, so the timer learns the usual delay and asks for that much less.
-/// What is still over, as when the host pauses, is taken off later waits, a tenth of each at most.
-/// Both corrections are capped: a host that is short of CPU must show as slow.
-pub fn wait(asked: Nanos) -> Nanos {
-    const MOST_LEAD: Nanos = 250 * MICROSECOND;
-    static LEAD: AtomicI64 = AtomicI64::new(50 * MICROSECOND);
-    static OWED: AtomicI64 = AtomicI64::new(0);
+/// What is still over or under, as when the host pauses, is made up in later waits, by a tenth of
+/// each at most. Both corrections are capped: a host that is short of CPU must show as slow.
+struct Timer {
+    lead: AtomicI64,
+    /// Time taken less time asked, so far.
+    owed: AtomicI64,
+}
 
-    let start = machine();
-    let repaid = (OWED.load(Relaxed) / 128).clamp(0, asked / 10);
-    std::thread::sleep(duration(asked - repaid - LEAD.load(Relaxed).min(asked / 2)));
-    let taken = machine() - start;
-    // Updates may race, which loses one of many small corrections.
-    let late = (taken - (asked - repaid)).min(4 * MOST_LEAD);
-    LEAD.store((LEAD.load(Relaxed) + late / 32).clamp(0, MOST_LEAD), Relaxed);
-    OWED.store((OWED.load(Relaxed) + (taken - asked).min(20 * MILLISECOND)).clamp(0, SECOND), Relaxed);
-    taken
+impl Timer {
+    const MOST_LEAD: Nanos = 250 * MICROSECOND;
+
+    const fn new() -> Timer {
+        Timer { lead: AtomicI64::new(50 * MICROSECOND), owed: AtomicI64::new(0) }
+    }
+
+    fn wait(&self, asked: Nanos, sleep: impl FnOnce(Nanos) -> Nanos) -> Nanos {
+        let aim = asked - (self.owed.load(Relaxed) / 128).clamp(-asked / 10, asked / 10);
+        let taken = sleep(aim - self.lead.load(Relaxed).min(asked / 2));
+        let shift = |value: &AtomicI64, by: Nanos, least: Nanos, most: Nanos| {
+            value.fetch_update(Relaxed, Relaxed, |old| Some((old + by).clamp(least, most))).ok();
+        };
+        shift(&self.lead, (taken - aim).min(4 * Timer::MOST_LEAD) / 32, 0, Timer::MOST_LEAD);
+        shift(&self.owed, (taken - asked).min(20 * MILLISECOND), -SECOND, SECOND);
+        taken
+    }
 }
 
 /// Computes until this thread has used `asked` of CPU, however long the scheduler makes that take.
@@ -97,5 +115,30 @@ pub fn poll<T>(limit: Duration, pause: Duration, mut probe: impl FnMut() -> Opti
             return answer;
         }
         std::thread::sleep(pause);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mean_of_1ms_waits(delay: impl Fn(Nanos) -> Nanos) -> f64 {
+        let timer = Timer::new();
+        let total: Nanos =
+            (0..100_000).map(|turn| timer.wait(MILLISECOND, |nanos| nanos + delay(turn))).sum();
+        total as f64 / 1e11
+    }
+
+    #[test]
+    fn uneven_wake_ups_make_waits_neither_longer_nor_shorter() {
+        let mean =
+            mean_of_1ms_waits(|turn| if turn % 200 < 20 { 600 * MICROSECOND } else { 30 * MICROSECOND });
+        assert!((mean - 1.0).abs() < 0.001, "{mean}");
+    }
+
+    #[test]
+    fn a_host_that_is_always_late_shows_as_slow() {
+        let mean = mean_of_1ms_waits(|_| MILLISECOND);
+        assert!((mean - 1.65).abs() < 0.001, "{mean}");
     }
 }
