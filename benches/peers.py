@@ -191,6 +191,11 @@ def row(contest: str, entrant: str, rates: dict[str, list[float]]) -> dict[str, 
     }
 
 
+def touch_memory() -> None:
+    """A virtual machine gives free pages back to its host, which halves the speed of the next one to write."""
+    b"." * (1 << 30)
+
+
 def main() -> None:
     rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 5
     chosen = [
@@ -205,9 +210,9 @@ def main() -> None:
             our_throughput(size, broker)
         for turn in range(rounds):
             for heat in heats:
-                # Each entrant inherits the broker's clean-up of the one before, so the order rotates.
-                first = turn % len(heat)
-                for entrant, race in heat[first:] + heat[:first]:
+                # Each entrant inherits the broker's clean-up of the one before, so the order is shuffled.
+                for entrant, race in random.Random(turn).sample(heat, len(heat)):
+                    touch_memory()
                     for contest, value in race(broker).items():
                         print(f"{contest}: {entrant} {value:,.0f}", flush=True)
                         results.setdefault(contest, {}).setdefault(entrant, []).append(value)

@@ -20,6 +20,11 @@ use crate::seed::Seed;
 /// A swarm that is this far behind, or has heard nothing for this long, gives up.
 const HOPELESS: Nanos = 45 * SECOND;
 
+/// Clients take turns message by message, up to this rate. A small broker cannot take a request for
+/// each message much beyond it, so a turn then lasts `LONG_TURN` of the schedule, one default linger.
+const MOST_REQUESTS: f64 = 5000.0;
+const LONG_TURN: Nanos = 5 * MILLISECOND;
+
 /// One producer process's orders.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Swarm {
@@ -99,7 +104,8 @@ pub fn produce(
     let start = clock::poll(Duration::MAX, Duration::from_millis(1), || control.start()).unwrap_or_default();
     std::thread::sleep(clock::duration(start - clock::now()));
     if let Some(schedule) = Schedule::of(load) {
-        sender.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)));
+        let turn = if schedule.peak_rate() > MOST_REQUESTS { LONG_TURN } else { 0 };
+        sender.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)), turn);
     } else if load.rate == Some(Pace::Max) {
         let end = load.messages.map_or(MOST_MESSAGES, |count| first + count.0);
         let until = load.duration.map_or(Nanos::MAX, |lasts| start + lasts.nanos());
@@ -129,10 +135,10 @@ struct Sender<'a> {
 
 impl Sender<'_> {
     /// Open loop: a late message is sent at once, and keeps the time that it was due.
-    fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, Nanos)>) {
+    fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, Nanos)>, turn: Nanos) {
         let (share, shares) = (self.swarm.share, self.swarm.shares);
         let mut schedule = schedule.filter(|(id, _)| id % shares == share);
-        let mut collected = 0;
+        let (mut collected, mut turn_ends) = (0, Nanos::MIN);
         while let Some((id, due)) = schedule.next() {
             loop {
                 let now = clock::now();
@@ -145,6 +151,10 @@ impl Sender<'_> {
                     break;
                 }
             }
+            if due >= turn_ends {
+                self.next_client();
+                turn_ends = due + turn;
+            }
             if self.send(id, Some(due)) - due > HOPELESS {
                 self.journal.note("the producers fell too far behind the schedule");
                 return self.journal.add(Counter::Unsent, schedule.count() as i64);
@@ -152,7 +162,11 @@ impl Sender<'_> {
         }
     }
 
-    /// Hands one message to the next client, and returns when that was.
+    fn next_client(&mut self) {
+        self.turn = (self.turn + 1) % self.clients.len();
+    }
+
+    /// Hands one message to the client whose turn it is, and returns when that was.
     fn send(&mut self, id: MessageId, due: Option<Nanos>) -> Nanos {
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.clear();
@@ -162,7 +176,6 @@ impl Sender<'_> {
             let work = (self.work_time)(id) / MICROSECOND;
             [(ID_HEADER, id.to_string()), (c"lagbench-work-us", work.to_string())]
         });
-        self.turn = (self.turn + 1) % self.clients.len();
         let (at, outcome) = loop {
             let at = clock::now();
             let timestamp = (at + self.swarm.epoch) / MILLISECOND;
@@ -196,6 +209,7 @@ impl Sender<'_> {
                 break;
             }
             let block = start..ids.end.min(start + block);
+            self.next_client();
             if swarm.headers || swarm.stamped {
                 for id in block {
                     self.send(id, None);
@@ -212,10 +226,9 @@ impl Sender<'_> {
         if self.traffic.key_count() == 0 { self.swarm.partitions } else { 1 }
     }
 
-    /// Hands a block to the next client, in one call for each partition that is known.
+    /// Hands over a block, in one call for each partition that is known.
     fn send_block(&mut self, ids: Range<MessageId>) {
         let (mut bytes, stride) = (std::mem::take(&mut self.bytes), self.stride());
-        self.turn = (self.turn + 1) % self.clients.len();
         let count = (ids.end - ids.start) as u32;
         self.journal.record(clock::now(), What::Offered { id: ids.start, count, late: 0 });
         for first in ids.clone().take(stride) {
