@@ -13,7 +13,7 @@ pub fn diagnose(trial: &Trial) -> Vec<String> {
     let mut causes: Vec<String> = [evictions(trial), poison(trial)].into_iter().flatten().collect();
     if limited {
         let blocked = !causes.is_empty();
-        causes.extend([moved_backlog(trial), hot_key(trial)].into_iter().flatten());
+        causes.extend([moved_backlog(trial), partition_order(trial), hot_key(trial)].into_iter().flatten());
         causes.extend(busiest_activity(trial).filter(|_| !blocked));
     }
     if facts.idle_instances > 0 {
@@ -78,6 +78,18 @@ fn moved_backlog(trial: &Trial) -> Option<String> {
         "the backlog moved to Redis: up to {} jobs waited there{}",
         grouped(depth),
         lag.unwrap_or_default()
+    ))
+}
+
+fn partition_order(trial: &Trial) -> Option<String> {
+    let barred = Some(trial.facts.barred_threads).filter(|barred| *barred > 0)?;
+    let (why, remedy) = match trial.facts.hottest_key_share {
+        Some(_) => ("", "set `order = \"key\"`"),
+        None => ("the load has no keys, so ", "set `load.keys` or `order = \"none\"`"),
+    };
+    Some(format!(
+        "{why}each partition's messages run one at a time, and {barred} thread(s) have nothing to do: {remedy}, \
+         or add partitions"
     ))
 }
 

@@ -111,6 +111,9 @@ pub struct Facts {
     pub time: Vec<(String, f64)>,
     pub hottest_key_share: Option<f64>,
     pub serialises_keys: bool,
+    /// Threads that can never work, because each partition's messages run one at a time.
+    #[serde(default)]
+    pub barred_threads: u64,
     pub instances: u64,
     pub idle_instances: u64,
     /// The unfinished message with the most retries, and their number.

@@ -79,10 +79,24 @@ impl Design {
         role != Role::Instance || self.strategy.offload().is_none()
     }
 
-    /// How many calls can be in progress at once. Unknown for the user's own program.
-    pub fn total_concurrency(&self, partitions: usize) -> Option<u64> {
-        let busy = self.instances.0.min(partitions as u64);
-        Some(self.strategy.concurrency(busy, partitions)? + u64::from(self.retry_topics()))
+    /// How many calls have a thread or a slot of their own. Unknown for the user's own program.
+    pub fn slots(&self, partitions: usize) -> Option<u64> {
+        Some(self.strategy.concurrency(self.busy(partitions), partitions)? + u64::from(self.retry_topics()))
+    }
+
+    /// The threads of a pool that its order never lets work, because it has more of them than partitions.
+    pub fn barred_threads(&self, partitions: usize, keyed: bool) -> u64 {
+        match &self.strategy {
+            Strategy::Parallel(pool) if pool.serialises_partitions(keyed) => {
+                pool.threads(self.busy(partitions)).saturating_sub(partitions as u64)
+            }
+            _ => 0,
+        }
+    }
+
+    /// The instances that have a partition.
+    fn busy(&self, partitions: usize) -> u64 {
+        self.instances.0.min(partitions as u64)
     }
 
     /// A time that a message's own call rarely passes, with the wait for its batch to fill.

@@ -175,7 +175,7 @@ impl Case {
                 let text = format!("names more keys than the load's {}: set `load.keys`", self.key_count());
                 problems.add_if(poison.keys.get() > self.key_count(), &path("work.poison"), text);
             }
-            let threads = design.total_concurrency(self.partitions()).unwrap_or(0);
+            let threads = design.slots(self.partitions()).unwrap_or(0);
             let text = format!("makes {threads} threads in all, and the limit is 20,000: lower it");
             problems.add_if(threads > 20_000, &path("concurrency"), text);
         }

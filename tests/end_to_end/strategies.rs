@@ -1,7 +1,7 @@
 //! Each strategy when nothing fails but its own timing.
 
 use crate::servers::on_kafka;
-use crate::support::{Desk, repository, rows};
+use crate::support::{Desk, Outcome, repository, rows};
 
 #[test]
 fn every_strategy_finishes_everything_once_and_in_order() {
@@ -52,6 +52,25 @@ fn recorded_payloads_and_times_are_replayed_with_their_keys() {
         outcome.of("inline").number("work_p99_ms") > 20.0 && outcome.of("parallel").count("reordered") == 0
     );
     outcome.says("one key carries 40% of the load");
+}
+
+#[test]
+fn a_pool_that_keeps_each_partition_in_order_is_told_that_its_threads_idle() {
+    let scenario = "topic.partitions = 2
+        load.backlog = 100
+        defaults = { strategy = 'parallel', concurrency = 16, work.wait = '2ms' }
+        consumer = [{ name = 'key' }, { name = 'partition', order = 'partition' }, { name = 'none', order = 'none' }]";
+    let calls = |outcome: &Outcome| {
+        ["key", "partition", "none"].map(|name| outcome.of(name).count("total_concurrency"))
+    };
+    let keyless = Desk::new(scenario)
+        .run(&[])
+        .exits(0)
+        .says("the load has no keys")
+        .says("14 thread(s) have nothing to do");
+    assert_eq!(calls(&keyless), [2, 2, 16]);
+    let keyed = Desk::new(scenario).run(&["--set", "load.keys=1000"]).exits(0).says("set `order = \"key\"`");
+    assert_eq!(calls(&keyed), [16, 2, 16]);
 }
 
 #[test]

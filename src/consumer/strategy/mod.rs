@@ -70,13 +70,13 @@ impl Strategy {
         }
     }
 
-    /// The calls that can be in progress at once, when `busy` instances have a partition.
+    /// The calls that have a thread or a slot of their own, when `busy` instances have a partition.
     pub(super) fn concurrency(&self, busy: u64, partitions: usize) -> Option<u64> {
         match self {
             Strategy::Offload(offload) => {
                 Some(offload.concurrency.0 * offload.queue_count(partitions) as u64)
             }
-            Strategy::Parallel(parallel) => Some(parallel.total(busy, partitions)),
+            Strategy::Parallel(parallel) => Some(parallel.threads(busy)),
             Strategy::External(_) => None,
             _ => Some(busy),
         }

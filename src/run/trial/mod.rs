@@ -30,13 +30,15 @@ pub fn conduct(venue: &mut Venue, plan: Plan<'_>, observer: &dyn Observer) -> Re
         Err(error) => abandoned(&error.downcast::<AgentLost>()?),
     };
     let design = &plan.entrant.design;
+    let partitions = plan.case.partitions();
+    trial.facts.barred_threads = design.barred_threads(partitions, plan.case.key_count() > 0);
     trial.summary = Summary {
         scenario: plan.scenario.name.clone(),
         consumer: design.name.clone(),
         strategy: design.strategy.name(),
         repeat: plan.repeat,
         broker: venue.kind().to_owned(),
-        total_concurrency: design.total_concurrency(plan.case.partitions()),
+        total_concurrency: design.slots(partitions).map(|slots| slots - trial.facts.barred_threads),
         ..trial.summary
     };
     trial.swept = plan.case.swept.clone();

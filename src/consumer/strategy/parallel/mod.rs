@@ -55,9 +55,13 @@ struct Pool {
 }
 
 impl Parallel {
-    pub fn total(&self, busy: u64, partitions: usize) -> u64 {
-        let threads = self.concurrency.0 * busy;
-        if self.order == Order::Partition { threads.min(partitions as u64) } else { threads }
+    pub fn threads(&self, instances: u64) -> u64 {
+        self.concurrency.0 * instances
+    }
+
+    /// Whether each partition's messages run one at a time, under a load with or without keys.
+    pub fn serialises_partitions(&self, keyed: bool) -> bool {
+        self.order == Order::Partition || (self.order == Order::Key && !keyed)
     }
 
     pub fn run(&self, context: &'static Context) -> Result<()> {
