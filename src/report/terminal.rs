@@ -35,7 +35,10 @@ fn grid(table: &Table) -> String {
 
 pub fn report(run: &Run) -> String {
     let review = Review::of(run);
-    let mut text = wrap(&review.title, "", "") + &wrap(&run.about, "", "");
+    let mut text = wrap(&review.title, "", "");
+    if !run.about.is_empty() {
+        text += &wrap(&run.about, "", "");
+    }
     for section in &review.sections {
         if !section.heading.is_empty() {
             text += &format!("\n{}", wrap(&section.heading, "== ", "   "));
