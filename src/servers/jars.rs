@@ -66,6 +66,12 @@ fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
     )?;
     say(&format!("Fetching Apache Kafka {VERSION} with Maven into {}, once", folder.display()));
     fs::create_dir_all(&cache)?;
+    // Two Mavens that download into one repository break each other's files.
+    let lock = File::create(cache.join("maven.lock"))?;
+    lock.lock()?;
+    if folder.exists() {
+        return Ok(folder);
+    }
     let work = tempfile::tempdir_in(&cache)?;
     fs::write(work.path().join("pom.xml"), include_str!("pom.xml").replace("KAFKA_VERSION", VERSION))?;
     let log = work.path().join("maven.log");
@@ -79,8 +85,7 @@ fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
         "Maven could not fetch Kafka. Check the network, or set KAFKA_HOME to an unpacked Kafka.\n{}",
         text::tail(&log, 1000)
     );
-    // Another run may have put its own copy there meanwhile.
-    let moved = fs::rename(work.path().join("libs"), &folder);
-    ensure!(folder.exists(), "cannot keep the jars in {}: {moved:?}", folder.display());
+    fs::rename(work.path().join("libs"), &folder)
+        .with_context(|| format!("cannot keep the jars in {}", folder.display()))?;
     Ok(folder)
 }

@@ -1,5 +1,7 @@
 //! However a run ends, finished trials stay and no process does.
 
+use std::os::unix::fs::PermissionsExt;
+
 use nix::sys::signal::Signal;
 
 use crate::support::{Desk, eventually, signal};
@@ -47,6 +49,28 @@ fn two_runs_at_once_do_not_disturb_each_other() {
         .map(|folder| lagbench::Run::open(folder).unwrap().summaries().map(|row| row.done).sum::<u64>())
         .collect();
     assert_eq!(done, [300, 300]);
+}
+
+#[test]
+fn first_runs_at_once_start_one_maven() {
+    let desk = Desk::new("load.backlog = 1\n[[consumer]]\nstrategy = 'inline'");
+    // This Maven counts its calls and fetches no jar, so each run ends at Kafka's first step.
+    std::fs::create_dir(desk.path("bin")).unwrap();
+    desk.write("bin/mvn", "#!/bin/sh\necho call >> ../calls; sleep 1; mkdir libs");
+    desk.write("bin/java", "#!/bin/sh\nexit 1");
+    for program in ["bin/mvn", "bin/java"] {
+        std::fs::set_permissions(desk.path(program), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let children = [(); 3].map(|()| {
+        let mut command = desk.command(&["run", "s.toml", "--kafka", "local"]);
+        command.env("PATH", format!("{}:/usr/bin:/bin", desk.path("bin").display()));
+        command.env("LAGBENCH_CACHE", desk.path("cache")).env_remove("JAVA_HOME").env_remove("KAFKA_HOME");
+        command.spawn().unwrap()
+    });
+    for child in children {
+        desk.outcome(child.wait_with_output().unwrap()).exits(3).says("could not format its storage");
+    }
+    assert_eq!(std::fs::read_to_string(desk.path("cache/calls")).unwrap(), "call\n");
 }
 
 #[test]
