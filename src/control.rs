@@ -1,4 +1,4 @@
-//! What the conductor of a trial has told this process so far.
+//! What the runner of a trial has told this process so far.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{self, Nanos};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Instruction {
     /// The clock starts at this time.
     Go(Nanos),
     /// The load is over: commit when idle, so that the trial need not wait for a timer.
@@ -26,11 +26,11 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn obey(&self, order: Order) {
+    pub fn apply(&self, order: Instruction) {
         match order {
-            Order::Go(start) => self.start.store(start, Relaxed),
-            Order::Flush => self.flush.store(true, Relaxed),
-            Order::Halt => {}
+            Instruction::Go(start) => self.start.store(start, Relaxed),
+            Instruction::Flush => self.flush.store(true, Relaxed),
+            Instruction::Halt => {}
         }
     }
 

@@ -26,16 +26,16 @@ fn guard(then: &str, argument: &Path) -> io::Result<Child> {
 }
 
 /// A program and all that it starts, in a process group of their own.
-pub struct Process {
+pub struct ProcessGroup {
     child: Child,
     guard: Child,
 }
 
-impl Process {
-    pub fn spawn(command: &mut Command) -> io::Result<Process> {
+impl ProcessGroup {
+    pub fn spawn(command: &mut Command) -> io::Result<ProcessGroup> {
         let mut guard = guard("kill -KILL 0", Path::new(""))?;
         match command.process_group(guard.id() as i32).spawn() {
-            Ok(child) => Ok(Process { child, guard }),
+            Ok(child) => Ok(ProcessGroup { child, guard }),
             Err(error) => guard.wait().and(Err(error)),
         }
     }
@@ -72,7 +72,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
         self.child.kill().ok();

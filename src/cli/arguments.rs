@@ -101,7 +101,7 @@ impl Choice {
 }
 
 #[derive(Args)]
-pub struct Servers {
+pub struct ServerFlags {
     /// The broker. Unset: embedded where that can serve the scenario honestly, else local
     #[arg(long, value_name = "embedded|local|HOST:PORT,..")]
     pub kafka: Option<String>,
@@ -119,7 +119,7 @@ pub struct Servers {
     pub pool: String,
 }
 
-impl Servers {
+impl ServerFlags {
     pub fn options(&self, agents: usize) -> anyhow::Result<Options> {
         Ok(Options {
             binary: std::env::current_exe()?,
@@ -138,7 +138,7 @@ pub struct Race {
     #[command(flatten)]
     pub choice: Choice,
     #[command(flatten)]
-    pub servers: Servers,
+    pub servers: ServerFlags,
     /// Where to save the run [default: results/SCENARIO-TIME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -150,7 +150,7 @@ pub struct Race {
 #[derive(Args)]
 pub struct Agent {
     #[command(flatten)]
-    pub servers: Servers,
+    pub servers: ServerFlags,
     /// The name that reports give this agent [default: the host's name]
     #[arg(long)]
     pub name: Option<String>,

@@ -39,26 +39,25 @@ pub fn check(scenario: &Scenario) -> String {
         if let Some(payloads) = &case.payloads {
             line("payloads", &json!({ "messages": payloads.lines.len(), "keys": payloads.keys.len() }));
         }
-        for (entrant, consumer) in
+        for (spec, consumer) in
             case.consumers.iter().zip(resolved["consumer"].as_array().into_iter().flatten())
         {
-            let (mut consumer, strategy) = (consumer.clone(), entrant.design.strategy.name());
+            let (mut consumer, strategy) = (consumer.clone(), spec.design.strategy.name());
             let own = consumer["strategy"][&strategy].take();
             (consumer["name"], consumer["strategy"]) = (Value::Null, strategy.into());
             own.as_object().into_iter().flatten().for_each(|(key, value)| consumer[key] = value.clone());
-            if let Some(mean) = entrant.samples.iter().sum::<i64>().checked_div(entrant.samples.len() as i64)
-            {
-                consumer["samples"] = json!({ "count": entrant.samples.len(), "mean_ms": mean as f64 / 1e6 });
+            if let Some(mean) = spec.samples.iter().sum::<i64>().checked_div(spec.samples.len() as i64) {
+                consumer["samples"] = json!({ "count": spec.samples.len(), "mean_ms": mean as f64 / 1e6 });
             }
-            line(&format!("consumer {}", entrant.design.name), &consumer);
+            line(&format!("consumer {}", spec.design.name), &consumer);
         }
         resolved["fault"].as_array().into_iter().flatten().for_each(|fault| line("fault", fault));
     }
     let trials = run::order(scenario);
     let time: TimeRange = trials.iter().map(|(case, ..)| TimeRange::of(case)).sum();
-    let broker = run::refusal(scenario)
+    let broker = run::needs_real_kafka(scenario)
         .map_or("embedded will do".to_owned(), |reason| format!("real Kafka (local), because {reason}"));
-    let redis = scenario.entrants().any(|(_, entrant)| entrant.design.strategy.needs_redis());
+    let redis = scenario.specs().any(|(_, spec)| spec.design.strategy.needs_redis());
     text += &format!(
         "\nTrials: {}, with {} repeat(s) and seed {}\n",
         trials.len(),

@@ -54,7 +54,7 @@ impl From<BadScenario> for Failure {
 }
 
 pub fn main() -> ExitCode {
-    ExitCode::from(obey(Arguments::parse().command).unwrap_or_else(|failure| {
+    ExitCode::from(execute(Arguments::parse().command).unwrap_or_else(|failure| {
         eprintln!("{}", failure.text);
         failure.code
     }))
@@ -65,7 +65,7 @@ fn print(text: impl AsRef<[u8]>) {
     std::io::stdout().write_all(text.as_ref()).ok();
 }
 
-fn obey(command: Command) -> Result<u8, Failure> {
+fn execute(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run(race) => return running::race(&race, None),
         Command::Capacity { race, probe } => return running::race(&race, Some(probe)),
@@ -89,7 +89,7 @@ fn obey(command: Command) -> Result<u8, Failure> {
             print(terminal::comparison(&changes, &warnings));
             return Ok(if changes.iter().any(|change| change.worse == Some(true)) { MISSED } else { 0 });
         }
-        Command::Agent(agent) => running::lend(&agent)?,
+        Command::Agent(agent) => running::serve_as_agent(&agent)?,
         Command::Schema => print(format!("{:#}\n", scenario::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

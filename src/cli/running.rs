@@ -64,10 +64,10 @@ fn rerun(Race { choice, servers, agents, .. }: &Race, probe: Option<Span>) -> St
     format!("lagbench {}", shell_words::join(words))
 }
 
-pub fn lend(agent: &Agent) -> Result<(), Failure> {
+pub fn serve_as_agent(agent: &Agent) -> Result<(), Failure> {
     let name = agent.name.clone().or_else(sysinfo::System::host_name).unwrap_or_default();
     let permissions = Permissions { commands: agent.allow_commands, calls: agent.allow_calls };
-    Ok(run::lend(
+    Ok(run::serve_as_agent(
         &agent.servers.options(0)?,
         &text::slug(&name),
         permissions,

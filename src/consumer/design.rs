@@ -64,7 +64,7 @@ impl Design {
     }
 
     /// Every process to start.
-    pub fn cast(&self) -> Vec<(Role, usize)> {
+    pub fn processes(&self) -> Vec<(Role, usize)> {
         let workers = self.strategy.offload().map_or(0, |offload| offload.workers.get());
         let counts = [(Role::Instance, self.instances.get()), (Role::Worker, workers)];
         let helpers = (1..=self.retry_topics())

@@ -82,7 +82,7 @@ pub struct Context {
 }
 
 /// Plays the role until SIGTERM.
-pub fn play(context: &'static Context) -> Result<()> {
+pub fn run(context: &'static Context) -> Result<()> {
     match (context.role, &context.setup.design.strategy) {
         (Role::Instance, strategy) | (_, strategy @ Strategy::Offload(_)) => strategy.run(context),
         _ => relay::run(context),

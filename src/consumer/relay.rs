@@ -23,7 +23,7 @@ pub fn run(context: &'static Context) -> Result<()> {
             if context.role == Role::DeadLetters {
                 handler.rescue(job);
             } else {
-                handler.settle(&[job], || true);
+                handler.process(&[job], || true);
             }
         }
         feed.member.finished(&polled);

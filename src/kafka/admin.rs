@@ -7,11 +7,11 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Connection, PATIENCE, Properties, Witness, groups};
+use super::{Connection, ConnectionErrors, PATIENCE, Properties, groups};
 use crate::clock::{self, Nanos};
 
 pub struct Admin {
-    client: AdminClient<Witness>,
+    client: AdminClient<ConnectionErrors>,
     /// Any one broker, to ask for its settings.
     broker: i32,
     /// The median time of a metadata request.
@@ -22,9 +22,10 @@ impl Admin {
     /// Fails within ten seconds, with the cause and a remedy.
     pub fn connect(connection: &Connection) -> Result<Admin> {
         let config = connection.client(&Properties::new());
-        let probe: BaseConsumer<Witness> = config
-            .create_with_context(Witness::default())
-            .map_err(|error| anyhow!("the Kafka client refuses its settings: {error}"))?;
+        let probe: BaseConsumer<ConnectionErrors> =
+            config
+                .create_with_context(ConnectionErrors::default())
+                .map_err(|error| anyhow!("the Kafka client refuses its settings: {error}"))?;
         let ask = |limit| probe.fetch_metadata(Some("lagbench-probe"), limit);
         let answer = clock::poll(Duration::from_secs(9), Duration::from_millis(10), || {
             let metadata = ask(Duration::from_secs(1)).ok();
@@ -45,7 +46,11 @@ impl Admin {
             .collect::<Result<_, _>>()?;
         trips.sort_unstable();
         let broker = metadata.brokers().first().context("the cluster lists no broker")?.id();
-        Ok(Admin { client: config.create_with_context(Witness::default())?, broker, round_trip: trips[4] })
+        Ok(Admin {
+            client: config.create_with_context(ConnectionErrors::default())?,
+            broker,
+            round_trip: trips[4],
+        })
     }
 
     /// Replication follows the cluster's default.

@@ -15,17 +15,17 @@ use super::{Connection, PATIENCE, properties};
 /// Under the size that any broker accepts. A shorter record ends a value.
 const PIECE: usize = 512 * 1024;
 
-pub struct Sender {
+pub struct ChannelWriter {
     producer: ThreadedProducer<DefaultProducerContext>,
     topic: String,
     partition: i32,
 }
 
-impl Sender {
-    pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<Sender> {
+impl ChannelWriter {
+    pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<ChannelWriter> {
         let own = [("linger.ms", "0"), ("max.in.flight", "1"), ("socket.nagle.disable", "true")];
         let producer = connection.client(&properties(own)).create()?;
-        Ok(Sender { producer, topic: topic.to_owned(), partition })
+        Ok(ChannelWriter { producer, topic: topic.to_owned(), partition })
     }
 
     /// `party` names the agent that the value is from or for.
@@ -49,13 +49,13 @@ impl Sender {
     }
 }
 
-pub struct Receiver {
+pub struct ChannelReader {
     consumer: BaseConsumer,
     unfinished: HashMap<String, Vec<u8>>,
 }
 
-impl Receiver {
-    pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<Receiver> {
+impl ChannelReader {
+    pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<ChannelReader> {
         let own = [
             ("group.id", topic),
             ("enable.auto.commit", "false"),
@@ -67,7 +67,7 @@ impl Receiver {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Beginning)?;
         consumer.assign(&list)?;
-        Ok(Receiver { consumer, unfinished: HashMap::new() })
+        Ok(ChannelReader { consumer, unfinished: HashMap::new() })
     }
 
     /// The next value and its party. What cannot be understood is passed over.

@@ -6,11 +6,11 @@ use std::{ptr, slice};
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
 
-use super::{PATIENCE, Witness};
+use super::{ConnectionErrors, PATIENCE};
 
 /// Sends one request and hands its successful reply to `read`.
 fn request<T>(
-    client: &Client<Witness>,
+    client: &Client<ConnectionErrors>,
     send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_queue_t),
     read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>,
 ) -> Option<T> {
@@ -27,7 +27,11 @@ fn request<T>(
     }
 }
 
-pub fn configure(client: &Client<Witness>, group: &str, settings: &[(&str, Option<String>)]) -> bool {
+pub fn configure(
+    client: &Client<ConnectionErrors>,
+    group: &str,
+    settings: &[(&str, Option<String>)],
+) -> bool {
     use c::rd_kafka_AlterConfigOpType_t::{
         RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
     };
@@ -58,7 +62,7 @@ pub fn configure(client: &Client<Witness>, group: &str, settings: &[(&str, Optio
     request(client, send, read).unwrap_or(false)
 }
 
-pub fn shares(client: &Client<Witness>, group: &str) -> Option<Vec<usize>> {
+pub fn shares(client: &Client<ConnectionErrors>, group: &str) -> Option<Vec<usize>> {
     let group = c_text(group);
     // SAFETY: librdkafka copies the name before the call returns.
     let send = |client, queue| unsafe {

@@ -18,7 +18,7 @@ use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 pub use admin::Admin;
-pub use channel::{Receiver, Sender};
+pub use channel::{ChannelReader, ChannelWriter};
 pub use inbox::{Inbox, Message, generation};
 pub use offsets::{Offsets, Positions, read_back};
 pub use outbox::{Outbox, Receipt, Record, headers};
@@ -30,15 +30,15 @@ const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Keeps the most telling of a client's connection errors, which it reports only in passing.
 #[derive(Default)]
-struct Witness(Mutex<Option<(RDKafkaErrorCode, String)>>);
+struct ConnectionErrors(Mutex<Option<(RDKafkaErrorCode, String)>>);
 
-impl Witness {
+impl ConnectionErrors {
     fn seen(&self) -> Option<(RDKafkaErrorCode, String)> {
         self.0.lock().ok()?.clone()
     }
 }
 
-impl ClientContext for Witness {
+impl ClientContext for ConnectionErrors {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().filter(|code| *code != RDKafkaErrorCode::AllBrokersDown);
         if let (Some(code), Ok(mut seen)) = (code, self.0.lock())
@@ -49,4 +49,4 @@ impl ClientContext for Witness {
     }
 }
 
-impl ConsumerContext for Witness {}
+impl ConsumerContext for ConnectionErrors {}

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::settings::{Properties, is_credential, refusal};
+use super::settings::{Properties, is_credential, property_error};
 use super::stores;
 
 /// What a properties file says, in librdkafka's words.
@@ -107,7 +107,7 @@ impl PropertiesFile {
             _ => value,
         };
         let ours = renamed(key).unwrap_or(key);
-        match refusal(ours, &value) {
+        match property_error(ours, &value) {
             Some(reason) if reason.starts_with("No such") || reason.starts_with("Java") => return Ok(false),
             Some(_) if is_credential(key) => bail!("librdkafka cannot use the value of `{key}`"),
             Some(reason) => bail!("`{key}`: {reason}"),

@@ -53,7 +53,7 @@ pub(super) fn is_credential(key: &str) -> bool {
 }
 
 /// Why librdkafka refuses a property, if it does.
-pub(super) fn refusal(key: &str, value: &str) -> Option<String> {
+pub(super) fn property_error(key: &str, value: &str) -> Option<String> {
     match ClientConfig::new().set(key, value).create_native_config() {
         Ok(_) => None,
         Err(KafkaError::ClientConfig(_, reason, ..)) => Some(reason),
@@ -84,7 +84,7 @@ pub fn check_properties(own: &Properties, problems: &mut Problems) {
             | "delivery.report.only.error"
             | "test.mock.num.brokers"
             | "enable.partition.eof" => "is not supported: remove it".to_owned(),
-            _ => match (refusal(key, value), super::properties::renamed(key)) {
+            _ => match (property_error(key, value), super::properties::renamed(key)) {
                 (None, _) => continue,
                 (Some(_), Some(ours)) => format!("is the Java client's name: write \"{ours}\""),
                 (Some(_), None) if key == "max.poll.records" => {

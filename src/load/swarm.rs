@@ -81,7 +81,7 @@ pub fn produce(
     let clients = mine.map(|_| Outbox::new(&config, &swarm.topic)).collect::<Result<Vec<_>>>()?;
     clients.iter().try_for_each(Outbox::connect)?;
     let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed);
-    let mut sender = Sender {
+    let mut producers = Producers {
         swarm,
         traffic,
         work_time,
@@ -97,28 +97,28 @@ pub fn produce(
     let first = load.backlog.0;
     let fitting = |bytes: u64, most: u64| (bytes / load.generated_size() as u64).min(most);
     // A full batch for each partition costs the broker least.
-    sender.flood(0..first, fitting(950_000, 8192) * sender.stride().min(8) as u64, Nanos::MAX);
-    sender.settle();
-    ensure!(sender.in_flight == 0, "the broker stopped acknowledging the backlog");
+    producers.flood(0..first, fitting(950_000, 8192) * producers.stride().min(8) as u64, Nanos::MAX);
+    producers.await_receipts();
+    ensure!(producers.in_flight == 0, "the broker stopped acknowledging the backlog");
     journal.set(Counter::Ready, 1);
     let start = clock::poll(Duration::MAX, Duration::from_millis(1), || control.start()).unwrap_or_default();
     std::thread::sleep(clock::duration(start - clock::now()));
     if let Some(schedule) = Schedule::of(load) {
         let turn = if schedule.peak_rate() > MOST_REQUESTS { LONG_TURN } else { 0 };
-        sender.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)), turn);
+        producers.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)), turn);
     } else if load.rate == Some(Pace::Max) {
         let end = load.messages.map_or(MOST_MESSAGES, |count| first + count.0);
         let until = load.duration.map_or(Nanos::MAX, |lasts| start + lasts.nanos());
         // These are due when their block is handed over, so blocks are small.
-        sender.flood(first..end, fitting(256 << 10, 2048), until);
+        producers.flood(first..end, fitting(256 << 10, 2048), until);
     }
-    sender.settle();
-    journal.add(Counter::Unsent, sender.in_flight);
+    producers.await_receipts();
+    journal.add(Counter::Unsent, producers.in_flight);
     journal.set(Counter::LoadEnded, clock::now());
     Ok(())
 }
 
-struct Sender<'a> {
+struct Producers<'a> {
     swarm: &'a Swarm,
     traffic: Traffic,
     work_time: &'a dyn Fn(MessageId) -> Nanos,
@@ -133,7 +133,7 @@ struct Sender<'a> {
     receipts: Vec<Receipt>,
 }
 
-impl Sender<'_> {
+impl Producers<'_> {
     /// Open loop: a late message is sent at once, and keeps the time that it was due.
     fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, Nanos)>, turn: Nanos) {
         let (share, shares) = (self.swarm.share, self.swarm.shares);
@@ -290,7 +290,7 @@ impl Sender<'_> {
         self.receipts.clear();
     }
 
-    fn settle(&mut self) {
+    fn await_receipts(&mut self) {
         while self.in_flight > 0 && !self.is_hopeless() {
             self.collect(Duration::from_millis(1));
         }

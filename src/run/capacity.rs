@@ -1,11 +1,11 @@
 //! Finds the highest rate that each consumer holds: bracket, bisect, and confirm.
 
-use super::{Error, Observer, Options, Plan, fitness, keep, with_venue};
+use super::{Error, Observer, Options, Plan, fitness, keep, with_servers};
 use crate::analysis::{Capacity, Probe, Run, Status, Trial};
 use crate::clock;
 use crate::consumer::Design;
 use crate::load::{Pace, Schedule};
-use crate::scenario::{Case, Entrant, Scenario};
+use crate::scenario::{Case, ConsumerSpec, Scenario};
 use crate::units::{Count, Rate, Span, figure};
 
 /// The search ends when the bounds are this close.
@@ -21,20 +21,22 @@ pub fn capacity(
     observer: &dyn Observer,
 ) -> Result<Run, Error> {
     let needs_kafka = options.kafka.is_none().then(|| "a capacity search may reach any rate".to_owned());
-    let unloaded = |(case, entrant)| fitness::case_refusal(&probe_case(case, entrant, LOWEST, length));
-    let refusal = needs_kafka.or_else(|| scenario.entrants().find_map(unloaded));
-    with_venue(scenario, options, refusal, observer, |venue, run| {
+    let unloaded = |(case, spec)| fitness::case_needs_real_kafka(&probe_case(case, spec, LOWEST, length));
+    let needs_real_kafka = needs_kafka.or_else(|| scenario.specs().find_map(unloaded));
+    with_servers(scenario, options, needs_real_kafka, observer, |servers, run| {
         run.notes.push(format!(
             "Each probe holds one rate for {length}, without the scenario's faults and backlog."
         ));
-        for (case, entrant) in scenario.entrants() {
-            let name = &entrant.design.name;
+        for (case, spec) in scenario.specs() {
+            let name = &spec.design.name;
             let mut search = Search::default();
             let mut next =
                 Some(Schedule::of(&case.load).map_or(100.0, |schedule| schedule.peak_rate().max(LOWEST)));
             while let Some(rate) = next {
-                let probe = probe_case(case, entrant, rate, length);
-                if let Some(reason) = fitness::case_refusal(&probe).filter(|_| venue.kind() == "embedded") {
+                let probe = probe_case(case, spec, rate, length);
+                if let Some(reason) =
+                    fitness::case_needs_real_kafka(&probe).filter(|_| servers.kind() == "embedded")
+                {
                     next = search.after(rate, Err(Miss::Harness(reason)));
                     continue;
                 }
@@ -44,13 +46,13 @@ pub fn capacity(
                 let plan = Plan {
                     scenario,
                     case: &probe,
-                    entrant: &probe.consumers[0],
+                    spec: &probe.consumers[0],
                     repeat,
                     label: &label,
                     later: None,
                 };
-                let Some(trial) = keep(venue, plan, run, observer)? else { return Ok(()) };
-                let (outcome, summary) = (outcome(trial, &entrant.design), &trial.summary);
+                let Some(trial) = keep(servers, plan, run, observer)? else { return Ok(()) };
+                let (outcome, summary) = (outcome(trial, &spec.design), &trial.summary);
                 let (done_per_s, p50_ms, p99_ms) = (summary.done_per_s, summary.p50_ms, summary.p99_ms);
                 search.found.probes.push(Probe {
                     rate_per_s: rate,
@@ -71,22 +73,21 @@ pub fn capacity(
     })
 }
 
-fn probe_case(case: &Case, entrant: &Entrant, rate: f64, length: Span) -> Case {
-    let (mut probe, mut entrant) = (case.clone(), entrant.clone());
-    let (load, work) =
-        (&mut probe.load, Span(clock::duration(entrant.design.longest_call(&entrant.samples))));
+fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Case {
+    let (mut probe, mut spec) = (case.clone(), spec.clone());
+    let (load, work) = (&mut probe.load, Span(clock::duration(spec.design.longest_call(&spec.samples))));
     load.warmup = load.warmup.max(Span::secs(1));
     (load.rate, load.duration) = (Some(Pace::Rate(Rate(rate))), Some(Span(load.warmup.0 + length.0)));
     (load.steps, load.messages, load.backlog) = (Vec::new(), None, Count(0));
     // Long enough for the last messages of a consumer that keeps up, and no longer.
-    let patience = entrant.expect.longest_latency().unwrap_or_default().max(Span::secs(2));
-    let slow_to_show = entrant.design.retry.is_some() || entrant.design.strategy.external().is_some();
+    let patience = spec.expect.longest_latency().unwrap_or_default().max(Span::secs(2));
+    let slow_to_show = spec.design.retry.is_some() || spec.design.strategy.external().is_some();
     load.drain = if slow_to_show { load.drain } else { Span(patience.0 + work.0) };
     // Throughput is what is searched for.
-    entrant.expect.min_throughput = None;
+    spec.expect.min_throughput = None;
     probe.swept.retain(|(key, _)| key != "load.rate");
     probe.swept.push(("load.rate".to_owned(), Rate(rate).to_string()));
-    Case { consumers: vec![entrant], faults: Vec::new(), ..probe }
+    Case { consumers: vec![spec], faults: Vec::new(), ..probe }
 }
 
 enum Miss {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::clock::{self, Nanos, SECOND};
 use crate::consumer::{Log, Sink};
 use crate::load::{Pace, Schedule};
-use crate::scenario::{Case, Entrant};
+use crate::scenario::{Case, ConsumerSpec};
 
 /// Journals and the audit's table.
 const SCRATCH_BYTES: u64 = 64;
@@ -58,8 +58,8 @@ pub fn messages(case: &Case) -> u64 {
     load.backlog.0 + sent
 }
 
-pub fn disk_bytes(case: &Case, entrant: &Entrant, local_kafka: bool) -> u64 {
-    let logged = entrant
+pub fn disk_bytes(case: &Case, spec: &ConsumerSpec, local_kafka: bool) -> u64 {
+    let logged = spec
         .design
         .log
         .as_ref()

@@ -12,13 +12,13 @@ const MOST_RATE: f64 = 5000.0;
 const BATCH_BYTES: f64 = 61.0;
 
 /// Why the scenario needs real Kafka, if it does.
-pub fn refusal(scenario: &Scenario) -> Option<String> {
-    scenario.cases.iter().find_map(case_refusal)
+pub fn needs_real_kafka(scenario: &Scenario) -> Option<String> {
+    scenario.cases.iter().find_map(case_needs_real_kafka)
 }
 
-pub fn case_refusal(case: &Case) -> Option<String> {
-    let by_design = case.consumers.iter().find_map(|entrant| {
-        design_refusal(&entrant.design).map(|reason| format!("`{}` {reason}", entrant.design.name))
+pub fn case_needs_real_kafka(case: &Case) -> Option<String> {
+    let by_design = case.consumers.iter().find_map(|spec| {
+        design_needs_real_kafka(&spec.design).map(|reason| format!("`{}` {reason}", spec.design.name))
     });
     let hits = |target| case.faults.iter().any(|fault| fault.action().target() == Some(target));
     let by_case = [
@@ -29,14 +29,14 @@ pub fn case_refusal(case: &Case) -> Option<String> {
         (hits(Target::Broker), "a fault hits the broker, and the embedded one is not a process"),
         (!case.topic.kafka.is_empty(), "the topic has settings, which the embedded broker ignores"),
     ];
-    by_design.or_else(|| first(by_case).map(str::to_owned)).or_else(|| load_refusal(case))
+    by_design.or_else(|| first(by_case).map(str::to_owned)).or_else(|| load_needs_real_kafka(case))
 }
 
 fn first<const N: usize>(reasons: [(bool, &'static str); N]) -> Option<&'static str> {
     reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
 }
 
-fn design_refusal(design: &Design) -> Option<&'static str> {
+fn design_needs_real_kafka(design: &Design) -> Option<&'static str> {
     first([
         (
             design.strategy.external().is_some(),
@@ -58,7 +58,7 @@ fn design_refusal(design: &Design) -> Option<&'static str> {
     ])
 }
 
-fn load_refusal(case: &Case) -> Option<String> {
+fn load_needs_real_kafka(case: &Case) -> Option<String> {
     let (load, partitions) = (&case.load, case.partitions() as f64);
     let schedule = Schedule::of(load);
     let rate = schedule.as_ref().map_or(0.0, Schedule::peak_rate);

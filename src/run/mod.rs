@@ -3,25 +3,25 @@
 mod capacity;
 mod estimate;
 mod fitness;
+mod machine;
 mod options;
 mod pool;
 mod provenance;
-mod site;
+mod servers;
 mod trial;
-mod venue;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::analysis::{Run, Trial};
-use crate::scenario::{Case, Entrant, Scenario};
+use crate::scenario::{Case, ConsumerSpec, Scenario};
 pub use capacity::capacity;
 pub use estimate::TimeRange;
-pub use fitness::refusal;
+pub use fitness::needs_real_kafka;
+pub use machine::{CHILD_COMMAND, serve_as_child};
 pub use options::Options;
-pub use pool::{Permissions, lend};
-pub use site::{CHILD_COMMAND, serve_as_child};
-use venue::Venue;
+pub use pool::{Permissions, serve_as_agent};
+use servers::Servers;
 
 /// Why a run did not take place. The text names the cause and a remedy.
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +77,7 @@ pub struct Progress<'a> {
 struct Plan<'a> {
     scenario: &'a Scenario,
     case: &'a Case,
-    entrant: &'a Entrant,
+    spec: &'a ConsumerSpec,
     repeat: u32,
     label: &'a str,
     /// How long the trials after this one will take.
@@ -93,26 +93,26 @@ pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
 
 /// The trials in the order that they run. Each repeat starts with another consumer, so that none
 /// always has the coldest broker.
-pub fn order(scenario: &Scenario) -> Vec<(&Case, &Entrant, u32)> {
+pub fn order(scenario: &Scenario) -> Vec<(&Case, &ConsumerSpec, u32)> {
     let mut trials = Vec::new();
     for repeat in 0..scenario.repeats {
         for case in &scenario.cases {
             let rotated = case.consumers.iter().cycle().skip(repeat as usize).take(case.consumers.len());
-            trials.extend(rotated.map(|entrant| (case, entrant, repeat + 1)));
+            trials.extend(rotated.map(|spec| (case, spec, repeat + 1)));
         }
     }
     trials
 }
 
 pub fn conduct(scenario: &Scenario, options: &Options, observer: &dyn Observer) -> Result<Run, Error> {
-    with_venue(scenario, options, refusal(scenario), observer, |venue, run| {
+    with_servers(scenario, options, needs_real_kafka(scenario), observer, |servers, run| {
         let trials = order(scenario);
-        for (index, &(case, entrant, repeat)) in trials.iter().enumerate() {
+        for (index, &(case, spec, repeat)) in trials.iter().enumerate() {
             let swept: String = case.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
-            let label = format!("[{}/{}] {}{swept}", index + 1, trials.len(), entrant.design.name);
+            let label = format!("[{}/{}] {}{swept}", index + 1, trials.len(), spec.design.name);
             let later = Some(trials[index + 1..].iter().map(|(case, ..)| TimeRange::of(case)).sum());
-            let plan = Plan { scenario, case, entrant, repeat, label: &label, later };
-            if keep(venue, plan, run, observer)?.is_none() {
+            let plan = Plan { scenario, case, spec, repeat, label: &label, later };
+            if keep(servers, plan, run, observer)?.is_none() {
                 break;
             }
         }
@@ -120,17 +120,17 @@ pub fn conduct(scenario: &Scenario, options: &Options, observer: &dyn Observer) 
     })
 }
 
-fn with_venue(
+fn with_servers(
     scenario: &Scenario,
     options: &Options,
-    refusal: Option<String>,
+    needs_real_kafka: Option<String>,
     observer: &dyn Observer,
-    trials: impl FnOnce(&mut Venue, &mut Run) -> anyhow::Result<()>,
+    trials: impl FnOnce(&mut Servers, &mut Run) -> anyhow::Result<()>,
 ) -> Result<Run, Error> {
-    let mut venue = Venue::open(scenario, options, refusal, observer)?;
-    let mut run = provenance::describe(scenario, &venue);
-    let outcome = trials(&mut venue, &mut run);
-    venue.close(Duration::from_secs(60), observer);
+    let mut servers = Servers::open(scenario, options, needs_real_kafka, observer)?;
+    let mut run = provenance::describe(scenario, &servers);
+    let outcome = trials(&mut servers, &mut run);
+    servers.close(Duration::from_secs(60), observer);
     run.interrupted = observer.is_interrupted();
     outcome.or_else(|error| if run.interrupted { Ok(()) } else { Err(error) })?;
     Ok(run)
@@ -138,13 +138,13 @@ fn with_venue(
 
 /// Runs one trial and adds it to the run. `None` if the run cannot go on.
 fn keep<'a>(
-    venue: &mut Venue,
+    servers: &mut Servers,
     plan: Plan<'_>,
     run: &'a mut Run,
     observer: &dyn Observer,
 ) -> anyhow::Result<Option<&'a Trial>> {
-    let Some(trial) = trial::conduct(venue, plan, observer)? else { return Ok(None) };
-    provenance::note_redis(run, venue);
+    let Some(trial) = trial::conduct(servers, plan, observer)? else { return Ok(None) };
+    provenance::note_redis(run, servers);
     run.trials.push(trial);
     observer.record(run)?;
     Ok(run.trials.last().filter(|trial| !trial.facts.unmeasured))

@@ -4,17 +4,17 @@ use std::time::SystemTime;
 
 use sysinfo::{CpuRefreshKind, System};
 
-use super::venue::Venue;
+use super::servers::Servers;
 use crate::analysis::{Host, Run};
 use crate::clock::{MILLISECOND, Nanos};
 use crate::scenario::Scenario;
 use crate::units::time_figure;
 
-pub fn describe(scenario: &Scenario, venue: &Venue) -> Run {
+pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
     let versions = [
         ("lagbench", Some(env!("CARGO_PKG_VERSION").to_owned())),
         ("librdkafka", Some(rdkafka::util::get_rdkafka_version().1)),
-        ("kafka", venue.local.as_ref().and_then(|local| local.version.clone())),
+        ("kafka", servers.local.as_ref().and_then(|local| local.version.clone())),
     ];
     Run {
         format: Run::FORMAT,
@@ -23,13 +23,13 @@ pub fn describe(scenario: &Scenario, venue: &Venue) -> Run {
         seed: scenario.seed,
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         resolved: serde_json::to_value(&scenario.cases).unwrap_or_default(),
-        broker: venue.kind().to_owned(),
+        broker: servers.kind().to_owned(),
         versions: versions
             .into_iter()
             .filter_map(|(name, version)| Some((name.to_owned(), version?)))
             .collect(),
         host: host(),
-        notes: notes(scenario, venue),
+        notes: notes(scenario, servers),
         ..Run::default()
     }
 }
@@ -53,21 +53,21 @@ fn round_trip(server: &str, nanos: Nanos) -> String {
 }
 
 /// A private Redis is first seen in a trial.
-pub fn note_redis(run: &mut Run, venue: &Venue) {
+pub fn note_redis(run: &mut Run, servers: &Servers) {
     if let Some(nanos) =
-        venue.redis_round_trip.filter(|_| !run.notes.iter().any(|note| note.contains("trip to Redis")))
+        servers.redis_round_trip.filter(|_| !run.notes.iter().any(|note| note.contains("trip to Redis")))
     {
         run.notes.push(round_trip("Redis", nanos));
     }
 }
 
-fn notes(scenario: &Scenario, venue: &Venue) -> Vec<String> {
-    let designs = || scenario.entrants().map(|(_, entrant)| &entrant.design);
+fn notes(scenario: &Scenario, servers: &Servers) -> Vec<String> {
+    let designs = || scenario.specs().map(|(_, spec)| &spec.design);
     let signals = designs().any(|design| design.timeout.is_some() && design.strategy.external().is_none());
     let notes = [
         (cfg!(debug_assertions), "This is a debug build, several times slower: build with --release."),
         (
-            venue.kind() == "embedded",
+            servers.kind() == "embedded",
             "The broker is librdkafka's mock, not Kafka: confirm a decision with --kafka local.",
         ),
         (designs().any(|design| design.work.is_simulated()), "Work times and failures are simulated inputs."),
@@ -84,10 +84,10 @@ fn notes(scenario: &Scenario, venue: &Venue) -> Vec<String> {
             "The load is not paced, so latency is drain time.",
         ),
         (
-            venue.has_own_redis() && designs().any(|design| design.strategy.needs_redis()),
+            servers.has_own_redis() && designs().any(|design| design.strategy.needs_redis()),
             "CPU and memory leave out your own Redis.",
         ),
     ];
     let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned());
-    notes.chain([round_trip("the broker", venue.round_trip)]).collect()
+    notes.chain([round_trip("the broker", servers.round_trip)]).collect()
 }

@@ -63,7 +63,7 @@ pub struct Case {
     pub topic: Topic,
     pub load: Load,
     #[serde(rename = "consumer")]
-    pub consumers: Vec<Entrant>,
+    pub consumers: Vec<ConsumerSpec>,
     #[serde(rename = "fault")]
     pub faults: Vec<Fault>,
     #[serde(skip)]
@@ -72,7 +72,7 @@ pub struct Case {
 
 /// A consumer, and what is expected of it.
 #[derive(Clone, Serialize)]
-pub struct Entrant {
+pub struct ConsumerSpec {
     #[serde(flatten)]
     pub design: Design,
     pub expect: Expect,
@@ -157,8 +157,7 @@ impl Case {
 
     /// Headers slow the producers, so all consumers of a case get them or none does.
     pub fn needs_headers(&self) -> bool {
-        self.payloads.is_some()
-            || self.consumers.iter().any(|entrant| entrant.design.strategy.external().is_some())
+        self.payloads.is_some() || self.consumers.iter().any(|spec| spec.design.strategy.external().is_some())
     }
 
     /// The mean bytes of a message.
@@ -169,7 +168,7 @@ impl Case {
     }
 
     fn check(&self, problems: &mut Problems) {
-        for (index, Entrant { design, .. }) in self.consumers.iter().enumerate() {
+        for (index, ConsumerSpec { design, .. }) in self.consumers.iter().enumerate() {
             let path = |key: &str| format!("consumer.{index}.{key}");
             if let Some(Poison::Keys(poison)) = design.work.poison {
                 let text = format!("names more keys than the load's {}: set `load.keys`", self.key_count());

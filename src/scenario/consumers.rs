@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::case::{Entrant, Files, table};
+use super::case::{ConsumerSpec, Files, table};
 use super::diagnostics::{Findings, suggestion};
 use super::source::join;
 use crate::analysis::Expect;
@@ -47,7 +47,7 @@ impl Vocabulary {
     }
 
     /// Why a strategy has no use for a key, given as `top` or `top.inner`. An unknown key passes.
-    fn refusal(&self, strategy: &str, path: &str) -> Option<String> {
+    fn why_unused(&self, strategy: &str, path: &str) -> Option<String> {
         let top = path.split('.').next().unwrap_or_default();
         let owners = self.owners(top);
         if !owners.is_empty() {
@@ -109,7 +109,7 @@ fn merge(over: &mut Value, under: &Value, path: &str, inherited: &mut Vec<String
     }
 }
 
-pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Vec<Entrant>> {
+pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Vec<ConsumerSpec>> {
     let listed = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
     if !(1..=MOST_CONSUMERS).contains(&listed.len()) && !root["consumer"].is_object() {
         findings.add(
@@ -120,7 +120,7 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
     }
     let (vocabulary, defaults) = (Vocabulary::new(), table(&root["defaults"]));
     let mut unused: BTreeSet<String> = paths(&defaults).into_iter().collect();
-    let (mut entrants, mut names) = (Vec::new(), BTreeSet::new());
+    let (mut specs, mut names) = (Vec::new(), BTreeSet::new());
     findings.read::<Expect>(table(&root["expect"]), "expect", &[]);
     for (index, consumer) in listed.iter().enumerate() {
         let (path, mut own, mut inherited) = (format!("consumer.{index}"), table(consumer), Vec::new());
@@ -131,19 +131,19 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
                 if strategy.is_empty() { "is missing".to_owned() } else { format!("cannot be `{strategy}`") };
             findings.add(&join(&path, "strategy"), format!("{fault}: {hint}"));
             unused.clear();
-            entrants.push(None);
+            specs.push(None);
             continue;
         };
         let mut found = Findings::default();
         for key in paths(consumer) {
-            if let Some(reason) = vocabulary.refusal(strategy, &key) {
+            if let Some(reason) = vocabulary.why_unused(strategy, &key) {
                 found.add(&join(&path, &key), format!("is not used by {strategy}: it {reason}. Remove it"));
                 remove(&mut own, &key);
             }
         }
         let mut usable = defaults.clone();
         for key in paths(&defaults) {
-            match vocabulary.refusal(strategy, &key) {
+            match vocabulary.why_unused(strategy, &key) {
                 Some(_) => remove(&mut usable, &key),
                 None => _ = unused.remove(&key),
             }
@@ -168,17 +168,17 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
         if !names.insert(name.to_lowercase()) {
             found.add(&join(&path, "name"), "is another consumer's too: give each its own");
         }
-        entrants.push(read(own, &name, (strategy, keys), &path, files, &mut found));
+        specs.push(read(own, &name, (strategy, keys), &path, files, &mut found));
         // Twice, because a strategy's own key loses its tag before it is found among the defaults.
         let mut untagged = Findings::default();
         untagged.absorb(found, &moved[moved.len() - 1..]);
         findings.absorb(untagged, &moved);
     }
     for key in unused {
-        let reason = vocabulary.refusal("external", &key).unwrap_or("belongs to external".to_owned());
+        let reason = vocabulary.why_unused("external", &key).unwrap_or("belongs to external".to_owned());
         findings.add(&join("defaults", &key), format!("is used by no consumer here: it {reason}. Remove it"));
     }
-    entrants.into_iter().collect()
+    specs.into_iter().collect()
 }
 
 fn read(
@@ -188,7 +188,7 @@ fn read(
     path: &str,
     files: &mut Files<'_>,
     findings: &mut Findings,
-) -> Option<Entrant> {
+) -> Option<ConsumerSpec> {
     let shared = all.as_object_mut()?;
     let own: Map<String, Value> = keys.iter().filter_map(|key| shared.shift_remove_entry(key)).collect();
     shared.shift_remove("strategy");
@@ -202,5 +202,5 @@ fn read(
         design.check(problems);
         samples = files.samples(&design, problems);
     });
-    Some(Entrant { design, expect: expect?, samples: samples.unwrap_or_default() })
+    Some(ConsumerSpec { design, expect: expect?, samples: samples.unwrap_or_default() })
 }

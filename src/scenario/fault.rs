@@ -141,7 +141,7 @@ impl Fault {
                 wrong(needed && endless, "", "needs `restart_after` or `lasts`, or the load could never end");
             }
         }
-        let designs = || case.consumers.iter().map(|entrant| &entrant.design);
+        let designs = || case.consumers.iter().map(|spec| &spec.design);
         let most = match action.target() {
             Some(Target::Consumer) => designs().map(|design| design.instances.0).max(),
             Some(Target::Worker) => {

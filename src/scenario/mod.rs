@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::text;
-pub use case::{Case, Entrant};
+pub use case::{Case, ConsumerSpec};
 use diagnostics::Findings;
 pub use fault::{Action, Fault, Target};
 pub use schema::schema;
@@ -114,20 +114,20 @@ impl Scenario {
     /// Keeps only the named consumers. With no name, all stay.
     pub fn only(mut self, names: &[String]) -> Result<Scenario, BadScenario> {
         let known: Vec<String> =
-            self.cases[0].consumers.iter().map(|entrant| entrant.design.name.clone()).collect();
+            self.cases[0].consumers.iter().map(|spec| spec.design.name.clone()).collect();
         let same = |a: &str, b: &str| a.trim().eq_ignore_ascii_case(b);
         if let Some(unknown) = names.iter().find(|name| !known.iter().any(|known| same(name, known))) {
             let (unknown, known) = (text::printable(unknown), known.join(", "));
             return Err(BadScenario(format!("error: no consumer is named `{unknown}`; there are: {known}")));
         }
         for case in self.cases.iter_mut().filter(|_| !names.is_empty()) {
-            case.consumers.retain(|entrant| names.iter().any(|name| same(name, &entrant.design.name)));
+            case.consumers.retain(|spec| names.iter().any(|name| same(name, &spec.design.name)));
         }
         Ok(self)
     }
 
-    pub(crate) fn entrants(&self) -> impl Iterator<Item = (&Case, &Entrant)> {
-        self.cases.iter().flat_map(|case| case.consumers.iter().map(move |entrant| (case, entrant)))
+    pub(crate) fn specs(&self) -> impl Iterator<Item = (&Case, &ConsumerSpec)> {
+        self.cases.iter().flat_map(|case| case.consumers.iter().map(move |spec| (case, spec)))
     }
 }
 

@@ -21,7 +21,7 @@ fn every_shipped_scenario_is_valid_and_runs_on_a_stock_broker() {
     for (name, _) in SHIPPED {
         let scenario = Scenario::load(name, &[]).unwrap_or_else(|error| panic!("{name}: {error}"));
         assert!(scenario.about.contains('?'), "{name} opens with its question");
-        let timeouts = scenario.entrants().filter_map(|(_, entrant)| entrant.design.timeout);
+        let timeouts = scenario.specs().filter_map(|(_, spec)| spec.design.timeout);
         assert!(timeouts.min().is_none_or(|timeout| timeout.0.as_secs() >= 6), "{name}");
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{self, Process};
+use crate::process::{self, ProcessGroup};
 use crate::text;
 
 const VERSION: &str = "4.3.1";
@@ -79,7 +79,7 @@ fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
     let mut command = Command::new(maven);
     command.args(["-q", "-B", COPY, "-DincludeScope=runtime", "-DoutputDirectory=libs"]).current_dir(&work);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    let status = Process::spawn(&mut command)?.wait(Duration::from_secs(900));
+    let status = ProcessGroup::spawn(&mut command)?.wait(Duration::from_secs(900));
     ensure!(
         status.is_some_and(|status| status.success()),
         "Maven could not fetch Kafka. Check the network, or set KAFKA_HOME to an unpacked Kafka.\n{}",

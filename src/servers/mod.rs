@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 
 pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
-use crate::process::Process;
+use crate::process::ProcessGroup;
 use crate::{clock, text};
 pub use embedded::Embedded;
 pub use jars::Jars;
@@ -25,7 +25,7 @@ pub use local::LocalKafka;
 pub struct Server {
     command: Command,
     output: PathBuf,
-    process: Option<Process>,
+    process: Option<ProcessGroup>,
 }
 
 impl Server {
@@ -38,7 +38,7 @@ impl Server {
     }
 
     pub fn id(&self) -> Option<u32> {
-        self.process.as_ref().map(Process::id)
+        self.process.as_ref().map(ProcessGroup::id)
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -55,7 +55,7 @@ impl Server {
         if !self.is_running() {
             let program = self.command.get_program().display().to_string();
             self.process =
-                Some(Process::spawn(&mut self.command).context(format!("cannot start {program}"))?);
+                Some(ProcessGroup::spawn(&mut self.command).context(format!("cannot start {program}"))?);
         }
         Ok(())
     }

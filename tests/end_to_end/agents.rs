@@ -3,20 +3,20 @@
 use std::process::Child;
 
 use crate::servers::kafka;
-use crate::support::{Desk, eventually};
+use crate::support::{TestDir, eventually};
 
 const SCENARIO: &str = "topic.partitions = 4
     load = { backlog = 600, keys = 50, producers = 3 }
     consumer = [{ strategy = 'parallel', instances = 2, timeout = '3s', work = { wait = '2ms', poison = '5%' } }]";
 
-struct Agent(Desk, Child);
+struct Agent(TestDir, Child);
 
 impl Agent {
     fn start(pool: &str, name: &str) -> Agent {
-        let desk = Desk::new("");
+        let dir = TestDir::new("");
         let child =
-            desk.command(&["agent", "--kafka", kafka(), "--pool", pool, "--name", name]).spawn().unwrap();
-        Agent(desk, child)
+            dir.command(&["agent", "--kafka", kafka(), "--pool", pool, "--name", name]).spawn().unwrap();
+        Agent(dir, child)
     }
 }
 
@@ -33,7 +33,7 @@ fn agents_give_the_same_ledger_and_run_no_command_unasked() {
     let _agents = ["a", "b", "c"].map(|name| Agent::start("same", name));
     let pooled = ["--kafka", kafka(), "--pool", "same", "--agents", "3"];
     let (alone, spread) =
-        (Desk::new(SCENARIO).run(&pooled[..2]).exits(0), Desk::new(SCENARIO).run(&pooled).exits(0));
+        (TestDir::new(SCENARIO).run(&pooled[..2]).exits(0), TestDir::new(SCENARIO).run(&pooled).exits(0));
     let columns = ["sent", "done", "skipped", "lost", "duplicates", "reordered"];
     assert_eq!(alone.of("parallel").counts(columns), spread.of("parallel").counts(columns));
     assert!(
@@ -41,7 +41,7 @@ fn agents_give_the_same_ledger_and_run_no_command_unasked() {
             && spread.of("parallel").number("clock_uncertainty_ms") > 0.0
     );
     let external = "load.backlog = 1\nconsumer = [{ strategy = 'external', command = ['true'] }]";
-    Desk::new(external).run(&pooled).exits(3).says("--allow-commands");
+    TestDir::new(external).run(&pooled).exits(3).says("--allow-commands");
 }
 
 #[test]
@@ -49,9 +49,9 @@ fn agents_give_the_same_ledger_and_run_no_command_unasked() {
 fn an_agent_that_dies_is_named_and_too_few_are_an_error() {
     let (_other_pool, _survivor, doomed) =
         (Agent::start("other", "x"), Agent::start("dying", "y"), Agent::start("dying", "doomed"));
-    let desk = Desk::new(SCENARIO);
-    desk.run(&["--kafka", kafka(), "--pool", "dying", "--agents", "3"]).exits(3).says("only 2 of 3 agents");
-    let child = desk
+    let dir = TestDir::new(SCENARIO);
+    dir.run(&["--kafka", kafka(), "--pool", "dying", "--agents", "3"]).exits(3).says("only 2 of 3 agents");
+    let child = dir
         .runner(&[
             "--kafka",
             kafka(),
@@ -66,6 +66,6 @@ fn an_agent_that_dies_is_named_and_too_few_are_an_error() {
         .unwrap();
     eventually("it has a part", || doomed.0.processes().iter().any(|line| line.contains("play-a-part")));
     drop(doomed);
-    let outcome = desk.finish(child).exits(4).says("agent doomed-");
+    let outcome = dir.finish(child).exits(4).says("agent doomed-");
     assert_eq!((outcome.of("parallel").text("status"), outcome.of("parallel").text("sent")), ("invalid", ""));
 }

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use redis::Commands;
 
 use crate::servers::{free_port, start_kafka, start_redis};
-use crate::support::{Desk, eventually, signal};
+use crate::support::{TestDir, eventually, signal};
 
 const PASSWORD: &str = "hunter2-hunter2";
 const CERTIFICATES: &str = "
@@ -18,27 +18,27 @@ const CERTIFICATES: &str = "
       -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
     openssl pkcs12 -export -in own.pem -inkey own.key -out own.p12 -passout pass:hunter2-hunter2";
 
-fn assert_no_secret(desk: &Desk, more: &[&str]) {
-    let mut child = desk.runner(more).env("LAGBENCH_REDIS_PASSWORD", PASSWORD).spawn().unwrap();
+fn assert_no_secret(dir: &TestDir, more: &[&str]) {
+    let mut child = dir.runner(more).env("LAGBENCH_REDIS_PASSWORD", PASSWORD).spawn().unwrap();
     while child.try_wait().unwrap().is_none() {
-        assert!(desk.processes().iter().all(|line| !line.contains(PASSWORD)));
+        assert!(dir.processes().iter().all(|line| !line.contains(PASSWORD)));
         std::thread::sleep(Duration::from_millis(200));
     }
-    let outcome = desk.finish(child).exits(0);
+    let outcome = dir.finish(child).exits(0);
     outcome.rows.iter().for_each(|row| row.assert_complete());
-    let files = std::fs::read_dir(desk.path("out"))
+    let files = std::fs::read_dir(dir.path("out"))
         .unwrap()
         .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
     assert!(
         files.chain([outcome.text]).all(|text| !text.contains(PASSWORD) && !text.contains("PRIVATE KEY"))
     );
-    std::fs::remove_dir_all(desk.path("out")).unwrap();
+    std::fs::remove_dir_all(dir.path("out")).unwrap();
 }
 
 #[test]
 #[ignore = "needs Java"]
 fn logins_work_from_a_providers_file_and_no_secret_shows() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         "load.backlog = 50
         consumer = [{ strategy = 'offload', work.wait = '5ms' }]
         sweep.'load.kafka.compression.type' = ['gzip', 'snappy', 'lz4', 'zstd']",
@@ -46,14 +46,14 @@ fn logins_work_from_a_providers_file_and_no_secret_shows() {
     assert!(
         Command::new("sh")
             .args(["-ec", CERTIFICATES])
-            .current_dir(desk.path(""))
+            .current_dir(dir.path(""))
             .output()
             .unwrap()
             .status
             .success()
     );
     let (sasl, mutual, secure) = (free_port(), free_port(), free_port());
-    let file = |name| desk.path(name).display().to_string();
+    let file = |name| dir.path(name).display().to_string();
     let listeners = format!(
         "PLAINTEXT://127.0.0.1:{{port}},CONTROLLER://127.0.0.1:{{controller}},SASL_SSL://127.0.0.1:{sasl},SSL://127.0.0.1:{mutual}"
     );
@@ -68,7 +68,7 @@ fn logins_work_from_a_providers_file_and_no_secret_shows() {
         file("own.p12"),
         file("ca.pem")
     );
-    desk.write("broker.properties", &broker);
+    dir.write("broker.properties", &broker);
     let user = format!("SCRAM-SHA-512=[name=tester,password={PASSWORD}]");
     let _kafka = start_kafka(&["--properties", &file("broker.properties"), "--", "--add-scram", &user]);
     let (port, certificate, key) = (secure.to_string(), file("own.pem"), file("own.key"));
@@ -90,29 +90,29 @@ fn logins_work_from_a_providers_file_and_no_secret_shows() {
              sasl.jaas.config=x.LoginModule required \\\r\n username='{user}' password='{password}';\r\n\
              ssl.truststore.location=ca.pem\r\nsession.timeout.ms=45000\r\nkey.serializer=x.Y\r\n"
         );
-        desk.write("client.properties", &text);
+        dir.write("client.properties", &text);
     };
     let config = ["--kafka-config", "client.properties"];
     login("SCRAM-SHA-512", "tester", PASSWORD);
     assert_no_secret(
-        &desk,
+        &dir,
         &[&config[..], &["--redis", &format!("rediss://127.0.0.1:{secure}"), "--redis-ca", "ca.pem"]]
             .concat(),
     );
 
     login("SCRAM-SHA-512", "tester", "wrong");
     let start = Instant::now();
-    desk.run(&config).exits(3).says("refused the login");
+    dir.run(&config).exits(3).says("refused the login");
     assert!(start.elapsed().as_secs() < 15);
     login("PLAIN", "guest", PASSWORD);
-    desk.run(&config).exits(3).says("denies topic creation");
+    dir.run(&config).exits(3).says("denies topic creation");
 
     let text = format!(
         "security.protocol=SSL\nssl.truststore.location=ca.pem\nssl.keystore.location=own.p12\nssl.keystore.password={PASSWORD}"
     );
-    desk.write("client.properties", &text);
-    desk.write("s.toml", crate::commands::SMALL);
-    assert_no_secret(&desk, &[&config[..], &["--kafka", &format!("127.0.0.1:{mutual}")]].concat());
+    dir.write("client.properties", &text);
+    dir.write("s.toml", crate::commands::SMALL);
+    assert_no_secret(&dir, &[&config[..], &["--kafka", &format!("127.0.0.1:{mutual}")]].concat());
 }
 
 #[test]
@@ -145,17 +145,17 @@ fn a_finished_or_interrupted_run_leaves_shared_servers_as_they_were() {
     };
 
     for (wait, code) in [("1ms", 0), ("20s", 130)] {
-        let desk = Desk::new(&format!(
+        let dir = TestDir::new(&format!(
             "load.backlog = 50
             defaults = {{ work = {{ wait = '{wait}', fail = '30%' }}, retry.then = 'dead-letter' }}
             consumer = [{{ strategy = 'offload', keep_finished = 9 }}, {{ strategy = 'inline', retry.via = 'topic' }}]"
         ));
-        let child = desk.runner(&["--kafka", &kafka.address, "--redis", &url]).spawn().unwrap();
+        let child = dir.runner(&["--kafka", &kafka.address, "--redis", &url]).spawn().unwrap();
         if code != 0 {
             eventually("jobs are queued", || keys.keys::<_, Vec<String>>("*").unwrap().len() > 30);
             signal(&child, Signal::SIGINT);
         }
-        desk.finish(child).exits(code);
+        dir.finish(child).exits(code);
         eventually("only their topic is left", || names() == ["lagbench-theirs"]);
         assert_eq!(keys.keys::<_, Vec<String>>("*").unwrap(), ["lagbench-theirs:1"]);
     }

@@ -1,13 +1,13 @@
 //! The user's own programs, sound and broken.
 
 use crate::servers::{kafka, on_kafka};
-use crate::support::{Desk, Outcome, repository};
+use crate::support::{Outcome, TestDir, repository};
 
 fn example(path: &str, more: &[&str]) -> Outcome {
-    let desk = Desk::new("");
+    let dir = TestDir::new("");
     let path = repository(&format!("examples/{path}"));
-    desk.finish(
-        desk.command(&[&["run", &path, "--out", "out", "--kafka", kafka()], more].concat()).spawn().unwrap(),
+    dir.finish(
+        dir.command(&[&["run", &path, "--out", "out", "--kafka", kafka()], more].concat()).spawn().unwrap(),
     )
     .exits(0)
 }

@@ -1,7 +1,7 @@
 //! Work that fails or comes too late: retries, dead letters, expiry and a full Redis.
 
 use crate::servers::{kafka, on_kafka};
-use crate::support::{Desk, repository};
+use crate::support::{TestDir, repository};
 
 #[test]
 #[ignore = "needs Java"]
@@ -26,26 +26,26 @@ fn retries_keep_order_in_place_and_break_it_elsewhere() {
 #[test]
 #[ignore = "needs Java"]
 fn exactly_the_poisoned_keys_messages_are_dead_lettered() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         "load = { backlog = 10_000, payloads = 'keys.jsonl', key_field = 'k', drain = '90s' }
         defaults = { work.poison.keys = 1, retry = { attempts = 3, backoff = '0s', then = 'dead-letter' } }
         consumer = [{ strategy = 'parallel' }, { strategy = 'offload', concurrency = 8 }]",
     );
-    desk.write("keys.jsonl", &(0..5).map(|key| format!("{{\"k\":{key}}}\n")).collect::<String>());
-    for row in desk.run(&["--kafka", kafka()]).exits(0).says("poison message").rows {
+    dir.write("keys.jsonl", &(0..5).map(|key| format!("{{\"k\":{key}}}\n")).collect::<String>());
+    for row in dir.run(&["--kafka", kafka()]).exits(0).says("poison message").rows {
         assert_eq!(row.counts(["done", "dead_lettered", "corrupted", "recovered"]), [8000, 2000, 2000, 0]);
     }
     let saved: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(desk.path("out/run.json")).unwrap()).unwrap();
+        serde_json::from_slice(&std::fs::read(dir.path("out/run.json")).unwrap()).unwrap();
     assert_eq!(saved["trials"][0]["examples"]["dead_lettered"], serde_json::json!([0, 5, 10, 15, 20]));
 }
 
 #[test]
 #[ignore = "needs Java"]
 fn unlimited_attempts_end_by_themselves_with_nothing_lost() {
-    let desk = Desk::new(&std::fs::read_to_string(repository("scenarios/poison.toml")).unwrap());
+    let dir = TestDir::new(&std::fs::read_to_string(repository("scenarios/poison.toml")).unwrap());
     let outcome =
-        desk.run(&["--kafka", kafka(), "--only", "retry-forever", "--set", "load.drain=5s"]).exits(0);
+        dir.run(&["--kafka", kafka(), "--only", "retry-forever", "--set", "load.drain=5s"]).exits(0);
     let row = outcome.of("retry-forever");
     assert!(row.text("status") != "ok" && row.count("pending") > 0 && row.count("lost") == 0);
     outcome.says("a poison message: id");

@@ -1,7 +1,7 @@
 //! Real signals to real processes.
 
 use crate::servers::on_kafka;
-use crate::support::Desk;
+use crate::support::TestDir;
 
 #[test]
 #[ignore = "needs Java"]
@@ -60,7 +60,7 @@ fn a_killed_workers_job_returns_when_its_lock_expires() {
 
 #[test]
 fn an_added_worker_shares_the_queues_concurrency_and_a_fault_without_a_victim_is_named() {
-    let outcome = Desk::new(
+    let outcome = TestDir::new(
         "load.backlog = 40
         consumer = [{ strategy = 'offload', work.wait = '50ms' }]
         fault = [{ at = '0s', kill = 'worker', instance = 2 }, { at = '100ms', add = 'worker' }]",
@@ -110,7 +110,7 @@ fn a_rolling_restart_and_a_new_instance_lose_and_reorder_nothing_under_any_proto
 #[test]
 #[ignore = "needs Java"]
 fn a_frozen_instance_is_evicted_and_a_killed_broker_comes_back() {
-    let outcome = Desk::new(
+    let outcome = TestDir::new(
         "topic.partitions = 2
         load = { rate = '40/s', duration = '8s', drain = '90s' }
         consumer = [{ strategy = 'inline', instances = 2, timeout = '1s' }]

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Desk, eventually, signal};
+use crate::support::{TestDir, eventually, signal};
 
 const QUICK_THEN_SLOW: &str = "load = { backlog = 50, drain = '100s' }
     [[consumer]]
@@ -13,25 +13,25 @@ const QUICK_THEN_SLOW: &str = "load = { backlog = 50, drain = '100s' }
     strategy = 'offload'
     work.wait = '10s'";
 
-fn end_second_trial_with(which: Signal) -> (Desk, crate::support::Outcome) {
-    let desk = Desk::new(QUICK_THEN_SLOW);
-    let child = desk.runner(&[]).spawn().unwrap();
+fn end_second_trial_with(which: Signal) -> (TestDir, crate::support::Outcome) {
+    let dir = TestDir::new(QUICK_THEN_SLOW);
+    let child = dir.runner(&[]).spawn().unwrap();
     eventually("the worker runs", || {
-        let processes = desk.processes();
+        let processes = dir.processes();
         processes.iter().any(|line| line.contains("redis"))
             && processes.iter().filter(|line| line.contains("play-a-part")).count() >= 2
     });
     signal(&child, which);
-    let outcome = desk.finish(child);
-    assert_eq!(std::fs::read_dir(desk.path("scratch")).unwrap().count(), 0);
-    (desk, outcome)
+    let outcome = dir.finish(child);
+    assert_eq!(std::fs::read_dir(dir.path("scratch")).unwrap().count(), 0);
+    (dir, outcome)
 }
 
 #[test]
 fn ctrl_c_keeps_the_finished_trials() {
-    let (desk, outcome) = end_second_trial_with(Signal::SIGINT);
+    let (dir, outcome) = end_second_trial_with(Signal::SIGINT);
     assert_eq!(outcome.exits(130).rows.len(), 1);
-    desk.call(&["report", "out"]).exits(0).says("The run was interrupted");
+    dir.call(&["report", "out"]).exits(0).says("The run was interrupted");
 }
 
 #[test]
@@ -41,10 +41,10 @@ fn sigkill_leaves_no_process_and_no_scratch() {
 
 #[test]
 fn two_runs_at_once_do_not_disturb_each_other() {
-    let desk = Desk::new("load.backlog = 300\n[[consumer]]\nstrategy = 'offload'\nwork.wait = '2ms'");
-    let children = [(); 2].map(|()| desk.command(&["run", "s.toml"]).spawn().unwrap());
+    let dir = TestDir::new("load.backlog = 300\n[[consumer]]\nstrategy = 'offload'\nwork.wait = '2ms'");
+    let children = [(); 2].map(|()| dir.command(&["run", "s.toml"]).spawn().unwrap());
     assert!(children.map(|child| child.wait_with_output().unwrap().status.success()) == [true; 2]);
-    let folders = std::fs::read_dir(desk.path("results")).unwrap().map(|folder| folder.unwrap().path());
+    let folders = std::fs::read_dir(dir.path("results")).unwrap().map(|folder| folder.unwrap().path());
     let done: Vec<_> = folders
         .map(|folder| lagbench::Run::open(folder).unwrap().summaries().map(|row| row.done).sum::<u64>())
         .collect();
@@ -53,24 +53,24 @@ fn two_runs_at_once_do_not_disturb_each_other() {
 
 #[test]
 fn first_runs_at_once_start_one_maven() {
-    let desk = Desk::new("load.backlog = 1\n[[consumer]]\nstrategy = 'inline'");
+    let dir = TestDir::new("load.backlog = 1\n[[consumer]]\nstrategy = 'inline'");
     // This Maven counts its calls and fetches no jar, so each run ends at Kafka's first step.
-    std::fs::create_dir(desk.path("bin")).unwrap();
-    desk.write("bin/mvn", "#!/bin/sh\necho call >> ../calls; sleep 1; mkdir libs");
-    desk.write("bin/java", "#!/bin/sh\nexit 1");
+    std::fs::create_dir(dir.path("bin")).unwrap();
+    dir.write("bin/mvn", "#!/bin/sh\necho call >> ../calls; sleep 1; mkdir libs");
+    dir.write("bin/java", "#!/bin/sh\nexit 1");
     for program in ["bin/mvn", "bin/java"] {
-        std::fs::set_permissions(desk.path(program), PermissionsExt::from_mode(0o755)).unwrap();
+        std::fs::set_permissions(dir.path(program), PermissionsExt::from_mode(0o755)).unwrap();
     }
     let children = [(); 3].map(|()| {
-        let mut command = desk.command(&["run", "s.toml", "--kafka", "local"]);
-        command.env("PATH", format!("{}:/usr/bin:/bin", desk.path("bin").display()));
-        command.env("LAGBENCH_CACHE", desk.path("cache")).env_remove("JAVA_HOME").env_remove("KAFKA_HOME");
+        let mut command = dir.command(&["run", "s.toml", "--kafka", "local"]);
+        command.env("PATH", format!("{}:/usr/bin:/bin", dir.path("bin").display()));
+        command.env("LAGBENCH_CACHE", dir.path("cache")).env_remove("JAVA_HOME").env_remove("KAFKA_HOME");
         command.spawn().unwrap()
     });
     for child in children {
-        desk.outcome(child.wait_with_output().unwrap()).exits(3).says("could not format its storage");
+        dir.outcome(child.wait_with_output().unwrap()).exits(3).says("could not format its storage");
     }
-    assert_eq!(std::fs::read_to_string(desk.path("cache/calls")).unwrap(), "call\n");
+    assert_eq!(std::fs::read_to_string(dir.path("cache/calls")).unwrap(), "call\n");
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_frozen_producer_shows_in_the_latency_and_spoils_the_trial() {
     let scenario = "load = { rate = '100/s', duration = '4s' }
         consumer = [{ strategy = 'inline' }]
         fault = [{ at = '1s', freeze = 'producer', lasts = '2s' }]";
-    let outcome = Desk::new(scenario).run(&[]).exits(4).says("the producers ran");
+    let outcome = TestDir::new(scenario).run(&[]).exits(4).says("the producers ran");
     let row = outcome.of("inline");
     assert_eq!((row.text("status"), row.count("done")), ("invalid", 400));
     assert!(row.number("p99_ms") > 1800.0 && row.number("producer_delay_p99_ms") > 1800.0);

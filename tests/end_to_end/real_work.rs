@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use crate::servers::{kafka, start_postgres};
-use crate::support::{Desk, repository};
+use crate::support::{TestDir, repository};
 
 type Requests = Arc<Mutex<Vec<(String, String)>>>;
 
@@ -55,7 +55,7 @@ fn a_handler_calls_an_api_and_stores_the_answer() {
             std::thread::spawn(move || serve(stream, seen));
         }
     });
-    let desk = Desk::new(&format!(
+    let dir = TestDir::new(&format!(
         "load.backlog = 50
         [[consumer]]
         strategy = 'parallel'
@@ -69,10 +69,9 @@ fn a_handler_calls_an_api_and_stores_the_answer() {
         statement = 'INSERT INTO answers VALUES ($1, $2)'
         params = ['payload.id', 'response']"
     ));
-    desk.run(&[]).exits(3).says("set the environment variable TOKEN");
-    let outcome = desk
-        .finish(desk.runner(&[]).env("TOKEN", "Bearer hunter2").env("DB", &url).spawn().unwrap())
-        .exits(0);
+    dir.run(&[]).exits(3).says("set the environment variable TOKEN");
+    let outcome =
+        dir.finish(dir.runner(&[]).env("TOKEN", "Bearer hunter2").env("DB", &url).spawn().unwrap()).exits(0);
     assert_eq!(outcome.of("parallel").counts(["done", "skipped", "retries"]), [49, 1, 1]);
     assert!(outcome.of("parallel").number("pool_wait_s") > 0.0 && !outcome.text.contains("hunter2"));
     assert_eq!(query(&url, "SELECT count(DISTINCT id) FROM answers WHERE answer = '''); --'"), [49]);
@@ -92,7 +91,7 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
         ("parallel", "consumer", "24ms", 16),
         ("offloaded", "worker", "12ms", 8),
     ] {
-        let desk = Desk::new(&format!(
+        let dir = TestDir::new(&format!(
             "{shipped}lock = '1s'\n[[fault]]\nat = '1s'\nkill = '{target}'\nrestart_after = '0s'"
         ));
         let wait = format!("defaults.work.wait={wait}");
@@ -108,8 +107,8 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
             "--set",
             &wait,
         ];
-        let outcome = desk
-            .finish(desk.runner(&more).env("DATABASE_URL", &url).spawn().unwrap())
+        let outcome = dir
+            .finish(dir.runner(&more).env("DATABASE_URL", &url).spawn().unwrap())
             .exits(0)
             .says("recovered in");
         let (row, table) =

@@ -2,20 +2,20 @@
 
 use std::process::Command;
 
-use crate::support::{Desk, repository, rows};
+use crate::support::{TestDir, repository, rows};
 
 /// A copy of the run that format 1 saved. The fixture is never regenerated.
-fn saved() -> Desk {
-    let desk = Desk::new("");
-    std::fs::create_dir(desk.path("out")).unwrap();
-    std::fs::copy(repository("tests/fixtures/format-1/run.json"), desk.path("out/run.json")).unwrap();
-    desk
+fn saved() -> TestDir {
+    let dir = TestDir::new("");
+    std::fs::create_dir(dir.path("out")).unwrap();
+    std::fs::copy(repository("tests/fixtures/format-1/run.json"), dir.path("out/run.json")).unwrap();
+    dir
 }
 
 #[test]
 fn a_run_saved_in_format_1_opens_whole() {
-    let desk = saved();
-    desk.call(&["report", "out"]).exits(0).says("ranks first");
+    let dir = saved();
+    dir.call(&["report", "out"]).exits(0).says("ranks first");
     for name in ["summary.csv", "timeline.csv", "latency.csv"] {
         let original = repository(&format!("tests/fixtures/format-1/{name}"));
         let columns = csv::Reader::from_path(&original).unwrap().headers().unwrap().clone();
@@ -25,56 +25,57 @@ fn a_run_saved_in_format_1_opens_whole() {
                 .map(|row| columns.iter().map(|column| row.text(column).to_owned()).collect())
                 .collect()
         };
-        assert_eq!(cells(original.as_ref()), cells(&desk.path("out").join(name)));
+        assert_eq!(cells(original.as_ref()), cells(&dir.path("out").join(name)));
     }
 }
 
 #[test]
 fn a_damaged_or_newer_run_gets_a_clear_error() {
-    let desk = saved();
-    let text = std::fs::read_to_string(desk.path("out/run.json")).unwrap();
-    desk.write("out/run.json", &text[..text.len() / 2]);
-    desk.call(&["report", "out"]).exits(2).says("is damaged");
-    desk.write("out/run.json", &text.replacen("\"format\":1", "\"format\":99", 1));
-    desk.call(&["report", "out"]).exits(2).says("newer lagbench");
-    desk.call(&["compare", ".", "out"]).exits(2).says("not a run's folder");
+    let dir = saved();
+    let text = std::fs::read_to_string(dir.path("out/run.json")).unwrap();
+    dir.write("out/run.json", &text[..text.len() / 2]);
+    dir.call(&["report", "out"]).exits(2).says("is damaged");
+    dir.write("out/run.json", &text.replacen("\"format\":1", "\"format\":99", 1));
+    dir.call(&["report", "out"]).exits(2).says("newer lagbench");
+    dir.call(&["compare", ".", "out"]).exits(2).says("not a run's folder");
 }
 
 #[test]
 fn compare_exits_1_on_a_regression_and_warns_of_another_scenario() {
-    let desk =
-        Desk::new("repeats = 3\nload.backlog = 20\nconsumer = [{ strategy = 'inline', work.wait = '10ms' }]");
-    desk.run(&[]).exits(0);
-    desk.call(&["run", "s.toml", "--out", "slow", "--set", "consumer.inline.work.wait=50ms"]).exits(0);
-    desk.call(&["compare", "out", "out"]).exits(0).says("No regression");
-    desk.call(&["compare", "out", "slow"])
+    let dir = TestDir::new(
+        "repeats = 3\nload.backlog = 20\nconsumer = [{ strategy = 'inline', work.wait = '10ms' }]",
+    );
+    dir.run(&[]).exits(0);
+    dir.call(&["run", "s.toml", "--out", "slow", "--set", "consumer.inline.work.wait=50ms"]).exits(0);
+    dir.call(&["compare", "out", "out"]).exits(0).says("No regression");
+    dir.call(&["compare", "out", "slow"])
         .exits(1)
         .says("WORSE")
         .says("differ in their settings: consumer.inline.work.wait");
-    desk.call(&["compare", "slow", "out"]).exits(0).says("better");
+    dir.call(&["compare", "slow", "out"]).exits(0).says("better");
 }
 
 #[test]
 fn capacity_saves_bounds_that_hold_the_work_times_limit() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         "load = { rate = '30/s', duration = '1s' }\nconsumer = [{ strategy = 'inline', work.wait = '50ms' }]",
     );
-    desk.call(&["capacity", "s.toml", "--out", "out", "--kafka", "embedded", "--probe", "2s"])
+    dir.call(&["capacity", "s.toml", "--out", "out", "--kafka", "embedded", "--probe", "2s"])
         .exits(0)
         .says("inline sustains");
-    let found = &rows(&desk.path("out/capacity.csv"))[0];
+    let found = &rows(&dir.path("out/capacity.csv"))[0];
     assert!(found.number("capacity_per_s") < 22.0 && found.number("lower_per_s") > 5.0);
-    assert!(rows(&desk.path("out/capacity-curve.csv")).len() >= 3);
+    assert!(rows(&dir.path("out/capacity-curve.csv")).len() >= 3);
 }
 
 #[test]
 #[ignore = "needs Chromium"]
 fn the_html_report_draws_its_charts_offline_without_an_error() {
-    let desk = saved();
-    desk.call(&["report", "out"]).exits(0);
+    let dir = saved();
+    dir.call(&["report", "out"]).exits(0);
     let output = Command::new("node")
         .arg(repository("tests/programs/browse.js"))
-        .arg(desk.path("out/report.html"))
+        .arg(dir.path("out/report.html"))
         .output()
         .unwrap();
     let found: serde_json::Value =
@@ -88,14 +89,14 @@ fn the_html_report_draws_its_charts_offline_without_an_error() {
 #[test]
 #[ignore = "needs Python"]
 fn another_library_reads_the_same_percentiles_from_the_hlog() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         "load = { backlog = 500, drain = '1s' }\nconsumer = [{ strategy = 'inline', work.wait = '3ms' }]",
     );
-    let outcome = desk.run(&[]).exits(0);
+    let outcome = dir.run(&[]).exits(0);
     let mut python = Command::new(repository(".venv/bin/python"));
     let output = python
         .arg(repository("tests/programs/percentiles.py"))
-        .arg(desk.path("out/001-inline-1.hlog"))
+        .arg(dir.path("out/001-inline-1.hlog"))
         .output()
         .unwrap();
     let theirs: Vec<f64> = String::from_utf8_lossy(&output.stdout)

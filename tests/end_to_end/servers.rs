@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::support::{BINARY, Desk, Outcome, eventually};
+use crate::support::{BINARY, Outcome, TestDir, eventually};
 
 /// It ends when its standard input closes, so also when the tests do.
 pub struct Server {
@@ -46,7 +46,7 @@ pub fn kafka() -> &'static str {
 }
 
 pub fn on_kafka(scenario: &str) -> Outcome {
-    Desk::new(scenario).run(&["--kafka", kafka()])
+    TestDir::new(scenario).run(&["--kafka", kafka()])
 }
 
 fn keep(arguments: &[&str], signal: &str, port: u16, prepare: impl FnOnce(&mut Command)) -> Server {

@@ -1,16 +1,16 @@
 //! Each strategy when nothing fails but its own timing.
 
 use crate::servers::on_kafka;
-use crate::support::{Desk, Outcome, repository, rows};
+use crate::support::{Outcome, TestDir, repository, rows};
 
 #[test]
 fn every_strategy_finishes_everything_once_and_in_order() {
     let names = ["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch"];
     let consumers = names.map(|name| format!("[[consumer]]\nstrategy = '{name}'\n")).concat();
-    let desk = Desk::new(&format!(
+    let dir = TestDir::new(&format!(
         "topic.partitions = 3\nload = {{ backlog = 300, keys = 9 }}\ndefaults.work.wait = '3ms'\n{consumers}"
     ));
-    let outcome = desk.run(&[]).exits(0).says("on the embedded broker");
+    let outcome = dir.run(&[]).exits(0).says("on the embedded broker");
     for row in names.map(|name| outcome.of(name)) {
         row.assert_complete();
         assert_eq!(row.counts(["sent", "duplicates", "reordered", "peak_backlog"]), [300, 0, 0, 300]);
@@ -22,17 +22,17 @@ fn every_strategy_finishes_everything_once_and_in_order() {
             && rate("batch") > 2.0 * rate("inline")
     );
     assert_eq!(outcome.of("inline").text("peak_queue_depth"), "");
-    assert_eq!(rows(&desk.path("out/timeline.csv")).iter().map(|row| row.count("done")).sum::<u64>(), 1800);
+    assert_eq!(rows(&dir.path("out/timeline.csv")).iter().map(|row| row.count("done")).sum::<u64>(), 1800);
 }
 
 #[test]
 fn a_slow_reader_is_a_wall_that_fewer_lines_remove_and_a_buffer_does_not() {
-    let desk = Desk::new(&std::fs::read_to_string(repository("scenarios/logging.toml")).unwrap());
+    let dir = TestDir::new(&std::fs::read_to_string(repository("scenarios/logging.toml")).unwrap());
     let only = ["slow-terminal", "slow-terminal-buffered", "slow-terminal-1-in-10k"]
         .map(|name| ["--only", name])
         .concat();
     let outcome =
-        desk.run(&[&only[..], &["--set", "load.drain=4s"]].concat()).exits(0).says("blocked on the log");
+        dir.run(&[&only[..], &["--set", "load.drain=4s"]].concat()).exits(0).says("blocked on the log");
     let sparse = outcome.of("slow-terminal-1-in-10k");
     sparse.assert_complete();
     for walled in [outcome.of("slow-terminal"), outcome.of("slow-terminal-buffered")] {
@@ -44,9 +44,9 @@ fn a_slow_reader_is_a_wall_that_fewer_lines_remove_and_a_buffer_does_not() {
 
 #[test]
 fn recorded_payloads_and_times_are_replayed_with_their_keys() {
-    let desk = Desk::new("");
+    let dir = TestDir::new("");
     let outcome =
-        desk.call(&["run", &repository("examples/own-traffic/scenario.toml"), "--out", "out"]).exits(0);
+        dir.call(&["run", &repository("examples/own-traffic/scenario.toml"), "--out", "out"]).exits(0);
     outcome.rows.iter().for_each(|row| row.assert_complete());
     assert!(
         outcome.of("inline").number("work_p99_ms") > 20.0 && outcome.of("parallel").count("reordered") == 0
@@ -63,13 +63,14 @@ fn a_pool_that_keeps_each_partition_in_order_is_told_that_its_threads_idle() {
     let calls = |outcome: &Outcome| {
         ["key", "partition", "none"].map(|name| outcome.of(name).count("total_concurrency"))
     };
-    let keyless = Desk::new(scenario)
+    let keyless = TestDir::new(scenario)
         .run(&[])
         .exits(0)
         .says("the load has no keys")
         .says("14 thread(s) have nothing to do");
     assert_eq!(calls(&keyless), [2, 2, 16]);
-    let keyed = Desk::new(scenario).run(&["--set", "load.keys=1000"]).exits(0).says("set `order = \"key\"`");
+    let keyed =
+        TestDir::new(scenario).run(&["--set", "load.keys=1000"]).exits(0).says("set `order = \"key\"`");
     assert_eq!(calls(&keyed), [16, 2, 16]);
 }
 

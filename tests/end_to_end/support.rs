@@ -26,15 +26,15 @@ pub fn signal(child: &Child, signal: Signal) {
 }
 
 /// A working directory with a scenario, its own scratch folder, and `out` for the run.
-pub struct Desk(tempfile::TempDir);
+pub struct TestDir(tempfile::TempDir);
 
-impl Desk {
-    pub fn new(scenario: &str) -> Desk {
-        let desk = Desk(
+impl TestDir {
+    pub fn new(scenario: &str) -> TestDir {
+        let dir = TestDir(
             tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR")).canonicalize().unwrap()).unwrap(),
         );
-        desk.write("s.toml", scenario);
-        desk
+        dir.write("s.toml", scenario);
+        dir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -126,7 +126,7 @@ impl Handler {
 
     /// Works on `jobs` until each is settled or passed on. False if a pause was cut short because
     /// they were no longer `wanted`: they must then not be committed.
-    pub fn settle(&self, jobs: &[Job<'_>], wanted: impl Fn() -> bool) -> bool {
+    pub fn process(&self, jobs: &[Job<'_>], wanted: impl Fn() -> bool) -> bool {
         let levels = self.context.setup.design.retry_topics();
         let mut failed = self.attempt(jobs);
         while !failed.is_empty() {

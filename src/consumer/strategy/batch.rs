@@ -44,7 +44,7 @@ impl Batch {
                 batch.iter().map(Delivery::job).filter(|job| !job.expires_at_fetch(context)).collect();
             // A batch is given up only whole, so only when none of it is wanted.
             if handler
-                .settle(&jobs, || batch.iter().any(|delivery| member.wants(delivery.message.partition())))
+                .process(&jobs, || batch.iter().any(|delivery| member.wants(delivery.message.partition())))
             {
                 member.finished(&batch);
             }

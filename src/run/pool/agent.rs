@@ -11,10 +11,10 @@ use crossbeam_channel::RecvTimeoutError;
 
 use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, prefix};
 use crate::clock::{self, MILLISECOND};
-use crate::control::Order;
-use crate::kafka::{Admin, Receiver, Sender};
+use crate::control::Instruction;
+use crate::kafka::{Admin, ChannelReader, ChannelWriter};
+use crate::run::machine::{Access, LocalMachine, Machine, Part, Request, Task};
 use crate::run::options::{Broker, bad};
-use crate::run::site::{Access, LocalSite, Part, Request, Site, Task};
 use crate::run::{Error, Observer, Options};
 use crate::units::Problems;
 
@@ -26,7 +26,7 @@ pub struct Permissions {
 }
 
 /// Serves until interrupted or, with `once`, until one run has ended.
-pub fn lend(
+pub fn serve_as_agent(
     options: &Options,
     name: &str,
     permissions: Permissions,
@@ -49,10 +49,15 @@ pub fn lend(
             std::thread::sleep(Duration::from_millis(500));
             continue;
         };
-        let sender = Sender::new(&access.kafka, &topic, REPLIES)?;
-        let mut shift =
-            Shift { name: &name, access: &access, permissions, sender, site: LocalSite::new(options) };
-        if shift.serve(Receiver::new(&access.kafka, &topic, ORDERS)?, observer)? {
+        let sender = ChannelWriter::new(&access.kafka, &topic, REPLIES)?;
+        let mut session = AgentSession {
+            name: &name,
+            access: &access,
+            permissions,
+            sender,
+            machine: LocalMachine::new(options),
+        };
+        if session.serve(ChannelReader::new(&access.kafka, &topic, ORDERS)?, observer)? {
             observer.say("The run has ended");
             if once {
                 break;
@@ -62,21 +67,21 @@ pub fn lend(
     Ok(())
 }
 
-struct Shift<'a> {
+struct AgentSession<'a> {
     name: &'a str,
     access: &'a Access,
     permissions: Permissions,
-    sender: Sender,
-    site: LocalSite,
+    sender: ChannelWriter,
+    machine: LocalMachine,
 }
 
-impl Shift<'_> {
+impl AgentSession<'_> {
     fn reply(&self, reply: &FromAgent) -> Result<()> {
         self.sender.send(self.name, reply)
     }
 
-    /// False if the offer was not taken, as in a topic that a dead conductor left.
-    fn serve(&mut self, mut orders: Receiver, observer: &dyn Observer) -> Result<bool> {
+    /// False if the offer was not taken, as in a topic that a dead runner left.
+    fn serve(&mut self, mut orders: ChannelReader, observer: &dyn Observer) -> Result<bool> {
         self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
         let (mut taken, mut heard, mut told) = (false, clock::machine(), 0);
         while !observer.is_interrupted()
@@ -91,40 +96,40 @@ impl Shift<'_> {
                 if !std::mem::replace(&mut taken, true) {
                     observer.say("Joined a run");
                 }
-                self.obey(order).or_else(|error| self.reply(&FromAgent::Failed(format!("{error:#}"))))?;
+                self.execute(order).or_else(|error| self.reply(&FromAgent::Failed(format!("{error:#}"))))?;
                 heard = clock::machine();
             }
             if taken && clock::machine() - told > 100 * MILLISECOND {
                 told = clock::machine();
-                let states = self.site.states()?;
+                let states = self.machine.states()?;
                 self.reply(&FromAgent::States(states))?;
             }
         }
-        self.site.request(Request::Tell(Order::Halt))?;
-        self.site.finish()?;
+        self.machine.request(Request::Tell(Instruction::Halt))?;
+        self.machine.finish()?;
         Ok(taken)
     }
 
-    fn obey(&mut self, order: ToAgent) -> Result<()> {
+    fn execute(&mut self, order: ToAgent) -> Result<()> {
         match order {
             ToAgent::Stay | ToAgent::Release => Ok(()),
             ToAgent::Ping(number) => self.reply(&FromAgent::Pong(number, clock::machine())),
             ToAgent::Begin(offset) => {
                 clock::set_offset(offset);
-                self.site.begin(self.access).map(drop)
+                self.machine.begin(self.access).map(drop)
             }
             ToAgent::Request(request) => {
                 if let Request::Spawn(_, task) = &request {
-                    self.vet(task)?;
+                    self.check_task(task)?;
                 }
-                self.site.request(request)
+                self.machine.request(request)
             }
             ToAgent::Finish => self.finish(),
         }
     }
 
     /// Anyone who can write to the pool's topic can send a task, so it is checked again here.
-    fn vet(&self, task: &Task) -> Result<()> {
+    fn check_task(&self, task: &Task) -> Result<()> {
         let (design, mut problems) = (&task.setup.design, Problems::default());
         design.check(&mut problems);
         let mut topics = vec![&task.setup.name];
@@ -150,7 +155,7 @@ impl Shift<'_> {
     fn finish(&mut self) -> Result<()> {
         let (sender, name) = (&self.sender, self.name);
         let (waiting, over) = crossbeam_channel::bounded::<()>(0);
-        // A stubborn program may take longer to end than the conductor would wait in silence.
+        // A program that ignores SIGTERM may take longer to end than the runner would wait in silence.
         let all = std::thread::scope(|scope| {
             scope.spawn(move || {
                 while over.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
@@ -158,12 +163,12 @@ impl Shift<'_> {
                 }
             });
             let _until_finished = waiting;
-            self.site.finish()
+            self.machine.finish()
         })?;
-        for remains in all.iter().filter(|remains| remains.journal.exists()) {
-            let (mut file, mut piece) = (File::open(&remains.journal)?, Vec::new());
+        for record in all.iter().filter(|record| record.journal.exists()) {
+            let (mut file, mut piece) = (File::open(&record.journal)?, Vec::new());
             while (&mut file).take(360 << 10).read_to_end(&mut piece)? > 0 {
-                self.reply(&FromAgent::Journal(remains.id, base64::prelude::BASE64_STANDARD.encode(&piece)))?;
+                self.reply(&FromAgent::Journal(record.id, base64::prelude::BASE64_STANDARD.encode(&piece)))?;
                 piece.clear();
             }
         }

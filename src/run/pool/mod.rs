@@ -1,6 +1,6 @@
 //! Spreads a run over several machines, with Kafka as the only channel between them.
 //!
-//! The conductor makes a topic named after the pool. Agents watch for such a topic and offer
+//! The runner makes a topic named after the pool. Agents watch for such a topic and offer
 //! themselves in it. One partition carries orders, the other replies.
 
 mod agent;
@@ -9,10 +9,10 @@ mod remote;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::site::{Remains, Request, State};
+use super::machine::{ProcessRecord, Request, State};
 use crate::clock::{Nanos, SECOND};
-pub use agent::{Permissions, lend};
-pub use remote::recruit;
+pub use agent::{Permissions, serve_as_agent};
+pub use remote::connect_agents;
 
 const ORDERS: i32 = 0;
 const REPLIES: i32 = 1;
@@ -21,7 +21,7 @@ const SILENCE: Nanos = 10 * SECOND;
 
 #[derive(Serialize, Deserialize)]
 enum ToAgent {
-    /// The offer is taken. It is repeated as the conductor's sign of life.
+    /// The offer is taken. It is repeated as the runner's sign of life.
     Stay,
     Ping(u32),
     /// With what the agent must add to its clock.
@@ -33,7 +33,7 @@ enum ToAgent {
 
 #[derive(Serialize, Deserialize)]
 enum FromAgent {
-    /// With its version, which must be the conductor's.
+    /// With its version, which must be the runner's.
     Offer(String),
     Pong(u32, Nanos),
     /// Also its sign of life.
@@ -41,7 +41,7 @@ enum FromAgent {
     Failed(String),
     /// The next part of a process's journal, in base64.
     Journal(usize, String),
-    Finished(Vec<Remains>),
+    Finished(Vec<ProcessRecord>),
 }
 
 fn prefix(pool: &str) -> String {

@@ -1,4 +1,4 @@
-//! The conductor's side: recruits agents, and stands in for each as a site.
+//! The runner's side: recruits agents, and stands in for each as a machine.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,9 +15,9 @@ use crossbeam_channel::{self as channel, unbounded};
 
 use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, prefix};
 use crate::clock::{self, Nanos, SECOND};
-use crate::kafka::{Admin, Connection, Properties, Receiver, Sender};
+use crate::kafka::{Admin, ChannelReader, ChannelWriter, Connection, Properties};
 use crate::process::Scratch;
-use crate::run::site::{Access, AgentLost, Remains, Request, Site, State};
+use crate::run::machine::{Access, AgentLost, Machine, ProcessRecord, Request, State};
 use crate::run::{Observer, Options};
 use crate::text;
 
@@ -28,15 +28,15 @@ const PINGS: u32 = 30;
 type Replies = channel::Receiver<(Nanos, FromAgent)>;
 
 /// The pool's topic, and the thread that reads it.
-struct Line {
+struct PoolTopic {
     topic: String,
     admin: Admin,
-    sender: Arc<Sender>,
+    sender: Arc<ChannelWriter>,
     closing: Arc<AtomicBool>,
     listener: Option<JoinHandle<()>>,
 }
 
-impl Drop for Line {
+impl Drop for PoolTopic {
     fn drop(&mut self) {
         self.closing.store(true, Relaxed);
         self.listener.take().map(JoinHandle::join);
@@ -47,17 +47,18 @@ impl Drop for Line {
     }
 }
 
-pub fn recruit(
+pub fn connect_agents(
     connection: &Connection,
     options: &Options,
     observer: &dyn Observer,
-) -> Result<Vec<Box<dyn Site>>> {
+) -> Result<Vec<Box<dyn Machine>>> {
     let (pool, wanted) = (&options.pool, options.agents);
     let topic = format!("{}{}", prefix(pool), uuid::Uuid::new_v4().simple());
-    let (admin, sender) = (Admin::connect(connection)?, Arc::new(Sender::new(connection, &topic, ORDERS)?));
+    let (admin, sender) =
+        (Admin::connect(connection)?, Arc::new(ChannelWriter::new(connection, &topic, ORDERS)?));
     admin.create_topic(&topic, 2, &Properties::new())?;
-    let mut line = Line { topic, admin, sender, closing: Arc::default(), listener: None };
-    let (receiver, (joined, recruits)) = (Receiver::new(connection, &line.topic, REPLIES)?, unbounded());
+    let mut line = PoolTopic { topic, admin, sender, closing: Arc::default(), listener: None };
+    let (receiver, (joined, recruits)) = (ChannelReader::new(connection, &line.topic, REPLIES)?, unbounded());
     let (sender, closing) = (Arc::clone(&line.sender), Arc::clone(&line.closing));
     line.listener = Some(std::thread::spawn(move || listen(receiver, &sender, wanted, &joined, &closing)));
 
@@ -65,7 +66,7 @@ pub fn recruit(
     let enough = || (recruits.len() == wanted || observer.is_interrupted()).then_some(());
     clock::poll(RECRUITING, Duration::from_millis(20), enough);
     let line = Rc::new(line);
-    let site = |(name, replies)| Remote {
+    let machine = |(name, replies)| AgentMachine {
         name,
         line: Rc::clone(&line),
         replies,
@@ -73,21 +74,21 @@ pub fn recruit(
         heard: clock::machine(),
         folder: None,
     };
-    let sites: Vec<Remote> = recruits.try_iter().map(site).collect();
+    let machines: Vec<AgentMachine> = recruits.try_iter().map(machine).collect();
     ensure!(
-        sites.len() == wanted,
+        machines.len() == wanted,
         "only {} of {wanted} agents joined the pool {pool}. On each machine, start lagbench {} with `lagbench agent \
          --kafka HOST:PORT --pool {pool}`; an agent serves one run at a time",
-        sites.len(),
+        machines.len(),
         env!("CARGO_PKG_VERSION")
     );
-    Ok(sites.into_iter().map(|site| Box::new(site) as Box<dyn Site>).collect())
+    Ok(machines.into_iter().map(|machine| Box::new(machine) as Box<dyn Machine>).collect())
 }
 
-/// Takes the first offers, sorts replies by agent, and shows that the conductor lives.
+/// Takes the first offers, sorts replies by agent, and shows that the runner lives.
 fn listen(
-    mut receiver: Receiver,
-    sender: &Sender,
+    mut receiver: ChannelReader,
+    sender: &ChannelWriter,
     wanted: usize,
     joined: &channel::Sender<(String, Replies)>,
     closing: &AtomicBool,
@@ -116,16 +117,16 @@ fn listen(
     agents.keys().for_each(|name| _ = sender.send(name, &ToAgent::Release));
 }
 
-struct Remote {
+struct AgentMachine {
     name: String,
-    line: Rc<Line>,
+    line: Rc<PoolTopic>,
     replies: Replies,
     states: Vec<(usize, State)>,
     heard: Nanos,
     folder: Option<Scratch>,
 }
 
-impl Remote {
+impl AgentMachine {
     fn send(&self, order: &ToAgent) -> Result<()> {
         self.line.sender.send(&self.name, order)
     }
@@ -164,7 +165,7 @@ impl Remote {
     }
 }
 
-impl Site for Remote {
+impl Machine for AgentMachine {
     fn begin(&mut self, _: &Access) -> Result<Option<Nanos>> {
         let (uncertainty, offset) = self.clock_offset()?;
         self.send(&ToAgent::Begin(offset))?;
@@ -181,7 +182,7 @@ impl Site for Remote {
         Ok(self.states.clone())
     }
 
-    fn finish(&mut self) -> Result<Vec<Remains>> {
+    fn finish(&mut self) -> Result<Vec<ProcessRecord>> {
         self.send(&ToAgent::Finish)?;
         let folder = self.folder.insert(Scratch::new()?).path().to_owned();
         let path = |id: usize| folder.join(id.to_string());
@@ -196,7 +197,7 @@ impl Site for Remote {
                 Some((_, FromAgent::Finished(all))) => {
                     return Ok(all
                         .into_iter()
-                        .map(|remains| Remains { journal: path(remains.id), ..remains })
+                        .map(|record| ProcessRecord { journal: path(record.id), ..record })
                         .collect());
                 }
                 _ => {}

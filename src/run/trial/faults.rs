@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
-use super::crew::Crew;
+use super::processes::ProcessSet;
 use crate::analysis::Mark;
 use crate::clock::{self, Nanos, SECOND};
 use crate::consumer::{Design, Role};
@@ -29,12 +29,12 @@ enum Step {
 
 #[derive(Clone, Copy)]
 enum Victim {
-    Hand(usize),
+    Process(usize),
     Redis,
     Broker,
 }
 
-pub struct Servers<'a> {
+pub struct StartedServers<'a> {
     pub broker: Option<&'a mut Server>,
     pub redis: Option<&'a mut Server>,
 }
@@ -78,10 +78,14 @@ impl<'a> Injector<'a> {
         self.waiting.iter().rev()
     }
 
-    pub fn advance(&mut self, crew: &mut Crew<'_>, servers: &mut Servers<'_>) -> Result<()> {
+    pub fn advance(
+        &mut self,
+        processes: &mut ProcessSet<'_>,
+        servers: &mut StartedServers<'_>,
+    ) -> Result<()> {
         let now = clock::now();
         while let Some(fault) = self.waiting.pop_if(|fault| self.start + fault.at.nanos() <= now) {
-            if let Some(steps) = self.steps(fault, crew, servers) {
+            if let Some(steps) = self.steps(fault, processes, servers) {
                 self.marks.push(Mark {
                     time_s: clock::seconds(now - self.start),
                     fault: true,
@@ -94,7 +98,7 @@ impl<'a> Injector<'a> {
         }
         for (steps, since) in &mut self.running {
             self.active_at = now;
-            while steps.front().map(|step| step.take(crew, servers, since, self.design)).transpose()?
+            while steps.front().map(|step| step.take(processes, servers, since, self.design)).transpose()?
                 == Some(true)
             {
                 steps.pop_front();
@@ -111,7 +115,12 @@ impl<'a> Injector<'a> {
     }
 
     /// `None` if this consumer has nothing for the fault to hit.
-    fn steps(&self, fault: &Fault, crew: &Crew<'_>, servers: &Servers<'_>) -> Option<Vec<Step>> {
+    fn steps(
+        &self,
+        fault: &Fault,
+        processes: &ProcessSet<'_>,
+        servers: &StartedServers<'_>,
+    ) -> Option<Vec<Step>> {
         let (action, length) = (fault.action(), fault.length().map(|span| span.nanos()));
         let Some(target) = action.target() else {
             return self.design.strategy.external().is_none().then(Vec::new);
@@ -122,14 +131,14 @@ impl<'a> Injector<'a> {
             _ => None,
         };
         let chosen = |index: usize| fault.instance.is_none_or(|which| which.get() == index + 1);
-        let live = crew.in_role(role).filter(|(_, hand)| hand.is_live() && chosen(hand.index));
+        let live = processes.in_role(role).filter(|(_, process)| process.is_live() && chosen(process.index));
         let victim = match target {
             Target::Redis => servers.redis.as_ref().map(|_| Victim::Redis),
             Target::Broker => Some(Victim::Broker),
             _ => live
                 .clone()
-                .min_by_key(|(_, hand)| (hand.state.counters[Counter::Held] == 0, hand.index))
-                .map(|(id, _)| Victim::Hand(id)),
+                .min_by_key(|(_, process)| (process.state.counters[Counter::Held] == 0, process.index))
+                .map(|(id, _)| Victim::Process(id)),
         };
         let restart = |victim, signal, after| {
             [Step::Signal(victim, signal), Step::AwaitExit(victim), Step::Wait(after), Step::Restart(victim)]
@@ -159,7 +168,7 @@ impl<'a> Injector<'a> {
             Action::Add(_) => Some(vec![Step::Add(role?)]),
             Action::RollingRestart(_) => {
                 let each = |(id, _)| {
-                    restart(Victim::Hand(id), Signal::SIGTERM, length.unwrap_or(0))
+                    restart(Victim::Process(id), Signal::SIGTERM, length.unwrap_or(0))
                         .into_iter()
                         .chain([Step::AwaitNewest])
                 };
@@ -170,7 +179,7 @@ impl<'a> Injector<'a> {
     }
 }
 
-impl Servers<'_> {
+impl StartedServers<'_> {
     fn get(&mut self, victim: Victim) -> &mut Server {
         let server = if matches!(victim, Victim::Redis) { &mut self.redis } else { &mut self.broker };
         server.as_deref_mut().expect("only servers that lagbench started are hit")
@@ -181,42 +190,45 @@ impl Step {
     /// True once the step is over.
     fn take(
         &self,
-        crew: &mut Crew<'_>,
-        servers: &mut Servers<'_>,
+        processes: &mut ProcessSet<'_>,
+        servers: &mut StartedServers<'_>,
         since: &mut Nanos,
         design: &Design,
     ) -> Result<bool> {
         let waited = clock::now() - *since;
-        let mut signal = |crew: &mut Crew<'_>, victim, signal| match victim {
-            Victim::Hand(id) => crew.signal(id, signal),
+        let mut signal = |processes: &mut ProcessSet<'_>, victim, signal| match victim {
+            Victim::Process(id) => processes.signal(id, signal),
             server => {
                 servers.get(server).signal(signal);
                 Ok(())
             }
         };
         match *self {
-            Step::Signal(victim, which) => signal(crew, victim, which)?,
+            Step::Signal(victim, which) => signal(processes, victim, which)?,
             Step::Wait(length) => return Ok(waited >= length),
             Step::AwaitExit(victim) => {
                 if waited > GRACE {
-                    signal(crew, victim, Signal::SIGKILL)?;
+                    signal(processes, victim, Signal::SIGKILL)?;
                 }
                 return Ok(match victim {
-                    Victim::Hand(id) => crew.hands[id].state.exit.is_some(),
+                    Victim::Process(id) => processes.all[id].state.exit.is_some(),
                     server => !servers.get(server).is_running(),
                 });
             }
-            Step::Restart(Victim::Hand(id)) => {
-                _ =
-                    crew.spawn(crew.hands[id].role.expect("producers are only frozen"), crew.hands[id].index)?
+            Step::Restart(Victim::Process(id)) => {
+                _ = processes.spawn(
+                    processes.all[id].role.expect("producers are only frozen"),
+                    processes.all[id].index,
+                )?
             }
             Step::Restart(server) => servers.get(server).revive()?,
             Step::Add(role) => {
-                let index = crew.in_role(Some(role)).map(|(_, hand)| hand.index + 1).max().unwrap_or(0);
-                crew.spawn(role, index)?;
+                let index =
+                    processes.in_role(Some(role)).map(|(_, process)| process.index + 1).max().unwrap_or(0);
+                processes.spawn(role, index)?;
             }
             Step::AwaitNewest => {
-                let newest = crew.hands.last().expect("it was just started");
+                let newest = processes.all.last().expect("it was just started");
                 let external = design.strategy.external().is_some();
                 // These two give no sign of having joined if they get no partition.
                 let patience = if external || design.has_broker_session() { 5 * SECOND } else { GRACE };

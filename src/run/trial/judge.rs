@@ -1,19 +1,19 @@
-//! Has a finished trial audited, and adds what only the conductor knows.
+//! Has a finished trial audited, and adds what only the runner knows.
 
 use std::io;
 
 use anyhow::{Context, Result};
 
-use super::crew::{self, Roster};
-use super::ground::Ground;
+use super::processes::{self, EndedProcesses};
+use super::resources::TrialResources;
 use super::warning::{self, Evidence};
-use super::watch::Course;
+use super::watch::TrialTimeline;
 use crate::analysis::{self, Events, History, Shape, Trial};
 use crate::clock::{self, MILLISECOND, Nanos, SECOND};
 use crate::consumer::{Observe, Role, client_properties};
 use crate::event::{Counter, Counters, Event, What};
 use crate::journal::Reader;
-use crate::run::{Plan, Venue};
+use crate::run::{Plan, Servers};
 
 const ACTIVITIES: [(&str, Counter); 8] = [
     ("fetch", Counter::Fetch),
@@ -27,23 +27,23 @@ const ACTIVITIES: [(&str, Counter); 8] = [
 ];
 
 pub fn judge(
-    mut course: Course,
-    roster: Roster,
-    venue: &mut Venue,
-    ground: &mut Ground,
+    mut timeline: TrialTimeline,
+    ended: EndedProcesses,
+    servers: &mut Servers,
+    resources: &mut TrialResources,
     plan: Plan<'_>,
 ) -> Result<Trial> {
-    let (load, design) = (&plan.case.load, &plan.entrant.design);
+    let (load, design) = (&plan.case.load, &plan.spec.design);
     let external = design.strategy.external();
     let by_commits = external.is_some_and(|external| external.observe == Observe::Commits);
-    let (aftermath, records) = ground.aftermath(venue)?;
+    let (aftermath, records) = resources.aftermath(servers)?;
     // A process that was killed before it made its journal has none.
     let journals = |producers: bool| -> io::Result<Vec<Events<'_>>> {
-        let kept = roster
-            .hands
+        let kept = ended
+            .all
             .iter()
-            .filter(|(hand, remains)| hand.role.is_none() == producers && remains.journal.exists());
-        kept.map(|(_, remains)| Ok(Box::new(Reader::open(&remains.journal)?) as Events<'_>)).collect()
+            .filter(|(process, record)| process.role.is_none() == producers && record.journal.exists());
+        kept.map(|(_, record)| Ok(Box::new(Reader::open(&record.journal)?) as Events<'_>)).collect()
     };
     if external.is_some() && !load.is_paced() {
         // A program starts on its backlog as soon as it has joined, which is seen a moment later.
@@ -51,42 +51,42 @@ pub fn judge(
             events.flatten().find(|Event { what, .. }| matches!(what, What::Done { .. }))
         };
         let first = journals(false)?.into_iter().filter_map(first_done).map(|event| event.at).min();
-        course.start = first.map_or(course.start, |first| first.min(course.start));
+        timeline.start = first.map_or(timeline.start, |first| first.min(timeline.start));
     }
-    let counters = || roster.hands.iter().map(|(_, remains)| remains.state.counters);
+    let counters = || ended.all.iter().map(|(_, record)| record.state.counters);
     let history = History {
         producers: journals(true)?,
         consumers: if by_commits { Vec::new() } else { journals(false)? },
         ids: counters().map(|counters| counters[Counter::Ids]).max().unwrap_or(0) as u64,
         backlog: load.backlog.0,
-        partitions: ground.setup.partitions,
-        keys: ground.traffic.key_count(),
-        key_of: &|id| ground.traffic.key(id),
+        partitions: resources.setup.partitions,
+        keys: resources.traffic.key_count(),
+        key_of: &|id| resources.traffic.key(id),
         shape: match load.rate {
             _ if load.is_paced() => Shape::Paced,
             Some(_) => Shape::Flood,
             None => Shape::BacklogOnly,
         },
-        start: course.start,
+        start: timeline.start,
         warmup: load.warmup.nanos(),
-        load_end: course.load_end,
-        deadline: course.deadline,
-        end: course.end,
+        load_end: timeline.load_end,
+        deadline: timeline.deadline,
+        end: timeline.end,
         expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
-        faults: course
+        faults: timeline
             .marks
             .iter()
-            .map(|mark| course.start + (mark.time_s * SECOND as f64) as Nanos)
+            .map(|mark| timeline.start + (mark.time_s * SECOND as f64) as Nanos)
             .collect(),
-        samples: std::mem::take(&mut course.samples),
+        samples: std::mem::take(&mut timeline.samples),
         by_commits,
         aftermath,
     };
     let mut trial =
-        analysis::measure(history, venue.scratch.path()).context("cannot read the trial's journals")?;
+        analysis::measure(history, servers.scratch.path()).context("cannot read the trial's journals")?;
 
     let totals: Counters = counters().sum();
-    add_resources(&mut trial, &course, &roster, &totals);
+    add_resources(&mut trial, &timeline, &ended, &totals);
     let (summary, facts) = (&mut trial.summary, &mut trial.facts);
     if external.is_some() {
         // A program's silence about retries and evictions proves nothing.
@@ -98,13 +98,13 @@ pub fn judge(
     summary.pool_wait_s = design.work.sql.as_ref().map(|_| clock::seconds(totals[Counter::PoolWait]));
     facts.serialises_keys = design.strategy.serialises_keys();
     facts.instances = design.instances.0;
-    facts.started_unix_s = clock::seconds(course.start + ground.setup.epoch);
-    trial.marks.append(&mut course.marks);
+    facts.started_unix_s = clock::seconds(timeline.start + resources.setup.epoch);
+    trial.marks.append(&mut timeline.marks);
     trial.marks.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
 
-    let shared = ground.kafka.public_properties();
+    let shared = resources.kafka.public_properties();
     let own = [
-        ("producer", Some(crew::swarm(plan, &ground.setup, 0, 1).client_properties())),
+        ("producer", Some(processes::swarm(plan, &resources.setup, 0, 1).client_properties())),
         ("consumer", external.is_none().then(|| client_properties(design, 0))),
     ];
     for (client, own) in own {
@@ -112,32 +112,32 @@ pub fn judge(
             .clients
             .extend(own.map(|own| (client.to_owned(), shared.clone().into_iter().chain(own).collect())));
     }
-    trial.warnings = std::mem::take(&mut ground.warnings);
+    trial.warnings = std::mem::take(&mut resources.warnings);
     warning::review(
         &mut trial,
-        &Evidence { plan, course: &course, roster: &roster, totals, records, by_commits },
+        &Evidence { plan, timeline: &timeline, ended: &ended, totals, records, by_commits },
     );
     Ok(trial)
 }
 
-fn add_resources(trial: &mut Trial, course: &Course, roster: &Roster, totals: &Counters) {
-    let consuming = roster.hands.iter().filter(|(hand, _)| hand.role.is_some());
-    let cpu: Nanos = consuming.map(|(_, remains)| remains.state.usage.cpu).sum();
+fn add_resources(trial: &mut Trial, timeline: &TrialTimeline, ended: &EndedProcesses, totals: &Counters) {
+    let consuming = ended.all.iter().filter(|(process, _)| process.role.is_some());
+    let cpu: Nanos = consuming.map(|(_, record)| record.state.usage.cpu).sum();
     let (summary, facts) = (&mut trial.summary, &mut trial.facts);
-    summary.cpu_s = course.began.then(|| clock::seconds(cpu + course.redis_cpu));
-    summary.peak_rss_mb = course.began.then_some(course.peak_resident_bytes as f64 / 1e6);
+    summary.cpu_s = timeline.began.then(|| clock::seconds(cpu + timeline.redis_cpu));
+    summary.peak_rss_mb = timeline.began.then_some(timeline.peak_resident_bytes as f64 / 1e6);
     summary.unsent = totals[Counter::Unsent] as u64;
-    summary.clock_uncertainty_ms = roster.clock_uncertainty.map(|nanos| nanos as f64 / MILLISECOND as f64);
+    summary.clock_uncertainty_ms = ended.clock_uncertainty.map(|nanos| nanos as f64 / MILLISECOND as f64);
     let spent = ACTIVITIES.iter().filter(|(_, counter)| totals[*counter] > 0);
     facts.time =
         spent.map(|(name, counter)| ((*name).to_owned(), clock::seconds(totals[*counter]))).collect();
     facts.wait_ratio = (totals[Counter::WaitAsked] > 0)
         .then(|| totals[Counter::WaitTaken] as f64 / totals[Counter::WaitAsked] as f64);
-    (facts.idle_instances, facts.host_load) = (course.idle_instances, course.host_load);
-    for (hand, remains) in roster.hands.iter().filter(|(hand, _)| hand.role == Some(Role::Instance)) {
-        let output = remains.output.clone().filter(|output| !output.is_empty());
+    (facts.idle_instances, facts.host_load) = (timeline.idle_instances, timeline.host_load);
+    for (process, record) in ended.all.iter().filter(|(process, _)| process.role == Some(Role::Instance)) {
+        let output = record.output.clone().filter(|output| !output.is_empty());
         trial.outputs.extend(output.map(|output| {
-            (format!("instance{}-process{}", hand.index + 1, remains.id), output.into_bytes())
+            (format!("instance{}-process{}", process.index + 1, record.id), output.into_bytes())
         }));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, unbounded};
 
-use super::ground::Ground;
+use super::resources::TrialResources;
 use crate::analysis::Sample;
 use crate::clock::{self, MILLISECOND, Nanos};
 
@@ -24,9 +24,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(ground: &Ground, by_commits: bool) -> Sampler {
+    pub fn start(resources: &TrialResources, by_commits: bool) -> Sampler {
         let (offsets, mut queues, partitions) =
-            (Arc::clone(&ground.offsets), ground.queues(), ground.setup.partitions);
+            (Arc::clone(&resources.offsets), resources.queues(), resources.setup.partitions);
         let (sender, rounds) = unbounded();
         let hurry = Arc::new(AtomicBool::new(by_commits));
         let hurried = Arc::clone(&hurry);

@@ -1,7 +1,7 @@
 //! Decides whether a trial is valid, and tells the user what to do about all that went wrong.
 
-use super::crew::Roster;
-use super::watch::Course;
+use super::processes::EndedProcesses;
+use super::watch::TrialTimeline;
 use crate::analysis::{Status, Trial};
 use crate::event::{Counter, Counters};
 use crate::run::Plan;
@@ -10,8 +10,8 @@ use crate::units::{figure, grouped, time_figure};
 
 pub struct Evidence<'a> {
     pub plan: Plan<'a>,
-    pub course: &'a Course,
-    pub roster: &'a Roster,
+    pub timeline: &'a TrialTimeline,
+    pub ended: &'a EndedProcesses,
     pub totals: Counters,
     /// In the trial's topic.
     pub records: u64,
@@ -20,7 +20,7 @@ pub struct Evidence<'a> {
 
 pub fn review(trial: &mut Trial, evidence: &Evidence<'_>) {
     let (spoilers, crashes) = (evidence.spoilers(trial), evidence.crashes());
-    let never_joined = !evidence.course.began && crashes.is_empty();
+    let never_joined = !evidence.timeline.began && crashes.is_empty();
     trial.summary.status = match trial.summary.status {
         _ if !spoilers.is_empty() => Status::Invalid,
         _ if !crashes.is_empty() => Status::Crashed,
@@ -32,16 +32,16 @@ pub fn review(trial: &mut Trial, evidence: &Evidence<'_>) {
             "The program did not join the group in time. It must subscribe to LAGBENCH_TOPIC as LAGBENCH_GROUP; if it \
              only starts slowly, raise `join_within`.{}",
             evidence
-                .roster
-                .hands
+                .ended
+                .all
                 .iter()
-                .find_map(|(_, remains)| remains.output.as_deref().map(last_words))
+                .find_map(|(_, record)| record.output.as_deref().map(last_words))
                 .unwrap_or_default()
         )],
         false => findings(trial),
     };
-    let doubts = evidence.doubts(trial);
-    trial.warnings.splice(0..0, [spoilers, crashes, outcome, doubts].concat());
+    let uncertainties = evidence.uncertainties(trial);
+    trial.warnings.splice(0..0, [spoilers, crashes, outcome, uncertainties].concat());
 }
 
 fn last_words(output: &str) -> String {
@@ -84,8 +84,8 @@ fn findings(trial: &Trial) -> Vec<String> {
 
 impl Evidence<'_> {
     fn note(&self, producers: bool) -> Option<&str> {
-        let own = self.roster.hands.iter().filter(|(hand, _)| hand.role.is_none() == producers);
-        own.filter_map(|(_, remains)| remains.note.as_deref()).next()
+        let own = self.ended.all.iter().filter(|(process, _)| process.role.is_none() == producers);
+        own.filter_map(|(_, record)| record.note.as_deref()).next()
     }
 
     fn hits_broker(&self) -> bool {
@@ -99,7 +99,7 @@ impl Evidence<'_> {
             .producer_delay_p99_ms
             .filter(|late| *late > 50.0 && *late > summary.p99_ms.unwrap_or(0.0) / 10.0);
         let crash =
-            self.roster.hands.iter().find_map(|(hand, _)| hand.crash().filter(|_| hand.role.is_none()));
+            self.ended.all.iter().find_map(|(process, _)| process.crash().filter(|_| process.role.is_none()));
         let spoilers = [
             crash.map(|(status, words)| format!("Invalid: the producers' process ended ({status}).{}", last_words(words))),
             (trial.facts.dropped > 0).then(|| {
@@ -127,23 +127,24 @@ impl Evidence<'_> {
     }
 
     fn crashes(&self) -> Vec<String> {
-        let consuming = self.roster.hands.iter().map(|(hand, _)| hand).filter(|hand| hand.role.is_some());
-        let told = |hand: &super::crew::Hand| {
-            hand.crash().map(|(status, words)| {
-                format!("Crashed: {} ended by itself ({status}).{}", hand.name(), last_words(words))
+        let consuming =
+            self.ended.all.iter().map(|(process, _)| process).filter(|process| process.role.is_some());
+        let told = |process: &super::processes::Process| {
+            process.crash().map(|(status, words)| {
+                format!("Crashed: {} ended by itself ({status}).{}", process.name(), last_words(words))
             })
         };
         consuming.filter_map(told).take(3).collect()
     }
 
-    fn doubts(&self, trial: &Trial) -> Vec<String> {
+    fn uncertainties(&self, trial: &Trial) -> Vec<String> {
         let (summary, facts, totals) = (&trial.summary, &trial.facts, &self.totals);
         let count =
             |counter| Some(totals[counter]).filter(|count| *count > 0).map(|count| grouped(count as u64));
-        let (note, unfired) = (self.note(false).unwrap_or_default(), &self.course.unfired);
-        let external = self.plan.entrant.design.strategy.external().is_some();
+        let (note, unfired) = (self.note(false).unwrap_or_default(), &self.timeline.unfired);
+        let external = self.plan.spec.design.strategy.external().is_some();
         let busy = facts.host_load.filter(|load| *load > 0.9 && summary.clock_uncertainty_ms.is_none());
-        let doubts = [
+        let uncertainties = [
             count(Counter::RefusedFull).map(|times| format!("Redis hit its memory limit and refused {times} enqueues, which were tried again. Set `max_depth`.")),
             (!external && !note.is_empty() && totals[Counter::RefusedFull] == 0).then(|| format!("The first error was: {}", crate::text::printable(note))),
             count(Counter::Garbled).filter(|_| !self.by_commits).map(|lines| {
@@ -157,9 +158,9 @@ impl Evidence<'_> {
                  duplicates and order cannot be seen."
                     .to_owned()
             }),
-            self.roster.hands.iter().any(|(_, remains)| remains.stubborn).then(|| "The program ignored SIGTERM and was killed. Have it finish its message, commit and exit.".to_owned()),
+            self.ended.all.iter().any(|(_, record)| record.ignored_sigterm).then(|| "The program ignored SIGTERM and was killed. Have it finish its message, commit and exit.".to_owned()),
             (summary.unsent > 0 && self.hits_broker()).then(|| format!("{} messages were given up while the broker was away, and are not in the ledger.", grouped(summary.unsent))),
-            (self.records > summary.sent + summary.unsent && self.course.began).then(|| {
+            (self.records > summary.sent + summary.unsent && self.timeline.began).then(|| {
                 "The producers wrote some messages twice, which shows as duplicates. Set `load.kafka.\"enable.idempotence\" = true`.".to_owned()
             }),
             (!unfired.is_empty()).then(|| format!("This consumer was spared a fault: {}. The trial was over, or the target was not running: move the fault.", unfired.join(", "))),
@@ -168,6 +169,6 @@ impl Evidence<'_> {
             }),
             busy.map(|load| format!("The host's CPU was {:.0}% busy, so it may be the limit. Use a larger machine, or --agents.", load * 100.0)),
         ];
-        doubts.into_iter().flatten().collect()
+        uncertainties.into_iter().flatten().collect()
     }
 }

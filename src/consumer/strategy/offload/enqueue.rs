@@ -8,7 +8,7 @@ use bullmq::types::{BackoffStrategy, RemoveOnFinish};
 use bullmq::{JobOptions, Queue};
 use futures_util::future::{join_all, try_join_all};
 
-use super::{Offload, Parcel};
+use super::{JobData, Offload};
 use crate::clock;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::{Commit, Context, Queues};
@@ -24,7 +24,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let queues = runtime.block_on(try_join_all(names.iter().map(|name| super::open(context, name))))?;
     let mut gauge = Queues::new(setup, context.redis.as_ref().context("the queues are open")?);
     let mut feed = Feed::join(context)?;
-    let sender = Sender { offload, context, member: feed.member, queues };
+    let enqueuer = Enqueuer { offload, context, member: feed.member, queues };
     let most = if design.commit == Commit::Each { 1 } else { AT_ONCE };
 
     let mut polled = Vec::new();
@@ -46,21 +46,21 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
         }
         if !partitions.is_empty() {
             let start = clock::now();
-            let handed = runtime.block_on(join_all(partitions.values().map(|run| sender.hand_over(run))));
+            let handed = runtime.block_on(join_all(partitions.values().map(|run| enqueuer.hand_over(run))));
             context.journal.add(Counter::Queue, clock::now() - start);
             partitions.values().zip(handed).for_each(|(run, count)| feed.member.finished(&run[..count]));
         }
     }
 }
 
-struct Sender<'a> {
+struct Enqueuer<'a> {
     offload: &'a Offload,
     context: &'a Context,
     member: &'a Member,
     queues: Vec<Queue>,
 }
 
-impl Sender<'_> {
+impl Enqueuer<'_> {
     /// Adds one partition's messages, and returns how many of the first are safely in Redis.
     ///
     /// At concurrency 1 each waits for the one before, because a refusal in a pipeline would
@@ -71,13 +71,13 @@ impl Sender<'_> {
         let at_once = if self.offload.concurrency.0 == 1 { 1 } else { run.len() };
         for (index, part) in run.chunks(at_once).enumerate() {
             let fresh = part.iter().map(Delivery::job).filter(|job| !job.expires_at_fetch(self.context));
-            let mut parcels: Vec<Parcel> = fresh.map(|job| Parcel::of(&job)).collect();
+            let mut jobs: Vec<JobData> = fresh.map(|job| JobData::of(&job)).collect();
             loop {
-                let add = |parcel| queue.add("message", parcel).options(self.options(parcel)).into_future();
-                let replies = self.alive(pipeline(parcels.iter().map(add).collect())).await;
+                let add = |data| queue.add("message", data).options(self.options(data)).into_future();
+                let replies = self.alive(pipeline(jobs.iter().map(add).collect())).await;
                 let mut errors = replies.into_iter().map(Result::err);
-                parcels.retain(|_| errors.next().flatten().inspect(|error| self.refused(error)).is_some());
-                if parcels.is_empty() {
+                jobs.retain(|_| errors.next().flatten().inspect(|error| self.refused(error)).is_some());
+                if jobs.is_empty() {
                     break;
                 }
                 self.member.signal();
@@ -108,15 +108,12 @@ impl Sender<'_> {
         }
     }
 
-    fn options(&self, parcel: &Parcel) -> JobOptions {
+    fn options(&self, data: &JobData) -> JobOptions {
         let retry = self.context.setup.design.retry.as_ref();
         JobOptions {
             attempts: retry.map(|retry| retry.attempts.most()),
             backoff: retry.map(|_| BackoffStrategy::Custom("scenario".to_owned())),
-            job_id: self
-                .offload
-                .deduplicate
-                .then(|| format!("record-{}-{}", parcel.partition, parcel.offset)),
+            job_id: self.offload.deduplicate.then(|| format!("record-{}-{}", data.partition, data.offset)),
             remove_on_complete: Some(match self.offload.keep_finished.get() {
                 0 => RemoveOnFinish::Bool(true),
                 count => RemoveOnFinish::Count(count),

@@ -94,7 +94,7 @@ impl Offload {
 
 /// A job's data.
 #[derive(Serialize, Deserialize)]
-struct Parcel {
+struct JobData {
     id: MessageId,
     key: Option<String>,
     payload: String,
@@ -107,11 +107,11 @@ struct Parcel {
     failed: Option<(u32, String)>,
 }
 
-impl Parcel {
-    fn of(job: &Job<'_>) -> Parcel {
+impl JobData {
+    fn of(job: &Job<'_>) -> JobData {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let Job { id, timestamp_ms, partition, offset, fetched, .. } = *job;
-        Parcel {
+        JobData {
             id,
             key: job.key.map(text),
             payload: text(job.payload),
@@ -124,7 +124,7 @@ impl Parcel {
     }
 
     fn job(&self, attempts_made: u32) -> Job<'_> {
-        let Parcel { id, timestamp_ms, partition, offset, fetched, .. } = *self;
+        let JobData { id, timestamp_ms, partition, offset, fetched, .. } = *self;
         let attempt = self.failed.as_ref().map_or(0, |(attempts, _)| *attempts) + attempts_made + 1;
         let (key, payload) = (self.key.as_deref().map(str::as_bytes), self.payload.as_bytes());
         Job { id, key, payload, timestamp_ms, partition, offset, fetched, attempt }

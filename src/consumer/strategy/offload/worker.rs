@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Offload, Parcel, open, patiently};
+use super::{JobData, Offload, open, patiently};
 use crate::clock::{self, MILLISECOND};
 use crate::consumer::handler::{Handler, Next};
 use crate::consumer::queues::DEAD_LETTERS;
@@ -28,7 +28,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
             true => Some(open(context, DEAD_LETTERS).await?),
             false => None,
         };
-        let desk: &Desk = Box::leak(Box::new(Desk { context, handler, dead }));
+        let processor: &JobProcessor = Box::leak(Box::new(JobProcessor { context, handler, dead }));
         let options = options(offload, context, concurrency)?;
         let mut workers = Vec::new();
         for name in &names {
@@ -37,7 +37,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
                 patiently(context, async || queue.set_global_concurrency(concurrency as u64).await).await?;
                 tokio::spawn(keep_limit(queue, concurrency as u64));
             }
-            let work = move |job: bullmq::Job, _| desk.process(job);
+            let work = move |job: bullmq::Job, _| processor.process(job);
             let worker =
                 patiently(context, async || Worker::with_options(name, work, options.clone()).await).await?;
             let worker: &Worker = Box::leak(Box::new(worker));
@@ -81,32 +81,32 @@ fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> 
     })
 }
 
-struct Desk {
+struct JobProcessor {
     context: &'static Context,
     handler: &'static Handler,
     dead: Option<Queue>,
 }
 
-impl Desk {
+impl JobProcessor {
     async fn process(&'static self, job: bullmq::Job) -> Result<Value, Error> {
-        let (mut parcel, made) = (Parcel::deserialize(job.data())?, job.attempts_made());
+        let (mut data, made) = (JobData::deserialize(job.data())?, job.attempts_made());
         if self.context.role == Role::DeadLetters {
             // A corrupted message stays in the queue's failed set.
-            let recovered = self.blocking(move || self.handler.rescue(parcel.job(made))).await;
+            let recovered = self.blocking(move || self.handler.rescue(data.job(made))).await;
             return recovered.then_some(Value::Null).ok_or(Error::Unrecoverable("corrupted".to_owned()));
         }
         let failed = self.blocking(move || {
-            let job = parcel.job(made);
+            let job = data.job(made);
             let (_, failure) = self.handler.attempt(&[job]).pop()?;
             let next = self.handler.next(&job, &failure);
-            parcel.failed = Some((job.attempt, failure.error));
-            Some((next, parcel))
+            data.failed = Some((job.attempt, failure.error));
+            Some((next, data))
         });
         match (failed.await, &self.dead) {
-            (Some((Next::Retry(_), parcel)), _) => {
-                Err(Error::ProcessingError(parcel.failed.unwrap_or_default().1))
+            (Some((Next::Retry(_), data)), _) => {
+                Err(Error::ProcessingError(data.failed.unwrap_or_default().1))
             }
-            (Some((Next::DeadLetter, parcel)), Some(dead)) => self.bury(dead, &parcel).await,
+            (Some((Next::DeadLetter, data)), Some(dead)) => self.dead_letter(dead, &data).await,
             _ => Ok(Value::Null),
         }
     }
@@ -118,18 +118,18 @@ impl Desk {
         }
     }
 
-    async fn bury(&self, dead: &Queue, parcel: &Parcel) -> Result<Value, Error> {
+    async fn dead_letter(&self, dead: &Queue, data: &JobData) -> Result<Value, Error> {
         let delay = Some(self.handler.dead_letter().backoff.0.as_millis() as u64);
         let options = JobOptions {
             delay,
             remove_on_complete: Some(RemoveOnFinish::Bool(true)),
             ..JobOptions::default()
         };
-        while dead.add("dead-letter", parcel).options(options.clone()).await.is_err() {
+        while dead.add("dead-letter", data).options(options.clone()).await.is_err() {
             self.context.journal.add(Counter::Refused, 1);
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        self.context.journal.record(clock::now(), What::DeadLettered { id: parcel.id });
+        self.context.journal.record(clock::now(), What::DeadLettered { id: data.id });
         Ok(Value::Null)
     }
 }

@@ -39,7 +39,7 @@ struct Partition {
 }
 
 impl Partition {
-    fn settle(&mut self, mut first: i64, mut last: i64) {
+    fn mark_settled(&mut self, mut first: i64, mut last: i64) {
         last = self.settled.remove(&(last + 1)).unwrap_or(last);
         if self.next == Some(first) {
             (self.next, self.moved) = (Some(last + 1), true);
@@ -74,11 +74,11 @@ impl<T> Board<T> {
         let (partition, offset) = (&mut self.partitions[place.0 as usize], place.1);
         match partition.next {
             None => partition.next = Some(offset),
-            Some(_) if offset > partition.expected => partition.settle(partition.expected, offset - 1),
+            Some(_) if offset > partition.expected => partition.mark_settled(partition.expected, offset - 1),
             Some(_) => {}
         }
         partition.expected = offset + 1;
-        let Some(item) = item else { return partition.settle(offset, offset) };
+        let Some(item) = item else { return partition.mark_settled(offset, offset) };
         partition.held += 1;
         self.held += 1;
         self.arrivals += 1;
@@ -101,7 +101,7 @@ impl<T> Board<T> {
         partition.held -= 1;
         self.held -= 1;
         if settled {
-            partition.settle(ticket.place.1, ticket.place.1);
+            partition.mark_settled(ticket.place.1, ticket.place.1);
         }
         if let Some(Entry::Occupied(mut lane)) = ticket.lane.map(|lane| self.lanes.entry(lane)) {
             match lane.get_mut().pop_front() {

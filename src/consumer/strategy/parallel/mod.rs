@@ -153,7 +153,7 @@ impl Pool {
             }
             let job = delivery.job();
             let wanted = || self.member.wants(job.partition);
-            let settled = wanted() && handler.settle(&[job], wanted);
+            let settled = wanted() && handler.process(&[job], wanted);
             self.member.let_go(&[delivery]);
             board = locked(&self.board);
             board.end(ticket, settled);

@@ -54,7 +54,7 @@ pub fn command(
             public.push(("LAGBENCH_REDIS_CA", shown(&files.with_extension("pem"))));
         }
     }
-    // An agent has not the conductor's folders, and uses its own working directory.
+    // An agent has not the runner's folders, and uses its own working directory.
     let folder = if task.folder.is_dir() { task.folder.clone() } else { std::env::current_dir()? };
     let mut command = Command::new(program(external, &folder)?);
     let value =

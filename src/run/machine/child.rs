@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::{Access, Part, Task};
 use crate::clock::{self, Nanos};
 use crate::consumer::{self, Context};
-use crate::control::{Control, Order};
+use crate::control::{Control, Instruction};
 use crate::journal::Journal;
 
 /// The hidden subcommand that leads here.
 pub const CHILD_COMMAND: &str = "play-a-part";
 
 #[derive(Serialize, Deserialize)]
-pub struct Briefing {
+pub struct ChildInput {
     pub task: Task,
     pub access: Access,
     pub journal: PathBuf,
@@ -28,14 +28,14 @@ pub struct Briefing {
 /// Returns when the part is over. `halted` is called from another thread if the trial ends first.
 pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     let line = std::io::stdin().lines().next().context("this command is for lagbench's own use")??;
-    let Briefing { task, access, journal, clock_offset } = serde_json::from_str(&line)?;
+    let ChildInput { task, access, journal, clock_offset } = serde_json::from_str(&line)?;
     clock::set_offset(clock_offset);
     let journal: &Journal = Box::leak(Box::new(Journal::create(&journal)?));
     let control: &Control = Box::leak(Box::default());
     signal_hook::flag::register(libc::SIGTERM, control.stop.clone())?;
     std::thread::spawn(move || {
         let orders = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        orders.take_while(|order| !matches!(order, Order::Halt)).for_each(|order| control.obey(order));
+        orders.take_while(|order| !matches!(order, Instruction::Halt)).for_each(|order| control.apply(order));
         consumer::halt(journal, access.leave);
         halted()
     });
@@ -47,10 +47,10 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
             let work_time = |id| work.wait_time(&setup, id, 1) + work.stall_time(&setup, id, 1);
             crate::load::produce(&swarm, &access.kafka, &work_time, journal, control)
         }
-        Part::Play(role, index) => {
+        Part::Consume(role, index) => {
             let context =
                 Context { setup, role, index, kafka: access.kafka, redis: access.redis, journal, control };
-            consumer::play(Box::leak(Box::new(context)))
+            consumer::run(Box::leak(Box::new(context)))
         }
     }
 }

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Nanos;
 use crate::consumer::{Role, Setup};
-use crate::control::Order;
+use crate::control::Instruction;
 use crate::event::Counters;
 use crate::kafka::Connection;
 use crate::load::Swarm;
 use crate::servers::RedisAddress;
 pub use child::{CHILD_COMMAND, serve_as_child};
-pub use local::LocalSite;
+pub use local::LocalMachine;
 pub use meter::{Meter, Usage};
 pub use program::program;
 
@@ -35,10 +35,10 @@ pub struct Task {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Part {
     Produce(Box<Swarm>),
-    Play(Role, usize),
+    Consume(Role, usize),
 }
 
-/// How a site's processes reach the servers. It never leaves its machine.
+/// How a machine's processes reach the servers. It never leaves its machine.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     pub kafka: Connection,
@@ -47,13 +47,13 @@ pub struct Access {
     pub leave: bool,
 }
 
-/// Processes are numbered by the conductor, across all sites.
+/// Processes are numbered by the runner, across all machines.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Spawn(usize, Box<Task>),
     Signal(usize, i32),
-    /// To every process of the site, present or to come.
-    Tell(Order),
+    /// To every process of the machine, present or to come.
+    Tell(Instruction),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ pub struct State {
 
 /// What a process leaves behind.
 #[derive(Serialize, Deserialize)]
-pub struct Remains {
+pub struct ProcessRecord {
     pub id: usize,
     pub state: State,
     #[serde(skip)]
@@ -76,7 +76,7 @@ pub struct Remains {
     /// The end of an external program's own output.
     pub output: Option<String>,
     /// It had to be killed, long after SIGTERM.
-    pub stubborn: bool,
+    pub ignored_sigterm: bool,
 }
 
 /// An agent stopped answering, which spoils the trial but is no error of the run's.
@@ -84,15 +84,15 @@ pub struct Remains {
 #[error("agent {0} stopped answering")]
 pub struct AgentLost(pub String);
 
-pub trait Site {
-    /// Starts a trial. Returns how far the site's clock may be from the conductor's.
+pub trait Machine {
+    /// Starts a trial. Returns how far the machine's clock may be from the runner's.
     fn begin(&mut self, access: &Access) -> Result<Option<Nanos>>;
 
     fn request(&mut self, request: Request) -> Result<()>;
 
     fn states(&mut self) -> Result<Vec<(usize, State)>>;
 
-    /// Waits for the processes to obey `Order::Halt`, and ends those that do not. The journals
+    /// Waits for the processes to obey `Instruction::Halt`, and ends those that do not. The journals
     /// stay until the next `begin`.
-    fn finish(&mut self) -> Result<Vec<Remains>>;
+    fn finish(&mut self) -> Result<Vec<ProcessRecord>>;
 }

@@ -13,7 +13,7 @@ use crate::consumer::{Poison, Queues, Role, Setup};
 use crate::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, Connection, Offsets, Positions, Properties};
 use crate::load::Traffic;
-use crate::run::{Observer, Plan, Venue};
+use crate::run::{Observer, Plan, Servers};
 use crate::scenario::Action;
 use crate::seed::Seed;
 use crate::servers::{Embedded, PrivateRedis, RedisAddress};
@@ -21,7 +21,7 @@ use crate::servers::{Embedded, PrivateRedis, RedisAddress};
 /// What a group may set for itself under `group.protocol=consumer`.
 const SESSION: &str = "consumer.session.timeout.ms";
 
-pub struct Ground {
+pub struct TrialResources {
     pub setup: Setup,
     pub traffic: Traffic,
     pub kafka: Connection,
@@ -34,15 +34,12 @@ pub struct Ground {
     embedded: Option<Embedded>,
 }
 
-impl Ground {
-    pub fn new(Plan { scenario, case, entrant, repeat, .. }: Plan<'_>) -> Ground {
+impl TrialResources {
+    pub fn new(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> TrialResources {
         let seed = Seed::new(scenario.seed, repeat);
         let traffic = Traffic::new(&case.load, case.payloads.clone(), seed);
-        let poisoned = if let Some(Poison::Keys(poison)) = entrant.design.work.poison {
-            poison.keys.0 as u32
-        } else {
-            0
-        };
+        let poisoned =
+            if let Some(Poison::Keys(poison)) = spec.design.work.poison { poison.keys.0 as u32 } else { 0 };
         let key = |index| {
             let mut key = Vec::new();
             traffic.write_key(index, &mut key);
@@ -50,7 +47,7 @@ impl Ground {
         };
         let outages = case.faults.iter().filter(|fault| fault.action() == Action::Outage);
         let setup = Setup {
-            design: entrant.design.clone(),
+            design: spec.design.clone(),
             seed,
             name: format!("lagbench-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
             partitions: case.partitions(),
@@ -62,11 +59,11 @@ impl Ground {
                     (fault.at.nanos(), fault.at.nanos() + fault.length().unwrap_or_default().nanos())
                 })
                 .collect(),
-            samples: entrant.samples.clone(),
+            samples: spec.samples.clone(),
             epoch: clock::unix() - clock::now(),
         };
         let (kafka, offsets, warnings) = Default::default();
-        Ground {
+        TrialResources {
             setup,
             traffic,
             kafka,
@@ -79,13 +76,13 @@ impl Ground {
         }
     }
 
-    pub fn lay(&mut self, venue: &mut Venue, plan: Plan<'_>) -> Result<()> {
-        let (setup, design) = (&self.setup, &plan.entrant.design);
+    pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<()> {
+        let (setup, design) = (&self.setup, &plan.spec.design);
         let topics: Vec<_> = [(Role::Instance, setup.partitions)]
             .into_iter()
             .chain(design.relays().into_iter().map(|role| (role, 1)))
             .collect();
-        if let Some(cluster) = &mut venue.cluster {
+        if let Some(cluster) = &mut servers.cluster {
             self.kafka = cluster.connection.clone();
             for (role, partitions) in &topics {
                 let name = setup.topic(*role);
@@ -115,14 +112,14 @@ impl Ground {
         };
         self.offsets = Arc::new(topics.into_iter().map(start).collect::<Result<_>>()?);
 
-        self.redis = venue
+        self.redis = servers
             .redis
             .clone()
             .filter(|_| design.strategy.needs_redis() || design.strategy.external().is_some());
         if design.strategy.needs_redis() && self.redis.is_none() {
             let settings = design.strategy.offload().map(|offload| offload.redis.clone()).unwrap_or_default();
             let address = &self.private_redis.insert(PrivateRedis::start(&settings)?).address;
-            venue.redis_round_trip = Some(address.round_trip()?);
+            servers.redis_round_trip = Some(address.round_trip()?);
             self.redis = Some(address.clone());
         }
         design.work.sql.iter().try_for_each(|sql| sql.reach(true))
@@ -133,8 +130,8 @@ impl Ground {
     }
 
     /// Asks the servers where the unfinished messages are. Also gives the records in the topic.
-    pub fn aftermath(&mut self, venue: &mut Venue) -> Result<(Aftermath, u64)> {
-        venue.local.iter_mut().try_for_each(|local| local.restore())?;
+    pub fn aftermath(&mut self, servers: &mut Servers) -> Result<(Aftermath, u64)> {
+        servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
         let (mut found, mut records) = (Aftermath::default(), 0);
         for (role, offsets) in self.offsets.iter() {
@@ -164,14 +161,14 @@ impl Ground {
         Ok((found, records))
     }
 
-    pub fn clear(self, venue: &mut Venue, observer: &dyn Observer) {
+    pub fn remove(self, servers: &mut Servers, observer: &dyn Observer) {
         let name = &self.setup.name;
-        if let Some(cluster) = &mut venue.cluster {
+        if let Some(cluster) = &mut servers.cluster {
             if self.session_set {
                 cluster.admin.configure_group(name, &[(SESSION, None)]);
             }
             // A local broker's groups go with it, and asking again for each would only cost time.
-            cluster.groups.retain(|_| venue.local.is_none());
+            cluster.groups.retain(|_| servers.local.is_none());
             cluster.tidy();
         }
         if let Some(Err(error)) =

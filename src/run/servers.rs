@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+use super::machine::{Access, LocalMachine, Machine};
 use super::options::{Broker, bad};
-use super::site::{Access, LocalSite, Site};
 use super::{Error, Observer, Options, estimate, pool};
 use crate::clock::{self, Nanos};
 use crate::consumer::{Design, client_properties};
@@ -16,9 +16,9 @@ use crate::process::Scratch;
 use crate::scenario::{Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
 
-pub struct Venue {
+pub struct Servers {
     /// Dropped first, so that no process outlives its servers.
-    pub sites: Vec<Box<dyn Site>>,
+    pub machines: Vec<Box<dyn Machine>>,
     /// `None` for the embedded broker, which each trial starts afresh.
     pub cluster: Option<Cluster>,
     pub local: Option<LocalKafka>,
@@ -45,17 +45,17 @@ impl Cluster {
     }
 }
 
-impl Venue {
-    /// `refusal` is why the embedded broker cannot serve, if it cannot.
+impl Servers {
+    /// `needs_real_kafka` is why the embedded broker cannot serve, if it cannot.
     pub fn open(
         scenario: &Scenario,
         options: &Options,
-        refusal: Option<String>,
+        needs_real_kafka: Option<String>,
         observer: &dyn Observer,
-    ) -> Result<Venue, Error> {
+    ) -> Result<Servers, Error> {
         let say = |text: &str| observer.say(text);
         let redis = options.own_redis()?;
-        let broker = match (options.broker(&say)?, refusal) {
+        let broker = match (options.broker(&say)?, needs_real_kafka) {
             (Some(Broker::Embedded), Some(reason)) => {
                 return Err(bad(format!(
                     "the embedded broker cannot serve this: {reason}. Use --kafka local"
@@ -73,8 +73,8 @@ impl Venue {
         let scratch = Scratch::new()?;
         check_disk(scenario, &scratch, matches!(broker, Broker::Local))?;
         let redis_round_trip = redis.as_ref().map(RedisAddress::round_trip).transpose()?;
-        for (_, entrant) in scenario.entrants().filter(|_| options.agents == 0) {
-            check_tools(&entrant.design, &scenario.folder, redis.is_some())?;
+        for (_, spec) in scenario.specs().filter(|_| options.agents == 0) {
+            check_tools(&spec.design, &scenario.folder, redis.is_some())?;
         }
         let (connection, local) = match broker {
             Broker::Embedded => (None, None),
@@ -96,11 +96,13 @@ impl Venue {
             Some(cluster) => cluster.admin.round_trip,
             None => Admin::connect(&Embedded::start("lagbench-probe", 1)?.connection())?.round_trip,
         };
-        let sites = match &cluster {
-            Some(cluster) if options.agents > 0 => pool::recruit(&cluster.connection, options, observer)?,
-            _ => vec![Box::new(LocalSite::new(options)) as Box<dyn Site>],
+        let machines = match &cluster {
+            Some(cluster) if options.agents > 0 => {
+                pool::connect_agents(&cluster.connection, options, observer)?
+            }
+            _ => vec![Box::new(LocalMachine::new(options)) as Box<dyn Machine>],
         };
-        Ok(Venue { sites, cluster, local, redis, scratch, round_trip, redis_round_trip })
+        Ok(Servers { machines, cluster, local, redis, scratch, round_trip, redis_round_trip })
     }
 
     pub fn kind(&self) -> &'static str {
@@ -121,7 +123,7 @@ impl Venue {
 
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.
     pub fn close(mut self, patience: Duration, observer: &dyn Observer) {
-        self.sites.clear();
+        self.machines.clear();
         let Some(cluster) = self.cluster.as_mut().filter(|_| self.local.is_none()) else { return };
         if !cluster.tidy() {
             observer.say("Waiting for the last group members to expire, so that their groups can be removed");
@@ -144,7 +146,7 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
             .any(|fault| fault.action().target() == Some(target))
     };
     let (own_kafka, own_redis) = (matches!(broker, Broker::Own(_)), options.redis.is_some());
-    let strategies = || scenario.entrants().map(|(_, entrant)| &entrant.design.strategy);
+    let strategies = || scenario.specs().map(|(_, spec)| &spec.design.strategy);
     ensure!(
         !(own_kafka && hits(Target::Broker)),
         "a fault may hit only a broker that lagbench started: use --kafka local"
@@ -168,8 +170,7 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
 }
 
 fn check_disk(scenario: &Scenario, scratch: &Scratch, local_kafka: bool) -> Result<()> {
-    let needed =
-        scenario.entrants().map(|(case, entrant)| estimate::disk_bytes(case, entrant, local_kafka)).max();
+    let needed = scenario.specs().map(|(case, spec)| estimate::disk_bytes(case, spec, local_kafka)).max();
     let (needed, free) = (ByteSize(needed.unwrap_or(0)), ByteSize(scratch.free_bytes()?));
     ensure!(
         needed < free,
@@ -183,7 +184,7 @@ fn check_tools(design: &Design, folder: &Path, own_redis: bool) -> Result<()> {
         PrivateRedis::program()?;
     }
     if let Some(external) = design.strategy.external() {
-        super::site::program(external, folder).with_context(|| format!("consumer `{}`", design.name))?;
+        super::machine::program(external, folder).with_context(|| format!("consumer `{}`", design.name))?;
     }
     design.work.http.iter().try_for_each(|http| http.reach())?;
     design.work.sql.iter().try_for_each(|sql| sql.reach(false))
@@ -194,14 +195,14 @@ fn check_timeouts(scenario: &Scenario, admin: &Admin) -> Result<()> {
     let limit = |name| admin.broker_setting(name).and_then(|millis| millis.parse::<u64>().ok());
     let (least, most) = (limit("group.min.session.timeout.ms"), limit("group.max.session.timeout.ms"));
     let (least, most) = (least.unwrap_or(0), most.unwrap_or(u64::MAX));
-    for (_, entrant) in scenario.entrants() {
-        let session = client_properties(&entrant.design, 0)
+    for (_, spec) in scenario.specs() {
+        let session = client_properties(&spec.design, 0)
             .get("session.timeout.ms")
             .and_then(|millis| millis.parse().ok());
         ensure!(
             session.is_none_or(|millis| (least..=most).contains(&millis)),
             "the broker rejects the session timeout of `{}`: choose a `timeout` from {least}ms to {most}ms, or use --kafka local",
-            entrant.design.name
+            spec.design.name
         );
     }
     Ok(())

@@ -8,30 +8,30 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
-use super::child::Briefing;
+use super::child::ChildInput;
 use super::program::{self, Report};
-use super::{Access, CHILD_COMMAND, Meter, Part, Remains, Request, Site, State, Task, sink};
+use super::{Access, CHILD_COMMAND, Machine, Meter, Part, ProcessRecord, Request, State, Task, sink};
 use crate::clock::{self, Nanos, SECOND};
-use crate::control::Order;
+use crate::control::Instruction;
 use crate::event::Counter;
-use crate::process::{Process, Scratch};
+use crate::process::{ProcessGroup, Scratch};
 use crate::run::Options;
 use crate::{journal, text};
 
 /// How long a process has to end after the trial, beyond its longest work for an external one.
 const GRACE: Nanos = 5 * SECOND;
 
-pub struct LocalSite {
+pub struct LocalMachine {
     binary: PathBuf,
     kafka_config: Option<PathBuf>,
-    wards: Vec<Ward>,
-    orders: Vec<Order>,
+    children: Vec<Child>,
+    orders: Vec<Instruction>,
     trial: Option<(Scratch, Access)>,
 }
 
-struct Ward {
+struct Child {
     id: usize,
-    process: Process,
+    process: ProcessGroup,
     /// The stem of its files.
     files: PathBuf,
     meter: Meter,
@@ -41,13 +41,13 @@ struct Ward {
     exit: Option<(String, String)>,
 }
 
-impl LocalSite {
-    pub fn new(options: &Options) -> LocalSite {
+impl LocalMachine {
+    pub fn new(options: &Options) -> LocalMachine {
         let kafka_config = options.kafka_config.as_ref().and_then(|path| std::path::absolute(path).ok());
-        LocalSite {
+        LocalMachine {
             binary: options.binary.clone(),
             kafka_config,
-            wards: Vec::new(),
+            children: Vec::new(),
             orders: Vec::new(),
             trial: None,
         }
@@ -58,7 +58,7 @@ impl LocalSite {
         let (files, design) = (scratch.path().join(id.to_string()), &task.setup.design);
         let output = File::create(files.with_extension("output"))?;
         let (external, log) = match task.part {
-            Part::Play(role, index) => (
+            Part::Consume(role, index) => (
                 design.strategy.external().zip(Some(index)),
                 design.log.as_ref().filter(|_| design.works_in(role)),
             ),
@@ -77,19 +77,19 @@ impl LocalSite {
         };
         let program = command.get_program().display().to_string();
         let mut process =
-            Process::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
+            ProcessGroup::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
         let grace = GRACE + external.map_or(0, |_| design.work.longest(&task.setup.samples).min(30 * SECOND));
-        let briefing = Briefing {
+        let input = ChildInput {
             task,
             access: access.clone(),
             journal: files.with_extension("journal"),
             clock_offset: clock::offset(),
         };
-        process.tell(&serde_json::to_string(&briefing)?);
+        process.tell(&serde_json::to_string(&input)?);
         for order in &self.orders {
             process.tell(&serde_json::to_string(order)?);
         }
-        self.wards.push(Ward { id, process, files, meter: Meter::default(), report, grace, exit: None });
+        self.children.push(Child { id, process, files, meter: Meter::default(), report, grace, exit: None });
         Ok(())
     }
 
@@ -100,8 +100,8 @@ impl LocalSite {
     }
 }
 
-impl Ward {
-    fn weigh(&mut self) {
+impl Child {
+    fn read_usage(&mut self) {
         if self.exit.is_none() {
             self.meter.read(Some(self.process.id()), self.report.as_ref().map(|_| self.process.group()));
         }
@@ -130,9 +130,9 @@ impl Ward {
     }
 }
 
-impl Site for LocalSite {
+impl Machine for LocalMachine {
     fn begin(&mut self, access: &Access) -> Result<Option<Nanos>> {
-        self.wards.clear();
+        self.children.clear();
         self.orders.clear();
         self.trial = Some((Scratch::new()?, access.clone()));
         Ok(None)
@@ -142,23 +142,23 @@ impl Site for LocalSite {
         match request {
             Request::Spawn(id, task) => self.spawn(id, *task)?,
             Request::Signal(id, signal) => {
-                for ward in self.wards.iter_mut().filter(|ward| ward.id == id) {
-                    ward.weigh();
-                    ward.process.signal(signal.try_into()?);
+                for child in self.children.iter_mut().filter(|child| child.id == id) {
+                    child.read_usage();
+                    child.process.signal(signal.try_into()?);
                 }
             }
             Request::Tell(order) => {
                 self.orders.push(order);
-                for ward in &mut self.wards {
-                    ward.process.tell(&serde_json::to_string(&order)?);
-                    ward.weigh();
+                for child in &mut self.children {
+                    child.process.tell(&serde_json::to_string(&order)?);
+                    child.read_usage();
                     match order {
-                        Order::Go(_) => ward.meter.start(),
-                        Order::Halt if ward.report.is_some() => [Signal::SIGCONT, Signal::SIGTERM]
+                        Instruction::Go(_) => child.meter.start(),
+                        Instruction::Halt if child.report.is_some() => [Signal::SIGCONT, Signal::SIGTERM]
                             .into_iter()
-                            .for_each(|signal| ward.process.signal(signal)),
-                        Order::Halt => ward.process.signal(Signal::SIGCONT),
-                        Order::Flush => {}
+                            .for_each(|signal| child.process.signal(signal)),
+                        Instruction::Halt => child.process.signal(Signal::SIGCONT),
+                        Instruction::Flush => {}
                     }
                 }
             }
@@ -168,25 +168,25 @@ impl Site for LocalSite {
 
     fn states(&mut self) -> Result<Vec<(usize, State)>> {
         let secrets = self.secrets();
-        self.wards.iter_mut().filter(|ward| ward.meter.is_due()).for_each(Ward::weigh);
-        self.wards.iter_mut().map(|ward| Ok((ward.id, ward.state(&secrets)?))).collect()
+        self.children.iter_mut().filter(|child| child.meter.is_due()).for_each(Child::read_usage);
+        self.children.iter_mut().map(|child| Ok((child.id, child.state(&secrets)?))).collect()
     }
 
-    fn finish(&mut self) -> Result<Vec<Remains>> {
+    fn finish(&mut self) -> Result<Vec<ProcessRecord>> {
         let (secrets, halted) = (self.secrets(), clock::machine());
         let mut all = Vec::new();
-        for mut ward in self.wards.drain(..) {
-            let stubborn =
-                ward.process.wait(clock::duration(halted + ward.grace - clock::machine())).is_none();
-            ward.process.signal(Signal::SIGKILL);
-            ward.process.wait(Duration::from_secs(5));
-            let journal = ward.files.with_extension("journal");
-            all.push(Remains {
-                id: ward.id,
-                state: ward.state(&secrets)?,
+        for mut child in self.children.drain(..) {
+            let ignored_sigterm =
+                child.process.wait(clock::duration(halted + child.grace - clock::machine())).is_none();
+            child.process.signal(Signal::SIGKILL);
+            child.process.wait(Duration::from_secs(5));
+            let journal = child.files.with_extension("journal");
+            all.push(ProcessRecord {
+                id: child.id,
+                state: child.state(&secrets)?,
                 note: journal::note(&journal),
-                output: ward.report.as_ref().map(|_| ward.output(256 << 10, &secrets)),
-                stubborn: stubborn && ward.report.is_some(),
+                output: child.report.as_ref().map(|_| child.output(256 << 10, &secrets)),
+                ignored_sigterm: ignored_sigterm && child.report.is_some(),
                 journal,
             });
         }
