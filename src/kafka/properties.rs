@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::settings::{Properties, is_credential, property_error};
+use super::settings::{Properties, is_credential, property_error, renamed};
 use super::stores;
 
 /// What a properties file says, in librdkafka's words.
@@ -36,18 +36,6 @@ const SCENARIO_OWNS: [&str; 15] = [
     "delivery.report.only.error",
     "plugin.library.paths",
 ];
-
-/// librdkafka's name for a property of the Java client.
-pub(super) fn renamed(java: &str) -> Option<&'static str> {
-    Some(match java {
-        "fetch.max.wait.ms" => "fetch.wait.max.ms",
-        "max.request.size" => "message.max.bytes",
-        "buffer.memory" => "queue.buffering.max.kbytes",
-        "send.buffer.bytes" => "socket.send.buffer.bytes",
-        "receive.buffer.bytes" => "socket.receive.buffer.bytes",
-        _ => return None,
-    })
-}
 
 impl PropertiesFile {
     pub fn read(path: &Path) -> Result<PropertiesFile> {

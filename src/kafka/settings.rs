@@ -52,6 +52,18 @@ pub(super) fn is_credential(key: &str) -> bool {
     key.starts_with("sasl.") || key.starts_with("ssl.") || key.starts_with("https.")
 }
 
+/// librdkafka's name for a property of the Java client.
+pub(super) fn renamed(java: &str) -> Option<&'static str> {
+    Some(match java {
+        "fetch.max.wait.ms" => "fetch.wait.max.ms",
+        "max.request.size" => "message.max.bytes",
+        "buffer.memory" => "queue.buffering.max.kbytes",
+        "send.buffer.bytes" => "socket.send.buffer.bytes",
+        "receive.buffer.bytes" => "socket.receive.buffer.bytes",
+        _ => return None,
+    })
+}
+
 /// Why librdkafka refuses a property, if it does.
 pub(super) fn property_error(key: &str, value: &str) -> Option<String> {
     match ClientConfig::new().set(key, value).create_native_config() {
@@ -84,7 +96,7 @@ pub fn check_properties(own: &Properties, problems: &mut Problems) {
             | "delivery.report.only.error"
             | "test.mock.num.brokers"
             | "enable.partition.eof" => "is not supported: remove it".to_owned(),
-            _ => match (property_error(key, value), super::properties::renamed(key)) {
+            _ => match (property_error(key, value), renamed(key)) {
                 (None, _) => continue,
                 (Some(_), Some(ours)) => format!("is the Java client's name: write \"{ours}\""),
                 (Some(_), None) if key == "max.poll.records" => {

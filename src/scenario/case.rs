@@ -1,18 +1,18 @@
 //! One swept combination of a scenario, with every table read and checked against the others.
 
-use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::consumers::{self, ConsumerSpec};
 use super::diagnostics::Findings;
-use super::{Fault, consumers};
+use super::fault::Fault;
+use super::files::Files;
+use super::source::table;
 use crate::analysis::Expect;
-use crate::clock::Nanos;
-use crate::consumer::{Design, Poison, Wait};
+use crate::consumer::Poison;
 use crate::kafka::Properties;
 use crate::load::{Load, Payloads};
 use crate::units::{Count, Problems};
@@ -68,53 +68,6 @@ pub struct Case {
     pub faults: Vec<Fault>,
     #[serde(skip)]
     pub payloads: Option<Arc<Payloads>>,
-}
-
-/// A consumer, and what is expected of it.
-#[derive(Clone, Serialize)]
-pub struct ConsumerSpec {
-    #[serde(flatten)]
-    pub design: Design,
-    pub expect: Expect,
-    #[serde(skip)]
-    pub samples: Arc<Vec<Nanos>>,
-}
-
-/// The files that a scenario names, each read once however often it is swept.
-pub struct Files<'a> {
-    folder: &'a Path,
-    payloads: HashMap<String, Result<Arc<Payloads>, String>>,
-    samples: HashMap<String, Result<Arc<Vec<Nanos>>, String>>,
-}
-
-impl Files<'_> {
-    pub fn new(folder: &Path) -> Files<'_> {
-        Files { folder, payloads: HashMap::new(), samples: HashMap::new() }
-    }
-
-    fn payloads(&mut self, load: &Load, problems: &mut Problems) -> Option<Arc<Payloads>> {
-        let (path, field) = (self.folder.join(load.payloads.as_ref()?), load.key_field.as_deref());
-        let read = self
-            .payloads
-            .entry(format!("{path:?}{field:?}"))
-            .or_insert_with(|| kept(Payloads::read(&path, field)));
-        read.clone().map_err(|error| problems.add("payloads", error)).ok()
-    }
-
-    pub fn samples(&mut self, design: &Design, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {
-        let Some(Wait::Samples(samples)) = &design.work.wait else { return None };
-        let read =
-            self.samples.entry(format!("{samples:?}")).or_insert_with(|| kept(samples.read(self.folder)));
-        read.clone().map_err(|error| problems.add("work.wait.samples", error)).ok()
-    }
-}
-
-fn kept<T>(read: anyhow::Result<T>) -> Result<Arc<T>, String> {
-    read.map(Arc::new).map_err(|error| format!("cannot be used: {error:#}"))
-}
-
-pub fn table(value: &Value) -> Value {
-    if value.is_object() { value.clone() } else { json!({}) }
 }
 
 impl Case {
@@ -192,7 +145,7 @@ impl Case {
             "would remove messages that the audit must find: remove it",
         );
         for (index, fault) in self.faults.iter().enumerate() {
-            fault.check(self, &format!("fault.{index}"), problems);
+            fault.check(&self.load, &self.consumers, &self.faults, &format!("fault.{index}"), problems);
         }
     }
 }

@@ -1,17 +1,30 @@
 //! Reads the `[[consumer]]` tables, each over the `[defaults]` that its strategy has.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use schemars::{JsonSchema, SchemaGenerator};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::case::{ConsumerSpec, Files, table};
 use super::diagnostics::{Findings, suggestion};
-use super::source::join;
+use super::files::Files;
+use super::source::{join, table};
 use crate::analysis::Expect;
+use crate::clock::Nanos;
 use crate::consumer::{Design, External, Strategy};
 
 const MOST_CONSUMERS: usize = 100;
+
+/// A consumer, and what is expected of it.
+#[derive(Clone, Serialize)]
+pub struct ConsumerSpec {
+    #[serde(flatten)]
+    pub design: Design,
+    pub expect: Expect,
+    #[serde(skip)]
+    pub samples: Arc<Vec<Nanos>>,
+}
 
 /// Which keys each strategy has.
 struct Vocabulary {

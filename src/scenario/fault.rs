@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Case;
-use crate::load::Schedule;
+use super::consumers::ConsumerSpec;
+use crate::load::{Load, Schedule};
 use crate::units::{Count, Problems, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -109,7 +109,14 @@ impl Fault {
         self.restart_after.or(self.lasts)
     }
 
-    pub(super) fn check(&self, case: &Case, path: &str, problems: &mut Problems) {
+    pub(super) fn check(
+        &self,
+        load: &Load,
+        consumers: &[ConsumerSpec],
+        all: &[Fault],
+        path: &str,
+        problems: &mut Problems,
+    ) {
         if self.actions().count() != 1 {
             return problems
                 .add(path, "needs exactly one of kill, stop, freeze, add, rolling_restart and outage");
@@ -141,7 +148,7 @@ impl Fault {
                 wrong(needed && endless, "", "needs `restart_after` or `lasts`, or the load could never end");
             }
         }
-        let designs = || case.consumers.iter().map(|spec| &spec.design);
+        let designs = || consumers.iter().map(|spec| &spec.design);
         let most = match action.target() {
             Some(Target::Consumer) => designs().map(|design| design.instances.0).max(),
             Some(Target::Worker) => {
@@ -152,15 +159,15 @@ impl Fault {
             Some(_) => Some(1),
         };
         wrong(most.is_none(), "", "hits something that no consumer here has: remove it");
-        let added = case.faults.iter().filter(|fault| fault.add.is_some()).count() as u64;
+        let added = all.iter().filter(|fault| fault.add.is_some()).count() as u64;
         wrong(
             self.instance.zip(most).is_some_and(|(which, most)| which.0 > most + added),
             "instance",
             "is more than any consumer runs",
         );
-        let load = Schedule::of(&case.load).map(|schedule| schedule.length());
-        let load = load.or(case.load.duration.map(Span::nanos)).or(case.load.rate.is_none().then_some(0));
-        let late = load.is_some_and(|load| self.at.nanos() >= load + case.load.drain.nanos());
+        let length = Schedule::of(load).map(|schedule| schedule.length());
+        let length = length.or(load.duration.map(Span::nanos)).or(load.rate.is_none().then_some(0));
+        let late = length.is_some_and(|length| self.at.nanos() >= length + load.drain.nanos());
         wrong(late, "at", "is after the load and its drain have ended: make it earlier");
     }
 }

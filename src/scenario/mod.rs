@@ -4,9 +4,11 @@ mod case;
 mod consumers;
 mod diagnostics;
 mod fault;
+mod files;
 mod overrides;
 mod schema;
 mod shipped;
+mod snippet;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -16,7 +18,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::text;
-pub use case::{Case, ConsumerSpec};
+pub use case::Case;
+pub use consumers::ConsumerSpec;
 use diagnostics::Findings;
 pub use fault::{Action, Fault, Target};
 pub use schema::schema;
@@ -76,7 +79,7 @@ impl Scenario {
         }
         let head = case::head(&source.root, &mut findings);
         let folder = std::path::absolute(folder).unwrap_or_default();
-        let mut files = case::Files::new(&folder);
+        let mut files = files::Files::new(&folder);
         let mut cases = Vec::new();
         for combination in overrides::combinations(&source.root, &mut findings) {
             let (mut root, mut own) = (source.root.clone(), Findings::default());

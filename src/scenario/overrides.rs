@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::diagnostics::{Findings, may_hold_secret, suggestion};
+use super::diagnostics::{Findings, suggestion};
+use super::snippet::may_hold_secret;
 use super::source::{self, Source, spelling};
 
 const MOST_COMBINATIONS: usize = 1000;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use toml::de::{DeTable, DeValue};
 
 use super::BadScenario;
-use super::diagnostics::render;
+use super::snippet::render;
 
 /// Keys whose values are keywords, which may be typed in any case.
 const KEYWORDS: [&str; 17] = [
@@ -70,6 +70,11 @@ pub fn typed(text: &str, path: &str) -> Value {
 
 pub fn join(path: &str, key: &str) -> String {
     if path.is_empty() || key.is_empty() { format!("{path}{key}") } else { format!("{path}.{key}") }
+}
+
+/// The value if it is a table, or else an empty one.
+pub fn table(value: &Value) -> Value {
+    if value.is_object() { value.clone() } else { Map::new().into() }
 }
 
 pub fn spelling(key: &str) -> String {
