@@ -22,6 +22,7 @@ mod process;
 mod report;
 mod run;
 mod scenario;
+mod scheduling;
 mod seed;
 mod servers;
 mod sync;

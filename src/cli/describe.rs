@@ -57,7 +57,7 @@ pub fn check(scenario: &Scenario) -> String {
     let time: TimeRange = trials.iter().map(|(case, ..)| TimeRange::of(case)).sum();
     let broker = run::needs_real_kafka(scenario)
         .map_or("embedded will do".to_owned(), |reason| format!("real Kafka (local), because {reason}"));
-    let redis = scenario.specs().any(|(_, spec)| spec.design.strategy.needs_redis());
+    let redis = scenario.specs().any(|(_, spec)| spec.design.needs_redis());
     text += &format!(
         "\nTrials: {}, with {} repeat(s) and seed {}\n",
         trials.len(),

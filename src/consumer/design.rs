@@ -4,9 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
+use super::strategy::{External, HandlerHost, Observe, RedisUse};
 use super::{Role, Strategy};
 use crate::clock::Nanos;
 use crate::kafka::{self, Properties};
+use crate::scheduling::{Batching, Scheduling};
 use crate::units::{Count, Problems, Span};
 
 /// Further attempts share the last retry topic.
@@ -23,6 +25,8 @@ pub struct Design {
     /// The silence allowed before the group evicts an instance.
     pub timeout: Option<Span>,
     pub commit: Commit,
+    /// How often finished work is committed under "after-work". Unset, 5s, and 100ms for offload.
+    pub commit_interval: Option<Span>,
     pub work: Work,
     pub log: Option<Log>,
     pub retry: Option<Retry>,
@@ -57,16 +61,60 @@ impl Design {
         retry.map_or(0, |retry| (retry.attempts.most() - 1).min(RETRY_TOPICS))
     }
 
+    /// The user's own program, if the instances are that.
+    pub fn program(&self) -> Option<&External> {
+        match self.strategy.declare().handler {
+            HandlerHost::Program(program) => Some(program),
+            HandlerHost::Instances | HandlerHost::Workers(_) => None,
+        }
+    }
+
+    /// Whether lagbench's own handler does the work, and so can be made to fail.
+    pub fn is_built_in(&self) -> bool {
+        self.program().is_none()
+    }
+
+    /// Whether committed offsets are all that is seen of its progress.
+    pub fn is_seen_by_commits(&self) -> bool {
+        self.program().is_some_and(|program| program.observe == Observe::Commits)
+    }
+
+    pub fn workers(&self) -> u64 {
+        match self.strategy.declare().handler {
+            HandlerHost::Workers(count) => count,
+            HandlerHost::Instances | HandlerHost::Program(_) => 0,
+        }
+    }
+
+    pub fn scheduling(&self) -> Option<Scheduling> {
+        self.strategy.declare().scheduling
+    }
+
+    pub fn queue_names(&self, partitions: usize) -> Vec<String> {
+        self.strategy.declare().queues.names(partitions)
+    }
+
+    pub fn redis(&self) -> RedisUse {
+        self.strategy.declare().redis
+    }
+
+    pub fn needs_redis(&self) -> bool {
+        matches!(self.redis(), RedisUse::Always(_))
+    }
+
+    pub fn commit_interval(&self) -> Span {
+        self.commit_interval.unwrap_or(self.strategy.declare().commit_interval)
+    }
+
     /// The roles that read a topic of their own, in the order that a message passes them.
     pub fn relays(&self) -> Vec<Role> {
-        let dead = self.dead_letters() && self.strategy.offload().is_none();
+        let dead = self.dead_letters() && self.workers() == 0;
         (1..=self.retry_topics()).map(Role::Retry).chain(dead.then_some(Role::DeadLetters)).collect()
     }
 
-    /// Every process to start.
+    /// Every process to start, with its number within its role.
     pub fn processes(&self) -> Vec<(Role, usize)> {
-        let workers = self.strategy.offload().map_or(0, |offload| offload.workers.get());
-        let counts = [(Role::Instance, self.instances.get()), (Role::Worker, workers)];
+        let counts = [(Role::Instance, self.instances.get()), (Role::Worker, self.workers() as usize)];
         let helpers = (1..=self.retry_topics())
             .map(Role::Retry)
             .chain(self.dead_letters().then_some(Role::DeadLetters));
@@ -76,36 +124,27 @@ impl Design {
 
     /// Whether a process in this role runs the handler, and so writes the log.
     pub fn works_in(&self, role: Role) -> bool {
-        role != Role::Instance || self.strategy.offload().is_none()
+        role != Role::Instance || self.workers() == 0
     }
 
     /// How many calls have a thread or a slot of their own. Unknown for the user's own program.
     pub fn slots(&self, partitions: usize) -> Option<u64> {
-        Some(self.strategy.concurrency(self.busy(partitions), partitions)? + u64::from(self.retry_topics()))
+        Some(self.scheduling()?.slots(self.instances.0, partitions as u64) + u64::from(self.retry_topics()))
     }
 
-    /// The threads of a pool that its order never lets work, because it has more of them than partitions.
-    pub fn barred_threads(&self, partitions: usize, keyed: bool) -> u64 {
-        match &self.strategy {
-            Strategy::Parallel(pool) if pool.serialises_partitions(keyed) => {
-                pool.threads(self.busy(partitions)).saturating_sub(partitions as u64)
-            }
-            _ => 0,
-        }
+    /// How many calls can really be in progress at once, under a load with or without keys.
+    pub fn total_concurrency(&self, partitions: usize, keyed: bool) -> Option<u64> {
+        let own = self.scheduling()?.usable_slots(self.instances.0, partitions as u64, keyed);
+        Some(own + u64::from(self.retry_topics()))
     }
 
-    /// The instances that have a partition.
-    fn busy(&self, partitions: usize) -> u64 {
-        self.instances.0.min(partitions as u64)
+    pub fn batching(&self) -> Option<Batching> {
+        self.scheduling()?.batch
     }
 
     /// A time that a message's own call rarely passes, with the wait for its batch to fill.
     pub fn longest_call(&self, samples: &[Nanos]) -> Nanos {
-        let (size, linger) = if let Strategy::Batch(batch) = &self.strategy {
-            (batch.batch_size.0, batch.linger.nanos())
-        } else {
-            (1, 0)
-        };
+        let (size, linger) = self.batching().map_or((1, 0), |batch| (batch.size, batch.linger.nanos()));
         linger + self.work.longest(samples) + self.work.cpu.map_or(0, Span::nanos) * size as Nanos
     }
 
@@ -123,6 +162,8 @@ impl Design {
         );
         let sensible = self.timeout.is_none_or(|span| (Span::millis(500)..=Span::secs(3600)).contains(&span));
         problems.add_if(!sensible, "timeout", "must be from 500ms to 1h");
+        let sensible = self.commit_interval.is_none_or(|span| span >= Span::millis(1));
+        problems.add_if(!sensible, "commit_interval", "must be at least 1ms");
         self.work.check(problems);
         self.log.iter().for_each(|log| log.check(problems));
         self.retry.iter().for_each(|retry| retry.check(problems));

@@ -23,9 +23,9 @@ pub use design::{Commit, Design};
 pub use feed::{client_properties, halt};
 pub use handler::{Log, Poison, Sink, Wait};
 pub use queues::Queues;
-pub use strategy::{External, Observe, Strategy};
+pub use strategy::{External, RedisUse, SharedKeys, Strategy, StrategyKeys};
 
-/// The parts that processes play in one consumer.
+/// What a process does for its consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// A member of the group.
@@ -81,10 +81,8 @@ pub struct Context {
     pub control: &'static Control,
 }
 
-/// Plays the role until SIGTERM.
+/// Does the role's job until SIGTERM.
 pub fn run(context: &'static Context) -> Result<()> {
-    match (context.role, &context.setup.design.strategy) {
-        (Role::Instance, strategy) | (_, strategy @ Strategy::Offload(_)) => strategy.run(context),
-        _ => relay::run(context),
-    }
+    let design = &context.setup.design;
+    if design.relays().contains(&context.role) { relay::run(context) } else { design.strategy.run(context) }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use redis::RedisResult;
 
-use super::{Setup, Strategy};
+use super::Setup;
 use crate::event::MessageId;
 use crate::servers::RedisAddress;
 
@@ -22,12 +22,9 @@ pub struct Queues {
 }
 
 impl Queues {
-    /// The queues that hold work. An external program's is named `jobs`.
+    /// The queues that hold work.
     pub fn new(setup: &Setup, address: &RedisAddress) -> Queues {
-        let names = match &setup.design.strategy {
-            Strategy::Offload(offload) => offload.queue_names(setup.partitions),
-            _ => vec!["jobs".to_owned()],
-        };
+        let names = setup.design.queue_names(setup.partitions);
         Queues { address: address.clone(), connection: None, prefix: setup.name.clone(), names }
     }
 

@@ -81,7 +81,7 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Case
     (load.steps, load.messages, load.backlog) = (Vec::new(), None, Count(0));
     // Long enough for the last messages of a consumer that keeps up, and no longer.
     let patience = spec.expect.longest_latency().unwrap_or_default().max(Span::secs(2));
-    let slow_to_show = spec.design.retry.is_some() || spec.design.strategy.external().is_some();
+    let slow_to_show = spec.design.retry.is_some() || spec.design.program().is_some();
     load.drain = if slow_to_show { load.drain } else { Span(patience.0 + work.0) };
     // Throughput is what is searched for.
     spec.expect.min_throughput = None;

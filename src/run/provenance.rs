@@ -63,7 +63,7 @@ pub fn note_redis(run: &mut Run, servers: &Servers) {
 
 fn notes(scenario: &Scenario, servers: &Servers) -> Vec<String> {
     let designs = || scenario.specs().map(|(_, spec)| &spec.design);
-    let signals = designs().any(|design| design.timeout.is_some() && design.strategy.external().is_none());
+    let signals = designs().any(|design| design.timeout.is_some() && design.is_built_in());
     let notes = [
         (cfg!(debug_assertions), "This is a debug build, several times slower: build with --release."),
         (
@@ -84,7 +84,7 @@ fn notes(scenario: &Scenario, servers: &Servers) -> Vec<String> {
             "The load is not paced, so latency is drain time.",
         ),
         (
-            servers.has_own_redis() && designs().any(|design| design.strategy.needs_redis()),
+            servers.has_own_redis() && designs().any(|design| design.needs_redis()),
             "CPU and memory leave out your own Redis.",
         ),
     ];

@@ -10,7 +10,7 @@ use super::machine::{Access, LocalMachine, Machine};
 use super::options::{Broker, bad};
 use super::{Error, Observer, Options, estimate, pool};
 use crate::clock::{self, Nanos};
-use crate::consumer::{Design, client_properties};
+use crate::consumer::{Design, RedisUse, client_properties};
 use crate::kafka::{Admin, Connection};
 use crate::process::Scratch;
 use crate::scenario::{Scenario, Target};
@@ -146,7 +146,7 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
             .any(|fault| fault.action().target() == Some(target))
     };
     let (own_kafka, own_redis) = (matches!(broker, Broker::Own(_)), options.redis.is_some());
-    let strategies = || scenario.specs().map(|(_, spec)| &spec.design.strategy);
+    let designs = || scenario.specs().map(|(_, spec)| &spec.design);
     ensure!(
         !(own_kafka && hits(Target::Broker)),
         "a fault may hit only a broker that lagbench started: use --kafka local"
@@ -155,13 +155,13 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
         !(own_redis && hits(Target::Redis)),
         "a fault may hit only a Redis that lagbench started: leave out --redis"
     );
-    let tuned = strategies()
-        .any(|strategy| strategy.offload().is_some_and(|offload| offload.redis != RedisSettings::default()));
+    let tuned = designs()
+        .any(|design| design.needs_redis() && design.redis() != RedisUse::Always(RedisSettings::default()));
     ensure!(!(own_redis && tuned), "a consumer's `redis` table sets up a private Redis: leave out --redis");
     if options.agents > 0 {
         ensure!(own_kafka, "agents need a broker that they can all reach: pass --kafka HOST:PORT");
         ensure!(
-            own_redis || !strategies().any(|strategy| strategy.needs_redis()),
+            own_redis || !designs().any(Design::needs_redis),
             "agents need a Redis that they can all reach: pass --redis URL"
         );
         pool::check_name(&options.pool)?;
@@ -180,10 +180,10 @@ fn check_disk(scenario: &Scenario, scratch: &Scratch, local_kafka: bool) -> Resu
 }
 
 fn check_tools(design: &Design, folder: &Path, own_redis: bool) -> Result<()> {
-    if design.strategy.needs_redis() && !own_redis {
+    if design.needs_redis() && !own_redis {
         PrivateRedis::program()?;
     }
-    if let Some(external) = design.strategy.external() {
+    if let Some(external) = design.program() {
         super::machine::program(external, folder).with_context(|| format!("consumer `{}`", design.name))?;
     }
     design.work.http.iter().try_for_each(|http| http.reach())?;

@@ -110,7 +110,7 @@ impl Case {
 
     /// Headers slow the producers, so all consumers of a case get them or none does.
     pub fn needs_headers(&self) -> bool {
-        self.payloads.is_some() || self.consumers.iter().any(|spec| spec.design.strategy.external().is_some())
+        self.payloads.is_some() || self.consumers.iter().any(|spec| spec.design.program().is_some())
     }
 
     /// The mean bytes of a message.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -12,7 +12,7 @@ use super::files::Files;
 use super::source::{join, table};
 use crate::analysis::Expect;
 use crate::clock::Nanos;
-use crate::consumer::{Design, External, Strategy};
+use crate::consumer::{Design, SharedKeys, Strategy, StrategyKeys};
 
 const MOST_CONSUMERS: usize = 100;
 
@@ -28,48 +28,37 @@ pub struct ConsumerSpec {
 
 /// Which keys each strategy has.
 struct Vocabulary {
-    own: Vec<(&'static str, Vec<String>)>,
+    strategies: Vec<StrategyKeys>,
     shared: Vec<String>,
+}
+
+fn key_names(schema: &Schema) -> Vec<String> {
+    schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys).cloned().collect()
 }
 
 impl Vocabulary {
     fn new() -> Vocabulary {
-        let keys = |schema: schemars::Schema| -> Vec<String> {
-            schema
-                .get("properties")
-                .and_then(Value::as_object)
-                .into_iter()
-                .flat_map(Map::keys)
-                .cloned()
-                .collect()
-        };
         let mut generator = SchemaGenerator::default();
-        let own = Strategy::schemas(&mut generator).map(|(name, schema)| (name, keys(schema))).into();
-        let shared =
-            [keys(Design::json_schema(&mut generator)), vec!["strategy".to_owned(), "expect".to_owned()]]
-                .concat();
-        Vocabulary { own, shared }
+        let mut shared = key_names(&Design::json_schema(&mut generator));
+        shared.extend(["strategy", "expect"].map(str::to_owned));
+        Vocabulary { strategies: Strategy::keys(&mut generator), shared }
     }
 
-    fn own(&self, strategy: &str) -> Option<&[String]> {
-        self.own.iter().find(|(name, _)| *name == strategy).map(|(_, keys)| &keys[..])
-    }
-
-    fn owners(&self, key: &str) -> Vec<&str> {
-        self.own.iter().filter(|(_, keys)| keys.iter().any(|own| own == key)).map(|(name, _)| *name).collect()
+    fn strategy(&self, name: &str) -> Option<&StrategyKeys> {
+        self.strategies.iter().find(|keys| keys.name == name)
     }
 
     /// Why a strategy has no use for a key, given as `top` or `top.inner`. An unknown key passes.
-    fn why_unused(&self, strategy: &str, path: &str) -> Option<String> {
+    fn why_unused(&self, strategy: &StrategyKeys, path: &str) -> Option<String> {
         let top = path.split('.').next().unwrap_or_default();
-        let owners = self.owners(top);
+        let owners = self.strategies.iter().filter(|keys| key_names(&keys.own).iter().any(|own| own == top));
+        let owners: Vec<&str> = owners.map(|keys| keys.name).collect();
         if !owners.is_empty() {
-            return (!owners.contains(&strategy)).then(|| format!("belongs to {}", owners.join(", ")));
+            return (!owners.contains(&strategy.name)).then(|| format!("belongs to {}", owners.join(", ")));
         }
-        let usable = top == "expect"
-            || External::SHARED_KEYS.contains(&path)
-            || !self.shared.iter().any(|key| key == top);
-        (strategy == "external" && !usable).then(|| "belongs to the built-in strategies".to_owned())
+        let SharedKeys::Only(taken) = strategy.shared else { return None };
+        let usable = top == "expect" || taken.contains(&path) || !self.shared.iter().any(|key| key == top);
+        (!usable).then(|| "belongs to the built-in strategies".to_owned())
     }
 }
 
@@ -138,8 +127,8 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
     for (index, consumer) in listed.iter().enumerate() {
         let (path, mut own, mut inherited) = (format!("consumer.{index}"), table(consumer), Vec::new());
         let strategy = consumer["strategy"].as_str().or(defaults["strategy"].as_str()).unwrap_or_default();
-        let Some(keys) = vocabulary.own(strategy) else {
-            let hint = suggestion(strategy, vocabulary.own.iter().map(|(name, _)| *name));
+        let Some(keys) = vocabulary.strategy(strategy) else {
+            let hint = suggestion(strategy, vocabulary.strategies.iter().map(|keys| keys.name));
             let fault =
                 if strategy.is_empty() { "is missing".to_owned() } else { format!("cannot be `{strategy}`") };
             findings.add(&join(&path, "strategy"), format!("{fault}: {hint}"));
@@ -149,22 +138,25 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
         };
         let mut found = Findings::default();
         for key in paths(consumer) {
-            if let Some(reason) = vocabulary.why_unused(strategy, &key) {
+            if let Some(reason) = vocabulary.why_unused(keys, &key) {
                 found.add(&join(&path, &key), format!("is not used by {strategy}: it {reason}. Remove it"));
                 remove(&mut own, &key);
             }
         }
         let mut usable = defaults.clone();
         for key in paths(&defaults) {
-            match vocabulary.why_unused(strategy, &key) {
+            match vocabulary.why_unused(keys, &key) {
                 Some(_) => remove(&mut usable, &key),
                 None => _ = unused.remove(&key),
             }
         }
-        if let Some(retry) =
-            usable.get_mut("retry").and_then(Value::as_object_mut).filter(|_| strategy == "offload")
-        {
-            retry.shift_remove("via");
+        if let SharedKeys::AllButDefaults(left_out) = keys.shared {
+            for (table, key) in left_out.iter().filter_map(|path| path.split_once('.')) {
+                usable
+                    .get_mut(table)
+                    .and_then(Value::as_object_mut)
+                    .and_then(|table| table.shift_remove(key));
+            }
         }
         if own["retry"]["then"] == "skip" {
             remove(&mut usable, "dead_letter");
@@ -181,14 +173,15 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
         if !names.insert(name.to_lowercase()) {
             found.add(&join(&path, "name"), "is another consumer's too: give each its own");
         }
-        specs.push(read(own, &name, (strategy, keys), &path, files, &mut found));
+        specs.push(read(own, &name, (strategy, &key_names(&keys.own)), &path, files, &mut found));
         // Twice, because a strategy's own key loses its tag before it is found among the defaults.
         let mut untagged = Findings::default();
         untagged.absorb(found, &moved[moved.len() - 1..]);
         findings.absorb(untagged, &moved);
     }
     for key in unused {
-        let reason = vocabulary.why_unused("external", &key).unwrap_or("belongs to external".to_owned());
+        let reason = vocabulary.strategies.iter().find_map(|keys| vocabulary.why_unused(keys, &key));
+        let reason = reason.unwrap_or_default();
         findings.add(&join("defaults", &key), format!("is used by no consumer here: it {reason}. Remove it"));
     }
     specs.into_iter().collect()

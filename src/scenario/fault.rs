@@ -152,10 +152,10 @@ impl Fault {
         let most = match action.target() {
             Some(Target::Consumer) => designs().map(|design| design.instances.0).max(),
             Some(Target::Worker) => {
-                designs().filter_map(|design| Some(design.strategy.offload()?.workers.0)).max()
+                designs().map(|design| design.workers()).filter(|workers| *workers > 0).max()
             }
-            Some(Target::Redis) => designs().any(|design| design.strategy.needs_redis()).then_some(1),
-            None => designs().any(|design| design.strategy.external().is_none()).then_some(1),
+            Some(Target::Redis) => designs().any(|design| design.needs_redis()).then_some(1),
+            None => designs().any(|design| design.is_built_in()).then_some(1),
             Some(_) => Some(1),
         };
         wrong(most.is_none(), "", "hits something that no consumer here has: remove it");

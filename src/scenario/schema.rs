@@ -6,16 +6,16 @@ use serde_json::{Value, json};
 
 use super::case::Head;
 use crate::analysis::Expect;
-use crate::consumer::{Design, Strategy};
+use crate::consumer::{Design, Strategy, StrategyKeys};
 
 pub fn schema() -> Value {
     let mut generator = SchemaSettings::draft07().into_generator();
     let mut consumer = Design::json_schema(&mut generator).to_value();
-    let strategies = Strategy::schemas(&mut generator);
+    let strategies = Strategy::keys(&mut generator);
     consumer["properties"]["strategy"] =
-        json!({ "enum": strategies.iter().map(|(name, _)| name).collect::<Vec<_>>() });
+        json!({ "enum": strategies.iter().map(|keys| keys.name).collect::<Vec<_>>() });
     consumer["properties"]["expect"] = generator.subschema_for::<Expect>().to_value();
-    for (_, own) in &strategies {
+    for StrategyKeys { own, .. } in &strategies {
         for (key, schema) in own.get("properties").and_then(Value::as_object).into_iter().flatten() {
             consumer["properties"][key] = schema.clone();
         }

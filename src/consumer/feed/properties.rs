@@ -6,10 +6,7 @@ use crate::kafka::{Properties, properties};
 /// The settings of instance number `index`, but for its group's name.
 pub fn client_properties(design: &Design, index: usize) -> Properties {
     let mut own = common(design.commit);
-    if design.strategy.offload().is_some() {
-        // The design is to commit as soon as Redis has the message.
-        own.insert("auto.commit.interval.ms".to_owned(), "100".to_owned());
-    }
+    own.insert("auto.commit.interval.ms".to_owned(), design.commit_interval().0.as_millis().to_string());
     if let Some(timeout) = design.timeout {
         let millis = timeout.0.as_millis();
         // librdkafka refuses a poll interval that is shorter than the session.

@@ -61,6 +61,8 @@ pub struct Handler {
     forwarder: Option<forward::Forwarder>,
     /// Whether every attempt simply succeeds, with nothing to wait for or to record but that.
     trivial: bool,
+    /// Whether a call is for a batch, even if that holds one message.
+    batched: bool,
 }
 
 impl Handler {
@@ -76,6 +78,7 @@ impl Handler {
             http: work.http.as_ref().map(|http| http::Caller::new(http, threads)).transpose()?,
             sql: work.sql.as_ref().map(|sql| sql::Pool::open(sql, threads, &setup.name)).transpose()?,
             forwarder: (!design.relays().is_empty()).then(|| forward::Forwarder::new(context)).transpose()?,
+            batched: design.batching().is_some(),
             trivial: work.is_nothing()
                 && design.log.is_none()
                 && design.expiry.is_none()
@@ -193,8 +196,7 @@ impl Handler {
         if jobs.is_empty() {
             return Ok(());
         }
-        let batched = matches!(self.context.setup.design.strategy, super::Strategy::Batch(_));
-        let response = self.http.as_ref().map(|http| http.call(jobs, batched)).transpose()?;
+        let response = self.http.as_ref().map(|http| http.call(jobs, self.batched)).transpose()?;
         if let Some(pool) = &self.sql {
             self.count(Counter::Work, lap);
             let lease = pool.lease();

@@ -4,18 +4,20 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Declaration;
 use crate::clock;
 use crate::consumer::Context;
 use crate::consumer::feed::{Delivery, Feed, PATIENCE};
 use crate::consumer::handler::Handler;
+use crate::scheduling::{Batching, Concurrency, Liveness, Order, Scheduling};
 use crate::units::{Count, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Batch {
-    pub batch_size: Count<1, 100_000>,
+    batch_size: Count<1, 100_000>,
     /// How long the first message waits for the batch to fill.
-    pub linger: Span,
+    linger: Span,
 }
 
 impl Default for Batch {
@@ -25,6 +27,16 @@ impl Default for Batch {
 }
 
 impl Batch {
+    pub fn declare(&self) -> Declaration<'static> {
+        Declaration::in_instances(Scheduling {
+            concurrency: Concurrency::PollLoop,
+            order: Order::Partition,
+            batch: Some(Batching { size: self.batch_size.0, linger: self.linger }),
+            buffer: None,
+            liveness: Liveness::BeforeEachCall,
+        })
+    }
+
     pub fn run(&self, context: &'static Context) -> Result<()> {
         let handler = Handler::new(context, 1)?;
         let mut feed = Feed::join(context)?;

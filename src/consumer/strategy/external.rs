@@ -3,6 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::declaration::KAFKA_COMMIT_INTERVAL;
+use super::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys};
+use crate::servers::RedisSettings;
 use crate::units::{Problems, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -36,11 +39,25 @@ pub enum Observe {
 
 impl External {
     /// The shared keys that mean something for a program that lagbench does not control.
-    pub const SHARED_KEYS: [&str; 7] =
-        ["name", "strategy", "instances", "work.wait", "work.stall", "log.to", "log.reader"];
+    pub(super) const SHARED_KEYS: SharedKeys = SharedKeys::Only(&[
+        "name",
+        "strategy",
+        "instances",
+        "work.wait",
+        "work.stall",
+        "log.to",
+        "log.reader",
+    ]);
 
-    pub fn needs_redis(&self) -> bool {
-        self.uses_redis || self.command.iter().any(|word| word.contains("LAGBENCH_REDIS"))
+    pub(super) fn declare(&self) -> Declaration<'_> {
+        let needs_redis = self.uses_redis || self.command.iter().any(|word| word.contains("LAGBENCH_REDIS"));
+        Declaration {
+            handler: HandlerHost::Program(self),
+            queues: JobQueues::Named("jobs"),
+            redis: if needs_redis { RedisUse::Always(RedisSettings::default()) } else { RedisUse::IfGiven },
+            scheduling: None,
+            commit_interval: KAFKA_COMMIT_INTERVAL,
+        }
     }
 
     pub fn check(&self, problems: &mut Problems) {

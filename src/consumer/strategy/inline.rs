@@ -7,9 +7,11 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Declaration;
 use crate::consumer::Context;
 use crate::consumer::feed::Feed;
 use crate::consumer::handler::Handler;
+use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::units::Count;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -19,14 +21,21 @@ pub struct Inline {
     poll_records: Count<1, 100_000>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Liveness {
-    AtPoll,
-    BeforeEach,
-    Throughout,
-}
-
 impl Inline {
+    pub fn at_poll(&self) -> Liveness {
+        Liveness::AtPoll(self.poll_records.0)
+    }
+
+    pub fn declare(liveness: Liveness) -> Declaration<'static> {
+        Declaration::in_instances(Scheduling {
+            concurrency: Concurrency::PollLoop,
+            order: Order::Partition,
+            batch: None,
+            buffer: None,
+            liveness,
+        })
+    }
+
     pub fn run(&self, context: &'static Context, liveness: Liveness) -> Result<()> {
         let handler = Handler::new(context, 1)?;
         let mut feed = Feed::join(context)?;
@@ -43,7 +52,7 @@ impl Inline {
         while feed.poll(self.poll_records.get(), &mut polled)? {
             for (index, delivery) in polled.iter().enumerate() {
                 // The poll itself was the signal for the first.
-                if liveness == Liveness::BeforeEach && index > 0 {
+                if liveness == Liveness::BeforeEachCall && index > 0 {
                     member.signal();
                 }
                 let job = delivery.job();

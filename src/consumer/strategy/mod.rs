@@ -1,6 +1,7 @@
 //! The strategies, and the one place where each is registered.
 
 mod batch;
+mod declaration;
 mod external;
 mod inline;
 mod offload;
@@ -9,23 +10,25 @@ mod parallel;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use schemars::{Schema, SchemaGenerator};
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
 use super::handler::Handler;
 use super::{Context, Design};
+use crate::scheduling::Liveness;
 use crate::units::Problems;
+pub use declaration::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys, StrategyKeys};
 pub use external::{External, Observe};
-use inline::Liveness;
-pub use offload::Offload;
+use inline::Inline;
+use offload::Offload;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Strategy {
-    Inline(inline::Inline),
-    EarlyHeartbeat(inline::Inline),
-    KeepAlive(inline::Inline),
+    Inline(Inline),
+    EarlyHeartbeat(Inline),
+    KeepAlive(Inline),
     Offload(Offload),
     Parallel(parallel::Parallel),
     Batch(batch::Batch),
@@ -34,22 +37,22 @@ pub enum Strategy {
 
 impl Default for Strategy {
     fn default() -> Strategy {
-        Strategy::Inline(inline::Inline::default())
+        Strategy::Inline(Inline::default())
     }
 }
 
 impl Strategy {
-    /// Each strategy's name, with the schema of its own keys.
-    pub fn schemas(generator: &mut SchemaGenerator) -> [(&'static str, Schema); 7] {
-        use schemars::JsonSchema;
-        [
-            ("inline", inline::Inline::json_schema(generator)),
-            ("early-heartbeat", inline::Inline::json_schema(generator)),
-            ("keep-alive", inline::Inline::json_schema(generator)),
-            ("offload", Offload::json_schema(generator)),
-            ("parallel", parallel::Parallel::json_schema(generator)),
-            ("batch", batch::Batch::json_schema(generator)),
-            ("external", External::json_schema(generator)),
+    pub fn keys(generator: &mut SchemaGenerator) -> Vec<StrategyKeys> {
+        let keys = |name, own, shared| StrategyKeys { name, own, shared };
+        let all = SharedKeys::AllButDefaults(&[]);
+        vec![
+            keys("inline", Inline::json_schema(generator), all),
+            keys("early-heartbeat", Inline::json_schema(generator), all),
+            keys("keep-alive", Inline::json_schema(generator), all),
+            keys("offload", Offload::json_schema(generator), Offload::SHARED_KEYS),
+            keys("parallel", parallel::Parallel::json_schema(generator), all),
+            keys("batch", batch::Batch::json_schema(generator), all),
+            keys("external", External::json_schema(generator), External::SHARED_KEYS),
         ]
     }
 
@@ -58,10 +61,22 @@ impl Strategy {
         tagged.as_object().and_then(|tagged| tagged.keys().next().cloned()).unwrap_or_default()
     }
 
+    pub(super) fn declare(&self) -> Declaration<'_> {
+        match self {
+            Strategy::Inline(inline) => Inline::declare(inline.at_poll()),
+            Strategy::EarlyHeartbeat(_) => Inline::declare(Liveness::BeforeEachCall),
+            Strategy::KeepAlive(_) => Inline::declare(Liveness::Throughout),
+            Strategy::Offload(offload) => offload.declare(),
+            Strategy::Parallel(parallel) => parallel.declare(),
+            Strategy::Batch(batch) => batch.declare(),
+            Strategy::External(external) => external.declare(),
+        }
+    }
+
     pub(super) fn run(&'static self, context: &'static Context) -> Result<()> {
         match self {
-            Strategy::Inline(inline) => inline.run(context, Liveness::AtPoll),
-            Strategy::EarlyHeartbeat(inline) => inline.run(context, Liveness::BeforeEach),
+            Strategy::Inline(inline) => inline.run(context, inline.at_poll()),
+            Strategy::EarlyHeartbeat(inline) => inline.run(context, Liveness::BeforeEachCall),
             Strategy::KeepAlive(inline) => inline.run(context, Liveness::Throughout),
             Strategy::Offload(offload) => offload.run(context),
             Strategy::Parallel(parallel) => parallel.run(context),
@@ -70,46 +85,16 @@ impl Strategy {
         }
     }
 
-    /// The calls that have a thread or a slot of their own, when `busy` instances have a partition.
-    pub(super) fn concurrency(&self, busy: u64, partitions: usize) -> Option<u64> {
-        match self {
-            Strategy::Offload(offload) => {
-                Some(offload.concurrency.0 * offload.queue_count(partitions) as u64)
-            }
-            Strategy::Parallel(parallel) => Some(parallel.threads(busy)),
-            Strategy::External(_) => None,
-            _ => Some(busy),
-        }
-    }
-
-    /// Whether the messages of one key are worked on one after another.
-    pub fn serialises_keys(&self) -> bool {
-        match self {
-            Strategy::Offload(offload) => offload.concurrency.0 == 1,
-            Strategy::Parallel(parallel) => parallel.order != parallel::Order::None,
-            Strategy::External(_) | Strategy::Batch(_) => false,
-            _ => true,
-        }
-    }
-
     pub(super) fn check(&self, design: &Design, problems: &mut Problems) {
         match self {
             Strategy::Offload(offload) => offload.check(design, problems),
             Strategy::External(external) => external.check(problems),
-            _ => {}
+            Strategy::Inline(_)
+            | Strategy::EarlyHeartbeat(_)
+            | Strategy::KeepAlive(_)
+            | Strategy::Parallel(_)
+            | Strategy::Batch(_) => {}
         }
-    }
-
-    pub fn needs_redis(&self) -> bool {
-        self.offload().is_some() || self.external().is_some_and(External::needs_redis)
-    }
-
-    pub fn offload(&self) -> Option<&Offload> {
-        if let Strategy::Offload(offload) = self { Some(offload) } else { None }
-    }
-
-    pub fn external(&self) -> Option<&External> {
-        if let Strategy::External(external) = self { Some(external) } else { None }
     }
 }
 

@@ -58,10 +58,9 @@ impl LocalMachine {
         let (files, design) = (scratch.path().join(id.to_string()), &task.setup.design);
         let output = File::create(files.with_extension("output"))?;
         let (external, log) = match task.part {
-            Part::Consume(role, index) => (
-                design.strategy.external().zip(Some(index)),
-                design.log.as_ref().filter(|_| design.works_in(role)),
-            ),
+            Part::Consume(role, index) => {
+                (design.program().zip(Some(index)), design.log.as_ref().filter(|_| design.works_in(role)))
+            }
             Part::Produce(_) => (None, None),
         };
         let mut command = Command::new(&self.binary);

@@ -142,7 +142,7 @@ impl AgentSession<'_> {
             "the task is not valid"
         );
         ensure!(
-            self.permissions.commands || design.strategy.external().is_none(),
+            self.permissions.commands || design.is_built_in(),
             "it runs no external command unless it is started with --allow-commands"
         );
         ensure!(

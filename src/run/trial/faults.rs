@@ -110,8 +110,7 @@ impl<'a> Injector<'a> {
 
     fn has_role_for(&self, fault: &Fault) -> bool {
         let target = fault.action().target();
-        target == Some(Target::Consumer)
-            || target == Some(Target::Worker) && self.design.strategy.offload().is_some()
+        target == Some(Target::Consumer) || target == Some(Target::Worker) && self.design.workers() > 0
     }
 
     /// `None` if this consumer has nothing for the fault to hit.
@@ -123,11 +122,11 @@ impl<'a> Injector<'a> {
     ) -> Option<Vec<Step>> {
         let (action, length) = (fault.action(), fault.length().map(|span| span.nanos()));
         let Some(target) = action.target() else {
-            return self.design.strategy.external().is_none().then(Vec::new);
+            return self.design.is_built_in().then(Vec::new);
         };
         let role = match target {
             Target::Consumer => Some(Role::Instance),
-            Target::Worker => self.design.strategy.offload().map(|_| Some(Role::Worker))?,
+            Target::Worker => (self.design.workers() > 0).then_some(Some(Role::Worker))?,
             _ => None,
         };
         let chosen = |index: usize| fault.instance.is_none_or(|which| which.get() == index + 1);
@@ -229,7 +228,7 @@ impl Step {
             }
             Step::AwaitNewest => {
                 let newest = processes.all.last().expect("it was just started");
-                let external = design.strategy.external().is_some();
+                let external = design.program().is_some();
                 // These two give no sign of having joined if they get no partition.
                 let patience = if external || design.has_broker_session() { 5 * SECOND } else { GRACE };
                 let sign = match newest.role {

@@ -10,7 +10,7 @@ use super::warning::{self, Evidence};
 use super::watch::TrialTimeline;
 use crate::analysis::{self, Events, History, Shape, Trial};
 use crate::clock::{self, MILLISECOND, Nanos, SECOND};
-use crate::consumer::{Observe, Role, client_properties};
+use crate::consumer::{Role, client_properties};
 use crate::event::{Counter, Counters, Event, What};
 use crate::journal::Reader;
 use crate::run::{Plan, Servers};
@@ -34,8 +34,8 @@ pub fn judge(
     plan: Plan<'_>,
 ) -> Result<Trial> {
     let (load, design) = (&plan.case.load, &plan.spec.design);
-    let external = design.strategy.external();
-    let by_commits = external.is_some_and(|external| external.observe == Observe::Commits);
+    let external = design.program();
+    let by_commits = design.is_seen_by_commits();
     let (aftermath, records) = resources.aftermath(servers)?;
     // A process that was killed before it made its journal has none.
     let journals = |producers: bool| -> io::Result<Vec<Events<'_>>> {
@@ -94,9 +94,11 @@ pub fn judge(
         summary.evictions = summary.evictions.filter(|count| *count > 0 || summary.rebalances.is_some());
     }
     summary.failed_commits = external.is_none().then_some(totals[Counter::FailedCommits] as u64);
-    summary.refused_enqueues = design.strategy.offload().map(|_| totals[Counter::Refused] as u64);
+    summary.refused_enqueues = (design.workers() > 0).then_some(totals[Counter::Refused] as u64);
     summary.pool_wait_s = design.work.sql.as_ref().map(|_| clock::seconds(totals[Counter::PoolWait]));
-    facts.serialises_keys = design.strategy.serialises_keys();
+    facts.serialises_keys = design
+        .scheduling()
+        .is_some_and(|it| it.order != crate::scheduling::Order::None && it.batch.is_none());
     facts.instances = design.instances.0;
     facts.started_unix_s = clock::seconds(timeline.start + resources.setup.epoch);
     trial.marks.append(&mut timeline.marks);

@@ -32,14 +32,15 @@ pub fn conduct(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -
     };
     let design = &plan.spec.design;
     let partitions = plan.case.partitions();
-    trial.facts.barred_threads = design.barred_threads(partitions, plan.case.key_count() > 0);
+    let usable = design.total_concurrency(partitions, plan.case.key_count() > 0);
+    trial.facts.barred_threads = design.slots(partitions).unwrap_or(0) - usable.unwrap_or(0);
     trial.summary = Summary {
         scenario: plan.scenario.name.clone(),
         consumer: design.name.clone(),
         strategy: design.strategy.name(),
         repeat: plan.repeat,
         broker: servers.kind().to_owned(),
-        total_concurrency: design.slots(partitions).map(|slots| slots - trial.facts.barred_threads),
+        total_concurrency: usable,
         ..trial.summary
     };
     trial.swept = plan.case.swept.clone();

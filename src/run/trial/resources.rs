@@ -9,7 +9,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 
 use crate::analysis::Aftermath;
 use crate::clock;
-use crate::consumer::{Poison, Queues, Role, Setup};
+use crate::consumer::{Poison, Queues, RedisUse, Role, Setup};
 use crate::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, Connection, Offsets, Positions, Properties};
 use crate::load::Traffic;
@@ -112,12 +112,8 @@ impl TrialResources {
         };
         self.offsets = Arc::new(topics.into_iter().map(start).collect::<Result<_>>()?);
 
-        self.redis = servers
-            .redis
-            .clone()
-            .filter(|_| design.strategy.needs_redis() || design.strategy.external().is_some());
-        if design.strategy.needs_redis() && self.redis.is_none() {
-            let settings = design.strategy.offload().map(|offload| offload.redis.clone()).unwrap_or_default();
+        self.redis = servers.redis.clone().filter(|_| design.redis() != RedisUse::Never);
+        if let (RedisUse::Always(settings), None) = (design.redis(), &self.redis) {
             let address = &self.private_redis.insert(PrivateRedis::start(&settings)?).address;
             servers.redis_round_trip = Some(address.round_trip()?);
             self.redis = Some(address.clone());

@@ -142,7 +142,7 @@ impl Evidence<'_> {
         let count =
             |counter| Some(totals[counter]).filter(|count| *count > 0).map(|count| grouped(count as u64));
         let (note, unfired) = (self.note(false).unwrap_or_default(), &self.timeline.unfired);
-        let external = self.plan.spec.design.strategy.external().is_some();
+        let external = self.plan.spec.design.program().is_some();
         let busy = facts.host_load.filter(|load| *load > 0.9 && summary.clock_uncertainty_ms.is_none());
         let uncertainties = [
             count(Counter::RefusedFull).map(|times| format!("Redis hit its memory limit and refused {times} enqueues, which were tried again. Set `max_depth`.")),

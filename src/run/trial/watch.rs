@@ -11,7 +11,7 @@ use super::resources::TrialResources;
 use super::sampler::Sampler;
 use crate::analysis::{Mark, Sample};
 use crate::clock::{self, MILLISECOND, Nanos, SECOND};
-use crate::consumer::{Observe, Role};
+use crate::consumer::Role;
 use crate::control::Instruction;
 use crate::event::Counter;
 use crate::load::Schedule;
@@ -80,7 +80,7 @@ impl Watch<'_, '_> {
     /// instances have none, or `None` if the trial cannot begin.
     fn assemble(&mut self, servers: &Servers, resources: &TrialResources) -> Result<Option<u64>> {
         let (design, whole) = (&self.plan.spec.design, TimeRange::of(self.plan.case));
-        let external = design.strategy.external();
+        let external = design.program();
         let ready = |process: &Process| {
             process.state.counters[Counter::Ready] > 0 || external.is_some() && process.role.is_some()
         };
@@ -146,7 +146,7 @@ impl Watch<'_, '_> {
     fn shares(&self, servers: &Servers, resources: &TrialResources) -> Option<Vec<usize>> {
         let design = &self.plan.spec.design;
         let by_broker = || servers.cluster.as_ref()?.admin.shares(&resources.setup.name);
-        if design.strategy.external().is_some() {
+        if design.program().is_some() {
             return by_broker();
         }
         // Under the consumer protocol, a member that gets no partition is not told so.
@@ -159,8 +159,8 @@ impl Watch<'_, '_> {
 
     fn follow(&mut self, servers: &mut Servers, resources: &mut TrialResources) -> Result<TrialTimeline> {
         let (case, design) = (self.plan.case, &self.plan.spec.design);
-        let external = design.strategy.external();
-        let by_commits = external.is_some_and(|external| external.observe == Observe::Commits);
+        let external = design.program();
+        let by_commits = design.is_seen_by_commits();
         let scheduled = Schedule::of(&case.load).map(|schedule| schedule.end(resources.setup.seed));
         let (mut redis, mut host) = (Meter::default(), System::new());
         let redis_id =

@@ -10,10 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
+use super::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys};
 use crate::clock::Nanos;
 use crate::consumer::handler::{Job, Via};
 use crate::consumer::{Context, Design, Role};
 use crate::event::MessageId;
+use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::servers::RedisSettings;
 use crate::units::{Count, Problems, Span};
 
@@ -21,10 +23,10 @@ use crate::units::{Count, Problems, Span};
 #[serde(default, deny_unknown_fields)]
 pub struct Offload {
     /// Jobs in progress for each queue, over all workers.
-    pub concurrency: Count<1, 5000>,
+    concurrency: Count<1, 5000>,
     queues: Layout,
     /// Worker processes.
-    pub workers: Count<1, 200>,
+    workers: Count<1, 200>,
     /// Instances stop taking from Kafka while this many jobs are unfinished, over all queues.
     max_depth: Option<Count<1, 1_000_000_000>>,
     /// Names each job after its record, so that a redelivered one is not added while Redis has it.
@@ -34,7 +36,7 @@ pub struct Offload {
     /// How long a dead worker's job stays locked.
     lock: Span,
     /// The private Redis.
-    pub redis: RedisSettings,
+    redis: RedisSettings,
 }
 
 impl Default for Offload {
@@ -60,12 +62,34 @@ enum Layout {
 }
 
 impl Offload {
-    pub fn queue_count(&self, partitions: usize) -> usize {
-        if self.queues == Layout::Shared { 1 } else { partitions }
+    /// BullMQ does the retries, so a default that sends them through topics is not meant for it.
+    pub const SHARED_KEYS: SharedKeys = SharedKeys::AllButDefaults(&["retry.via"]);
+
+    pub fn declare(&self) -> Declaration<'static> {
+        let (queues, concurrency) = match self.queues {
+            Layout::PerPartition => {
+                (JobQueues::PerPartition, Concurrency::PerPartitionQueue(self.concurrency.0))
+            }
+            Layout::Shared => (JobQueues::Shared, Concurrency::SharedQueue(self.concurrency.0)),
+        };
+        Declaration {
+            handler: HandlerHost::Workers(self.workers.0),
+            queues,
+            redis: RedisUse::Always(self.redis.clone()),
+            scheduling: Some(Scheduling {
+                concurrency,
+                order: if self.concurrency.0 == 1 { Order::Partition } else { Order::None },
+                batch: None,
+                buffer: None,
+                liveness: Liveness::Throughout,
+            }),
+            // The design is to commit as soon as Redis has the message.
+            commit_interval: Span::millis(100),
+        }
     }
 
-    pub fn queue_names(&self, partitions: usize) -> Vec<String> {
-        (0..self.queue_count(partitions)).map(|index| format!("jobs-{index}")).collect()
+    fn queue_names(&self, partitions: usize) -> Vec<String> {
+        self.declare().queues.names(partitions)
     }
 
     pub fn check(&self, design: &Design, problems: &mut Problems) {

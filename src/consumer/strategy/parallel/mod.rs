@@ -10,9 +10,11 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Declaration;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::handler::Handler;
 use crate::consumer::{Commit, Context};
+use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::sync::locked;
 use crate::units::Count;
 use board::{Board, Place};
@@ -22,7 +24,7 @@ use board::{Board, Place};
 pub struct Parallel {
     /// Threads of each instance.
     concurrency: Count<1, 5000>,
-    pub order: Order,
+    order: Order,
     /// Unfinished messages that an instance may hold. Unset, 100 for each thread and at least 1,000.
     max_buffered: Option<Count<1, 10_000_000>>,
 }
@@ -31,15 +33,6 @@ impl Default for Parallel {
     fn default() -> Parallel {
         Parallel { concurrency: Count(16), order: Order::Key, max_buffered: None }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Order {
-    /// A key's messages one at a time. Those without a key keep their partition's order.
-    Key,
-    Partition,
-    None,
 }
 
 struct Pool {
@@ -55,18 +48,23 @@ struct Pool {
 }
 
 impl Parallel {
-    pub fn threads(&self, instances: u64) -> u64 {
-        self.concurrency.0 * instances
+    pub fn declare(&self) -> Declaration<'static> {
+        Declaration::in_instances(Scheduling {
+            concurrency: Concurrency::Threads(self.concurrency.0),
+            order: self.order,
+            batch: None,
+            buffer: Some(self.buffer() as u64),
+            liveness: Liveness::Throughout,
+        })
     }
 
-    /// Whether each partition's messages run one at a time, under a load with or without keys.
-    pub fn serialises_partitions(&self, keyed: bool) -> bool {
-        self.order == Order::Partition || (self.order == Order::Key && !keyed)
+    fn buffer(&self) -> usize {
+        self.max_buffered.map_or((100 * self.concurrency.get()).max(1000), Count::get)
     }
 
     pub fn run(&self, context: &'static Context) -> Result<()> {
         let threads = self.concurrency.get();
-        let most = self.max_buffered.map_or((100 * threads).max(1000), Count::get);
+        let most = self.buffer();
         let handler = Handler::new(context, threads)?;
         let mut feed = Feed::join(context)?;
         let member = feed.member;

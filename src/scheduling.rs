@@ -1,0 +1,81 @@
+//! How a consumer schedules its calls. A strategy declares it, and the assessment reasons from it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::units::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scheduling {
+    pub concurrency: Concurrency,
+    pub order: Order,
+    /// Set if one call serves many messages.
+    pub batch: Option<Batching>,
+    /// Unfinished messages that an instance may hold for its threads to choose from.
+    pub buffer: Option<u64>,
+    pub liveness: Liveness,
+}
+
+/// The calls that may be in progress at once.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Concurrency {
+    /// One for each instance, inside its poll loop.
+    PollLoop,
+    /// This many threads in each instance.
+    Threads(u64),
+    /// This many jobs from the queue of each partition.
+    PerPartitionQueue(u64),
+    /// This many jobs from one queue for all partitions.
+    SharedQueue(u64),
+}
+
+/// Which messages run one at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    /// A key's messages one at a time. Those without a key keep their partition's order.
+    Key,
+    Partition,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batching {
+    pub size: u64,
+    pub linger: Span,
+}
+
+/// When an instance tells its group that it is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Liveness {
+    /// At each poll, which takes up to this many messages.
+    AtPoll(u64),
+    BeforeEachCall,
+    /// Also during a call.
+    Throughout,
+}
+
+impl Scheduling {
+    /// The calls that have a thread or a job slot of their own. Instances without a partition have none.
+    pub fn slots(&self, instances: u64, partitions: u64) -> u64 {
+        match self.concurrency {
+            Concurrency::PollLoop => instances.min(partitions),
+            Concurrency::Threads(each) => each * instances.min(partitions),
+            Concurrency::PerPartitionQueue(each) => each * partitions,
+            Concurrency::SharedQueue(all) => all,
+        }
+    }
+
+    /// The order in force under a load with or without keys.
+    pub fn effective_order(&self, keyed: bool) -> Order {
+        if self.order == Order::Key && !keyed { Order::Partition } else { self.order }
+    }
+
+    /// The slots that the order ever lets work.
+    pub fn usable_slots(&self, instances: u64, partitions: u64, keyed: bool) -> u64 {
+        let slots = self.slots(instances, partitions);
+        if self.effective_order(keyed) == Order::Partition { slots.min(partitions) } else { slots }
+    }
+}
