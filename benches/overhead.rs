@@ -81,7 +81,7 @@ fn overhead(criterion: &mut Criterion) {
     finish_all(&consumer);
     let end = clock::now();
     group.bench_function("audit", |bencher| {
-        bencher.iter(|| assert_eq!(audit(folder.path(), start, end), MESSAGES))
+        bencher.iter(|| assert_eq!(audit(folder.path(), start.0, end.0), MESSAGES))
     });
 }
 

@@ -1,29 +1,109 @@
-//! The one clock and the one timer that every process of a trial uses.
+//! The clocks and the one timer that every process of a trial uses.
 
+use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
-/// A reading of the trial clock, or a distance between two, in nanoseconds.
+/// A length of time, in nanoseconds.
 pub type Nanos = i64;
 
 pub const MICROSECOND: Nanos = 1_000;
 pub const MILLISECOND: Nanos = 1_000_000;
 pub const SECOND: Nanos = 1_000_000_000;
 
-/// What this machine adds to its monotonic clock to read the coordinator's.
-static OFFSET: AtomicI64 = AtomicI64::new(0);
+/// Defines the readings of one clock. They cannot be mixed up with another's, or with a length.
+macro_rules! reading {
+    ($(#[$doc:meta])* $type:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub struct $type(pub Nanos);
 
-/// The machine's monotonic clock, which all of its processes share.
-pub fn machine() -> Nanos {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("a monotonic clock");
-    nanos(time.into())
+        impl Sub for $type {
+            type Output = Nanos;
+
+            fn sub(self, earlier: $type) -> Nanos {
+                self.0 - earlier.0
+            }
+        }
+
+        impl Add<Nanos> for $type {
+            type Output = $type;
+
+            fn add(self, length: Nanos) -> $type {
+                $type(self.0.saturating_add(length))
+            }
+        }
+
+        impl Sub<Nanos> for $type {
+            type Output = $type;
+
+            fn sub(self, length: Nanos) -> $type {
+                $type(self.0 - length)
+            }
+        }
+    };
 }
 
-/// The trial clock: the monotonic clock of the machine that conducts the run.
-pub fn now() -> Nanos {
-    machine() + OFFSET.load(Relaxed)
+reading! {
+    /// On this machine's monotonic clock, which all of its processes share.
+    MachineTime
+}
+reading! {
+    /// On the trial clock: the monotonic clock of the machine that was given the command.
+    TrialTime
+}
+reading! {
+    /// On the wall clock, since 1970.
+    UnixTime
+}
+
+impl TrialTime {
+    /// Before any reading.
+    pub const ORIGIN: TrialTime = TrialTime(0);
+    pub const NEVER: TrialTime = TrialTime(Nanos::MAX);
+}
+
+impl UnixTime {
+    pub fn from_millis(millis: i64) -> UnixTime {
+        UnixTime(millis * MILLISECOND)
+    }
+
+    pub fn millis(self) -> i64 {
+        self.0 / MILLISECOND
+    }
+}
+
+/// Converts between the trial clock and the wall clock.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Epoch(Nanos);
+
+impl Epoch {
+    pub fn now() -> Epoch {
+        Epoch(unix().0 - now().0)
+    }
+
+    pub fn to_unix(self, time: TrialTime) -> UnixTime {
+        UnixTime(time.0 + self.0)
+    }
+
+    pub fn to_trial(self, time: UnixTime) -> TrialTime {
+        TrialTime(time.0.saturating_sub(self.0))
+    }
+}
+
+/// What this machine adds to its monotonic clock to read the trial clock.
+static OFFSET: AtomicI64 = AtomicI64::new(0);
+
+pub fn machine() -> MachineTime {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("a monotonic clock");
+    MachineTime(nanos(time.into()))
+}
+
+pub fn now() -> TrialTime {
+    TrialTime(machine().0 + OFFSET.load(Relaxed))
 }
 
 pub fn offset() -> Nanos {
@@ -34,9 +114,8 @@ pub fn set_offset(offset: Nanos) {
     OFFSET.store(offset, Relaxed);
 }
 
-/// The wall clock, as nanoseconds since 1970.
-pub fn unix() -> Nanos {
-    nanos(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+pub fn unix() -> UnixTime {
+    UnixTime(nanos(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
 }
 
 pub fn nanos(duration: Duration) -> Nanos {
@@ -108,7 +187,7 @@ pub fn burn(asked: Nanos) {
 
 /// Tries `probe` every `pause` until it answers or `limit` has passed.
 pub fn poll<T>(limit: Duration, pause: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = machine().saturating_add(nanos(limit));
+    let deadline = machine() + nanos(limit);
     loop {
         let answer = probe();
         if answer.is_some() || machine() >= deadline {

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{self, Nanos};
+use crate::clock::{self, TrialTime};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Instruction {
     /// The clock starts at this time.
-    Go(Nanos),
+    Go(TrialTime),
     /// The load is over: commit when idle, so that the trial need not wait for a timer.
     Flush,
     /// The trial is over: record nothing more, leave the group and exit.
@@ -28,14 +28,14 @@ pub struct Control {
 impl Control {
     pub fn apply(&self, order: Instruction) {
         match order {
-            Instruction::Go(start) => self.start.store(start, Relaxed),
+            Instruction::Go(start) => self.start.store(start.0, Relaxed),
             Instruction::Flush => self.flush.store(true, Relaxed),
             Instruction::Halt => {}
         }
     }
 
-    pub fn start(&self) -> Option<Nanos> {
-        Some(self.start.load(Relaxed)).filter(|start| *start != 0)
+    pub fn start(&self) -> Option<TrialTime> {
+        Some(self.start.load(Relaxed)).filter(|start| *start != 0).map(TrialTime)
     }
 
     pub fn started(&self) -> bool {

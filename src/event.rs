@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Nanos;
+use crate::clock::{Nanos, TrialTime};
 
 /// A message's place in the trial's schedule, from 0.
 pub type MessageId = u64;
@@ -23,7 +23,7 @@ pub fn id_in(payload: &[u8]) -> Option<MessageId> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event {
-    pub at: Nanos,
+    pub at: TrialTime,
     pub what: What,
 }
 
@@ -128,7 +128,10 @@ pub enum Counter {
     Held,
     /// Messages committed before their work and not yet finished.
     Holding,
-    FailedAttempts,
+    /// Real calls made, those that failed, and those of them that were told to slow down.
+    Calls,
+    FailedCalls,
+    ThrottledCalls,
     FailedCommits,
     /// Enqueues that Redis refused or did not answer.
     Refused,
@@ -145,6 +148,8 @@ pub enum Counter {
     Queue,
     Backoff,
     PoolWait,
+    /// Threads had nothing to start while the instance could hold no more messages.
+    BufferFull,
     WaitAsked,
     WaitTaken,
     /// Spent writing the journal.

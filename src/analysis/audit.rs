@@ -110,7 +110,7 @@ impl Audit<'_> {
                 // Rounded down, so that no message seems due before it was.
                 let late_micros = (late / MICROSECOND).clamp(0, u32::MAX.into()) as u32;
                 for id in id..id + u64::from(count) {
-                    self.table.update(id, |row| (row.handed, row.late_micros) = (event.at, late_micros))?;
+                    self.table.update(id, |row| (row.handed, row.late_micros) = (event.at.0, late_micros))?;
                 }
             }
             What::Acked { id, partition, offset } => {
@@ -126,7 +126,7 @@ impl Audit<'_> {
                     tally.first_handed =
                         Some(tally.first_handed.map_or(row.handed, |first| first.min(row.handed)));
                     tally.last_handed = tally.last_handed.max(row.handed);
-                    tally.last_acked = tally.last_acked.max(event.at);
+                    tally.last_acked = tally.last_acked.max(event.at.0);
                     if self.history.shape == Shape::Paced {
                         tally.producer_delay.record(row.late());
                     }
@@ -138,6 +138,7 @@ impl Audit<'_> {
     }
 
     fn consumed(&mut self, Event { at, what }: Event) -> io::Result<()> {
+        let at = at.0;
         match what {
             // A program that is being stopped may finish more, but at the deadline it had not.
             What::Done { id, .. } | What::Expired { id, .. } | What::Skipped { id }

@@ -72,14 +72,14 @@ pub fn merge(
     let mut heads =
         journals.iter_mut().map(|journal| journal.next().transpose()).collect::<io::Result<Vec<_>>>()?;
     let mut order: BinaryHeap<_> =
-        heads.iter().enumerate().filter_map(|(index, head)| Some(Reverse(((*head)?.at, index)))).collect();
+        heads.iter().enumerate().filter_map(|(index, head)| Some(Reverse(((*head)?.at.0, index)))).collect();
     while let Some(Reverse((_, index))) = order.pop() {
         let until = order.peek().map_or(Nanos::MAX, |Reverse((at, _))| *at);
-        while let Some(event) = heads[index].filter(|event| event.at <= until) {
+        while let Some(event) = heads[index].filter(|event| event.at.0 <= until) {
             visit(event)?;
             heads[index] = journals[index].next().transpose()?;
         }
-        order.extend(heads[index].map(|head| Reverse((head.at, index))));
+        order.extend(heads[index].map(|head| Reverse((head.at.0, index))));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::clock::{MILLISECOND as MS, Nanos, SECOND};
+use crate::clock::{MILLISECOND as MS, Nanos, SECOND, TrialTime};
 use crate::event::{Event, Inside, Stage, What};
 
 /// 100 messages, due every 10 ms from time 0, in one partition at offset = id, with key id % 2.
@@ -19,7 +19,7 @@ struct Planted {
 }
 
 fn done(id: u64, at: Nanos) -> Event {
-    Event { at, what: What::Done { id, inside: Some(Inside { queued: 0, worked: MS }) } }
+    Event { at: TrialTime(at), what: What::Done { id, inside: Some(Inside { queued: 0, worked: MS }) } }
 }
 
 fn in_time(ids: impl IntoIterator<Item = u64>) -> Vec<Event> {
@@ -38,7 +38,7 @@ impl Planted {
             let late = (self.late)(id);
             let at = id as Nanos * 10 * MS + late - if backlog { 2 * SECOND } else { 0 };
             [What::Offered { id, count: 1, late }, What::Acked { id, partition: 0, offset: id as u32 }]
-                .map(|what| Ok(Event { at, what }))
+                .map(|what| Ok(Event { at: TrialTime(at), what }))
         });
         let history = History {
             producers: vec![Box::new(sent)],
@@ -95,7 +95,7 @@ fn a_message_committed_past_is_lost_unless_a_queue_has_it() {
 #[test]
 fn a_dead_letter_by_the_consumers_word_alone_is_lost() {
     let mut events = in_time(0..99);
-    events.push(Event { at: SECOND, what: What::DeadLettered { id: 99 } });
+    events.push(Event { at: TrialTime(SECOND), what: What::DeadLettered { id: 99 } });
     assert_eq!(Planted::new(events, 100).measure().summary.lost, Some(1));
 }
 
@@ -150,7 +150,7 @@ fn what_finishes_after_the_deadline_was_pending() {
 fn slow_calls_in_progress_are_not_falling_behind_and_waiting_is() {
     let fell_behind = |worked| {
         let finish = |id| Event {
-            at: id as Nanos * 10 * MS + 800 * MS,
+            at: TrialTime(id as Nanos * 10 * MS + 800 * MS),
             what: What::Done { id, inside: Some(Inside { queued: 0, worked }) },
         };
         Planted::new((0..100).map(finish).collect(), 100).measure().summary.fell_behind()
@@ -169,7 +169,7 @@ fn the_warm_up_is_audited_but_not_measured() {
 
 #[test]
 fn a_backlog_is_timed_from_the_first_fetch() {
-    let fetching = Event { at: 495 * MS, what: What::Fetching };
+    let fetching = Event { at: TrialTime(495 * MS), what: What::Fetching };
     let events = (0..100).map(|id| done(id, 500 * MS + id as Nanos * 5 * MS));
     let mut planted = Planted::new([fetching].into_iter().chain(events).collect(), 100);
     planted.shape = Shape::BacklogOnly;
@@ -194,8 +194,8 @@ proptest! {
         committed in 0..=100_i64,
     ) {
         let events = (0..).zip(&steps).map(|(index, &(id, kind))| match kind {
-            0 => Event { at: SECOND + index, what: What::Expired { id, stage: Stage::Start } },
-            1 => Event { at: SECOND + index, what: What::Skipped { id } },
+            0 => Event { at: TrialTime(SECOND + index), what: What::Expired { id, stage: Stage::Start } },
+            1 => Event { at: TrialTime(SECOND + index), what: What::Skipped { id } },
             _ => done(id, SECOND + index),
         });
         let summary = Planted::new(events.collect(), committed).measure().summary;

@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::INTERRUPTED;
 use crate::analysis::Run;
-use crate::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::clock::{self, MILLISECOND, MachineTime, SECOND};
 use crate::report::Folder;
 use crate::run::{Observer, Progress};
 use crate::text::printable;
@@ -18,7 +18,7 @@ use crate::units::{figure, grouped};
 
 pub struct Console {
     bar: ProgressBar,
-    shown: Cell<Nanos>,
+    shown: Cell<MachineTime>,
     interrupt: Arc<AtomicBool>,
     /// Where to save, and the command that repeats the run.
     pub saving: Option<(Folder, String)>,
@@ -34,7 +34,7 @@ impl Console {
         }
         let bar =
             ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
-        Ok(Console { bar, shown: Cell::new(0), interrupt, saving })
+        Ok(Console { bar, shown: Cell::default(), interrupt, saving })
     }
 
     pub fn clear(&self) {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Nanos;
+use crate::clock::{Epoch, Nanos};
 use crate::control::Control;
 use crate::journal::Journal;
 use crate::kafka::Connection;
@@ -54,8 +54,7 @@ pub struct Setup {
     pub outages: Vec<(Nanos, Nanos)>,
     /// The times of `work.wait.samples`.
     pub samples: Arc<Vec<Nanos>>,
-    /// Unix time less the trial clock.
-    pub epoch: Nanos,
+    pub epoch: Epoch,
 }
 
 impl Setup {

@@ -5,7 +5,7 @@ use anyhow::{Context as _, Result};
 use super::feed::Feed;
 use super::handler::{ATTEMPT, DUE, FETCHED, Handler, Job, OFFSET, PARTITION};
 use super::{Context, Role};
-use crate::clock::{self, Nanos};
+use crate::clock::{self, TrialTime};
 
 pub fn run(context: &'static Context) -> Result<()> {
     let handler = Handler::new(context, 1)?;
@@ -15,8 +15,8 @@ pub fn run(context: &'static Context) -> Result<()> {
         for delivery in &mut polled {
             let mut number =
                 |name| delivery.message.number::<i64>(name).context("a forwarded message lacks a header");
-            let due: Nanos = number(DUE)?;
-            let (attempt, fetched) = (number(ATTEMPT)? as u32, number(FETCHED)?);
+            let due = TrialTime(number(DUE)?);
+            let (attempt, fetched) = (number(ATTEMPT)? as u32, TrialTime(number(FETCHED)?));
             let (partition, offset) = (number(PARTITION)? as i32, number(OFFSET)?);
             let job = Job { attempt, fetched, partition, offset, ..delivery.job() };
             std::thread::sleep(clock::duration(due - clock::now()));
@@ -26,7 +26,7 @@ pub fn run(context: &'static Context) -> Result<()> {
                 handler.process(&[job], || true);
             }
         }
-        feed.member.finished(&polled);
+        feed.member.commits.finished(&polled);
     }
     Ok(())
 }

@@ -25,6 +25,7 @@ pub const RESIDENT_BYTES: u64 = (HEADER + SEGMENT) as u64;
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::clock::TrialTime;
     use crate::event::{Counter, Event, What};
 
     #[test]
@@ -33,7 +34,10 @@ mod tests {
         let path = folder.path().join("journal");
         let journal = Journal::create(&path).unwrap();
         let events: Vec<Event> = (0..200_000)
-            .map(|id| Event { at: (id as i64 * 7919) % 1000, what: What::Done { id, inside: None } })
+            .map(|id| Event {
+                at: TrialTime((id as i64 * 7919) % 1000),
+                what: What::Done { id, inside: None },
+            })
             .collect();
         events.iter().for_each(|event| journal.record(event.at, event.what));
         journal.add(Counter::Work, 5);

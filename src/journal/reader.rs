@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::{HEADER, LENGTH, NOTE, SEGMENT};
-use crate::clock::Nanos;
+use crate::clock::{Nanos, TrialTime};
 use crate::event::{COUNTERS, Counters, Event, What};
 
 /// All zeros until the process has made its journal.
@@ -29,14 +29,14 @@ pub struct Reader {
     file: File,
     segment: Vec<u8>,
     position: usize,
-    previous: Nanos,
+    previous: TrialTime,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> io::Result<Reader> {
         let mut file = File::open(path)?;
         file.seek(SeekFrom::Start(HEADER as u64))?;
-        Ok(Reader { file, segment: Vec::new(), position: 0, previous: 0 })
+        Ok(Reader { file, segment: Vec::new(), position: 0, previous: TrialTime::ORIGIN })
     }
 
     /// Loads the next segment. A short one was still being zeroed when the writer died.
@@ -64,7 +64,7 @@ impl Iterator for Reader {
         let record = postcard::take_from_bytes::<(Nanos, What)>(&self.segment[self.position..]);
         Some(record.map_err(io::Error::other).map(|((since, what), rest)| {
             self.position = self.segment.len() - rest.len();
-            self.previous += since;
+            self.previous = self.previous + since;
             Event { at: self.previous, what }
         }))
     }

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, Once};
 
 use super::mapped::Region;
 use super::{HEADER, LENGTH, NOTE, SEGMENT};
-use crate::clock::{self, Nanos};
+use crate::clock::{self, TrialTime};
 use crate::event::{Counter, What};
 
 const LONGEST_RECORD: usize = 64;
@@ -27,7 +27,7 @@ struct Tail {
     segment: Region,
     segments: usize,
     used: usize,
-    previous: Nanos,
+    previous: TrialTime,
     records: i64,
 }
 
@@ -36,16 +36,16 @@ impl Journal {
         let file = File::options().read(true).write(true).create_new(true).open(path)?;
         let counters = Region::append(&file, 0, HEADER)?;
         let segment = Region::append(&file, HEADER, SEGMENT)?;
-        let tail = Tail { file, segment, segments: 1, used: LENGTH, previous: 0, records: 0 };
+        let tail = Tail { file, segment, segments: 1, used: LENGTH, previous: TrialTime::ORIGIN, records: 0 };
         Ok(Journal { counters, tail: Mutex::new(tail), noted: Once::new() })
     }
 
-    pub fn record(&self, at: Nanos, what: What) {
+    pub fn record(&self, at: TrialTime, what: What) {
         self.append(&mut self.tail(), at, what);
     }
 
     /// Records several events of one moment under one lock.
-    pub fn record_all(&self, at: Nanos, all: impl IntoIterator<Item = What>) {
+    pub fn record_all(&self, at: TrialTime, all: impl IntoIterator<Item = What>) {
         let mut tail = self.tail();
         all.into_iter().for_each(|what| self.append(&mut tail, at, what));
     }
@@ -76,7 +76,7 @@ impl Journal {
         crate::sync::locked(&self.tail)
     }
 
-    fn append(&self, tail: &mut Tail, at: Nanos, what: What) {
+    fn append(&self, tail: &mut Tail, at: TrialTime, what: What) {
         if tail.used + LONGEST_RECORD > SEGMENT {
             let start = clock::machine();
             tail.segment = Region::append(&tail.file, HEADER + tail.segments * SEGMENT, SEGMENT)

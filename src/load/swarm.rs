@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::MOST_MESSAGES;
 use super::{Load, Pace, Payloads, Schedule, Traffic};
-use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::control::Control;
 use crate::event::{Counter, ID_HEADER, MessageId, What};
 use crate::journal::Journal;
@@ -41,8 +41,7 @@ pub struct Swarm {
     pub stamped: bool,
     /// Whether sends will be repeated, as when the broker is hit.
     pub idempotent: bool,
-    /// Unix time less the trial clock.
-    pub epoch: Nanos,
+    pub epoch: Epoch,
 }
 
 impl Swarm {
@@ -97,7 +96,7 @@ pub fn produce(
     let first = load.backlog.0;
     let fitting = |bytes: u64, most: u64| (bytes / load.generated_size() as u64).min(most);
     // A full batch for each partition costs the broker least.
-    producers.flood(0..first, fitting(950_000, 8192) * producers.stride().min(8) as u64, Nanos::MAX);
+    producers.flood(0..first, fitting(950_000, 8192) * producers.stride().min(8) as u64, TrialTime::NEVER);
     producers.await_receipts();
     ensure!(producers.in_flight == 0, "the broker stopped acknowledging the backlog");
     journal.set(Counter::Ready, 1);
@@ -108,13 +107,13 @@ pub fn produce(
         producers.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)), turn);
     } else if load.rate == Some(Pace::Max) {
         let end = load.messages.map_or(MOST_MESSAGES, |count| first + count.0);
-        let until = load.duration.map_or(Nanos::MAX, |lasts| start + lasts.nanos());
+        let until = load.duration.map_or(TrialTime::NEVER, |lasts| start + lasts.nanos());
         // These are due when their block is handed over, so blocks are small.
         producers.flood(first..end, fitting(256 << 10, 2048), until);
     }
     producers.await_receipts();
     journal.add(Counter::Unsent, producers.in_flight);
-    journal.set(Counter::LoadEnded, clock::now());
+    journal.set(Counter::LoadEnded, clock::now().0);
     Ok(())
 }
 
@@ -128,17 +127,18 @@ struct Producers<'a> {
     turn: usize,
     in_flight: i64,
     /// When the broker last acknowledged, or had nothing to acknowledge.
-    heard: Nanos,
+    heard: TrialTime,
     bytes: Vec<u8>,
     receipts: Vec<Receipt>,
 }
 
 impl Producers<'_> {
     /// Open loop: a late message is sent at once, and keeps the time that it was due.
-    fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, Nanos)>, turn: Nanos) {
+    fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, TrialTime)>, turn: Nanos) {
         let (share, shares) = (self.swarm.share, self.swarm.shares);
         let mut schedule = schedule.filter(|(id, _)| id % shares == share);
-        let (mut collected, mut turn_ends) = (0, Nanos::MIN);
+        let mut collected = TrialTime::ORIGIN;
+        let mut turn_ends = TrialTime::ORIGIN;
         while let Some((id, due)) = schedule.next() {
             loop {
                 let now = clock::now();
@@ -167,7 +167,7 @@ impl Producers<'_> {
     }
 
     /// Hands one message to the client whose turn it is, and returns when that was.
-    fn send(&mut self, id: MessageId, due: Option<Nanos>) -> Nanos {
+    fn send(&mut self, id: MessageId, due: Option<TrialTime>) -> TrialTime {
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.clear();
         let record = self.write(id, &mut bytes).record(&bytes);
@@ -178,7 +178,7 @@ impl Producers<'_> {
         });
         let (at, outcome) = loop {
             let at = clock::now();
-            let timestamp = (at + self.swarm.epoch) / MILLISECOND;
+            let timestamp = self.swarm.epoch.to_unix(at).millis();
             match self.clients[self.turn].send(
                 record,
                 partition,
@@ -199,7 +199,7 @@ impl Producers<'_> {
     }
 
     /// Sends as fast as the clients take, in blocks of up to `fitting` that the processes share out.
-    fn flood(&mut self, ids: Range<MessageId>, fitting: u64, until: Nanos) {
+    fn flood(&mut self, ids: Range<MessageId>, fitting: u64, until: TrialTime) {
         let swarm = self.swarm;
         let block = fitting.min((ids.end - ids.start) / swarm.load.producers.0).max(1);
         for start in

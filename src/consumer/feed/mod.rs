@@ -3,6 +3,10 @@
 //! Invariant: partitions are released only by `release`, which a strategy calls once nothing of
 //! theirs is being worked on. So no offset is ever stored for a partition that has moved.
 
+mod assignment;
+mod commits;
+mod delivery;
+mod events;
 mod member;
 mod properties;
 
@@ -11,12 +15,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::handler::Job;
-use super::{Commit, Context, Role};
-use crate::clock::{self, MILLISECOND, Nanos};
-use crate::event::{Counter, ID_HEADER, MessageId, What, id_in};
+use super::{Context, Role};
+use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::event::{Counter, ID_HEADER, What, id_in};
 use crate::kafka::{Inbox, Message};
-use member::Events;
+pub use delivery::Delivery;
+use events::GroupEvents;
 pub use member::{Member, halt};
 pub use properties::client_properties;
 
@@ -25,35 +29,13 @@ pub const PATIENCE: Duration = Duration::from_millis(10);
 /// Messages taken from librdkafka's own prefetch at once, which spares a lock for each.
 const AT_ONCE: usize = 1024;
 
-pub struct Delivery {
-    pub id: MessageId,
-    pub message: Message,
-    pub fetched: Nanos,
-}
-
-impl Delivery {
-    pub fn job(&self) -> Job<'_> {
-        let message = &self.message;
-        Job {
-            id: self.id,
-            key: message.key(),
-            payload: message.payload(),
-            timestamp_ms: message.timestamp(),
-            partition: message.partition(),
-            offset: message.offset(),
-            fetched: self.fetched,
-            attempt: 1,
-        }
-    }
-}
-
 pub struct Feed {
     pub member: &'static Member,
     context: &'static Context,
-    inbox: Inbox<Events>,
+    inbox: Inbox<GroupEvents>,
     prefetched: VecDeque<Message>,
     holding_back: bool,
-    signalled: Nanos,
+    signalled: TrialTime,
     /// Time spent waiting since the last message. It counts only if another comes.
     waited: Nanos,
     fetching: bool,
@@ -72,7 +54,7 @@ impl Feed {
             inbox,
             prefetched,
             holding_back,
-            signalled: 0,
+            signalled: TrialTime::ORIGIN,
             waited: 0,
             fetching: false,
         })
@@ -93,23 +75,29 @@ impl Feed {
         if now - self.signalled > MILLISECOND {
             self.member.signal();
             self.signalled = now;
-            self.member.accept(&self.inbox, self.holding_back)?;
+            self.member.check()?;
+            self.member.assignment.accept(&self.inbox, self.holding_back)?;
             if self.holding_back && self.context.control.started() {
                 self.holding_back = false;
-                self.member.resume()?;
+                self.member.assignment.resume()?;
             }
         }
-        if most == 0 || self.member.must_release() || self.context.control.stopping() {
+        if most == 0 || self.member.assignment.must_release() || self.context.control.stopping() {
             std::thread::sleep(patience);
             return Ok(());
         }
         if self.prefetched.is_empty() {
             let fetched = self.inbox.take(AT_ONCE, patience);
-            self.prefetched.extend(fetched.filter(|message| self.member.is_record(message)));
+            for message in fetched {
+                match message.error() {
+                    None => self.prefetched.push_back(message),
+                    Some(code) => self.context.journal.note(&format!("a fetch failed: {code}")),
+                }
+            }
             let began = std::mem::replace(&mut now, clock::now());
             self.waited += if self.fetching { now - began } else { 0 };
             if self.prefetched.is_empty() {
-                self.member.idle();
+                self.member.commits.flush_if_told();
                 return Ok(());
             }
             self.context.journal.add(Counter::Fetch, std::mem::take(&mut self.waited));
@@ -123,20 +111,31 @@ impl Feed {
             let id = if headers { message.number(ID_HEADER) } else { id_in(message.payload()) };
             Delivery { id: id.expect("only lagbench writes to a trial's topic"), message, fetched: now }
         }));
-        if self.member.commit == Commit::BeforeWork {
+        if self.member.commits.come_before_work() {
             let mut taken = into.split_off(first);
-            self.member.commit_ahead(&mut taken);
+            self.commit_ahead(&mut taken);
             into.append(&mut taken);
         }
         Ok(())
     }
 
+    /// Commits past these messages. Drops those whose partition goes before that succeeds.
+    fn commit_ahead(&self, taken: &mut Vec<Delivery>) {
+        let member = self.member;
+        while !member.commits.try_ahead(taken) {
+            std::thread::sleep(Duration::from_millis(50));
+            member.signal();
+            let gone = |delivery: &mut Delivery| member.assignment.is_revoked(delivery.message.partition());
+            member.commits.let_go(&taken.extract_if(.., gone).collect::<Vec<_>>());
+        }
+    }
+
     /// Gives up the partitions that the group wants back, if any.
     pub fn release(&mut self) -> Result<()> {
-        if self.member.must_release() {
-            self.prefetched.retain(|message| !self.member.is_revoked(message.partition()));
-            self.member.release()?;
-            self.signalled = 0;
+        if self.member.assignment.must_release() {
+            self.prefetched.retain(|message| !self.member.assignment.is_revoked(message.partition()));
+            self.member.assignment.release()?;
+            self.signalled = TrialTime::ORIGIN;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::clock::{MILLISECOND, Nanos};
+use crate::clock::{TrialTime, UnixTime};
 use crate::consumer::{Context, Role};
 use crate::event::{Stage, What};
 use crate::units::{Problems, Span};
@@ -44,7 +44,7 @@ impl Job<'_> {
     }
 }
 
-pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: Nanos) -> bool {
+pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: TrialTime) -> bool {
     let Some(expiry) = context.setup.design.expiry.as_ref() else { return false };
     let checked = match stage {
         Stage::Fetch => expiry.check.contains(&Check::Fetch),
@@ -53,8 +53,11 @@ pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: Nanos) -> bo
         Stage::Retry => context.role != Role::DeadLetters,
     };
     // A backlog is due when the clock starts, however long the start took.
-    let born =
-        (job.timestamp_ms * MILLISECOND - context.setup.epoch).max(context.control.start().unwrap_or(0));
+    let born = context
+        .setup
+        .epoch
+        .to_trial(UnixTime::from_millis(job.timestamp_ms))
+        .max(context.control.start().unwrap_or_default());
     let expired = checked && now - born > expiry.after.nanos();
     if expired {
         context.journal.record(now, What::Expired { id: job.id, stage });

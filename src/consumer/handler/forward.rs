@@ -55,8 +55,8 @@ impl Handler {
         let headers = [
             (ID_HEADER, job.id.to_string()),
             (ATTEMPT, (job.attempt + 1).to_string()),
-            (DUE, (lap + pause).to_string()),
-            (FETCHED, job.fetched.to_string()),
+            (DUE, (lap + pause).0.to_string()),
+            (FETCHED, job.fetched.0.to_string()),
             (c"lagbench-origin-topic", setup.name.clone()),
             (PARTITION, job.partition.to_string()),
             (OFFSET, job.offset.to_string()),

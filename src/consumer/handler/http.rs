@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::{Failure, Job};
@@ -198,6 +198,7 @@ impl Caller {
             return Err(Failure {
                 error: format!("HTTP {status}"),
                 retryable: self.retry_on.contains(&status.as_u16()),
+                throttled: status == StatusCode::TOO_MANY_REQUESTS,
             });
         }
         Ok(String::from_utf8_lossy(&text).into_owned())

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::clock::{self, Nanos};
+use crate::clock::{self, UnixTime};
 use crate::sync::locked;
 use crate::units::{Bandwidth, Count, Problems, Size};
 
@@ -88,7 +88,7 @@ impl Logger {
     }
 
     /// The line is formatted first, so that it costs one system call.
-    pub fn finished(&self, job: &Job<'_>, unix: Nanos) {
+    pub fn finished(&self, job: &Job<'_>, unix: UnixTime) {
         if (self.finished.fetch_add(1, Relaxed) + 1).is_multiple_of(self.every) {
             locked(&self.output).write_all(line(job, unix).as_bytes()).expect("the log takes a line");
         }
@@ -99,8 +99,8 @@ impl Logger {
     }
 }
 
-fn line(job: &Job<'_>, unix: Nanos) -> String {
-    let time = humantime::format_rfc3339_millis(UNIX_EPOCH + clock::duration(unix));
+fn line(job: &Job<'_>, unix: UnixTime) -> String {
+    let time = humantime::format_rfc3339_millis(UNIX_EPOCH + clock::duration(unix.0));
     let Job { id, partition, offset, .. } = job;
     format!("{time} INFO processed message id={id:010} partition={partition:04} offset={offset:010}\n")
 }
@@ -118,7 +118,7 @@ mod tests {
             timestamp_ms: 0,
             partition: 3,
             offset: 9,
-            fetched: 0,
+            fetched: clock::now(),
             attempt: 1,
         };
         assert_eq!(line(&job, clock::unix()).len() as u64, Log::LINE_BYTES);

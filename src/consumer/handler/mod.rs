@@ -15,7 +15,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Context;
-use crate::clock::{self, Nanos};
+use crate::clock::{self, TrialTime};
 use crate::event::{Counter, Inside, MessageId, Stage, What};
 use crate::seed::Purpose;
 pub use expiry::Expiry;
@@ -34,7 +34,7 @@ pub struct Job<'a> {
     pub timestamp_ms: i64,
     pub partition: i32,
     pub offset: i64,
-    pub fetched: Nanos,
+    pub fetched: TrialTime,
     /// From 1.
     pub attempt: u32,
 }
@@ -43,11 +43,13 @@ pub struct Job<'a> {
 pub struct Failure {
     pub error: String,
     pub retryable: bool,
+    /// The dependency said that it gets more calls than it takes.
+    pub throttled: bool,
 }
 
 impl Failure {
     fn new(error: impl Into<String>) -> Failure {
-        Failure { error: error.into(), retryable: true }
+        Failure { error: error.into(), retryable: true, throttled: false }
     }
 }
 
@@ -125,15 +127,16 @@ impl Handler {
         });
         if let Err(failure) = self.call(&jobs, &mut lap) {
             journal.note(&failure.error);
+            journal.add(Counter::FailedCalls, 1);
+            journal.add(Counter::ThrottledCalls, failure.throttled.into());
             failed.extend(jobs.drain(..).map(|job| (job, failure.clone())));
         }
         self.count(Counter::Work, &mut lap);
         if let Some(log) = &self.log {
-            jobs.iter().for_each(|job| log.finished(job, self.context.setup.epoch + lap));
+            jobs.iter().for_each(|job| log.finished(job, self.context.setup.epoch.to_unix(lap)));
             self.count(Counter::Log, &mut lap);
         }
         self.finish(&jobs, start, lap);
-        journal.add(Counter::FailedAttempts, failed.len() as i64);
         failed
     }
 
@@ -143,12 +146,12 @@ impl Handler {
     }
 
     /// Books the time since `lap`, and starts the next.
-    fn count(&self, counter: Counter, lap: &mut Nanos) {
+    fn count(&self, counter: Counter, lap: &mut TrialTime) {
         let now = clock::now();
         self.context.journal.add(counter, now - std::mem::replace(lap, now));
     }
 
-    fn parse(&self, jobs: &[Job<'_>], lap: &mut Nanos) {
+    fn parse(&self, jobs: &[Job<'_>], lap: &mut TrialTime) {
         if self.work.parse {
             for job in jobs {
                 std::hint::black_box(
@@ -174,12 +177,10 @@ impl Handler {
         }
     }
 
-    fn planted_failure(&self, job: &Job<'_>, start: Nanos) -> Option<Failure> {
+    fn planted_failure(&self, job: &Job<'_>, start: TrialTime) -> Option<Failure> {
         let setup = &self.context.setup;
-        let poisoned = match self.work.poison {
-            Some(Poison::Share(share)) => setup.seed.happens(share.0, Purpose::Poison, job.id, 0),
-            _ => job.key.is_some_and(|key| self.poison_keys.contains(key)),
-        };
+        let poisoned = self.work.poisons_id(setup.seed, job.id)
+            || job.key.is_some_and(|key| self.poison_keys.contains(key));
         let elapsed = start - self.context.control.start().unwrap_or(start);
         let unlucky =
             |share: crate::units::Share| setup.seed.happens(share.0, Purpose::Failure, job.id, job.attempt);
@@ -192,10 +193,11 @@ impl Handler {
         }
     }
 
-    fn call(&self, jobs: &[Job<'_>], lap: &mut Nanos) -> Result<(), Failure> {
-        if jobs.is_empty() {
+    fn call(&self, jobs: &[Job<'_>], lap: &mut TrialTime) -> Result<(), Failure> {
+        if jobs.is_empty() || !self.work.makes_real_calls() {
             return Ok(());
         }
+        self.context.journal.add(Counter::Calls, 1);
         let response = self.http.as_ref().map(|http| http.call(jobs, self.batched)).transpose()?;
         if let Some(pool) = &self.sql {
             self.count(Counter::Work, lap);
@@ -206,7 +208,7 @@ impl Handler {
         Ok(())
     }
 
-    fn finish(&self, jobs: &[Job<'_>], start: Nanos, end: Nanos) {
+    fn finish(&self, jobs: &[Job<'_>], start: TrialTime, end: TrialTime) {
         let done = |job: &Job<'_>| What::Done {
             id: job.id,
             inside: Some(Inside { queued: start - job.fetched, worked: end - start }),

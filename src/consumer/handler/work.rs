@@ -11,7 +11,7 @@ use super::sql::Sql;
 use crate::clock::Nanos;
 use crate::consumer::Setup;
 use crate::event::MessageId;
-use crate::seed::Purpose;
+use crate::seed::{Purpose, Seed};
 use crate::units::{Count, Problems, Share, Span, form};
 
 /// The 99th percentile of the standard normal distribution.
@@ -131,7 +131,24 @@ impl Work {
 
     /// Whether there is nothing to do but, perhaps, to parse.
     pub fn is_nothing(&self) -> bool {
-        !self.is_simulated() && self.http.is_none() && self.sql.is_none()
+        !self.is_simulated() && !self.makes_real_calls()
+    }
+
+    pub fn makes_real_calls(&self) -> bool {
+        self.http.is_some() || self.sql.is_some()
+    }
+
+    /// Whether this message is in the share that always fails.
+    pub fn poisons_id(&self, seed: Seed, id: MessageId) -> bool {
+        matches!(self.poison, Some(Poison::Share(share)) if seed.happens(share.0, Purpose::Poison, id, 0))
+    }
+
+    /// How many keys, from the first, always fail.
+    pub fn poisoned_keys(&self) -> u32 {
+        match self.poison {
+            Some(Poison::Keys(poison)) => poison.keys.0 as u32,
+            Some(Poison::Share(_)) | None => 0,
+        }
     }
 
     pub fn wait_time(&self, setup: &Setup, id: MessageId, attempt: u32) -> Nanos {

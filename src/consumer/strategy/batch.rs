@@ -45,7 +45,7 @@ impl Batch {
         while feed.poll(size, &mut batch)? {
             let Some(first) = batch.first() else { continue };
             let until = first.fetched + self.linger.nanos();
-            while batch.len() < size && !member.must_release() && !context.control.stopping() {
+            while batch.len() < size && !member.assignment.must_release() && !context.control.stopping() {
                 let (before, left) = (batch.len(), clock::duration(until - clock::now()));
                 feed.take(size - before, left.min(PATIENCE), &mut batch)?;
                 if left.is_zero() && batch.len() == before {
@@ -58,7 +58,7 @@ impl Batch {
             if handler
                 .process(&jobs, || batch.iter().any(|delivery| member.wants(delivery.message.partition())))
             {
-                member.finished(&batch);
+                member.commits.finished(&batch);
             }
         }
         super::close(&feed, Some(handler))

@@ -58,7 +58,7 @@ impl Inline {
                 let job = delivery.job();
                 let wanted = || member.wants(job.partition);
                 if wanted() && (job.expires_at_fetch(context) || handler.process(&[job], wanted)) {
-                    member.finished(std::slice::from_ref(delivery));
+                    member.commits.finished(std::slice::from_ref(delivery));
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::clock::{self, MILLISECOND, Nanos};
+use crate::clock::{self, MILLISECOND, MachineTime, Nanos};
 
 const EVERY: Nanos = 250 * MILLISECOND;
 
@@ -22,7 +22,7 @@ pub struct Meter {
     /// Milliseconds of each process that was ever seen.
     cpu: HashMap<Pid, u64>,
     before_start: u64,
-    read_at: Nanos,
+    read_at: MachineTime,
     pub usage: Usage,
 }
 

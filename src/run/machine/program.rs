@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{Access, Task};
-use crate::clock::{self, MICROSECOND, Nanos, SECOND};
+use crate::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, UnixTime};
 use crate::consumer::External;
 use crate::event::{Counter, Event, Eviction, Stage, What};
 use crate::journal::Journal;
@@ -74,9 +74,8 @@ pub struct Report {
     file: BufReader<File>,
     line: Vec<u8>,
     journal: Journal,
-    /// Unix time less the trial clock, on this machine.
-    epoch: Nanos,
-    opened: Nanos,
+    epoch: Epoch,
+    opened: TrialTime,
 }
 
 impl Report {
@@ -85,13 +84,7 @@ impl Report {
         File::create(&path)?;
         let (file, journal) =
             (BufReader::new(File::open(path)?), Journal::create(&files.with_extension("journal"))?);
-        Ok(Report {
-            file,
-            line: Vec::new(),
-            journal,
-            epoch: clock::unix() - clock::now(),
-            opened: clock::now(),
-        })
+        Ok(Report { file, line: Vec::new(), journal, epoch: Epoch::now(), opened: clock::now() })
     }
 
     /// Takes the whole lines written so far. One without its end may be cut short, and waits.
@@ -127,9 +120,9 @@ impl Report {
     }
 }
 
-fn parse(line: &str, epoch: Nanos) -> Option<Event> {
+fn parse(line: &str, epoch: Epoch) -> Option<Event> {
     let mut words = line.split_whitespace();
-    let at = words.next()?.parse::<Nanos>().ok()?.checked_mul(MICROSECOND)?.checked_sub(epoch)?;
+    let at = epoch.to_trial(UnixTime(words.next()?.parse::<Nanos>().ok()?.checked_mul(MICROSECOND)?));
     let (verb, number) = (words.next()?.to_lowercase(), words.next().map(str::parse::<u64>));
     let what = match (verb.as_str(), number) {
         ("done", Some(Ok(id))) => What::Done { id, inside: None },

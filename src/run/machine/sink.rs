@@ -9,7 +9,7 @@ use std::process::Stdio;
 use anyhow::Result;
 use nix::sys::termios;
 
-use crate::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
 use crate::consumer::{Log, Sink};
 
 pub fn open(log: &Log, file: &Path) -> Result<Stdio> {
@@ -37,7 +37,7 @@ pub fn open(log: &Log, file: &Path) -> Result<Stdio> {
 fn drain(mut reader: File, bytes_per_second: Option<u64>) {
     let mut buffer =
         vec![0; bytes_per_second.map_or(1 << 16, |speed| (speed / 200).clamp(1, 1 << 16)) as usize];
-    let mut free_at = 0;
+    let mut free_at = MachineTime::default();
     while let Ok(count @ 1..) = reader.read(&mut buffer) {
         if let Some(speed) = bytes_per_second {
             let now = clock::machine();

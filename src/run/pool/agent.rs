@@ -10,7 +10,7 @@ use base64::Engine;
 use crossbeam_channel::RecvTimeoutError;
 
 use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, prefix};
-use crate::clock::{self, MILLISECOND};
+use crate::clock::{self, MILLISECOND, MachineTime};
 use crate::control::Instruction;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
 use crate::run::machine::{Access, LocalMachine, Machine, Part, Request, Task};
@@ -83,7 +83,7 @@ impl AgentSession<'_> {
     /// False if the offer was not taken, as in a topic that a dead runner left.
     fn serve(&mut self, mut orders: ChannelReader, observer: &dyn Observer) -> Result<bool> {
         self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
-        let (mut taken, mut heard, mut told) = (false, clock::machine(), 0);
+        let (mut taken, mut heard, mut told) = (false, clock::machine(), MachineTime::default());
         while !observer.is_interrupted()
             && clock::machine() - heard < if taken { SILENCE } else { SILENCE / 3 }
         {

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{ProcessRecord, Request, State};
-use crate::clock::{Nanos, SECOND};
+use crate::clock::{MachineTime, Nanos, SECOND};
 pub use agent::{Permissions, serve_as_agent};
 pub use remote::connect_agents;
 
@@ -35,7 +35,7 @@ enum ToAgent {
 enum FromAgent {
     /// With its version, which must be the runner's.
     Offer(String),
-    Pong(u32, Nanos),
+    Pong(u32, MachineTime),
     /// Also its sign of life.
     States(Vec<(usize, State)>),
     Failed(String),

@@ -14,7 +14,7 @@ use base64::Engine;
 use crossbeam_channel::{self as channel, unbounded};
 
 use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, prefix};
-use crate::clock::{self, Nanos, SECOND};
+use crate::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
 use crate::kafka::{Admin, ChannelReader, ChannelWriter, Connection, Properties};
 use crate::process::Scratch;
 use crate::run::machine::{Access, AgentLost, Machine, ProcessRecord, Request, State};
@@ -25,7 +25,7 @@ const RECRUITING: Duration = Duration::from_secs(12);
 const PINGS: u32 = 30;
 
 /// Replies, each with when it came.
-type Replies = channel::Receiver<(Nanos, FromAgent)>;
+type Replies = channel::Receiver<(TrialTime, FromAgent)>;
 
 /// The pool's topic, and the thread that reads it.
 struct PoolTopic {
@@ -71,7 +71,7 @@ pub fn connect_agents(
         line: Rc::clone(&line),
         replies,
         states: Vec::new(),
-        heard: clock::machine(),
+        heard: clock::now(),
         folder: None,
     };
     let machines: Vec<AgentMachine> = recruits.try_iter().map(machine).collect();
@@ -94,7 +94,7 @@ fn listen(
     closing: &AtomicBool,
 ) {
     let mut agents: HashMap<String, channel::Sender<_>> = HashMap::new();
-    let mut greeted = 0;
+    let mut greeted = MachineTime::default();
     while !closing.load(Relaxed) {
         match receiver.receive(Duration::from_millis(50)) {
             Some((name, FromAgent::Offer(version)))
@@ -103,7 +103,7 @@ fn listen(
                 let (replies, theirs) = unbounded();
                 agents.insert(name.clone(), replies);
                 joined.send((name, theirs)).ok();
-                greeted = 0;
+                greeted = MachineTime::default();
             }
             Some((name, FromAgent::Offer(_))) => _ = sender.send(&name, &ToAgent::Release),
             Some((name, reply)) => _ = agents.get(&name).map(|replies| replies.send((clock::now(), reply))),
@@ -122,7 +122,7 @@ struct AgentMachine {
     line: Rc<PoolTopic>,
     replies: Replies,
     states: Vec<(usize, State)>,
-    heard: Nanos,
+    heard: TrialTime,
     folder: Option<Scratch>,
 }
 
@@ -132,7 +132,7 @@ impl AgentMachine {
     }
 
     /// The next reply that is not a mere state, if one comes within `patience`.
-    fn hear(&mut self, patience: Duration) -> Result<Option<(Nanos, FromAgent)>> {
+    fn hear(&mut self, patience: Duration) -> Result<Option<(TrialTime, FromAgent)>> {
         while let Ok((at, reply)) = self.replies.recv_timeout(patience) {
             self.heard = at;
             match reply {
@@ -159,7 +159,8 @@ impl AgentMachine {
                     _ => ensure!(clock::now() - sent < SILENCE, AgentLost(text::printable(&self.name))),
                 }
             };
-            best = best.min(((back - sent) / 2, (sent + back) / 2 - theirs));
+            let one_way = (back - sent) / 2;
+            best = best.min((one_way, (sent + one_way).0 - theirs.0));
         }
         Ok(best)
     }

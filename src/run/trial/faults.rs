@@ -71,7 +71,7 @@ impl<'a> Injector<'a> {
 
     /// A thawed or restarted process gets a second to show what it does.
     pub fn is_busy(&self) -> bool {
-        clock::now() - self.active_at < SECOND
+        clock::now().0 - self.active_at < SECOND
     }
 
     pub fn unfired(&self) -> impl Iterator<Item = &&'a Fault> {
@@ -83,7 +83,7 @@ impl<'a> Injector<'a> {
         processes: &mut ProcessSet<'_>,
         servers: &mut StartedServers<'_>,
     ) -> Result<()> {
-        let now = clock::now();
+        let now = clock::now().0;
         while let Some(fault) = self.waiting.pop_if(|fault| self.start + fault.at.nanos() <= now) {
             if let Some(steps) = self.steps(fault, processes, servers) {
                 self.marks.push(Mark {
@@ -194,7 +194,7 @@ impl Step {
         since: &mut Nanos,
         design: &Design,
     ) -> Result<bool> {
-        let waited = clock::now() - *since;
+        let waited = clock::now().0 - *since;
         let mut signal = |processes: &mut ProcessSet<'_>, victim, signal| match victim {
             Victim::Process(id) => processes.signal(id, signal),
             server => {
@@ -239,7 +239,7 @@ impl Step {
                 return Ok(newest.state.counters[sign] > 0 || waited > patience);
             }
         }
-        *since = clock::now();
+        *since = clock::now().0;
         Ok(true)
     }
 }

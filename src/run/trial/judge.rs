@@ -50,7 +50,7 @@ pub fn judge(
         let first_done = |events: Events<'_>| {
             events.flatten().find(|Event { what, .. }| matches!(what, What::Done { .. }))
         };
-        let first = journals(false)?.into_iter().filter_map(first_done).map(|event| event.at).min();
+        let first = journals(false)?.into_iter().filter_map(first_done).map(|event| event.at.0).min();
         timeline.start = first.map_or(timeline.start, |first| first.min(timeline.start));
     }
     let counters = || ended.all.iter().map(|(_, record)| record.state.counters);
@@ -100,7 +100,7 @@ pub fn judge(
         .scheduling()
         .is_some_and(|it| it.order != crate::scheduling::Order::None && it.batch.is_none());
     facts.instances = design.instances.0;
-    facts.started_unix_s = clock::seconds(timeline.start + resources.setup.epoch);
+    facts.started_unix_s = clock::seconds(resources.setup.epoch.to_unix(clock::TrialTime(timeline.start)).0);
     trial.marks.append(&mut timeline.marks);
     trial.marks.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
 

@@ -8,8 +8,8 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 
 use crate::analysis::Aftermath;
-use crate::clock;
-use crate::consumer::{Poison, Queues, RedisUse, Role, Setup};
+use crate::clock::{self, Epoch};
+use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, Connection, Offsets, Positions, Properties};
 use crate::load::Traffic;
@@ -38,8 +38,6 @@ impl TrialResources {
     pub fn new(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> TrialResources {
         let seed = Seed::new(scenario.seed, repeat);
         let traffic = Traffic::new(&case.load, case.payloads.clone(), seed);
-        let poisoned =
-            if let Some(Poison::Keys(poison)) = spec.design.work.poison { poison.keys.0 as u32 } else { 0 };
         let key = |index| {
             let mut key = Vec::new();
             traffic.write_key(index, &mut key);
@@ -53,14 +51,14 @@ impl TrialResources {
             partitions: case.partitions(),
             hold: case.load.backlog.0 > 0,
             headers: case.needs_headers(),
-            poison_keys: (0..poisoned).map(key).collect(),
+            poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
             outages: outages
                 .map(|fault| {
                     (fault.at.nanos(), fault.at.nanos() + fault.length().unwrap_or_default().nanos())
                 })
                 .collect(),
             samples: spec.samples.clone(),
-            epoch: clock::unix() - clock::now(),
+            epoch: Epoch::now(),
         };
         let (kafka, offsets, warnings) = Default::default();
         TrialResources {

@@ -34,9 +34,9 @@ impl Sampler {
             let mut committed = vec![0; if by_commits { partitions } else { 0 }];
             loop {
                 // Upstream first: a message is in the next place before it leaves the last.
-                let began = clock::now();
+                let began = clock::now().0;
                 let ask = |index: usize| offsets[index].1.positions(Duration::from_secs(1)).ok();
-                let (own, at) = (ask(0), clock::now());
+                let (own, at) = (ask(0), clock::now().0);
                 let relayed: Option<u64> = (1..offsets.len()).map(|index| Some(ask(index)?.lag())).sum();
                 let queue_depth = queues.as_mut().and_then(|queues| queues.depth().ok());
                 let dead = queues.as_mut().map_or(Some(0), |queues| {
@@ -52,7 +52,7 @@ impl Sampler {
                     return;
                 }
                 clock::poll(clock::duration(USUAL), clock::duration(HURRIED), || {
-                    (hurried.load(Relaxed) && clock::now() - at >= HURRIED).then_some(())
+                    (hurried.load(Relaxed) && clock::now().0 - at >= HURRIED).then_some(())
                 });
             }
         });

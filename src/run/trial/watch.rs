@@ -57,7 +57,7 @@ pub fn watch(
     let timeline = match watch.assemble(servers, resources)? {
         Some(idle_instances) => TrialTimeline { idle_instances, ..watch.follow(servers, resources)? },
         None => {
-            let now = clock::now();
+            let now = clock::now().0;
             TrialTimeline { start: now, load_end: now, deadline: now, end: now, ..TrialTimeline::default() }
         }
     };
@@ -87,7 +87,7 @@ impl Watch<'_, '_> {
         self.processes.spawn_producers()?;
         // A program cannot be held back, so its backlog must be there before it starts.
         let mut cast = Some(design.processes());
-        let mut waiting_since = clock::now();
+        let mut waiting_since = clock::now().0;
         while self.tick("starting", whole)? {
             let filled = self.processes.in_role(None).all(|(_, process)| ready(process));
             for (role, index) in cast.take_if(|_| filled || external.is_none()).into_iter().flatten() {
@@ -107,7 +107,7 @@ impl Watch<'_, '_> {
                 );
             }
             if !filled {
-                waiting_since = clock::now();
+                waiting_since = clock::now().0;
                 continue;
             }
             let shares =
@@ -129,7 +129,7 @@ impl Watch<'_, '_> {
             {
                 return Ok(Some(shares.into_iter().flatten().filter(|held| *held == 0).count() as u64));
             }
-            let waited = clock::now() - waiting_since;
+            let waited = clock::now().0 - waiting_since;
             if external.is_some_and(|external| waited > external.join_within.nanos()) {
                 return Ok(None);
             }
@@ -171,9 +171,9 @@ impl Watch<'_, '_> {
         let mut sampler = Sampler::start(resources, by_commits);
         // Time for the order to arrive, unless a program is already at work on its backlog.
         let notice = if self.processes.is_spread() { 500 } else { 10 + self.processes.all.len() as Nanos };
-        let start =
-            clock::now() + if external.is_some() && !case.load.is_paced() { 0 } else { notice * MILLISECOND };
-        self.processes.tell(Instruction::Go(start))?;
+        let start = clock::now().0
+            + if external.is_some() && !case.load.is_paced() { 0 } else { notice * MILLISECOND };
+        self.processes.tell(Instruction::Go(clock::TrialTime(start)))?;
 
         let mut injector = Injector::new(&case.faults, design, start);
         let mut timeline = TrialTimeline {
@@ -186,7 +186,7 @@ impl Watch<'_, '_> {
         let (mut settled, mut settled_at, mut flushed) = (0, start, false);
         let mut phase = "load";
         loop {
-            let now = clock::now();
+            let now = clock::now().0;
             timeline.deadline = timeline.load_end + case.load.drain.nanos();
             let left =
                 TimeRange { least: (timeline.load_end - now).max(0), most: (timeline.deadline - now).max(0) };
@@ -210,7 +210,7 @@ impl Watch<'_, '_> {
                 },
             )?;
 
-            let (now, totals) = (clock::now(), self.processes.totals());
+            let (now, totals) = (clock::now().0, self.processes.totals());
             if totals[Counter::Settled] > settled {
                 (settled, settled_at) = (totals[Counter::Settled], now);
             }
@@ -251,7 +251,7 @@ impl Watch<'_, '_> {
             }
         }
         timeline.deadline = timeline.load_end + case.load.drain.nanos();
-        timeline.end = clock::now();
+        timeline.end = clock::now().0;
         redis.read(redis_id(resources), None);
         host.refresh_cpu_usage();
         timeline.host_load =

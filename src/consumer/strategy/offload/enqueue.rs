@@ -48,7 +48,10 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
             let start = clock::now();
             let handed = runtime.block_on(join_all(partitions.values().map(|run| enqueuer.hand_over(run))));
             context.journal.add(Counter::Queue, clock::now() - start);
-            partitions.values().zip(handed).for_each(|(run, count)| feed.member.finished(&run[..count]));
+            partitions
+                .values()
+                .zip(handed)
+                .for_each(|(run, count)| feed.member.commits.finished(&run[..count]));
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
 use super::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys};
-use crate::clock::Nanos;
+use crate::clock::TrialTime;
 use crate::consumer::handler::{Job, Via};
 use crate::consumer::{Context, Design, Role};
 use crate::event::MessageId;
@@ -125,7 +125,7 @@ struct JobData {
     timestamp_ms: i64,
     partition: i32,
     offset: i64,
-    fetched: Nanos,
+    fetched: TrialTime,
     /// Attempts before it came to this queue, and why the last one failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failed: Option<(u32, String)>,

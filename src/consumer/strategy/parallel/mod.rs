@@ -83,8 +83,8 @@ impl Parallel {
         let (hasher, mut taken) = (RandomState::new(), Vec::new());
         loop {
             let stopping = context.control.stopping();
-            if stopping || member.must_release() {
-                let leaving = |partition| stopping || member.is_revoked(partition);
+            if stopping || member.assignment.must_release() {
+                let leaving = |partition| stopping || member.assignment.is_revoked(partition);
                 if pool.wind_down(leaving) {
                     if stopping {
                         return super::close(&feed, Some(handler));
@@ -125,7 +125,7 @@ impl Parallel {
             Order::None => None,
         };
         if job.expires_at_fetch(context) {
-            member.let_go(&[delivery]);
+            member.commits.let_go(&[delivery]);
             return (place, lane, None);
         }
         (place, lane, Some(delivery))
@@ -152,7 +152,7 @@ impl Pool {
             let job = delivery.job();
             let wanted = || self.member.wants(job.partition);
             let settled = wanted() && handler.process(&[job], wanted);
-            self.member.let_go(&[delivery]);
+            self.member.commits.let_go(&[delivery]);
             board = locked(&self.board);
             board.end(ticket, settled);
             if board.held() == self.refill_at {
@@ -179,7 +179,7 @@ impl Pool {
         let _in_order = locked(&self.committing);
         let advanced = locked(&self.board).advance();
         if !advanced.is_empty() {
-            self.member.reached(advanced.into_iter());
+            self.member.commits.reached(advanced.into_iter());
         }
     }
 
