@@ -55,6 +55,10 @@ impl<C: ConsumerContext> Inbox<C> {
         // The call waits for a full batch, so only a batch of one may wait.
         let mut count = if most > 1 { fill(0, 0, most) } else { 0 };
         if count == 0 {
+            // librdkafka waits whole milliseconds, and a caller that got none for less would spin.
+            if patience < Duration::from_millis(1) {
+                std::thread::sleep(patience);
+            }
             count = fill(patience.as_millis() as i32, 0, 1);
         }
         self.taken[..count].iter().filter_map(|message| NonNull::new(*message).map(Message))
