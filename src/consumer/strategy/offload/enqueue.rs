@@ -1,6 +1,7 @@
 //! The instance's side: from Kafka into the queues, in order, never committing past a refusal.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -13,7 +14,7 @@ use crate::clock;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::{Commit, Context, Queues};
 use crate::event::Counter;
-use crate::sync::pipeline;
+use crate::sync::{locked, pipeline};
 
 const AT_ONCE: usize = 256;
 
@@ -22,7 +23,8 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let runtime = super::runtime(0)?;
     let names = offload.queue_names(setup.partitions);
     let queues = runtime.block_on(try_join_all(names.iter().map(|name| super::open(context, name))))?;
-    let mut gauge = Queues::new(setup, context.redis.as_ref().context("the queues are open")?);
+    let gauge =
+        Arc::new(Mutex::new(Queues::new(setup, context.redis.as_ref().context("the queues are open")?)));
     let mut feed = Feed::join(context)?;
     let enqueuer = Enqueuer { offload, context, member: feed.member, queues };
     let most = if design.commit == Commit::Each { 1 } else { AT_ONCE };
@@ -31,7 +33,8 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     loop {
         // Instances share the room, so that together they keep to the limit.
         let room = offload.max_depth.map_or(most, |limit| {
-            let free = gauge.depth().map_or(0, |depth| limit.0.saturating_sub(depth));
+            let free =
+                runtime.block_on(enqueuer.depth(&gauge)).map_or(0, |depth| limit.0.saturating_sub(depth));
             (free.div_ceil(design.instances.0) as usize).min(most)
         });
         if !feed.poll(room, &mut polled)? {
@@ -98,6 +101,12 @@ impl Enqueuer<'_> {
         journal.add(Counter::Refused, 1);
         journal.add(Counter::RefusedFull, i64::from(error.contains("maxmemory")));
         journal.note(&format!("Redis refused a job: {error}"));
+    }
+
+    /// The unfinished jobs, if Redis answers.
+    async fn depth(&self, gauge: &Arc<Mutex<Queues>>) -> Option<u64> {
+        let gauge = Arc::clone(gauge);
+        self.alive(tokio::task::spawn_blocking(move || locked(&gauge).depth())).await.ok()?.ok()
     }
 
     /// Keeps signalling while Redis does not answer.
