@@ -11,9 +11,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Declaration;
+use crate::clock;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::handler::Handler;
 use crate::consumer::{Commit, Context};
+use crate::event::Counter;
 use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::sync::locked;
 use crate::units::Count;
@@ -94,7 +96,7 @@ impl Parallel {
                 feed.take(0, Duration::from_millis(1), &mut taken)?;
                 continue;
             }
-            let room = pool.wait_for_room(most);
+            let room = pool.wait_for_room(most, context);
             pool.commit_prefix();
             feed.take(room, if room > 0 { PATIENCE } else { Duration::ZERO }, &mut taken)?;
             if taken.is_empty() {
@@ -166,12 +168,16 @@ impl Pool {
         }
     }
 
-    fn wait_for_room(&self, most: usize) -> usize {
+    fn wait_for_room(&self, most: usize, context: &Context) -> usize {
+        let began = clock::now();
         let full = |board: &mut Board<Delivery>| board.held() > self.refill_at;
         let (board, _) = self
             .room
             .wait_timeout_while(locked(&self.board), PATIENCE, full)
             .expect("a panic ends the process");
+        if board.idle > 0 && !board.has_ready() && board.held() >= self.refill_at {
+            context.journal.add(Counter::BufferFull, clock::now() - began);
+        }
         most - board.held()
     }
 
