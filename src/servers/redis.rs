@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,9 @@ use crate::process::Scratch;
 use crate::units::Size;
 
 const PATIENCE: Duration = Duration::from_secs(4);
+
+/// The remedy that always works.
+const PRIVATE: &str = "leave out --redis, and lagbench starts its own";
 
 /// Settings of the private Redis.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,8 +89,35 @@ impl RedisAddress {
         Ok(connection)
     }
 
-    /// The median time of a PING, or why there is none and what to do.
+    /// The median time of a PING, or why this Redis cannot hold jobs and what to do. It writes nothing.
     pub fn round_trip(&self) -> Result<Nanos> {
+        let round_trip = self.median_ping()?;
+        self.check_settings().with_context(|| format!("cannot use Redis at {}", self.shown()))?;
+        Ok(round_trip)
+    }
+
+    /// Reads INFO, because hosted services forbid CONFIG.
+    fn check_settings(&self) -> Result<()> {
+        let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.connect()?).map_err(|error| {
+            anyhow!(
+                "INFO must show that it evicts no keys, and was refused ({error}). Allow it, or {PRIVATE}"
+            )
+        })?;
+        ensure!(
+            info.get::<u8>("cluster_enabled") != Some(1),
+            "it is part of a Redis Cluster, which is not supported. Use a single Redis, or {PRIVATE}"
+        );
+        let policy: String = info.get("maxmemory_policy").unwrap_or_else(|| "unknown".to_owned());
+        ensure!(
+            policy == "noeviction",
+            "its maxmemory-policy is {}, so a run could evict your own keys and lose jobs. Use a Redis with \
+             `maxmemory-policy noeviction`, as BullMQ needs, or {PRIVATE}",
+            crate::text::excerpt(&policy)
+        );
+        Ok(())
+    }
+
+    fn median_ping(&self) -> Result<Nanos> {
         let measure = || -> redis::RedisResult<Nanos> {
             let mut connection = self.connect()?;
             let mut trips = [0; 9];
@@ -102,7 +132,7 @@ impl RedisAddress {
         measure().map_err(|error| {
             anyhow!(
                 "cannot use Redis at {}: {error}. Check the address, the password (LAGBENCH_REDIS_PASSWORD) and, \
-                 for TLS, rediss:// and --redis-ca. Or leave out --redis, and lagbench starts its own",
+                 for TLS, rediss:// and --redis-ca. Or {PRIVATE}",
                 self.shown()
             )
         })
@@ -168,6 +198,6 @@ impl PrivateRedis {
     /// Brings Redis back if a fault left it down.
     pub fn restore(&mut self) -> Result<()> {
         self.server.revive()?;
-        self.server.wait_until("Redis", Duration::from_secs(60), || self.address.round_trip().is_ok())
+        self.server.wait_until("Redis", Duration::from_secs(60), || self.address.median_ping().is_ok())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::servers::{free_port, kafka};
+use crate::servers::{free_port, kafka, start_redis};
 use crate::support::TestDir;
 
 pub const SMALL: &str = "load.backlog = 20\n[[consumer]]\nname = 'a'\nstrategy = 'inline'\n";
@@ -59,6 +59,34 @@ fn a_missing_server_or_program_exits_3_with_the_remedy() {
     let start = Instant::now();
     dir.run(&["--kafka", &closed]).exits(3).says("cannot reach Kafka");
     assert!(start.elapsed().as_secs() < 15);
+}
+
+#[test]
+fn a_redis_that_may_evict_or_is_a_cluster_is_refused_before_any_write() {
+    let dir = TestDir::new(&SMALL.replace("inline", "offload"));
+    let nodes = dir.path("nodes.conf");
+    let bus = free_port().to_string();
+    let cluster = [
+        "--cluster-enabled",
+        "yes",
+        "--cluster-port",
+        &bus,
+        "--cluster-config-file",
+        nodes.to_str().unwrap(),
+    ];
+    for (settings, remedy) in [
+        (&["--maxmemory-policy", "allkeys-lru"][..], "`maxmemory-policy noeviction`"),
+        (&["--maxmemory-policy", "volatile-ttl"], "`maxmemory-policy noeviction`"),
+        (&cluster, "Use a single Redis"),
+    ] {
+        let port = free_port();
+        let server = start_redis(port, &[&["--port", &port.to_string()], settings].concat());
+        let url = format!("redis://{}", server.address);
+        dir.run(&["--redis", &url]).exits(3).says(remedy);
+        let mut connection = redis::Client::open(url).unwrap().get_connection().unwrap();
+        let info: redis::InfoDict = redis::cmd("INFO").query(&mut connection).unwrap();
+        assert_eq!(info.get("rdb_changes_since_last_save"), Some(0));
+    }
 }
 
 #[test]
