@@ -80,7 +80,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// Without a partition, the key decides.
+    /// Without a partition, the key decides. An empty payload goes out as null: a tombstone.
     pub fn send(
         &self,
         record: Record<'_>,
@@ -89,7 +89,9 @@ impl Outbox {
         headers: &[(&CStr, String)],
     ) -> Result<(), RDKafkaErrorCode> {
         let mut out = BaseRecord::<[u8], [u8], usize>::with_opaque_to(&self.name, record.id as usize);
-        (out.key, out.payload, out.partition) = (record.key, Some(record.payload), partition);
+        out.key = record.key;
+        out.payload = Some(record.payload).filter(|payload| !payload.is_empty());
+        out.partition = partition;
         out.timestamp = Some(timestamp_ms);
         out.headers = (!headers.is_empty()).then(|| self::headers(headers));
         self.producer
