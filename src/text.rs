@@ -25,6 +25,36 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// The start of a cell or a name, short enough to quote in a message.
+pub fn excerpt(text: &str) -> String {
+    const MOST_CHARACTERS: usize = 60;
+    match text.char_indices().nth(MOST_CHARACTERS) {
+        Some((cut, _)) => printable(&text[..cut]) + "..",
+        None => printable(text),
+    }
+}
+
+/// Choices for a message, with commas between them. A long list is cut short.
+pub fn listed(choices: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const MOST_LISTED: usize = 20;
+    let mut choices = choices.into_iter().map(|choice| excerpt(choice.as_ref()));
+    let mut shown: Vec<String> = choices.by_ref().take(MOST_LISTED).collect();
+    shown.extend(choices.next().map(|_| "and more".to_owned()));
+    shown.join(", ")
+}
+
+/// A name's words in lower case, by which names that differ in case and punctuation are the same.
+pub fn words(name: &str) -> Vec<String> {
+    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
+}
+
+/// The number, from 1, of the line on which `part` starts. It must be a slice of `text`.
+pub fn line_of(text: &str, part: &str) -> usize {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    text[..start].matches('\n').count() + 1
+}
+
 /// Whether a name or a line looks as if it holds a secret.
 pub fn hints_at_secret(text: &str) -> bool {
     let words = ["password", "sasl.", "secret", "auth", "token", "cookie", "api-key", "api_key", "apikey"];
@@ -54,15 +84,17 @@ pub fn tail(path: &Path, most: u64) -> String {
     String::from_utf8_lossy(&bytes).trim().lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// A field of a JSON value as text, where dots go into nested objects. `Some(None)` is a null.
+/// A field of a JSON value as text, where dots go into nested objects. `Some(None)` is a null, there
+/// or on the way.
 pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
-    Some(
-        match value.get(path).or_else(|| path.split('.').try_fold(value, |value, name| value.get(name)))? {
-            Value::Null => None,
-            Value::String(text) => Some(text.clone()),
-            other => Some(other.to_string()),
-        },
-    )
+    let nested = || {
+        path.split('.').try_fold(value, |value, name| if value.is_null() { Some(value) } else { value.get(name) })
+    };
+    Some(match value.get(path).or_else(nested)? {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    })
 }
 
 /// Replaces each `{name}` that `value` knows. What is put in is not looked at again.

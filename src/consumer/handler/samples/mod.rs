@@ -1,0 +1,169 @@
+//! Work times from a column of a CSV file, as spreadsheets and monitoring tools save them.
+//!
+//! A column, a unit or a set of rows is taken only where there is one reading. Otherwise the error
+//! names the choices.
+
+mod table;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::clock::Nanos;
+use crate::text::{self, listed, words};
+use table::{Row, Table, cell};
+use time::Time;
+
+/// Words in the name of a column that says what each row measures, as in k6's and InfluxDB's exports.
+const METRIC_WORDS: [&str; 7] = ["metric", "measurement", "field", "variable", "stat", "name", "unit"];
+
+/// How many of a column's values are gathered, to be named as choices.
+const MOST_CHOICES: usize = 100;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Samples {
+    pub samples: PathBuf,
+    /// The column's name, unless only one column holds times.
+    column: Option<String>,
+    /// "ns", "us", "ms" or "s", unless the cells or the column's name say it.
+    unit: Option<String>,
+    /// Takes only the rows in which each of these columns has this value, or one of this list.
+    #[serde(default, rename = "where", skip_serializing_if = "BTreeMap::is_empty")]
+    conditions: BTreeMap<String, Value>,
+}
+
+/// One entry of `where`.
+struct Condition {
+    column: usize,
+    values: Vec<String>,
+}
+
+impl Condition {
+    fn new(table: &Table<'_>, name: &str, wanted: &Value) -> Result<Condition> {
+        let spelled = |value: &Value| value.as_str().map_or(value.to_string(), |text| text.trim().to_owned());
+        let values = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
+        let condition = Condition { column: table.column(name)?, values: values.iter().map(spelled).collect() };
+        if !table.rows().any(|row| condition.holds(&row)) {
+            let present = listed(distinct(table.rows(), condition.column));
+            bail!("no row has {name} = {wanted}, as `where` asks; there are: {present}");
+        }
+        Ok(condition)
+    }
+
+    fn holds(&self, row: &Row) -> bool {
+        self.values.iter().any(|value| value.eq_ignore_ascii_case(cell(row, self.column)))
+    }
+}
+
+impl Samples {
+    pub fn read(&self, folder: &Path) -> Result<Vec<Nanos>> {
+        let path = folder.join(&self.samples);
+        self.parse(&text::read(&path, 64 << 20)?).with_context(|| path.display().to_string())
+    }
+
+    fn parse(&self, text: &str) -> Result<Vec<Nanos>> {
+        let table = Table::find(text, self.column.as_deref())?;
+        let column = match &self.column {
+            Some(name) => table.column(name)?,
+            None => only_column_of_times(&table)?,
+        };
+        let conditions = self.conditions.iter().map(|(name, wanted)| Condition::new(&table, name, wanted));
+        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        if !states_unit(&table, column) {
+            require_one_metric(&table, column, &conditions)?;
+        }
+        let unit = match &self.unit {
+            Some(given) => Some(time::unit(given).context("`unit` must be \"ns\", \"us\", \"ms\" or \"s\"")?),
+            None => time::unit_of_column(table.name(column)),
+        };
+
+        let mut times = Vec::new();
+        let mut decimal_mark = None;
+        for row in chosen_rows(&table, &conditions) {
+            table.check(&row)?;
+            let written = cell(&row, column);
+            if !written.is_empty() {
+                let nanos = time::read(written, unit, &mut decimal_mark);
+                times.push(nanos.with_context(|| format!("line {}", table.line(&row)))?);
+            }
+        }
+        ensure!(!times.is_empty(), "the column holds no time in the chosen rows");
+        Ok(times)
+    }
+}
+
+fn chosen_rows(table: &Table<'_>, conditions: &[Condition]) -> impl Iterator<Item = Row> {
+    table.rows().filter(|row| conditions.iter().all(|condition| condition.holds(row)))
+}
+
+/// Whether the column's name or its cells say that it holds times, by giving a unit.
+fn states_unit(table: &Table<'_>, column: usize) -> bool {
+    time::unit_of_column(table.name(column)).is_some()
+        || table.first_cells(column).filter_map(Time::parse).any(|time| time.unit.is_some())
+}
+
+fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
+    let has_numbers = |column: &usize| table.first_cells(*column).any(|cell| Time::parse(cell).is_some());
+    let numeric: Vec<usize> = (0..table.width()).filter(has_numbers).collect();
+    if let [only] = numeric[..] {
+        return Ok(only);
+    }
+    ensure!(
+        table.has_header(),
+        "several columns hold numbers, and none has a name: add a header and name one with `column`, \
+         or write decimals with a point"
+    );
+    let may_be_meant = |column: &&usize| states_unit(table, **column) || time::names_a_duration(table.name(**column));
+    match numeric.iter().filter(may_be_meant).collect::<Vec<_>>()[..] {
+        [only] if states_unit(table, *only) => Ok(*only),
+        _ => {
+            let names = listed(numeric.iter().map(|column| table.name(*column)));
+            bail!("several columns could hold the times: name one with `column`. There are: {names}")
+        }
+    }
+}
+
+/// A column of bare values may hold counters and byte counts beside the times, a row for each.
+fn require_one_metric(table: &Table<'_>, times: usize, conditions: &[Condition]) -> Result<()> {
+    if time::names_a_duration(table.name(times)) && table.column("unit").is_err() {
+        return Ok(());
+    }
+    let names_metrics = |column: &usize| {
+        words(table.name(*column)).iter().any(|word| METRIC_WORDS.contains(&word.as_str()))
+            && table.first_cells(*column).all(|cell| Time::parse(cell).is_none())
+    };
+    let candidates: Vec<usize> = (0..table.width()).filter(names_metrics).collect();
+    if conditions.iter().any(|condition| candidates.contains(&condition.column)) {
+        return Ok(());
+    }
+    for column in candidates {
+        let metrics = distinct(chosen_rows(table, conditions), column);
+        ensure!(
+            metrics.len() < 2,
+            "the rows may measure different things: choose those that are times with \
+             `where = {{ {} = \"..\" }}`, which also takes a list. There are: {}",
+            words(table.name(column)).join("_"),
+            listed(metrics)
+        );
+    }
+    Ok(())
+}
+
+fn distinct(rows: impl Iterator<Item = Row>, column: usize) -> BTreeSet<String> {
+    let mut values = BTreeSet::new();
+    for row in rows.filter(|row| !cell(row, column).is_empty()) {
+        values.insert(cell(&row, column).to_owned());
+        if values.len() == MOST_CHOICES {
+            break;
+        }
+    }
+    values
+}

@@ -1,0 +1,91 @@
+use serde_json::json;
+
+use super::*;
+
+const K6: &str = "metric_name,timestamp,metric_value,status,name
+http_reqs,1700000000,1.000000,200,/a
+http_req_duration,1700000000,40.000000,200,/a
+data_received,1700000000,1500.000000,,
+http_req_duration,1700000001,60.000000,500,/b
+";
+
+fn millis(mut keys: Value, text: &str) -> Result<Vec<f64>> {
+    keys["samples"] = "times.csv".into();
+    let times = serde_json::from_value::<Samples>(keys).unwrap().parse(text)?;
+    Ok(times.into_iter().map(|nanos| nanos as f64 / 1e6).collect())
+}
+
+#[track_caller]
+fn assert_refused(keys: Value, text: &str, cause: &str) {
+    let error = format!("{:#}", millis(keys, text).unwrap_err());
+    assert!(error.contains(cause), "{error}");
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_times() {
+    for text in [
+        "status,time_ms\n200,1.5\n500,20\n",
+        "Export of Monday\r\n\r\n Status ; Time (MS) \r\n200;1,5\r\n;\r\n500;20\r\n",
+        "Export of Monday, by day; all\ncall,time_ms\nnone,\na,1.5\nb,20\n",
+        "time ms\tstatus\n1.5\t200\n20\t500",
+        " status | time_ms\n--------+--------\n    200 |     1.5\n    500 |      20\n(2 rows)\n",
+        "1500us\n0.02 s\n",
+        "status,latency/ms\n200,1.5\n500,20\n",
+    ] {
+        assert_eq!(millis(json!({}), text).unwrap(), [1.5, 20.0], "{text}");
+    }
+    assert_eq!(millis(json!({ "column": "db_ms" }), "api_ms,DB ms\n1,2\n").unwrap(), [2.0]);
+}
+
+#[test]
+fn a_separator_inside_a_cell_is_text() {
+    for agent in ["\"Mozilla/5.0 (X11; Linux)\"", "a;5", "a|b", "\"a\tb\""] {
+        let text = format!("duration_ms,user_agent\n12,{agent}\n14,{agent}\n");
+        assert_eq!(millis(json!({}), &text).unwrap(), [12.0, 14.0], "{agent}");
+    }
+}
+
+#[test]
+fn a_rate_is_not_a_time() {
+    for rate in ["req/s", "Requests per sec", "req_s", "Throughput (MB/s)", "rows / sec"] {
+        let text = format!("time,latency,{rate}\n10:00,12ms,500\n10:01,14ms,600\n");
+        assert_eq!(millis(json!({}), &text).unwrap(), [12.0, 14.0], "{rate}");
+        assert_refused(json!({}), &format!("{rate}\n500\n"), "unit is not given");
+    }
+}
+
+#[test]
+fn where_picks_the_rows_of_one_metric() {
+    let keys = |conditions| json!({ "column": "metric_value", "unit": "ms", "where": conditions });
+    assert_refused(keys(json!({})), K6, "`where = { metric_name = \"..\" }`");
+    assert_refused(keys(json!({ "status": 200 })), K6, "There are: http_req_duration, http_reqs");
+    assert_refused(keys(json!({ "metric_name": "duration" })), K6, "there are: data_received, http_req_");
+    assert_eq!(millis(keys(json!({ "metric_name": "http_req_duration" })), K6).unwrap(), [40.0, 60.0]);
+    let failed = json!({ "metric_name": "http_req_duration", "status": [500, 503] });
+    assert_eq!(millis(keys(failed), K6).unwrap(), [60.0]);
+}
+
+#[test]
+fn rows_with_different_names_need_no_choice_if_all_are_times() {
+    assert_eq!(millis(json!({}), "metric,time_ms\ndb,1\napi,2\n").unwrap(), [1.0, 2.0]);
+    assert_eq!(millis(json!({ "unit": "ms" }), "name,latency\ndb,1\napi,2\n").unwrap(), [1.0, 2.0]);
+}
+
+#[test]
+fn what_is_ambiguous_names_its_cause() {
+    for (text, cause) in [
+        ("call,time_ms\na,5\nTotal,5\n", "line 3 sums up"),
+        ("time\n5\n", "unit is not given"),
+        ("api_ms,db_ms\n1,2\n", "name one with `column`"),
+        ("since_start_s,latency\n1,12\n", "There are: since_start_s, latency"),
+        ("time_ms\n1,5\n", "line 2 has more cells"),
+        ("1,5 ms\n", "none has a name"),
+        ("time_ms\n\"1,500\"\n", "decimals or thousands"),
+        ("call;time_ms\na;1,5\nb;1.500\n", "decimals or thousands"),
+        ("time_ms\r\n\r\n5\r\nn/a\r\n", "line 4: `n/a` is not a time"),
+        ("latency,unit\n12,ms\n1,s\n", "`where = { unit"),
+    ] {
+        assert_refused(json!({}), text, cause);
+    }
+    assert_refused(json!({ "unit": "ms" }), "Exported,2024\ntime\n5\n", "line 2 has fewer cells");
+}

@@ -1,0 +1,80 @@
+//! A time as a cell spells it, and what a column's name says about its cells.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::clock::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::text::{excerpt, words};
+use crate::units::Span;
+
+const DURATION_WORDS: [&str; 7] = ["latency", "duration", "elapsed", "took", "wait", "rt", "rtt"];
+
+/// What is counted in the name of a rate that has lost its slash, such as `req_s`.
+const COUNTED_WORDS: [&str; 12] =
+    ["req", "reqs", "requests", "msg", "msgs", "messages", "records", "ops", "calls", "bytes", "kb", "mb"];
+
+pub struct Time {
+    number: f64,
+    /// The cell's own.
+    pub unit: Option<Nanos>,
+}
+
+impl Time {
+    pub fn parse(cell: &str) -> Option<Time> {
+        let digits = cell.trim_end_matches(char::is_alphabetic);
+        let suffix = &cell[digits.len()..];
+        let unit = if suffix.is_empty() { None } else { Some(unit(suffix)?) };
+        let number = digits.trim().replacen(',', ".", 1).parse().ok()?;
+        Some(Time { number, unit })
+    }
+}
+
+/// `decimal_mark` is the one that the column has used so far.
+pub fn read(cell: &str, column_unit: Option<Nanos>, decimal_mark: &mut Option<char>) -> Result<Nanos> {
+    let shown = || excerpt(cell);
+    let time = Time::parse(cell).with_context(|| format!("`{}` is not a time", shown()))?;
+    let digits_after_comma =
+        cell.split_once(',').map(|(_, rest)| rest.chars().take_while(char::is_ascii_digit).count());
+    let mark = cell.chars().find(|c| matches!(c, ',' | '.'));
+    let marks_agree = mark.is_none_or(|mark| *decimal_mark.get_or_insert(mark) == mark);
+    ensure!(
+        marks_agree && (digits_after_comma != Some(3) || cell.starts_with("0,")),
+        "the mark in `{}` could be for decimals or thousands: write decimals with a point, and no separators",
+        shown()
+    );
+    let unit = (time.unit.or(column_unit))
+        .context("the unit is not given: add `unit = \"ms\"`, or name the column like `time_ms`")?;
+    let nanos = (time.number * unit as f64).round();
+    ensure!((0.0..=Span::LONGEST.nanos() as f64).contains(&nanos), "`{}` is not from 0s to 24h", shown());
+    Ok(nanos as Nanos)
+}
+
+pub fn unit(word: &str) -> Option<Nanos> {
+    match word.trim().to_lowercase().as_str() {
+        "ns" | "nanos" | "nanoseconds" => Some(1),
+        // The micro sign, and the Greek letter that looks the same.
+        "us" | "\u{b5}s" | "\u{3bc}s" | "usec" | "micros" | "microseconds" => Some(MICROSECOND),
+        "ms" | "msec" | "millis" | "milliseconds" => Some(MILLISECOND),
+        "s" | "sec" | "secs" | "seconds" => Some(SECOND),
+        _ => None,
+    }
+}
+
+/// The unit that ends a column's name, unless the name is that of a rate.
+pub fn unit_of_column(name: &str) -> Option<Nanos> {
+    let words = words(name);
+    let (last, before) = words.split_last()?;
+    let unit = unit(last)?;
+    let previous = before.last().map_or("", String::as_str);
+    let after_slash = name.rsplit_once('/').is_some_and(|(_, end)| self::words(end).len() == 1);
+    // `time/s` is how science writes a unit.
+    let divides = after_slash && !matches!(previous, "time" | "t") && !names_a_duration(previous);
+    let is_rate = previous == "per" || divides || (unit == SECOND && COUNTED_WORDS.contains(&previous));
+    (!is_rate).then_some(unit)
+}
+
+/// Whether a name is that of a length of time. `time` alone is as often the time of day.
+pub fn names_a_duration(name: &str) -> bool {
+    let words = words(name);
+    words.iter().any(|word| DURATION_WORDS.contains(&word.as_str()))
+        || words.windows(2).any(|pair| matches!(&*pair[0], "response" | "processing") && pair[1] == "time")
+}
