@@ -88,7 +88,8 @@ pub fn tail(path: &Path, most: u64) -> String {
 /// or on the way.
 pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
     let nested = || {
-        path.split('.').try_fold(value, |value, name| if value.is_null() { Some(value) } else { value.get(name) })
+        path.split('.')
+            .try_fold(value, |value, name| if value.is_null() { Some(value) } else { value.get(name) })
     };
     Some(match value.get(path).or_else(nested)? {
         Value::Null => None,

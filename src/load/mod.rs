@@ -1,12 +1,13 @@
 //! The producer swarm: when messages are due, what they hold, and the clients that send them.
 
+mod dump;
 mod payloads;
 mod schedule;
 mod settings;
 mod swarm;
 mod traffic;
 
-pub use payloads::Payloads;
+pub use payloads::{Format, Payloads};
 pub use schedule::Schedule;
 pub use settings::{Load, Pace};
 pub use swarm::{Swarm, produce};

@@ -1,62 +1,163 @@
-//! The user's own messages, from a JSON Lines file.
+//! The user's own messages, from a file of JSON values, of one JSON array, or of lines of text.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::dump::Dump;
+use crate::text::{self, line_of};
+
+const LARGEST_MESSAGE: usize = 8 << 20;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Payloads {
-    /// Each line, with the index of its key.
+    /// Each message, with the index of its key. An empty one is a tombstone.
     pub lines: Vec<(String, Option<u32>)>,
     /// In order of first appearance.
     pub keys: Vec<String>,
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Format {
+    #[default]
+    Json,
+    Text,
 }
 
 impl Payloads {
     pub fn read(path: &Path, key_field: Option<&str>) -> Result<Payloads> {
-        let text = crate::text::read(path, 128 << 20)?;
+        let text = text::read(path, 128 << 20)?;
         Payloads::parse(&text, key_field).with_context(|| path.display().to_string())
     }
 
     fn parse(text: &str, key_field: Option<&str>) -> Result<Payloads> {
+        let payloads = match json_values(text) {
+            Ok(values) => Payloads::of_json(text, &values, key_field)?,
+            Err(error) => {
+                Dump::of_text(text).map_or(Ok(()), Err)?;
+                if key_field.is_some() || lines(text).any(opens_like_json) {
+                    return Err(error);
+                }
+                let lines = lines(text).map(|line| (line.to_owned(), None)).collect();
+                Payloads { lines, keys: Vec::new(), format: Format::Text }
+            }
+        };
+        ensure!(!payloads.lines.is_empty(), "the file holds no message");
+        if let Some(index) = payloads.sizes().position(|size| size > LARGEST_MESSAGE) {
+            bail!("message {} is over the limit of 8MiB", index + 1);
+        }
+        Ok(payloads)
+    }
+
+    /// `values` are slices of `text`.
+    fn of_json(text: &str, values: &[&str], key_field: Option<&str>) -> Result<Payloads> {
         let mut payloads = Payloads::default();
-        let mut known = HashMap::new();
-        for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty()) {
-            let value: Value = serde_json::from_str(line).map_err(|error| {
-                anyhow!(
-                    "line {number} is not JSON (column {}): write one whole value on each line",
-                    error.column()
-                )
-            })?;
-            ensure!(line.len() <= 8 << 20, "line {number} is over the limit of 8MiB");
-            let key = key_field.map(|field| {
-                crate::text::field(&value, field).with_context(|| {
-                    let fields =
-                        value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
-                    let near = crate::text::nearest(&field.to_lowercase(), fields);
-                    let hint = near.map(|near| format!("; is `key_field` meant to be `{near}`?"));
-                    format!("line {number} has no field `{field}`{}", hint.unwrap_or_default())
-                })
-            });
-            let index = key.transpose()?.flatten().map(|key| {
-                *known.entry(key).or_insert_with_key(|key: &String| {
+        let mut key_indexes = HashMap::new();
+        for written in values {
+            let line = || line_of(text, written);
+            // Consumers parse it like this, which also limits depth and the size of numbers.
+            let value: Value = serde_json::from_str(written)
+                .with_context(|| format!("the value that starts on line {} cannot be parsed", line()))?;
+            Dump::of_json(&value).map_or(Ok(()), Err)?;
+            let key = match key_field {
+                Some(field) => text::field(&value, field).with_context(|| {
+                    format!("line {} has no field `{field}`{}", line(), field_hint(&value, field))
+                })?,
+                None => None,
+            };
+            let key_index = key.map(|key| {
+                *key_indexes.entry(key).or_insert_with_key(|key: &String| {
                     payloads.keys.push(key.clone());
                     payloads.keys.len() as u32 - 1
                 })
             });
-            payloads.lines.push((line.to_owned(), index));
+            let message = if value.is_null() { String::new() } else { unindented(written) };
+            payloads.lines.push((message, key_index));
         }
-        ensure!(!payloads.lines.is_empty(), "the file holds no message");
         Ok(payloads)
     }
+
+    /// The bytes of each message.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.lines.iter().map(|(message, _)| message.len())
+    }
+}
+
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
+}
+
+/// Each value as it is written. If the whole file is one array, they are its items.
+fn json_values(text: &str) -> Result<Vec<&str>> {
+    let mut values: Vec<&str> = Vec::new();
+    let mut previous_end = 0;
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    while let Some(value) = stream.next() {
+        let rest = text[previous_end..].trim_start();
+        let not_json = |detail: &str| {
+            anyhow!("line {} is not JSON ({detail}): write whole values, or one array", line_of(text, rest))
+        };
+        let value = value.map_err(|error| not_json(&error.to_string()))?.get();
+        // `12 34` is a line of text, and not two messages.
+        let starts_line =
+            values.is_empty() || text[previous_end..text.len() - rest.len()].contains(['\n', '\r']);
+        if !starts_line && !value.starts_with(['{', '[']) {
+            return Err(not_json("it holds several values"));
+        }
+        values.push(value);
+        previous_end = stream.byte_offset();
+    }
+    match values[..] {
+        [only] if only.starts_with('[') => {
+            Ok(serde_json::from_str::<Vec<&RawValue>>(only)?.into_iter().map(RawValue::get).collect())
+        }
+        _ => Ok(values),
+    }
+}
+
+/// A file with such a line is damaged JSON, and not text. A log's `[INFO]` does not count.
+fn opens_like_json(line: &str) -> bool {
+    let inside = line.strip_prefix(['{', '[']).map(str::trim_start);
+    inside.is_some_and(|inside| inside.is_empty() || inside.starts_with(['"', '{']))
+}
+
+/// JSON that was spread over lines, as its producer would have sent it. Numbers keep their digits.
+fn unindented(json: &str) -> String {
+    let mut compact = json.to_owned();
+    if json.contains(['\n', '\r']) {
+        let mut in_string = false;
+        let mut escaped = false;
+        compact.retain(|c| {
+            in_string ^= c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            in_string || !c.is_ascii_whitespace()
+        });
+    }
+    compact
+}
+
+fn field_hint(value: &Value, field: &str) -> String {
+    let fields = value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
+    let near = text::nearest(&field.to_lowercase(), fields);
+    near.map(|near| format!("; is `key_field` meant to be `{near}`?")).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn messages(text: &str) -> Vec<String> {
+        Payloads::parse(text, None).unwrap().lines.into_iter().map(|(message, _)| message).collect()
+    }
+
+    fn error(text: &str, key_field: Option<&str>) -> String {
+        Payloads::parse(text, key_field).unwrap_err().to_string()
+    }
 
     #[test]
     fn keys_come_from_a_nested_field_and_null_means_none() {
@@ -71,9 +172,54 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_line_is_named() {
-        let error = |text| Payloads::parse(text, Some("userid")).unwrap_err().to_string();
-        assert!(error("Export of Monday\n{}").contains("line 1 is not JSON"));
-        assert!(error("\n{\"user_id\":1}").contains("line 2 has no field `userid`; is `key_field` meant"));
+    fn lines_an_array_and_indented_values_give_the_same_messages() {
+        let expected = [r#"{"a":"x \" y\\","b":1.50}"#, r#"{"a":2}"#];
+        for text in [
+            expected.join("\n"),
+            expected.join(""),
+            format!("[{}]\n", expected.join(", ")),
+            "[\r\n  {\r\n    \"a\": \"x \\\" y\\\\\",\r\n    \"b\": 1.50\r\n  },\r\n  {\"a\":2}\r\n]"
+                .to_owned(),
+            "{\n\t\"a\": \"x \\\" y\\\\\",\n\t\"b\": 1.50\n}\n{\n\t\"a\": 2\n}\n".to_owned(),
+        ] {
+            assert_eq!(messages(&text), expected, "{text}");
+        }
+        assert_eq!(messages("[1, 2]\n[3]\n"), ["[1, 2]", "[3]"]);
+    }
+
+    #[test]
+    fn a_delete_has_no_key_and_null_is_a_tombstone() {
+        let payloads = Payloads::parse("{\"after\":{\"id\":1}}\n{\"after\":null}\nnull\n", Some("after.id"));
+        let expected = [("{\"after\":{\"id\":1}}", Some(0)), ("{\"after\":null}", None), ("", None)];
+        assert_eq!(payloads.unwrap().lines, expected.map(|(message, key)| (message.to_owned(), key)));
+    }
+
+    #[test]
+    fn text_gives_a_message_for_each_line() {
+        assert_eq!(messages("[INFO] up\r\n\r\nnull\r\n"), ["[INFO] up", "null"]);
+        assert_eq!(messages("12 34\n56 78\n"), ["12 34", "56 78"]);
+        assert_eq!(Payloads::parse("up", None).unwrap().format, Format::Text);
+    }
+
+    #[test]
+    fn damaged_json_is_not_taken_for_text() {
+        assert!(error("Export of Monday\n{\"a\":1}", None).contains("line 1 is not JSON"));
+        assert!(error("{\"a\":1}\n\n{\"a\":\n", None).contains("line 3 is not JSON"));
+        assert!(error("[\n  {\"a\": 1},\n]", None).contains("at line 3"));
+    }
+
+    #[test]
+    fn a_missing_key_field_is_named_with_its_line() {
+        let error = error("\n{\"user_id\":1}", Some("userid"));
+        assert!(error.contains("line 2 has no field `userid`; is `key_field` meant"));
+    }
+
+    #[test]
+    fn a_dump_is_not_sent_with_its_envelopes() {
+        let kcat = r#"{"topic":"t","partition":0,"offset":0,"ts":1,"key":"k","payload":"{}"}"#;
+        let rpk = r#"{"topic":"t","value":"{}","timestamp":1,"partition":0,"offset":0}"#;
+        assert!(error(kcat, None).contains("jq -r .payload"));
+        assert!(error(rpk, None).contains("jq -r .value"));
+        assert!(error("CreateTime:1\tk\t{}", None).contains("console consumer"));
     }
 }

@@ -33,7 +33,7 @@ pub struct Load {
     pub arrivals: Arrivals,
     /// The size of a generated JSON message.
     pub size: Option<Size>,
-    /// A JSON Lines file to send, over and over, in place of generated messages.
+    /// A file of JSON values or of text lines to send, over and over, in place of generated messages.
     pub payloads: Option<PathBuf>,
     /// The field of a payload that is its key. Dots go into nested objects.
     pub key_field: Option<String>,

@@ -17,7 +17,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::load::Format;
 use crate::text;
+use crate::units::Problems;
 pub use case::Case;
 pub use consumers::ConsumerSpec;
 use diagnostics::Findings;
@@ -91,7 +93,10 @@ impl Scenario {
                 }
             }
             let swept = combination.iter().map(|(key, value)| (key.clone(), shown(value))).collect();
-            cases.extend(Case::resolve(&root, swept, &mut files, &mut own));
+            if let Some(case) = Case::resolve(&root, swept, &mut files, &mut own) {
+                own.check("load", |problems| check_payloads_parse(&case, problems));
+                cases.push(case);
+            }
             findings.absorb(own, &paths);
         }
         let trials = cases.iter().map(|case| case.consumers.len()).sum::<usize>() * head.repeats.get();
@@ -132,6 +137,17 @@ impl Scenario {
     pub(crate) fn specs(&self) -> impl Iterator<Item = (&Case, &ConsumerSpec)> {
         self.cases.iter().flat_map(|case| case.consumers.iter().map(move |spec| (case, spec)))
     }
+}
+
+/// A built-in consumer parses each message as JSON, unless it is told not to.
+fn check_payloads_parse(case: &Case, problems: &mut Problems) {
+    let is_text = case.payloads.as_ref().is_some_and(|payloads| payloads.format == Format::Text);
+    let mut designs = case.consumers.iter().map(|spec| &spec.design);
+    problems.add_if(
+        is_text && designs.any(|design| design.work.parse && design.program().is_none()),
+        "payloads",
+        "is not JSON: to send each line as a message, set `work.parse = false` for every consumer",
+    );
 }
 
 fn shown(value: &Value) -> String {

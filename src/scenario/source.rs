@@ -90,7 +90,9 @@ pub fn conform(value: Value, path: &str) -> Value {
     let is_property = path.contains(".kafka.") && !path.starts_with("sweep.");
     let is_cell = path.contains(".where.");
     match value {
-        Value::String(text) if !is_property && !is_cell && KEYWORDS.contains(&spelling(last(path)).as_str()) => {
+        Value::String(text)
+            if !is_property && !is_cell && KEYWORDS.contains(&spelling(last(path)).as_str()) =>
+        {
             let word = Value::String(spelling(&text).replace('_', "-"));
             if path.ends_with(".check") { Value::Array(vec![word]) } else { word }
         }

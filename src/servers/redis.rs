@@ -99,7 +99,9 @@ impl RedisAddress {
     /// Reads INFO, because hosted services forbid CONFIG.
     fn check_settings(&self) -> Result<()> {
         let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.connect()?).map_err(|error| {
-            anyhow!("INFO must show that it evicts no keys, and was refused ({error}). Allow it, or {PRIVATE}")
+            anyhow!(
+                "INFO must show that it evicts no keys, and was refused ({error}). Allow it, or {PRIVATE}"
+            )
         })?;
         ensure!(
             info.get::<u8>("cluster_enabled") != Some(1),

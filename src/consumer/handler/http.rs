@@ -216,6 +216,7 @@ fn part(job: &Job<'_>, name: &str) -> Option<String> {
 /// The key is escaped to stand inside a JSON string.
 fn body(template: &str, job: &Job<'_>) -> String {
     fill(template, |name| match name {
+        "payload" if job.is_tombstone() => Some("null".to_owned()),
         "payload" => Some(String::from_utf8_lossy(job.payload).into_owned()),
         _ => {
             let quoted = serde_json::Value::String(part(job, name)?).to_string();

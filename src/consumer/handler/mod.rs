@@ -39,6 +39,12 @@ pub struct Job<'a> {
     pub attempt: u32,
 }
 
+impl Job<'_> {
+    fn is_tombstone(&self) -> bool {
+        self.payload.is_empty()
+    }
+}
+
 #[derive(Clone)]
 pub struct Failure {
     pub error: String,
@@ -153,7 +159,7 @@ impl Handler {
 
     fn parse(&self, jobs: &[Job<'_>], lap: &mut TrialTime) {
         if self.work.parse {
-            for job in jobs {
+            for job in jobs.iter().filter(|job| !job.is_tombstone()) {
                 std::hint::black_box(
                     serde_json::from_slice::<Value>(job.payload).expect("payloads are JSON"),
                 );

@@ -169,7 +169,7 @@ impl Pool {
         let value = |param: &String| match param.as_str() {
             "id" => Some(job.id.to_string()),
             "key" => job.key.map(lossy),
-            "payload" => Some(lossy(job.payload)),
+            "payload" => (!job.is_tombstone()).then(|| lossy(job.payload)),
             "partition" => Some(job.partition.to_string()),
             "offset" => Some(job.offset.to_string()),
             "attempt" => Some(job.attempt.to_string()),

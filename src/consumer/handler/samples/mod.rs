@@ -50,7 +50,8 @@ impl Condition {
     fn new(table: &Table<'_>, name: &str, wanted: &Value) -> Result<Condition> {
         let spelled = |value: &Value| value.as_str().map_or(value.to_string(), |text| text.trim().to_owned());
         let values = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
-        let condition = Condition { column: table.column(name)?, values: values.iter().map(spelled).collect() };
+        let condition =
+            Condition { column: table.column(name)?, values: values.iter().map(spelled).collect() };
         if !table.rows().any(|row| condition.holds(&row)) {
             let present = listed(distinct(table.rows(), condition.column));
             bail!("no row has {name} = {wanted}, as `where` asks; there are: {present}");
@@ -121,7 +122,8 @@ fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
         "several columns hold numbers, and none has a name: add a header and name one with `column`, \
          or write decimals with a point"
     );
-    let may_be_meant = |column: &&usize| states_unit(table, **column) || time::names_a_duration(table.name(**column));
+    let may_be_meant =
+        |column: &&usize| states_unit(table, **column) || time::names_a_duration(table.name(**column));
     match numeric.iter().filter(may_be_meant).collect::<Vec<_>>()[..] {
         [only] if states_unit(table, *only) => Ok(*only),
         _ => {

@@ -56,7 +56,8 @@ impl<'a> Table<'a> {
 
     fn with_separator(text: &'a str, separator: u8, named: Option<&str>) -> Option<Table<'a>> {
         let mut above: Vec<Row> = split(text, separator).take(PREVIEW_ROWS).collect();
-        let has_name = |row: &Row| named.is_some_and(|name| row.iter().any(|cell| words(cell) == words(name)));
+        let has_name =
+            |row: &Row| named.is_some_and(|name| row.iter().any(|cell| words(cell) == words(name)));
         let named_row = above.iter().position(has_name);
         let has_number = |row: &usize| filled_cells(&above[*row]).any(|cell| Time::parse(cell).is_some());
         let rows_above = (named_row.map_or(0, |row| row + 1)..above.len()).find(has_number)?;
@@ -85,7 +86,9 @@ impl<'a> Table<'a> {
         match found[..] {
             [only] => Ok(only),
             [] if !self.has_header() => bail!("no column is named `{name}`: the file has no header"),
-            [] => bail!("no column is named `{name}`; there are: {}", listed(columns.map(|at| self.name(at)))),
+            [] => {
+                bail!("no column is named `{name}`; there are: {}", listed(columns.map(|at| self.name(at))))
+            }
             _ => bail!("two columns are named `{name}`: rename one"),
         }
     }
