@@ -3,12 +3,19 @@
 use std::io::Write;
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Failure;
+use crate::clock::{MILLISECOND, Nanos};
+use crate::load::{Format, Payloads};
 use crate::report::terminal::wrap;
 use crate::run::{self, TimeRange};
-use crate::scenario::{SHIPPED, Scenario, shipped};
+use crate::scenario::{Case, SHIPPED, Scenario, shipped};
+use crate::units::{figure, grouped, time_figure};
+
+/// `check` shows this many swept combinations and items of a list, so that it stays readable.
+const MOST_CASES: usize = 4;
+const MOST_ITEMS: usize = 8;
 
 pub fn list() -> Result<String, Failure> {
     let line = |(name, text): (&str, &str)| {
@@ -27,36 +34,19 @@ pub fn new(file: &Path, from: &str) -> Result<(), Failure> {
 
 pub fn check(scenario: &Scenario) -> String {
     let mut text = wrap(&format!("{} is valid. {}", scenario.name, scenario.about), "", "");
-    for case in &scenario.cases {
-        let swept: String = case.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
-        text += &if swept.is_empty() { "\n".to_owned() } else { format!("\n{}", wrap(&swept, "==", "   ")) };
-        let resolved = serde_json::to_value(case).unwrap_or_default();
-        let mut line = |name: &str, value: &Value| {
-            text += &wrap(&settings(value, "").join(" "), &format!("{name}: "), "    ")
-        };
-        line("topic", &resolved["topic"]);
-        line("load", &resolved["load"]);
-        if let Some(payloads) = &case.payloads {
-            line("payloads", &json!({ "messages": payloads.lines.len(), "keys": payloads.keys.len() }));
-        }
-        for (spec, consumer) in
-            case.consumers.iter().zip(resolved["consumer"].as_array().into_iter().flatten())
-        {
-            let (mut consumer, strategy) = (consumer.clone(), spec.design.strategy.name());
-            let own = consumer["strategy"][&strategy].take();
-            (consumer["name"], consumer["strategy"]) = (Value::Null, strategy.into());
-            own.as_object().into_iter().flatten().for_each(|(key, value)| consumer[key] = value.clone());
-            if let Some(mean) = spec.samples.iter().sum::<i64>().checked_div(spec.samples.len() as i64) {
-                consumer["samples"] = json!({ "count": spec.samples.len(), "mean_ms": mean as f64 / 1e6 });
-            }
-            line(&format!("consumer {}", spec.design.name), &consumer);
-        }
-        resolved["fault"].as_array().into_iter().flatten().for_each(|fault| line("fault", fault));
+    for case in scenario.cases.iter().take(MOST_CASES) {
+        text += "\n";
+        text += &describe(case);
+    }
+    if scenario.cases.len() > MOST_CASES {
+        text += &format!("\n== and {} more combinations\n", scenario.cases.len() - MOST_CASES);
     }
     let trials = run::order(scenario);
     let time: TimeRange = trials.iter().map(|(case, ..)| TimeRange::of(case)).sum();
     let broker = run::needs_real_kafka(scenario)
-        .map_or("embedded will do".to_owned(), |reason| format!("real Kafka (local), because {reason}"));
+        .map_or("embedded, which needs no set-up".to_owned(), |reason| {
+            format!("real Kafka (local), because {reason}")
+        });
     let redis = scenario.specs().any(|(_, spec)| spec.design.needs_redis());
     text += &format!(
         "\nTrials: {}, with {} repeat(s) and seed {}\n",
@@ -71,11 +61,83 @@ pub fn check(scenario: &Scenario) -> String {
     )
 }
 
+/// One swept combination, with every default filled in.
+fn describe(case: &Case) -> String {
+    let swept: String = case.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+    let mut text = if swept.is_empty() { String::new() } else { wrap(&swept, "==", "   ") };
+    let resolved = serde_json::to_value(case).unwrap_or_default();
+    let keys = |name: &str, value: &Value| wrap(&settings(value, "").join(" "), &format!("{name}: "), "    ");
+    text += &keys("topic", &resolved["topic"]);
+    text += &keys("load", &resolved["load"]);
+    if let Some(payloads) = &case.payloads {
+        text += &wrap(&payloads_read(payloads), "payloads: ", "    ");
+    }
+    for (spec, consumer) in case.consumers.iter().zip(resolved["consumer"].as_array().into_iter().flatten()) {
+        let strategy = spec.design.strategy.name();
+        let mut consumer = consumer.clone();
+        let own = consumer["strategy"][&strategy].take();
+        consumer["name"] = Value::Null;
+        consumer["strategy"] = strategy.into();
+        for (key, value) in own.as_object().into_iter().flatten() {
+            consumer[key] = value.clone();
+        }
+        text += &keys(&format!("consumer {}", spec.design.name), &consumer);
+        if !spec.samples.is_empty() {
+            text += &wrap(&samples_read(&spec.samples), "    samples: ", "    ");
+        }
+    }
+    let faults = resolved["fault"].as_array().map_or(&[][..], Vec::as_slice);
+    for fault in faults.iter().take(MOST_ITEMS) {
+        text += &keys("fault", fault);
+    }
+    if faults.len() > MOST_ITEMS {
+        text += &format!("and {} more faults\n", faults.len() - MOST_ITEMS);
+    }
+    text
+}
+
+fn payloads_read(payloads: &Payloads) -> String {
+    let sizes = || payloads.sizes().map(|size| size as u64);
+    let count = payloads.lines.len() as u64;
+    let tombstones = sizes().filter(|size| *size == 0).count() as u64;
+    let format = match payloads.format {
+        Format::Json => "JSON",
+        Format::Text => "text",
+    };
+    format!(
+        "{} messages of {format}, mean {} B, from {} B to {} B; {} keys, {} tombstones",
+        grouped(count),
+        figure(sizes().sum::<u64>() as f64 / count as f64),
+        grouped(sizes().min().unwrap_or(0)),
+        grouped(sizes().max().unwrap_or(0)),
+        grouped(payloads.keys.len() as u64),
+        grouped(tombstones),
+    )
+}
+
+fn samples_read(samples: &[Nanos]) -> String {
+    let millis = || samples.iter().map(|nanos| *nanos as f64 / MILLISECOND as f64);
+    format!(
+        "{} times, mean {}, from {} to {}",
+        grouped(samples.len() as u64),
+        time_figure(millis().sum::<f64>() / samples.len() as f64),
+        time_figure(millis().fold(f64::INFINITY, f64::min)),
+        time_figure(millis().fold(0.0, f64::max)),
+    )
+}
+
 /// The keys that have a value, as `key=value`.
 fn settings(value: &Value, path: &str) -> Vec<String> {
     match value {
         Value::Null => Vec::new(),
         Value::Array(items) if items.is_empty() => Vec::new(),
+        Value::Array(items) if items.len() > MOST_ITEMS => {
+            let first: Vec<String> = items[..MOST_ITEMS].iter().map(item).collect();
+            vec![format!("{path}=[{}, and {} more]", first.join(", "), items.len() - MOST_ITEMS)]
+        }
+        Value::Array(items) => {
+            vec![format!("{path}=[{}]", items.iter().map(item).collect::<Vec<_>>().join(", "))]
+        }
         Value::Object(map) => map
             .iter()
             .flat_map(|(key, value)| settings(value, format!("{path}.{key}").trim_start_matches('.')))
@@ -83,4 +145,8 @@ fn settings(value: &Value, path: &str) -> Vec<String> {
         Value::String(text) => vec![format!("{path}={text}")],
         other => vec![format!("{path}={other}")],
     }
+}
+
+fn item(value: &Value) -> String {
+    if value.is_object() { format!("{{{}}}", settings(value, "").join(" ")) } else { value.to_string() }
 }
