@@ -22,7 +22,9 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let (setup, design) = (&context.setup, &context.setup.design);
     let runtime = super::runtime(0)?;
     let names = offload.queue_names(setup.partitions);
-    let queues = runtime.block_on(try_join_all(names.iter().map(|name| super::open(context, name))))?;
+    let connection = runtime.block_on(super::connect(context))?;
+    let queues =
+        runtime.block_on(try_join_all(names.iter().map(|name| super::open(context, &connection, name))))?;
     let gauge =
         Arc::new(Mutex::new(Queues::new(setup, context.redis.as_ref().context("the queues are open")?)));
     let mut feed = Feed::join(context)?;

@@ -5,6 +5,7 @@ mod worker;
 
 use anyhow::{Context as _, Result};
 use bullmq::options::{RedisConnectionOptions, TlsCerts};
+use bullmq::redis_connection::RedisConnection;
 use bullmq::{Queue, QueueOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -160,7 +161,7 @@ fn runtime(blocking_threads: usize) -> std::io::Result<Runtime> {
     builder.max_blocking_threads(blocking_threads + 4).thread_stack_size(512 << 10).enable_all().build()
 }
 
-fn connection(context: &Context) -> Result<RedisConnectionOptions> {
+fn connection_options(context: &Context) -> Result<RedisConnectionOptions> {
     let redis = context.redis.as_ref().context("offloading needs Redis: start the agent with --redis URL")?;
     let options = RedisConnectionOptions::new().url(&redis.url);
     Ok(match redis.authority.clone() {
@@ -169,12 +170,18 @@ fn connection(context: &Context) -> Result<RedisConnectionOptions> {
     })
 }
 
-/// Keeps trying, because a restarted process may find Redis away or full.
-async fn open(context: &Context, name: &str) -> Result<Queue> {
-    let options = QueueOptions::new().connection(connection(context)?).prefix(&context.setup.name);
-    patiently(context, async || Queue::with_options(name, options.clone()).await).await
+/// For all queues of a process: each connection holds its own copy of BullMQ's scripts.
+async fn connect(context: &Context) -> Result<RedisConnection> {
+    let options = connection_options(context)?;
+    patiently(context, async || RedisConnection::new_managed_only(&options).await).await
 }
 
+async fn open(context: &Context, connection: &RedisConnection, name: &str) -> Result<Queue> {
+    let options = QueueOptions::new().prefix(&context.setup.name);
+    patiently(context, async || Queue::with_connection(name, connection.clone(), options.clone()).await).await
+}
+
+/// Keeps trying, because a restarted process may find Redis away or full.
 async fn patiently<T>(context: &Context, attempt: impl AsyncFn() -> Result<T, bullmq::Error>) -> Result<T> {
     loop {
         match attempt().await {

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{JobData, Offload, open, patiently};
+use super::{JobData, Offload, connect, open, patiently};
 use crate::clock::{self, MILLISECOND};
 use crate::consumer::handler::{Handler, Next};
 use crate::consumer::queues::DEAD_LETTERS;
@@ -24,8 +24,9 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     };
     let handler = Handler::new(context, names.len() * concurrency)?;
     super::runtime(names.len() * concurrency)?.block_on(async {
+        let connection = connect(context).await?;
         let dead = match context.setup.design.dead_letters() {
-            true => Some(open(context, DEAD_LETTERS).await?),
+            true => Some(open(context, &connection, DEAD_LETTERS).await?),
             false => None,
         };
         let processor: &JobProcessor = Box::leak(Box::new(JobProcessor { context, handler, dead }));
@@ -33,7 +34,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
         let mut workers = Vec::new();
         for name in &names {
             if context.role == Role::Worker && (offload.workers.0 > 1 || context.index > 0) {
-                let queue = open(context, name).await?;
+                let queue = open(context, &connection, name).await?;
                 patiently(context, async || queue.set_global_concurrency(concurrency as u64).await).await?;
                 tokio::spawn(keep_limit(queue, concurrency as u64));
             }
@@ -67,7 +68,7 @@ fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> 
     let lock = offload.lock.0.as_millis() as u64;
     let retry = context.setup.design.retry.as_ref();
     Ok(WorkerOptions {
-        connection: super::connection(context)?,
+        connection: super::connection_options(context)?,
         prefix: context.setup.name.clone(),
         concurrency,
         lock_duration: lock,
