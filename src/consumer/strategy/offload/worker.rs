@@ -1,5 +1,6 @@
 //! The workers' side: BullMQ's own workers, which run the handler on each job.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +30,8 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
             true => Some(open(context, &connection, DEAD_LETTERS).await?),
             false => None,
         };
-        let processor: &JobProcessor = Box::leak(Box::new(JobProcessor { context, handler, dead }));
+        let processor: &JobProcessor =
+            Box::leak(Box::new(JobProcessor { context, handler, dead, lock: offload.lock.0 }));
         let options = options(offload, context, concurrency)?;
         let mut workers = Vec::new();
         for name in &names {
@@ -38,7 +40,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
                 patiently(context, async || queue.set_global_concurrency(concurrency as u64).await).await?;
                 tokio::spawn(keep_limit(queue, concurrency as u64));
             }
-            let work = move |job: bullmq::Job, _| processor.process(job);
+            let work = move |job: bullmq::Job, _| processor.process_locked(job);
             let worker =
                 patiently(context, async || Worker::with_options(name, work, options.clone()).await).await?;
             let worker: &Worker = Box::leak(Box::new(worker));
@@ -72,7 +74,11 @@ fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> 
         prefix: context.setup.name.clone(),
         concurrency,
         lock_duration: lock,
-        stalled_interval: lock,
+        // The crate renews one lock after another, and no job can start or end meanwhile.
+        skip_lock_renewal: true,
+        // BullMQ for Node checks at once and then every `lock`. The crate skips its first check, and
+        // may lose every second one to its own marker in Redis, so it needs a third to be as prompt.
+        stalled_interval: lock / 3,
         // The default of 15 s would be measured as the cost of any Redis fault.
         run_retry_delay: 200,
         backoff_strategy: Some(Arc::new(move |failed, _, _, _| {
@@ -86,10 +92,27 @@ struct JobProcessor {
     context: &'static Context,
     handler: &'static Handler,
     dead: Option<Queue>,
+    lock: Duration,
 }
 
 impl JobProcessor {
-    async fn process(&'static self, job: bullmq::Job) -> Result<Value, Error> {
+    async fn process_locked(&'static self, job: bullmq::Job) -> Result<Value, Error> {
+        tokio::select! {
+            biased;
+            outcome = self.process(&job) => outcome,
+            never = self.renew_lock(&job) => match never {},
+        }
+    }
+
+    /// A lock that could not be renewed makes the job stall, which BullMQ handles.
+    async fn renew_lock(&self, job: &bullmq::Job) -> Infallible {
+        loop {
+            tokio::time::sleep(self.lock / 2).await;
+            job.extend_lock(job.token().unwrap_or_default(), self.lock.as_millis() as u64).await.ok();
+        }
+    }
+
+    async fn process(&'static self, job: &bullmq::Job) -> Result<Value, Error> {
         let (mut data, made) = (JobData::deserialize(job.data())?, job.attempts_made());
         if self.context.role == Role::DeadLetters {
             // A corrupted message stays in the queue's failed set.
