@@ -138,6 +138,12 @@ impl RedisAddress {
         })
     }
 
+    /// Whether a PING gets neither an answer nor a refusal for some seconds.
+    pub fn is_frozen(&self) -> bool {
+        let ping = self.connect().and_then(|mut connection| redis::cmd("PING").exec(&mut connection));
+        ping.is_err_and(|error| error.is_timeout())
+    }
+
     /// Removes the keys under one of lagbench's own prefixes, which hold no pattern characters.
     pub fn remove(&self, prefix: &str) -> redis::RedisResult<()> {
         let mut connection = self.connect()?;

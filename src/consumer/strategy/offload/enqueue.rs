@@ -9,7 +9,7 @@ use bullmq::types::{BackoffStrategy, RemoveOnFinish};
 use bullmq::{JobOptions, Queue};
 use futures_util::future::{join_all, try_join_all};
 
-use super::{JobData, Offload};
+use super::{JobData, Offload, freeze};
 use crate::clock;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::{Commit, Context, Queues};
@@ -51,7 +51,8 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
         }
         if !partitions.is_empty() {
             let start = clock::now();
-            let handed = runtime.block_on(join_all(partitions.values().map(|run| enqueuer.hand_over(run))));
+            let handing = join_all(partitions.values().map(|run| enqueuer.hand_over(run)));
+            let handed = runtime.block_on(enqueuer.outlasting_freezes(handing));
             context.journal.add(Counter::Queue, clock::now() - start);
             partitions
                 .values()
@@ -63,7 +64,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
 
 struct Enqueuer<'a> {
     offload: &'a Offload,
-    context: &'a Context,
+    context: &'static Context,
     member: &'a Member,
     queues: Vec<Queue>,
 }
@@ -109,6 +110,18 @@ impl Enqueuer<'_> {
     async fn depth(&self, gauge: &Arc<Mutex<Queues>>) -> Option<u64> {
         let gauge = Arc::clone(gauge);
         self.alive(tokio::task::spawn_blocking(move || locked(&gauge).depth())).await.ok()?.ok()
+    }
+
+    /// Leaves `requests` unpolled while Redis is frozen, so that none of them times out.
+    async fn outlasting_freezes<T>(&self, requests: impl Future<Output = T>) -> T {
+        tokio::pin!(requests);
+        let context = self.context;
+        loop {
+            if let Ok(replies) = tokio::time::timeout(freeze::SUSPICIOUS, &mut requests).await {
+                return replies;
+            }
+            self.alive(tokio::task::spawn_blocking(|| freeze::wait_out(context))).await.ok();
+        }
     }
 
     /// Keeps signalling while Redis does not answer.

@@ -1,6 +1,7 @@
 //! The instance hands each message to BullMQ and commits; worker processes do the work.
 
 mod enqueue;
+mod freeze;
 mod worker;
 
 use anyhow::{Context as _, Result};

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{JobData, Offload, connect, open, patiently};
+use super::{JobData, Offload, connect, freeze, open, patiently};
 use crate::clock::{self, MILLISECOND};
 use crate::consumer::handler::{Handler, Next};
 use crate::consumer::queues::DEAD_LETTERS;
@@ -26,6 +26,7 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let handler = Handler::new(context, names.len() * concurrency)?;
     super::runtime(names.len() * concurrency)?.block_on(async {
         let connection = connect(context).await?;
+        tokio::spawn(freeze::hold_workers(context, connection.clone()));
         let dead = match context.setup.design.dead_letters() {
             true => Some(open(context, &connection, DEAD_LETTERS).await?),
             false => None,
