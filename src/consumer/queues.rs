@@ -9,23 +9,40 @@ use crate::servers::RedisAddress;
 
 pub const DEAD_LETTERS: &str = "dead-letters";
 
-/// One atomic look, because a job moves between these keys. A script still runs when Redis is full.
-const DEPTH: &str = "local n = 0 for i = 1, #KEYS, 3 do \
-    n = n + redis.call('LLEN', KEYS[i]) + redis.call('LLEN', KEYS[i + 1]) + redis.call('ZCARD', KEYS[i + 2]) \
-    end return n";
+/// One atomic look, because a job moves between these keys. The first `ARGV[1]` of them are lists.
+/// A script still runs when Redis is full.
+const DEPTH: &str = "local n, lists = 0, tonumber(ARGV[1]) for i = 1, #KEYS do \
+    n = n + redis.call(i <= lists and 'LLEN' or 'ZCARD', KEYS[i]) end return n";
+
+/// The keys of a queue that hold the jobs in some states.
+#[derive(Clone, Copy)]
+struct States {
+    lists: &'static [&'static str],
+    sorted_sets: &'static [&'static str],
+}
+
+/// Where `offload` can leave a job. It may have thousands of queues, so no other key is asked for.
+const OWN_UNFINISHED: States = States { lists: &["wait", "active"], sorted_sets: &["delayed"] };
+const ANY_UNFINISHED: States = States {
+    lists: &["wait", "active", "paused"],
+    sorted_sets: &["delayed", "prioritized", "waiting-children"],
+};
+const FAILED: States = States { lists: &[], sorted_sets: &["failed"] };
 
 pub struct Queues {
     address: RedisAddress,
     connection: Option<redis::Connection>,
     prefix: String,
     names: Vec<String>,
+    unfinished: States,
 }
 
 impl Queues {
     /// The queues that hold work.
     pub fn new(setup: &Setup, address: &RedisAddress) -> Queues {
         let names = setup.design.queue_names(setup.partitions);
-        Queues { address: address.clone(), connection: None, prefix: setup.name.clone(), names }
+        let unfinished = if setup.design.program().is_some() { ANY_UNFINISHED } else { OWN_UNFINISHED };
+        Queues { address: address.clone(), connection: None, prefix: setup.name.clone(), names, unfinished }
     }
 
     /// Jobs that wait, run or are delayed.
@@ -38,19 +55,20 @@ impl Queues {
     }
 
     fn depth_of(&mut self, names: &[String]) -> RedisResult<u64> {
-        let keys =
-            names.iter().flat_map(|name| ["wait", "active", "delayed"].map(|part| self.key(name, part)));
+        let keys = |states: &[&str]| -> Vec<String> {
+            names.iter().flat_map(|name| states.iter().map(|state| self.key(name, state))).collect()
+        };
+        let lists = keys(self.unfinished.lists);
+        let sorted_sets = keys(self.unfinished.sorted_sets);
         let mut script = redis::cmd("EVAL");
-        script.arg(DEPTH).arg(names.len() * 3).arg(keys.collect::<Vec<_>>());
+        script.arg(DEPTH).arg(lists.len() + sorted_sets.len()).arg(&lists).arg(sorted_sets).arg(lists.len());
         self.ask(|connection| script.query(connection))
     }
 
     /// Visits the messages that are still queued. Nothing may be working on the queues.
     pub fn queued(&mut self, mut visit: impl FnMut(MessageId)) -> Result<()> {
         for name in self.names.clone() {
-            for (command, part) in [("LRANGE", "wait"), ("LRANGE", "active"), ("ZRANGE", "delayed")] {
-                self.each(&name, command, part, &mut visit)?;
-            }
+            self.each_in(&name, self.unfinished, &mut visit)?;
         }
         Ok(())
     }
@@ -58,10 +76,20 @@ impl Queues {
     /// Visits the dead letters that Redis has, and jobs that BullMQ itself has failed for good.
     pub fn dead(&mut self, mut visit: impl FnMut(MessageId)) -> Result<()> {
         for name in self.names.clone() {
-            self.each(&name, "ZRANGE", "failed", &mut visit)?;
+            self.each_in(&name, FAILED, &mut visit)?;
         }
-        let parts = [("LRANGE", "wait"), ("LRANGE", "active"), ("ZRANGE", "delayed"), ("ZRANGE", "failed")];
-        parts.into_iter().try_for_each(|(command, part)| self.each(DEAD_LETTERS, command, part, &mut visit))
+        self.each_in(DEAD_LETTERS, self.unfinished, &mut visit)?;
+        self.each_in(DEAD_LETTERS, FAILED, &mut visit)
+    }
+
+    fn each_in(&mut self, name: &str, states: States, visit: &mut impl FnMut(MessageId)) -> Result<()> {
+        for list in states.lists {
+            self.each(name, "LRANGE", list, visit)?;
+        }
+        for set in states.sorted_sets {
+            self.each(name, "ZRANGE", set, visit)?;
+        }
+        Ok(())
     }
 
     fn each(
