@@ -1,5 +1,7 @@
 //! Real work: an HTTP request for each call.
 
+mod route;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
@@ -7,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+use ureq::unversioned::transport::DefaultConnector;
 
 use super::{Failure, Job};
 use crate::text::{self, fill};
@@ -138,7 +141,7 @@ impl Caller {
             Some(name) => text::environment(name, "work.http.url_env")?,
             None => http.url.clone().unwrap_or_default(),
         };
-        parse(&url).context("the URL of `work.http`")?;
+        let proxy = route::proxy(&parse(&url).context("the URL of `work.http`")?)?;
         let mut headers = HeaderMap::new();
         headers.insert("content-type", HeaderValue::from_static("application/json"));
         for (name, value) in &http.headers {
@@ -152,6 +155,7 @@ impl Caller {
             TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
+            .proxy(proxy)
             .timeout_global(Some(http.timeout.0))
             .http_status_as_error(false)
             .max_redirects(0)
@@ -161,7 +165,11 @@ impl Caller {
         let sends = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
         let body = http.body.clone().or(sends.then(|| "{payload}".to_owned()));
         Ok(Caller {
-            agent: config.build().into(),
+            agent: ureq::Agent::with_parts(
+                config.build(),
+                DefaultConnector::default(),
+                <route::CachedResolver>::default(),
+            ),
             url,
             method,
             headers,
