@@ -10,6 +10,7 @@ mod sql;
 mod work;
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -51,11 +52,13 @@ pub struct Failure {
     pub retryable: bool,
     /// The dependency said that it gets more calls than it takes.
     pub throttled: bool,
+    /// The pause that the dependency asked for.
+    pub retry_after: Duration,
 }
 
 impl Failure {
     fn new(error: impl Into<String>) -> Failure {
-        Failure { error: error.into(), retryable: true, throttled: false }
+        Failure { error: error.into(), retryable: true, throttled: false, retry_after: Duration::ZERO }
     }
 }
 

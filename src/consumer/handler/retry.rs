@@ -114,7 +114,8 @@ impl Handler {
         let design = &self.context.setup.design;
         match &design.retry {
             Some(retry) if failure.retryable && job.attempt < retry.attempts.most() => {
-                Next::Retry(retry.pause(job.attempt))
+                let asked = clock::nanos(failure.retry_after.min(retry.max_backoff.0));
+                Next::Retry(retry.pause(job.attempt).max(asked))
             }
             _ if design.dead_letters() => Next::DeadLetter,
             _ => {

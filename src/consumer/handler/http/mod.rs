@@ -3,10 +3,12 @@
 mod route;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use ureq::http::header::RETRY_AFTER;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 use ureq::unversioned::transport::DefaultConnector;
@@ -104,7 +106,7 @@ impl Http {
         let caller = Caller::new(self, 1)?;
         let url = parse(&caller.url)?;
         let listens = |address: &std::net::SocketAddr| {
-            std::net::TcpStream::connect_timeout(address, std::time::Duration::from_secs(3)).is_ok()
+            std::net::TcpStream::connect_timeout(address, Duration::from_secs(3)).is_ok()
         };
         let proxied = caller.agent.config().proxy().is_some();
         ensure!(
@@ -207,9 +209,19 @@ impl Caller {
                 error: format!("HTTP {status}"),
                 retryable: self.retry_on.contains(&status.as_u16()),
                 throttled: status == StatusCode::TOO_MANY_REQUESTS,
+                retry_after: retry_after(response.headers(), SystemTime::now()).unwrap_or_default(),
             });
         }
         Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+}
+
+/// The header gives seconds or a date.
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(now).ok(),
     }
 }
 
@@ -231,4 +243,20 @@ fn body(template: &str, job: &Job<'_>) -> String {
             Some(quoted[1..quoted.len() - 1].to_owned())
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let asked = |text| {
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, HeaderValue::from_static(text))]);
+            retry_after(&headers, SystemTime::UNIX_EPOCH).map(|pause| pause.as_millis())
+        };
+        assert_eq!(asked("2"), Some(2000));
+        assert_eq!(asked("Thu, 01 Jan 1970 00:01:00 GMT"), Some(60_000));
+        assert_eq!(["soon", "-1", "inf"].map(asked), [None; 3]);
+    }
 }

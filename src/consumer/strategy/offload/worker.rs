@@ -1,7 +1,8 @@
 //! The workers' side: BullMQ's own workers, which run the handler on each job.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,11 +13,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{JobData, Offload, connect, freeze, open, patiently};
-use crate::clock::{self, MILLISECOND};
+use crate::clock::{self, MILLISECOND, Nanos};
 use crate::consumer::handler::{Handler, Next};
 use crate::consumer::queues::DEAD_LETTERS;
 use crate::consumer::{Context, Role};
-use crate::event::{Counter, What};
+use crate::event::{Counter, MessageId, What};
+use crate::sync::locked;
 
 pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let (names, concurrency) = match context.role {
@@ -31,9 +33,14 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
             true => Some(open(context, &connection, DEAD_LETTERS).await?),
             false => None,
         };
-        let processor: &JobProcessor =
-            Box::leak(Box::new(JobProcessor { context, handler, dead, lock: offload.lock.0 }));
-        let options = options(offload, context, concurrency)?;
+        let processor: &JobProcessor = Box::leak(Box::new(JobProcessor {
+            context,
+            handler,
+            dead,
+            lock: offload.lock.0,
+            pauses: Mutex::default(),
+        }));
+        let options = options(processor, concurrency)?;
         let mut workers = Vec::new();
         for name in &names {
             if context.role == Role::Worker && (offload.workers.0 > 1 || context.index > 0) {
@@ -67,9 +74,9 @@ async fn keep_limit(queue: Queue, concurrency: u64) {
     }
 }
 
-fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> Result<WorkerOptions> {
-    let lock = offload.lock.0.as_millis() as u64;
-    let retry = context.setup.design.retry.as_ref();
+fn options(processor: &'static JobProcessor, concurrency: usize) -> Result<WorkerOptions> {
+    let context = processor.context;
+    let lock = processor.lock.as_millis() as u64;
     Ok(WorkerOptions {
         connection: super::connection_options(context)?,
         prefix: context.setup.name.clone(),
@@ -82,8 +89,9 @@ fn options(offload: &Offload, context: &'static Context, concurrency: usize) -> 
         stalled_interval: lock / 3,
         // The default of 15 s would be measured as the cost of any Redis fault.
         run_retry_delay: 200,
-        backoff_strategy: Some(Arc::new(move |failed, _, _, _| {
-            Box::pin(async move { retry.map_or(0, |retry| retry.pause(failed) / MILLISECOND) })
+        backoff_strategy: Some(Arc::new(move |_, _, _, data| {
+            let pause = data["id"].as_u64().and_then(|id| locked(&processor.pauses).remove(&id));
+            Box::pin(std::future::ready(pause.unwrap_or(0) / MILLISECOND))
         })),
         ..WorkerOptions::default()
     })
@@ -94,6 +102,8 @@ struct JobProcessor {
     handler: &'static Handler,
     dead: Option<Queue>,
     lock: Duration,
+    /// For each job that has just failed, until BullMQ asks how long it should wait.
+    pauses: Mutex<HashMap<MessageId, Nanos>>,
 }
 
 impl JobProcessor {
@@ -128,7 +138,8 @@ impl JobProcessor {
             Some((next, data))
         });
         match (failed.await, &self.dead) {
-            (Some((Next::Retry(_), data)), _) => {
+            (Some((Next::Retry(pause), data)), _) => {
+                locked(&self.pauses).insert(data.id, pause);
                 Err(Error::ProcessingError(data.failed.unwrap_or_default().1))
             }
             (Some((Next::DeadLetter, data)), Some(dead)) => self.dead_letter(dead, &data).await,
