@@ -1,23 +1,25 @@
 //! Real work: a PostgreSQL statement for each message, through a pool.
 
-use std::error::Error;
-use std::time::Duration;
+mod address;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use std::error::Error;
+
+use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
 use crossbeam_channel::{Receiver, Sender};
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Config, Statement};
+use tokio_postgres::{Client, Statement};
 
 use super::{Failure, Job};
 use crate::sync::pipeline;
 use crate::text;
 use crate::units::{Count, Problems};
+use address::{Address, told};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 
@@ -60,9 +62,9 @@ impl Sql {
     /// Checks that the server lets us in. With `set_up`, also runs the set-up statements and checks
     /// the statement against what they made.
     pub fn reach(&self, set_up: bool) -> Result<()> {
-        let config = self.config()?;
+        let address = self.address()?;
         runtime()?.block_on(async {
-            let client = connect(&config).await?;
+            let client = address.connect().await?;
             if set_up {
                 for statement in &self.setup {
                     client
@@ -71,18 +73,18 @@ impl Sql {
                         .map_err(told)
                         .context("a statement of `work.sql.setup` failed")?;
                 }
-                self.prepare(&client).await?;
+                // In a transaction, so that a pooler drops the statement where it was prepared.
+                client.batch_execute("BEGIN").await.map_err(told)?;
+                drop(self.prepare(&client).await?);
+                client.batch_execute("ROLLBACK").await.map_err(told)?;
             }
             Ok(())
         })
     }
 
-    fn config(&self) -> Result<Config> {
+    fn address(&self) -> Result<Address> {
         let url = text::environment(&self.url_env, "work.sql.url_env")?;
-        let config: Option<Config> = url.parse().ok();
-        config.with_context(|| {
-            format!("{} must be a URL like postgres://USER:PASSWORD@HOST/DATABASE", self.url_env)
-        })
+        Address::parse(&url).with_context(|| format!("cannot use the URL in {}", self.url_env))
     }
 
     async fn prepare(&self, client: &Client) -> Result<Statement> {
@@ -104,33 +106,27 @@ fn runtime() -> std::io::Result<Runtime> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
 }
 
-/// The server's message without its detail, which may quote the user's data.
-fn told(error: tokio_postgres::Error) -> anyhow::Error {
-    match error.as_db_error() {
-        Some(error) => anyhow!("{}", error.message()),
-        None => error.into(),
+struct Session {
+    client: Client,
+    prepared: Option<Statement>,
+}
+
+impl Session {
+    async fn execute(&self, statement: &str, values: Vec<Text>) -> Result<(), tokio_postgres::Error> {
+        if let Some(prepared) = &self.prepared {
+            return self.client.execute_raw(prepared, values).await.map(drop);
+        }
+        let untyped: Vec<_> =
+            values.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
+        self.client.execute_typed(statement, &untyped).await.map(drop)
     }
 }
 
-async fn connect(config: &Config) -> Result<Client> {
-    // As in libpq, `prefer` and `require` encrypt but do not verify.
-    let tls = native_tls::TlsConnector::builder().danger_accept_invalid_certs(true).build()?;
-    let attempt = tokio::time::timeout(
-        Duration::from_secs(8),
-        config.connect(postgres_native_tls::MakeTlsConnector::new(tls)),
-    );
-    let connected = attempt.await.map_err(anyhow::Error::from).and_then(|outcome| outcome.map_err(told));
-    let (client, connection) =
-        connected.context("cannot use PostgreSQL: check the URL that `work.sql.url_env` names")?;
-    tokio::spawn(connection);
-    Ok(client)
-}
-
-type Session = (Client, Statement);
-
 pub struct Pool {
     sql: &'static Sql,
-    config: Config,
+    address: Address,
+    /// A named statement belongs to one session of the server, so behind a pooler each call sends its text.
+    behind_pooler: bool,
     trial: &'static str,
     runtime: Runtime,
     free: (Sender<Session>, Receiver<Session>),
@@ -138,13 +134,10 @@ pub struct Pool {
 
 impl Pool {
     pub fn open(sql: &'static Sql, threads: usize, trial: &'static str) -> Result<Pool> {
-        let pool = Pool {
-            sql,
-            config: sql.config()?,
-            trial,
-            runtime: runtime()?,
-            free: crossbeam_channel::unbounded(),
-        };
+        let address = sql.address()?;
+        let runtime = runtime()?;
+        let behind_pooler = runtime.block_on(address.has_pooler())?;
+        let pool = Pool { sql, address, behind_pooler, trial, runtime, free: crossbeam_channel::unbounded() };
         for _ in 0..sql.pool.map_or(threads.min(10), Count::get) {
             pool.free.0.send(pool.runtime.block_on(pool.session())?).expect("the pool has both ends");
         }
@@ -152,9 +145,9 @@ impl Pool {
     }
 
     async fn session(&self) -> Result<Session> {
-        let client = connect(&self.config).await?;
-        let statement = self.sql.prepare(&client).await?;
-        Ok((client, statement))
+        let client = self.address.connect().await?;
+        let prepared = if self.behind_pooler { None } else { Some(self.sql.prepare(&client).await?) };
+        Ok(Session { client, prepared })
     }
 
     /// Waits for a free connection.
@@ -191,11 +184,11 @@ impl Lease<'_> {
     pub fn execute(mut self, jobs: &[Job<'_>], response: Option<&str>) -> Result<(), Failure> {
         let pool = self.pool;
         let outcome: Result<()> = pool.runtime.block_on(async {
-            if self.session.0.is_closed() {
+            if self.session.client.is_closed() {
                 self.session = pool.session().await?;
             }
-            let (client, statement) = &self.session;
-            let row = |job| client.execute_raw(statement, pool.values(job, response)).map_ok(drop);
+            let client = &self.session.client;
+            let row = |job| self.session.execute(&pool.sql.statement, pool.values(job, response));
             if let [job] = jobs {
                 return row(job).await.map_err(told);
             }
