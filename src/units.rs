@@ -29,8 +29,8 @@ macro_rules! spelled {
                 };
                 let squeezed: String = text.to_lowercase().split_whitespace().collect();
                 let problem = match squeezed.parse::<f64>() {
-                    Ok(_) => format!("needs a unit: write \"{squeezed}{}\"", $unit),
-                    Err(_) => match squeezed.parse() {
+                    Ok(number) if number.is_finite() => format!("needs a unit: write \"{squeezed}{}\"", $unit),
+                    _ => match squeezed.parse() {
                         Ok(quantity) => return Ok(quantity),
                         Err(Invalid::Range(range)) => format!("must be {range}, not {text}"),
                         Err(Invalid::Spelling) => {
@@ -89,8 +89,17 @@ impl FromStr for Span {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Span, Invalid> {
-        let span = Span(humantime::parse_duration(text).map_err(|_| Invalid::Spelling)?);
-        within(span, span <= Span::LONGEST, "at most 24h")
+        // Term by term, because humantime panics when a sum just overflows.
+        let ends_term = |last: &u8, next: &u8| last.is_ascii_alphabetic() && !next.is_ascii_alphabetic();
+        let mut sum = Duration::ZERO;
+        for term in text.trim().as_bytes().chunk_by(|last, next| !ends_term(last, next)) {
+            let term = humantime::parse_duration(&String::from_utf8_lossy(term));
+            sum = sum.saturating_add(term.map_err(|_| Invalid::Spelling)?);
+        }
+        if text.trim().is_empty() {
+            return Err(Invalid::Spelling);
+        }
+        within(Span(sum), Span(sum) <= Span::LONGEST, "at most 24h")
     }
 }
 
@@ -304,6 +313,7 @@ mod tests {
     #[test]
     fn case_and_spacing_do_not_change_a_quantity() {
         assert_eq!(from_value::<Span>(json!(" 1.5 S")).unwrap(), Span::millis(1500));
+        assert_eq!(from_value::<Span>(json!("1m 30s 500µs")).unwrap().nanos(), 90_000_500_000);
         assert_eq!(from_value::<Rate>(json!("2K / s")).unwrap(), Rate(2000.0));
         assert_eq!(from_value::<Rate>(json!("30/min")).unwrap(), Rate(0.5));
         assert_eq!(from_value::<Size>(json!("64 kib")).unwrap(), Size(65536));
@@ -322,7 +332,9 @@ mod tests {
         for rate in ["1,000/s", "-1/s", "nan/s", "inf/s", "1e12/s"] {
             assert!(from_value::<Rate>(json!(rate)).is_err(), "{rate}");
         }
-        assert!(from_value::<Span>(json!("25h")).is_err());
+        for span in ["25h", "", "inf", "1s 5", "18446744073709551615s 1000ms"] {
+            assert!(from_value::<Span>(json!(span)).is_err(), "{span}");
+        }
         assert!(from_value::<Share>(json!("101%")).is_err());
         assert!(from_value::<Count<1, 9>>(json!(0)).is_err());
     }

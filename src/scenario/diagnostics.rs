@@ -12,6 +12,9 @@ use crate::units::{Problem, Problems};
 
 const MOST_SHOWN: usize = 20;
 
+/// The search for problems ends here, so that a file that is all wrong is refused as fast as any.
+const MOST_KEPT: usize = 200;
+
 /// Problems by their whole dotted path.
 #[derive(Default)]
 pub struct Findings(Vec<Problem>);
@@ -19,9 +22,13 @@ pub struct Findings(Vec<Problem>);
 impl Findings {
     pub fn add(&mut self, path: &str, text: impl Into<String>) {
         let problem = Problem { key: path.to_owned(), text: text.into() };
-        if !self.0.contains(&problem) {
+        if !self.is_full() && !self.0.contains(&problem) {
             self.0.push(problem);
         }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() == MOST_KEPT
     }
 
     pub fn count(&self) -> usize {
@@ -72,6 +79,9 @@ impl Findings {
                 self.add(&join(path, &keys.join(".")), reword(&message, &quoted, siblings));
             }
             clean = false;
+            if self.is_full() {
+                return None;
+            }
             remove(&mut value, &keys)?;
         }
     }
@@ -104,7 +114,10 @@ impl Findings {
                 },
             );
         }
-        shown.extend((self.0.len() > MOST_SHOWN).then(|| format!("and {} more", self.0.len() - MOST_SHOWN)));
+        if self.0.len() > MOST_SHOWN {
+            let at_least = if self.is_full() { "at least " } else { "" };
+            shown.push(format!("and {at_least}{} more", self.0.len() - MOST_SHOWN));
+        }
         Err(BadScenario(shown.join("\n\n")))
     }
 }

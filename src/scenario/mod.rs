@@ -98,6 +98,9 @@ impl Scenario {
                 cases.push(case);
             }
             findings.absorb(own, &paths);
+            if findings.is_full() {
+                break;
+            }
         }
         let trials = cases.iter().map(|case| case.consumers.len()).sum::<usize>() * head.repeats.get();
         if trials > MOST_TRIALS {

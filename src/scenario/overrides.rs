@@ -8,6 +8,9 @@ use super::source::{self, Source, spelling};
 
 const MOST_COMBINATIONS: usize = 1000;
 
+/// Far more than any key has. Each part is a level of a tree that is copied and dropped by recursion.
+const MOST_PARTS: usize = 32;
+
 /// Keys of `[load]` that cannot stand together, so that setting the first removes the others.
 const RIVALS: [(&str, &[&str]); 8] = [
     ("rate", &["steps"]),
@@ -37,7 +40,7 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
             let shown = if may_hold_secret(assignment) { &key } else { assignment };
             source.overridden.push((path, shown.to_owned()));
         }
-        Err(text) => findings.add("", format!("--set `{key}` {text}")),
+        Err(text) => findings.add("", format!("--set `{}` {text}", crate::text::excerpt(&key))),
     }
 }
 
@@ -82,6 +85,9 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, Strin
 }
 
 fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
+    if key.split('.').count() > MOST_PARTS {
+        return Err(format!("has over {MOST_PARTS} parts: name a key such as load.rate"));
+    }
     let (mut parts, mut rest) = (Vec::new(), key);
     if let Some(named) = key.strip_prefix("consumer.") {
         let consumers = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);

@@ -30,6 +30,9 @@ const KEYWORDS: [&str; 17] = [
     "outage",
 ];
 
+/// Far more than any table takes. Finding the faults of one costs the square of its keys.
+const MOST_KEYS: usize = 1000;
+
 pub struct Source {
     pub origin: String,
     pub text: String,
@@ -48,15 +51,10 @@ impl Source {
                 format!("this is not TOML: {}. Text needs quotes, and a comment needs #", error.message());
             BadScenario(render(origin, &text, &message, error.span()))
         })?;
-        let mut reader = Reader { spans: &mut spans, twice: None };
+        let mut reader = Reader { spans: &mut spans, refusal: None };
         let root = reader.value(&DeValue::Table(table.into_inner()), "");
-        if let Some((path, span)) = reader.twice {
-            return Err(BadScenario(render(
-                origin,
-                &text,
-                &format!("`{path}` is given twice: remove one"),
-                Some(span),
-            )));
+        if let Some((message, span)) = reader.refusal {
+            return Err(BadScenario(render(origin, &text, &message, Some(span))));
         }
         Ok(Source { origin: origin.to_owned(), text, root, spans, overridden: Vec::new() })
     }
@@ -65,7 +63,7 @@ impl Source {
 /// A value as `--set` gives it: TOML if it is that, or else bare text.
 pub fn typed(text: &str, path: &str) -> Value {
     let value = DeValue::parse(text).map_or_else(|_| DeValue::String(text.into()), toml::Spanned::into_inner);
-    Reader { spans: &mut HashMap::new(), twice: None }.value(&value, path)
+    Reader { spans: &mut HashMap::new(), refusal: None }.value(&value, path)
 }
 
 pub fn join(path: &str, key: &str) -> String {
@@ -105,7 +103,8 @@ pub fn conform(value: Value, path: &str) -> Value {
 
 struct Reader<'a> {
     spans: &'a mut HashMap<String, Range<usize>>,
-    twice: Option<(String, Range<usize>)>,
+    /// What makes the text unfit to be read further, and where.
+    refusal: Option<(String, Range<usize>)>,
 }
 
 impl Reader<'_> {
@@ -116,7 +115,11 @@ impl Reader<'_> {
                 Ok(number) => number.into(),
                 Err(_) => number.as_str().into(),
             },
-            DeValue::Float(number) => number.as_str().parse::<f64>().map_or(Value::Null, Value::from),
+            DeValue::Float(number) => {
+                // JSON has no `inf` or `nan`, and its null would read as a key that is not set.
+                let finite = number.as_str().parse().ok().and_then(serde_json::Number::from_f64);
+                finite.map_or_else(|| number.as_str().into(), Value::Number)
+            }
             DeValue::Boolean(truth) => (*truth).into(),
             DeValue::Datetime(time) => time.to_string().into(),
             DeValue::Array(items) => {
@@ -156,7 +159,11 @@ impl Reader<'_> {
                 if is_header { key.span() } else { key.span().start..value.span().end },
             );
             if map.insert(name, self.value(value.get_ref(), &whole)).is_some() {
-                self.twice = Some((whole, key.span()));
+                self.refusal = Some((format!("`{whole}` is given twice: remove one"), key.span()));
+            }
+            if map.len() == MOST_KEYS + 1 {
+                let text = format!("a table has over {MOST_KEYS} keys: is this file a scenario?");
+                self.refusal = Some((text, key.span()));
             }
         }
     }

@@ -40,6 +40,29 @@ fn all_errors_come_at_once_with_line_and_fix() {
 }
 
 #[test]
+fn a_number_that_is_not_finite_is_refused_and_not_taken_as_unset() {
+    assert!(error("work.wait = inf").contains("`consumer.a.work.wait` cannot be `inf`"));
+    assert!(error("[expect]\nmax_p99 = nan").contains("`expect.max_p99` cannot be `nan`"));
+    assert!(error("retry.factor = -inf").contains("must be a number"));
+    assert!(parse(BASE, &["expect.max_lost=nan"]).is_err());
+}
+
+#[test]
+fn a_key_of_countless_parts_is_refused() {
+    let key = format!("load{}", ".a".repeat(10_000));
+    assert!(error(&format!("{key} = 1")).contains("not TOML"));
+    assert!(error(&format!("[sweep]\n'{key}' = [1]")).contains("has over 32 parts"));
+    assert!(parse(BASE, &[&format!("{key}=1")]).err().unwrap().to_string().contains("has over 32 parts"));
+}
+
+#[test]
+fn countless_unknown_keys_get_a_short_refusal() {
+    let keys = |count| (0..count).map(|index| format!("k{index} = 1\n")).collect::<String>();
+    assert!(error(&keys(50_000)).contains("over 1000 keys"));
+    assert!(error(&keys(900)).ends_with("and at least 180 more"));
+}
+
+#[test]
 fn a_key_that_nothing_would_use_is_refused() {
     assert!(error("concurrency = 4").contains("is not used by inline: it belongs to offload, parallel"));
     assert!(error("[defaults]\nlinger = \"1s\"").contains("`defaults.linger` is used by no consumer"));
