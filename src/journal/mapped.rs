@@ -6,10 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::AtomicI64;
 
-use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-/// A part of a journal file that only this process writes.
-pub struct Region(MmapMut);
+/// A part of a journal file that only this process writes. The map is raw, because threads store
+/// into its words at once, which a pointer taken from a shared slice does not allow.
+pub struct Region(MmapRaw);
 
 impl Region {
     /// Writes zeros first, so that a full disk is an error here and not a SIGBUS later.
@@ -17,19 +18,20 @@ impl Region {
         file.write_all_at(&vec![0; length], offset as u64)?;
         let mut options = MmapOptions::new();
         options.offset(offset as u64).len(length);
-        // SAFETY: the file is in a private folder, has one writer and is never truncated.
-        unsafe { options.map_mut(file) }.map(Region)
+        options.map_raw(file).map(Region)
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.0
+        // SAFETY: the file is in a private folder, has one writer and is never truncated. The borrow
+        // of `self` rules out any other reference into the map.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len()) }
     }
 
     pub fn word(&self, index: usize) -> &AtomicI64 {
         assert!((index + 1) * size_of::<i64>() <= self.0.len());
         // SAFETY: in bounds, and aligned because regions start at multiples of 4096. The borrow
         // of `self` rules out a `bytes` slice at the same time.
-        unsafe { &*self.0.as_ptr().cast::<AtomicI64>().add(index) }
+        unsafe { AtomicI64::from_ptr(self.0.as_mut_ptr().cast::<i64>().add(index)) }
     }
 }
 
