@@ -106,7 +106,12 @@ mod tests {
     #[test]
     fn a_name_is_looked_up_once_for_many_requests() {
         let cached = CachedResolver::<Counting>::default();
-        let timeout = NextTimeout { after: Duration::from_secs(1).into(), reason: ureq::Timeout::Global };
+        let timeout = NextTimeout {
+            after: Duration::from_secs(1).into(),
+            reason: ureq::Timeout::Global,
+            per_read: None,
+            per_write: None,
+        };
         for uri in ["http://a.example/1", "http://a.example/2", "http://b.example/1"] {
             cached.resolve(&uri.parse().unwrap(), &Config::default(), timeout).unwrap();
         }
