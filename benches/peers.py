@@ -56,9 +56,12 @@ def install() -> None:
         call("go", "build", "-buildvcs=false", "-o", "franz", cwd=BUILT)
 
         def newest(pattern: str) -> str:
-            return max(glob.glob(f"{RELEASE}/build/{pattern}", recursive=True), key=os.path.getmtime)
+            found = glob.glob(f"{RELEASE}/build/{pattern}", recursive=True)
+            return max(found, key=os.path.getmtime, default="")
 
-        libraries = [newest(f"*/out/**/lib{name}.a") for name in ("rdkafka", "ssl", "crypto", "zstd", "z")]
+        # What Cargo did not build is the system's.
+        names = ("rdkafka", "ssl", "crypto", "zstd", "z")
+        libraries = [newest(f"*/out/**/lib{name}.a") or f"-l{name}" for name in names]
         source = newest("rdkafka-sys-*/out/**/rdkafka_performance.c")
         include = f"-I{Path(libraries[0]).parent}"
         call(
