@@ -1,11 +1,14 @@
 LAGBENCH = $(or $(CARGO_TARGET_DIR),target)/release/lagbench
 PYTHON = PATH="$(CURDIR)/.venv/bin:$$PATH" LAGBENCH="$(LAGBENCH)" PYTHONPATH=benches python3
 
-.PHONY: demo test lint soak reference bench-peers bench-targets tools
+.PHONY: demo dist test lint soak reference bench-peers bench-targets tools
 
 demo:
 	scripts/setup.sh demo
 	cargo run --release --locked -- run quickstart
+
+dist:
+	scripts/dist.sh
 
 # Most tests wait on timeouts, so more run at once than there may be cores.
 test: tools
