@@ -120,7 +120,7 @@ fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
     ensure!(
         table.has_header(),
         "several columns hold numbers, and none has a name: add a header and name one with `column`, \
-         or write decimals with a point"
+         write decimals with a point, or remove a title that holds a number"
     );
     let may_be_meant =
         |column: &&usize| states_unit(table, **column) || time::names_a_duration(table.name(**column));

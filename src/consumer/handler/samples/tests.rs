@@ -87,5 +87,6 @@ fn what_is_ambiguous_names_its_cause() {
     ] {
         assert_refused(json!({}), text, cause);
     }
-    assert_refused(json!({ "unit": "ms" }), "Exported,2024\ntime\n5\n", "line 2 has fewer cells");
+    assert_refused(json!({ "unit": "ms" }), "Exported,2024\ntime\n5\n", "remove a title");
+    assert_refused(json!({ "unit": "ms" }), "Exported,2024\nfive\n", "line 2 has fewer cells");
 }
