@@ -15,7 +15,7 @@ def header(message: Message, name: str) -> int:
 
 def work(message: Message) -> None:
     """Your handler goes here."""
-    json.loads(message.value() or b"")
+    json.loads(message.value() or b"null")
     time.sleep(header(message, "lagbench-work-us") / 1e6)
 
 
