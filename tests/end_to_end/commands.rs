@@ -12,7 +12,7 @@ fn new_writes_a_valid_scenario_and_overwrites_nothing() {
     let dir = TestDir::new("precious");
     dir.call(&["list"]).exits(0).says("quickstart Which consumer design");
     dir.call(&["new", "mine.toml"]).exits(0);
-    dir.call(&["check", "mine.toml"]).exits(0).says("Trials: 6").says("embedded will do");
+    dir.call(&["check", "mine.toml"]).exits(0).says("Trials: 6").says("Broker: embedded");
     dir.call(&["new", "s.toml", "--from", "logging"]).exits(2);
     assert_eq!(std::fs::read_to_string(dir.path("s.toml")).unwrap(), "precious");
     dir.call(&["check", "quikstart"]).exits(2).says("did you mean `quickstart`?");
@@ -65,21 +65,14 @@ fn a_missing_server_or_program_exits_3_with_the_remedy() {
 fn a_redis_that_may_evict_or_is_a_cluster_is_refused_before_any_write() {
     let dir = TestDir::new(&SMALL.replace("inline", "offload"));
     let nodes = dir.path("nodes.conf");
-    let bus = free_port().to_string();
-    let cluster = [
-        "--cluster-enabled",
-        "yes",
-        "--cluster-port",
-        &bus,
-        "--cluster-config-file",
-        nodes.to_str().unwrap(),
-    ];
+    let cluster = ["--cluster-enabled", "yes", "--cluster-config-file", nodes.to_str().unwrap()];
     for (settings, remedy) in [
         (&["--maxmemory-policy", "allkeys-lru"][..], "`maxmemory-policy noeviction`"),
         (&["--maxmemory-policy", "volatile-ttl"], "`maxmemory-policy noeviction`"),
         (&cluster, "Use a single Redis"),
     ] {
-        let port = free_port();
+        // A cluster also listens 10,000 ports higher.
+        let port = std::iter::repeat_with(free_port).find(|port| *port < 55_000).unwrap();
         let server = start_redis(port, &[&["--port", &port.to_string()], settings].concat());
         let url = format!("redis://{}", server.address);
         dir.run(&["--redis", &url]).exits(3).says(remedy);

@@ -5,8 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use crate::servers::{kafka, start_postgres};
-use crate::support::{TestDir, repository};
+use crate::servers::{free_port, kafka, start_pgbouncer, start_postgres};
+use crate::support::{TestDir, eventually, repository};
 
 type Requests = Arc<Mutex<Vec<(String, String)>>>;
 
@@ -36,6 +36,97 @@ fn serve(stream: TcpStream, requests: Requests) -> Option<()> {
 fn query(url: &str, statement: &str) -> Vec<u64> {
     let output = Command::new("psql").args([url, "-Atc", statement]).output().unwrap();
     String::from_utf8(output.stdout).unwrap().trim().split('|').map(|cell| cell.parse().unwrap()).collect()
+}
+
+#[test]
+fn a_call_to_this_machine_takes_no_proxy_and_waits_as_retry_after_asks() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dir = TestDir::new(&format!(
+        "load.backlog = 1
+        defaults = {{ retry.backoff = '1ms', work.http = {{ url = 'http://localhost:{}/', method = 'GET' }} }}
+        consumer = [{{ strategy = 'inline' }}, {{ strategy = 'offload' }}]",
+        listener.local_addr().unwrap().port()
+    ));
+    std::thread::spawn(move || {
+        let mut answers = ["429 X\r\nretry-after: 1", "200 X"].into_iter().cycle();
+        for stream in listener.incoming().flatten() {
+            let head = BufReader::new(&stream).lines().map_while(Result::ok);
+            if head.take_while(|line| !line.is_empty()).count() > 0 {
+                let answer = answers.next().unwrap();
+                write!(&stream, "HTTP/1.1 {answer}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+                    .unwrap();
+            }
+        }
+    });
+    let closed = format!("http://127.0.0.1:{}", free_port());
+    let mut runner = dir.runner(&[]);
+    runner
+        .env("HTTPS_PROXY", &closed)
+        .env("http_proxy", &closed)
+        .env_remove("NO_PROXY")
+        .env_remove("no_proxy");
+    let outcome = dir.finish(runner.spawn().unwrap()).exits(0);
+    for row in &outcome.rows {
+        assert_eq!(row.counts(["done", "retries"]), [1, 1]);
+        assert!(row.number("p99_ms") > 900.0);
+    }
+    assert_eq!(outcome.rows.len(), 2);
+}
+
+const INSERTS: &str = "load.backlog = 100
+    consumer = [{ strategy = 'parallel', order = 'none' }, { strategy = 'batch' }]
+    [defaults.work.sql]
+    url_env = 'DB'
+    setup = ['CREATE TABLE IF NOT EXISTS events (id int, body jsonb)']
+    statement = 'INSERT INTO events VALUES ($1, $2)'
+    params = ['id', 'payload']";
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn statements_work_behind_a_transaction_pooler_that_the_url_does_not_mention() {
+    let folder = tempfile::tempdir().unwrap();
+    let postgres = start_postgres(folder.path());
+    let pooler = start_pgbouncer(folder.path(), &postgres);
+    let url = format!("postgres://tester@{}/postgres", pooler.address);
+    let dir = TestDir::new(INSERTS);
+    let outcome = dir.finish(dir.runner(&[]).env("DB", &url).spawn().unwrap()).exits(0);
+    outcome.of("parallel").assert_complete();
+    outcome.of("batch").assert_complete();
+    assert_eq!(query(&url, "SELECT count(DISTINCT id), count(*) FROM events"), [100, 200]);
+    assert_eq!(query(&url, "SELECT count(*) FROM pg_prepared_statements"), [0]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn verify_full_checks_the_authority_and_the_host() {
+    let folder = tempfile::tempdir().unwrap();
+    let postgres = start_postgres(folder.path());
+    let plain = format!("postgres://tester@{}/postgres", postgres.address);
+    let certify = "openssl req -x509 -newkey rsa:2048 -nodes -keyout server.key -out server.crt -subj /CN=localhost \
+        -addext subjectAltName=DNS:localhost && chown $(ls -nd . | awk '{print $3}') server.key \
+        && psql $0 -c 'ALTER SYSTEM SET ssl = on' -c 'SELECT pg_reload_conf()'";
+    let data = folder.path().join("data");
+    assert!(
+        Command::new("sh")
+            .args(["-c", certify, &plain])
+            .current_dir(&data)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let encrypted = "SELECT ssl::int FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+    eventually("PostgreSQL speaks TLS", || query(&plain, encrypted) == [1]);
+
+    let run = |url: String| {
+        let dir = TestDir::new(INSERTS);
+        dir.finish(dir.runner(&["--only", "batch"]).env("DB", url).spawn().unwrap())
+    };
+    let named = plain.replace("127.0.0.1", "localhost");
+    let root = format!("sslrootcert={}", data.join("server.crt").display());
+    run(format!("{named}?sslmode=verify-full&{root}")).exits(0).of("batch").assert_complete();
+    run(format!("{named}?sslmode=verify-full")).exits(3).says("certificate verify failed");
+    run(format!("{plain}?sslmode=verify-full&{root}")).exits(3).says("mismatch");
 }
 
 #[test]

@@ -62,6 +62,24 @@ pub fn start_redis(port: u16, more: &[&str]) -> Server {
     keep(&[&["redis-server", "--bind", "127.0.0.1", "--save", ""], more].concat(), "TERM", port, |_| {})
 }
 
+/// A transaction pooler with two sessions of `postgres`, which it hands out in turn.
+pub fn start_pgbouncer(folder: &Path, postgres: &Server) -> Server {
+    let port = free_port();
+    let (host, behind) = postgres.address.split_once(':').unwrap();
+    let settings = format!(
+        "[databases]\npostgres = host={host} port={behind} user=tester\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n\
+         default_pool_size = 2\nserver_round_robin = 1\n"
+    );
+    std::fs::write(folder.join("pgbouncer.ini"), settings).unwrap();
+    let program = which::which("pgbouncer").unwrap_or_else(|_| "/usr/sbin/pgbouncer".into());
+    // It refuses to run as root, so it runs as whoever PostgreSQL does.
+    let owner = folder.metadata().unwrap();
+    keep(&[program.to_str().unwrap(), "pgbouncer.ini"], "TERM", port, |command| {
+        command.current_dir(folder).uid(std::os::unix::fs::MetadataExt::uid(&owner));
+    })
+}
+
 /// Its user is `tester`, and its database `postgres`.
 pub fn start_postgres(folder: &Path) -> Server {
     let debian = std::fs::read_dir("/usr/lib/postgresql")
