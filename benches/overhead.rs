@@ -11,6 +11,8 @@ mod clock;
 mod event;
 #[path = "../src/journal/mod.rs"]
 mod journal;
+#[path = "../src/scheduling.rs"]
+mod scheduling;
 #[path = "../src/seed.rs"]
 mod seed;
 #[path = "../src/sync.rs"]
@@ -20,12 +22,37 @@ mod units;
 
 use std::path::Path;
 
-use analysis::{Aftermath, Events, History, Shape};
+use analysis::{Aftermath, Events, History, Messages, Shape};
+use clock::{Nanos, TrialTime};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use event::{Inside, What};
+use event::{Inside, MessageId, What};
 use journal::{Journal, Reader};
 
 const MESSAGES: u64 = 200_000;
+
+struct ThousandKeys;
+
+impl Messages for ThousandKeys {
+    fn key_count(&self) -> usize {
+        1000
+    }
+
+    fn key(&self, id: MessageId) -> Option<u32> {
+        Some(id as u32 % 1000)
+    }
+
+    fn key_text(&self, key: u32) -> String {
+        key.to_string()
+    }
+
+    fn planned_time(&self, _: MessageId) -> Nanos {
+        0
+    }
+
+    fn is_poisoned(&self, _: MessageId) -> bool {
+        false
+    }
+}
 
 fn finish_all(journal: &Journal) {
     for id in 0..MESSAGES {
@@ -36,7 +63,7 @@ fn finish_all(journal: &Journal) {
     }
 }
 
-fn audit(folder: &Path, start: clock::Nanos, end: clock::Nanos) -> u64 {
+fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
     let events = |name| vec![Box::new(Reader::open(&folder.join(name)).expect("a journal")) as Events<'_>];
     let history = History {
         producers: events("producer"),
@@ -44,8 +71,9 @@ fn audit(folder: &Path, start: clock::Nanos, end: clock::Nanos) -> u64 {
         ids: MESSAGES,
         backlog: MESSAGES,
         partitions: 1,
-        keys: 1000,
-        key_of: &|id| Some(id as u32 % 1000),
+        messages: &ThousandKeys,
+        released: start,
+        clock_uncertainty: 0,
         shape: Shape::BacklogOnly,
         start,
         warmup: 0,
@@ -81,7 +109,7 @@ fn overhead(criterion: &mut Criterion) {
     finish_all(&consumer);
     let end = clock::now();
     group.bench_function("audit", |bencher| {
-        bencher.iter(|| assert_eq!(audit(folder.path(), start.0, end.0), MESSAGES))
+        bencher.iter(|| assert_eq!(audit(folder.path(), start, end), MESSAGES))
     });
 }
 

@@ -29,7 +29,7 @@ mod sync;
 mod text;
 mod units;
 
-pub use analysis::{Run, Status, Summary};
+pub use analysis::{Limit, Pace, Run, Status, Summary};
 #[doc(hidden)]
 pub use cli::main;
 pub use run::{Error, Options, run};

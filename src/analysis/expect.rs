@@ -1,98 +1,137 @@
-//! The `[expect]` table, and whether a trial meets it.
+//! The `[expect]` table, and how a trial's figures stand to it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Status, Trial};
-use crate::units::{Count, Rate, Share, Span, figure, grouped, time_figure};
+use super::latency::Latency;
+use super::summary::Summary;
+use crate::units::{Count, Rate, Share, Span};
 
-type Limit = Count<0, { i64::MAX as u64 }>;
+type Most = Count<0, { i64::MAX as u64 }>;
+
+/// Lets a share that is exactly the expected one pass despite rounding.
+const ROUNDING: f64 = 1e-12;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Expect {
+    /// The consumer must neither fall behind nor shed load.
+    keeps_up: bool,
     max_p50: Option<Span>,
     max_p99: Option<Span>,
     max_p999: Option<Span>,
     pub min_throughput: Option<Rate>,
     /// The share of sent messages that must be done.
     min_done: Option<Share>,
-    max_lost: Option<Limit>,
-    max_duplicates: Option<Limit>,
-    max_reordered: Option<Limit>,
-    max_pending: Option<Limit>,
-    max_evictions: Option<Limit>,
+    max_lost: Option<Most>,
+    max_duplicates: Option<Most>,
+    max_reordered: Option<Most>,
+    max_pending: Option<Most>,
+    max_evictions: Option<Most>,
 }
 
-/// An expectation in words, and what was measured if that meets it (true) or not.
-type Outcome = (String, Option<(bool, String)>);
+/// One key of `[expect]`. Its saved name is that key.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    KeepsUp,
+    MaxP50,
+    MaxP99,
+    MaxP999,
+    MinThroughput,
+    MinDone,
+    MaxLost,
+    MaxDuplicates,
+    MaxReordered,
+    MaxPending,
+    MaxEvictions,
+}
+
+impl Goal {
+    pub fn is_latency(self) -> bool {
+        matches!(self, Goal::MaxP50 | Goal::MaxP99 | Goal::MaxP999)
+    }
+
+    pub fn is_speed(self) -> bool {
+        self.is_latency() || self == Goal::MinThroughput
+    }
+}
+
+/// One expectation against its figure. Latencies are in milliseconds, and shares from 0 to 1.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub goal: Goal,
+    pub wanted: f64,
+    pub measured: Option<f64>,
+    /// The true figure may be higher than the measured one.
+    pub at_least: bool,
+    pub passed: bool,
+}
+
+impl Check {
+    fn at_most(goal: Goal, wanted: f64, measured: Option<f64>, at_least: bool) -> Check {
+        let passed = !at_least && measured.is_some_and(|measured| measured <= wanted);
+        Check { goal, wanted, measured, at_least, passed }
+    }
+
+    fn at_least(goal: Goal, wanted: f64, measured: Option<f64>) -> Check {
+        let passed = measured.is_some_and(|measured| measured >= wanted - ROUNDING);
+        Check { goal, wanted, measured, at_least: false, passed }
+    }
+}
 
 impl Expect {
     pub fn longest_latency(&self) -> Option<Span> {
         self.max_p50.max(self.max_p99).max(self.max_p999)
     }
 
-    /// Fills in what the trial was expected to do and what it missed.
-    pub fn judge(&self, trial: &mut Trial) {
-        let outcomes = self.outcomes(trial);
-        let status = trial.summary.status;
-        trial.expected = outcomes.iter().map(|(wanted, _)| wanted.clone()).collect();
-        trial.missed = outcomes
-            .into_iter()
-            .filter_map(|(wanted, measured)| match measured {
-                Some((false, shown)) => Some(format!("{wanted}: {shown}")),
-                _ if matches!(status, Status::Stalled | Status::Crashed) => {
-                    Some(format!("{wanted}: it {status}"))
-                }
-                None => Some(format!("{wanted}: not measured")),
-                Some((true, _)) => None,
-            })
-            .collect();
+    /// Whether `min_done` is set, and this share passes it.
+    pub(super) fn allows_done_share(&self, share: f64) -> bool {
+        self.min_done.is_some_and(|least| share >= least.0 - ROUNDING)
     }
 
-    fn outcomes(&self, trial: &Trial) -> Vec<Outcome> {
-        let summary = &trial.summary;
-        let mut outcomes = Vec::new();
-        for (name, percentile, limit) in
-            [("p50", 50.0, self.max_p50), ("p99", 99.0, self.max_p99), ("p99.9", 99.9, self.max_p999)]
-        {
-            outcomes.extend(limit.map(|limit| {
-                let most = limit.0.as_secs_f64() * 1e3;
-                let measured = trial
-                    .latency
-                    .at(percentile)
-                    .map(|at| (!at.at_least && at.millis <= most, at.to_string()));
-                (format!("{name} at most {}", time_figure(most)), measured)
-            }));
+    /// Whether `max_lost` is set, and this count passes it.
+    pub(super) fn allows_lost(&self, lost: u64) -> bool {
+        self.max_lost.is_some_and(|most| lost <= most.0)
+    }
+
+    /// A figure that was not measured, or is only a lower bound, passes nothing.
+    pub(super) fn check(&self, summary: &Summary, latency: &Latency, keeps_up: Option<bool>) -> Vec<Check> {
+        let mut checks = Vec::new();
+        if self.keeps_up {
+            checks.push(Check::at_least(Goal::KeepsUp, 1.0, keeps_up.map(f64::from)));
         }
-        outcomes.extend(self.min_throughput.map(|least| {
-            let measured =
-                summary.done_per_s.map(|rate| (rate >= least.0, format!("{} msg/s", figure(rate))));
-            (format!("at least {} msg/s", figure(least.0)), measured)
-        }));
-        outcomes.extend(self.min_done.map(|least| {
-            let shown = format!("{} of {}", grouped(summary.done), grouped(summary.sent));
-            (
-                format!("at least {least} done"),
-                summary.done_share().map(|share| (share >= least.0 - 1e-12, shown)),
-            )
-        }));
-        for (name, limit, count) in [
-            ("lost", self.max_lost, summary.lost),
-            ("duplicated", self.max_duplicates, summary.duplicates),
-            ("reordered", self.max_reordered, summary.reordered),
-            ("pending", self.max_pending, Some(summary.pending)),
-            ("evicted", self.max_evictions, summary.evictions),
+        for (goal, percentile, most) in [
+            (Goal::MaxP50, 50.0, self.max_p50),
+            (Goal::MaxP99, 99.0, self.max_p99),
+            (Goal::MaxP999, 99.9, self.max_p999),
         ] {
-            outcomes.extend(limit.map(|Count(most)| {
-                let wanted = if most == 0 {
-                    format!("nothing {name}")
-                } else {
-                    format!("at most {} {name}", grouped(most))
-                };
-                (wanted, count.map(|count| (count <= most, grouped(count))))
-            }));
+            let Some(most) = most else { continue };
+            let measured = latency.at(percentile);
+            let at_least = measured.is_some_and(|value| value.at_least);
+            checks.push(Check::at_most(
+                goal,
+                most.0.as_secs_f64() * 1e3,
+                measured.map(|value| value.millis),
+                at_least,
+            ));
         }
-        outcomes
+        if let Some(least) = self.min_throughput {
+            checks.push(Check::at_least(Goal::MinThroughput, least.0, summary.done_per_s));
+        }
+        if let Some(least) = self.min_done {
+            checks.push(Check::at_least(Goal::MinDone, least.0, summary.done_share()));
+        }
+        for (goal, most, count) in [
+            (Goal::MaxLost, self.max_lost, summary.lost),
+            (Goal::MaxDuplicates, self.max_duplicates, summary.duplicates),
+            (Goal::MaxReordered, self.max_reordered, summary.reordered),
+            (Goal::MaxPending, self.max_pending, Some(summary.pending)),
+            (Goal::MaxEvictions, self.max_evictions, summary.evictions),
+        ] {
+            let Some(most) = most else { continue };
+            checks.push(Check::at_most(goal, most.0 as f64, count.map(|count| count as f64), false));
+        }
+        checks
     }
 }

@@ -31,6 +31,16 @@ impl Histogram {
         (!self.0.is_empty()).then(|| self.0.value_at_percentile(percentile) as f64 / MILLISECOND as f64)
     }
 
+    /// The `rank`th smallest value, from 1.
+    pub fn millis_at_rank(&self, rank: u64) -> Option<f64> {
+        let mut counted = 0;
+        let reached = self.0.iter_recorded().find(|step| {
+            counted += step.count_at_value();
+            counted >= rank
+        });
+        reached.map(|step| step.value_iterated_to() as f64 / MILLISECOND as f64)
+    }
+
     pub fn mean_millis(&self) -> Option<f64> {
         (!self.0.is_empty()).then(|| self.0.mean() / MILLISECOND as f64)
     }

@@ -1,27 +1,35 @@
-//! Every number, as a pure function of the journals and of what the servers said at the end.
+//! Every number and every judgement, as pure functions.
+//!
+//! `audit` turns the journals into measurements. `assessment` judges one trial from them and from the
+//! rest of its `evidence`. `verdict`, `capacity` and `compare` read assessments, and judge nothing again.
 
+mod assessment;
 mod audit;
+mod capacity;
 mod compare;
-mod diagnosis;
+mod evidence;
 mod expect;
-mod flow;
-mod history;
 mod latency;
+#[cfg(test)]
+pub mod planted;
 mod ratio;
 mod record;
+mod standing;
 mod summary;
-mod table;
-#[cfg(test)]
-mod tests;
+mod twins;
 mod verdict;
 
-pub use audit::measure;
-pub use compare::{Change, compare};
-pub use diagnosis::diagnose;
-pub use expect::Expect;
-pub use history::{Aftermath, Events, History, Sample, Shape};
-pub use latency::Latency;
-pub use ratio::Ratio;
-pub use record::{Capacity, Host, Interval, Mark, Probe, Run, Trial};
-pub use summary::{Status, Summary};
-pub use verdict::{Race, Standing, races};
+pub use assessment::{Bottleneck, EvictionCause, Recovery, Spoiler, Warning};
+pub use audit::{Aftermath, Events, History, Messages, Sample, Shape, measure};
+pub use capacity::{CapacitySearch, ProbeKind};
+pub use compare::{Change, Comparison, Difference, Figure, Outcome, Value, compare};
+pub use evidence::{
+    Activity, ConsumerFacts, Disruption, EndBacklog, Environment, Evidence, Exit, Incidents, LoadFacts,
+    LogFacts, Recorded, ServerKind,
+};
+pub use expect::{Check, Expect, Goal};
+pub use record::{Anomaly, BrokerKind, Capacity, Caveat, Discarded, Host, Interval, Mark, Run, Trial};
+pub use standing::{Measure, Standing, grouped as group_by};
+pub use summary::{Limit, Pace, Status, Summary};
+pub use twins::faster_twin;
+pub use verdict::{Choice, Decision, Race, Verdict};

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::assessment::{Assessment, Recovery, Spoiler, assess};
+use super::evidence::Evidence;
 use super::latency::{Histogram, Latency};
-use super::{Status, Summary};
+use super::summary::Summary;
 use crate::event::MessageId;
 
 /// All trials of a scenario.
@@ -20,27 +22,72 @@ pub struct Run {
     pub(crate) command: String,
     /// The scenario after defaults and overrides, once for each swept combination.
     pub(crate) resolved: serde_json::Value,
-    pub(crate) broker: String,
+    pub(crate) broker: BrokerKind,
     pub(crate) versions: BTreeMap<String, String>,
     pub(crate) host: Host,
-    /// What the reader must know of the method: simulated inputs and round trips.
-    pub(crate) notes: Vec<String>,
+    pub(crate) caveats: Vec<Caveat>,
     pub(crate) interrupted: bool,
     pub(crate) trials: Vec<Trial>,
+    /// Whether the trials are the probes of a capacity search.
+    pub(crate) searches_capacity: bool,
     pub(crate) capacities: Vec<Capacity>,
 }
 
 impl Run {
-    pub(crate) const FORMAT: u32 = 1;
+    pub(crate) const FORMAT: u32 = 2;
 
     /// One for each trial, in the order that they ran.
     pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
         self.trials.iter().map(|trial| &trial.summary)
     }
 
-    pub(crate) fn has_invalid_trial(&self) -> bool {
-        self.summaries().any(|summary| summary.status == Status::Invalid)
+    /// The settings of the consumers that ran with these swept values.
+    pub(crate) fn consumer_settings(&self, swept: &[(String, String)]) -> &[serde_json::Value] {
+        let mut cases = self.resolved.as_array().into_iter().flatten();
+        let case = cases.find(|case| case["swept"] == serde_json::json!(swept));
+        case.and_then(|case| case["consumer"].as_array()).map_or(&[], Vec::as_slice)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BrokerKind {
+    #[default]
+    Embedded,
+    Local,
+    External,
+}
+
+impl std::fmt::Display for BrokerKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What the reader must know of the method: what was simulated, and what favours a design.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Caveat {
+    DebugBuild,
+    MockBroker,
+    SimulatedWork,
+    /// A simulated call for a whole batch takes as long as one for a single message.
+    FreeBatches,
+    LogReaderIsAnInput,
+    EmulatedHeartbeats,
+    /// The local broker's heartbeat under `group.protocol=consumer` is far shorter than a stock one's.
+    QuickHeartbeats,
+    /// The consumers commit at different intervals, and a fault hits an instance.
+    UnequalCommitIntervals,
+    OwnRedisNotMetered,
+    BrokerRoundTrip {
+        millis: f64,
+    },
+    RedisRoundTrip {
+        millis: f64,
+    },
+    /// As an earlier format saved it.
+    Recorded(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +99,7 @@ pub struct Host {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Trial {
     pub summary: Summary,
     /// The swept keys and their values.
@@ -60,18 +108,43 @@ pub struct Trial {
     pub timeline: Vec<Interval>,
     /// Faults and evictions.
     pub marks: Vec<Mark>,
-    /// A few ids for each anomaly.
-    pub examples: BTreeMap<String, Vec<MessageId>>,
-    pub facts: Facts,
-    /// What was expected of the consumer, in words, and what of it was missed.
-    pub expected: Vec<String>,
-    pub missed: Vec<String>,
-    pub warnings: Vec<String>,
+    pub partitions: Vec<PartitionTotals>,
+    /// A few ids for each kind of anomaly.
+    pub examples: BTreeMap<AnomalyKind, Vec<MessageId>>,
+    pub evidence: Evidence,
+    pub assessment: Assessment,
+    /// The invalid attempt that this one replaced.
+    pub discarded: Option<Discarded>,
     /// The effective settings of the producer and consumer clients, without secrets.
     pub clients: BTreeMap<String, BTreeMap<String, String>>,
+    /// These go to `anomalies.csv`, and are then dropped.
+    #[serde(skip)]
+    pub anomalies: Vec<Anomaly>,
     /// The end of what each external instance wrote. It goes to files of its own.
     #[serde(skip)]
     pub outputs: Vec<(String, Vec<u8>)>,
+}
+
+impl Trial {
+    /// The trial with its assessment, and with the columns that repeat it. Nothing else sets either.
+    pub fn assessed(self) -> Trial {
+        let assessment = assess(&self.summary, &self.latency, &self.evidence);
+        let summary = Summary {
+            status: assessment.status,
+            pace: assessment.pace,
+            met: assessment.met(),
+            limit: assessment.limit(),
+            recovery_s: assessment.recovery.and_then(Recovery::seconds),
+            ..self.summary
+        };
+        Trial { summary, assessment, ..self }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Discarded {
+    pub spoilers: Vec<Spoiler>,
+    pub summary: Summary,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -94,53 +167,68 @@ pub struct Interval {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mark {
     pub time_s: f64,
+    /// Otherwise it is an eviction.
     pub fault: bool,
     pub text: String,
 }
 
-/// What a diagnosis needs beside the summary.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Facts {
-    /// The journals could not be gathered, so not even the counts are known.
-    pub unmeasured: bool,
-    pub paced: bool,
-    /// Seconds since 1970 at the start of the clock.
-    pub started_unix_s: f64,
-    pub load_end_s: f64,
-    /// Seconds that the consumer's threads spent on each activity.
-    pub time: Vec<(String, f64)>,
-    pub hottest_key_share: Option<f64>,
-    pub serialises_keys: bool,
-    /// Threads that can never work, because each partition's messages run one at a time.
-    #[serde(default)]
-    pub barred_threads: u64,
-    pub instances: u64,
-    pub idle_instances: u64,
-    /// The unfinished message with the most retries, and their number.
-    pub most_retried: Option<(MessageId, u64)>,
-    /// Evictions for a missed poll. The others were for missed heartbeats, or were reported.
-    pub poll_evictions: u64,
-    /// Unsettled messages that the broker no longer has.
-    pub dropped: u64,
-    /// Completions of ids that were never acknowledged.
-    pub strays: u64,
-    /// Simulated waits as taken, over what was asked.
-    pub wait_ratio: Option<f64>,
-    /// The busy share of the host's CPU.
-    pub host_load: Option<f64>,
+/// A row of `partitions.csv`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PartitionTotals {
+    pub partition: usize,
+    pub sent: u64,
+    pub done: u64,
+    pub peak_backlog: u64,
 }
 
+/// Earlier ones matter more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AnomalyKind {
+    #[default]
+    Lost,
+    #[serde(alias = "duplicates")]
+    Duplicate,
+    Reordered,
+    DeadLettered,
+    Skipped,
+    Expired,
+    Pending,
+}
+
+/// A row of `anomalies.csv`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Anomaly {
+    pub anomaly: AnomalyKind,
+    pub id: MessageId,
+    pub key: Option<String>,
+    pub partition: u16,
+    pub offset: u32,
+    /// When it happened. For a message that nothing happened to, when it was due.
+    pub time_s: f64,
+    /// The last fault before it.
+    pub fault: Option<String>,
+}
+
+/// What a capacity search found for one consumer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Capacity {
     pub consumer: String,
     pub swept: Vec<(String, String)>,
-    /// The highest rate that held and the lowest that did not, each tried twice.
+    /// The capacity, and the lowest rate that failed.
     pub held_per_s: Option<f64>,
     pub failed_per_s: Option<f64>,
-    /// Whether the generator or broker gave out before the consumer.
+    /// The rate of the long run that the capacity rests on.
+    pub confirmed_per_s: Option<f64>,
+    /// Whether the producers, the broker or the host gave out before the consumer.
     pub harness_limited: bool,
-    /// Why the lowest failing rate failed.
-    pub limit: String,
+    /// Which of the run's trials failed at the lowest rate, and which was the long run that held.
+    pub failed_trial: Option<usize>,
+    pub confirmed_trial: Option<usize>,
+    /// Why the lowest rate failed, as an earlier format saved it.
+    #[serde(alias = "limit")]
+    pub recorded_limit: String,
     pub probes: Vec<Probe>,
 }
 
@@ -151,4 +239,5 @@ pub struct Probe {
     pub done_per_s: Option<f64>,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
+    pub window_s: Option<f64>,
 }

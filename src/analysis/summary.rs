@@ -16,13 +16,56 @@ pub enum Status {
     Stalled,
     /// A process of the consumer ended by itself.
     Crashed,
-    /// lagbench or the broker spoiled the measurement.
+    /// Something other than the consumer spoiled the measurement.
     Invalid,
 }
 
 impl std::fmt::Display for Status {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// How a consumer did under a paced load. Later ones are worse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Pace {
+    /// Neither of the others. A burst or a fault that it absorbed does not count against it.
+    KeptUp,
+    /// It avoided a backlog only by leaving undone over 1% of the messages that could have been done.
+    Shed,
+    /// When the load ended, it had a backlog that it was too slow or too stuck to clear.
+    FellBehind,
+}
+
+/// What held a consumer back: the thing whose change would help. `docs/results.md` defines each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Limit {
+    Work,
+    Parse,
+    Log,
+    Commit,
+    Fetch,
+    Buffer,
+    Key,
+    Partition,
+    Retries,
+    Evictions,
+    Rebalance,
+    Worker,
+    Queue,
+    Pool,
+    Dependency,
+    Broker,
+    Host,
+}
+
+impl std::fmt::Display for Limit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -89,6 +132,11 @@ pub struct Summary {
     pub longest_pause_s: Option<f64>,
     pub unsent: u64,
     pub clock_uncertainty_ms: Option<f64>,
+    pub instances: Option<u64>,
+    pub partitions: Option<u64>,
+    pub pace: Option<Pace>,
+    pub met: Option<bool>,
+    pub limit: Option<Limit>,
 }
 
 impl Summary {
@@ -96,16 +144,8 @@ impl Summary {
         (self.sent > 0).then(|| self.done as f64 / self.sent as f64)
     }
 
-    /// Whether messages were left over, or the backlog grew under a paced load by more than 2% of
-    /// what was offered. It may have been cleared in the drain.
-    pub(crate) fn fell_behind(&self) -> bool {
-        let grew = || {
-            let (growth, window) = (self.backlog_growth_per_s?, self.window_s?);
-            // A pool that fills with slow calls also grows the backlog, but nothing waits in it. An
-            // overload of 2% would make the mean message wait 1% of the window.
-            let waited_s = (self.mean_ms? - self.work_mean_ms.unwrap_or(0.0)) / 1e3;
-            Some(growth > 0.02 * self.offered_per_s? && growth * window > 2.0 && waited_s > 0.005 * window)
-        };
-        self.pending > 0 || grew() == Some(true)
+    /// Messages that left the backlog without being done.
+    pub(crate) fn given_up(&self) -> u64 {
+        self.expired + self.dead_lettered + self.skipped + self.lost.unwrap_or(0)
     }
 }

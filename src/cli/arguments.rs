@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::report::terminal::Detail;
 use crate::run::{CHILD_COMMAND, Options};
 use crate::scenario::{BadScenario, Scenario};
 use crate::units::Span;
@@ -35,11 +36,11 @@ pub enum Command {
         #[arg(long, value_name = "NAME", default_value = "template")]
         from: String,
     },
-    /// Find the highest rate at which each consumer meets [expect] and its backlog does not grow
+    /// Find the highest rate at which each consumer keeps up and meets [expect]
     Capacity {
         #[command(flatten)]
         race: Race,
-        /// How long each rate is held
+        /// How long each rate is tried. The run that confirms the result is ten times as long
         #[arg(long, value_name = "TIME", default_value = "5s", value_parser = probe)]
         probe: Span,
     },
@@ -47,9 +48,17 @@ pub enum Command {
     Report {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
+        #[command(flatten)]
+        verbosity: Verbosity,
     },
-    /// Show what changed between two saved runs; exit 1 on a regression beyond noise
-    Compare { before: PathBuf, after: PathBuf },
+    /// Show what changed between two saved runs; exit 1 on a regression
+    Compare {
+        before: PathBuf,
+        after: PathBuf,
+        /// Also exit 1 if a figure is inconclusive or a consumer is missing
+        #[arg(long)]
+        strict: bool,
+    },
     /// Lend this machine to runs that ask for --agents
     Agent(Agent),
     /// Print the JSON Schema of scenario files, for editors
@@ -145,6 +154,21 @@ pub struct Race {
     /// Spread producers, instances and workers over this many agents
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=200))]
     pub agents: Option<u16>,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+#[derive(Args)]
+pub struct Verbosity {
+    /// Also print each consumer's details, the method, and what the words mean
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+impl Verbosity {
+    pub fn detail(&self) -> Detail {
+        if self.verbose { Detail::Verbose } else { Detail::OneScreen }
+    }
 }
 
 #[derive(Args)]

@@ -7,11 +7,12 @@ mod progress;
 mod running;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::analysis::{self, Run};
+use crate::analysis::{self, Outcome, Run};
 use crate::report::{self, terminal};
 use crate::run::{self, Error};
 use crate::scenario::{self, BadScenario};
@@ -72,23 +73,12 @@ fn execute(command: Command) -> Result<u8, Failure> {
         Command::Check(choice) => print(describe::check(&choice.load()?)),
         Command::List => print(describe::list()?),
         Command::New { file, from } => describe::new(&file, &from)?,
-        Command::Report { folder } => {
+        Command::Report { folder, verbosity } => {
             let run = Run::open(&folder).map_err(Failure::bad)?;
-            print(terminal::report(&run));
+            print(terminal::report(&run, verbosity.detail()));
             report::rebuild(&run, &folder)?;
         }
-        Command::Compare { before, after } => {
-            let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(Failure::bad));
-            let (changes, warnings) = analysis::compare(&before?, &after?);
-            if changes.is_empty() {
-                return Err(Failure::bad(format!(
-                    "the runs have no valid consumer in common: {}",
-                    warnings.join("; ")
-                )));
-            }
-            print(terminal::comparison(&changes, &warnings));
-            return Ok(if changes.iter().any(|change| change.worse == Some(true)) { MISSED } else { 0 });
-        }
+        Command::Compare { before, after, strict } => return compare(&before, &after, strict),
         Command::Agent(agent) => running::serve_as_agent(&agent)?,
         Command::Schema => print(format!("{:#}\n", scenario::schema())),
         Command::Completions { shell } => {
@@ -111,6 +101,25 @@ fn execute(command: Command) -> Result<u8, Failure> {
         }
     }
     Ok(0)
+}
+
+fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, Failure> {
+    let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(Failure::bad));
+    let (before, after) = (before?, after?);
+    if before.searches_capacity != after.searches_capacity {
+        return Err(Failure::bad(
+            "one of these is a capacity search and the other is not: compare two of a kind",
+        ));
+    }
+    let comparison = analysis::compare(&before, &after);
+    if !comparison.has_a_consumer_in_common() {
+        return Err(Failure::bad(
+            "the runs have no valid consumer in common. They are matched by name and swept values",
+        ));
+    }
+    print(report::comparison(&comparison));
+    let failing = if strict { Outcome::Inconclusive } else { Outcome::Worse };
+    Ok(if comparison.outcome() >= failing { MISSED } else { 0 })
 }
 
 /// Ends a child at once. Exit handlers would tear down OpenSSL under librdkafka's running threads.

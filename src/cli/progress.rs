@@ -10,23 +10,29 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::INTERRUPTED;
 use crate::analysis::Run;
-use crate::clock::{self, MILLISECOND, MachineTime, SECOND};
+use crate::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
 use crate::report::Folder;
-use crate::run::{Observer, Progress};
+use crate::report::terminal::{self, Detail};
+use crate::run::{Observer, Phase, Progress};
 use crate::text::printable;
-use crate::units::{figure, grouped};
+use crate::units::grouped;
+
+const REDRAW_EVERY: Nanos = 200 * MILLISECOND;
+/// Seldom, as these lines stay above the result.
+const LINE_EVERY: Nanos = 20 * SECOND;
 
 pub struct Console {
     bar: ProgressBar,
     shown: Cell<MachineTime>,
     interrupt: Arc<AtomicBool>,
+    detail: Detail,
     /// Where to save, and the command that repeats the run.
     pub saving: Option<(Folder, String)>,
 }
 
 impl Console {
     /// The first Ctrl-C ends the run in good order, and the second at once.
-    pub fn new(saving: Option<(Folder, String)>) -> Result<Console> {
+    pub fn new(saving: Option<(Folder, String)>, detail: Detail) -> Result<Console> {
         let interrupt = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), Arc::clone(&interrupt))?;
         for signal in [SIGINT, SIGTERM, SIGHUP] {
@@ -34,7 +40,7 @@ impl Console {
         }
         let bar =
             ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
-        Ok(Console { bar, shown: Cell::default(), interrupt, saving })
+        Ok(Console { bar, shown: Cell::new(clock::machine()), interrupt, detail, saving })
     }
 
     pub fn clear(&self) {
@@ -48,26 +54,24 @@ impl Observer for Console {
     }
 
     fn progress(&self, Progress { label, phase, sent, settled, left }: &Progress<'_>) {
-        let every = if self.bar.is_hidden() { 5 * SECOND } else { 200 * MILLISECOND };
+        let every = if self.bar.is_hidden() { LINE_EVERY } else { REDRAW_EVERY };
         if clock::machine() - self.shown.get() >= every {
             self.shown.set(clock::machine());
             let left = left.map(|left| format!(", {left} left")).unwrap_or_default();
+            let phase = match phase {
+                Phase::Starting => "starting",
+                Phase::Load => "sending",
+                Phase::Drain => "draining",
+            };
             let line =
-                format!("{label}: {phase}, {} sent, {} settled{left}", grouped(*sent), grouped(*settled));
+                format!("{label}: {phase}, {} sent, {} finished{left}", grouped(*sent), grouped(*settled));
             if self.bar.is_hidden() { self.say(&line) } else { self.bar.set_message(line) }
         }
     }
 
     fn record(&self, run: &mut Run) -> Result<()> {
-        if let Some(trial) = run.trials.last() {
-            let (summary, p99) = (&trial.summary, trial.latency.at(99.0).map(|p99| format!(", p99 {p99}")));
-            let swept: String = trial.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
-            let rate = summary.done_per_s.map(|rate| format!(", {} msg/s", figure(rate)));
-            let (rate, p99) = (rate.unwrap_or_default(), p99.unwrap_or_default());
-            self.say(&format!(
-                "{}{swept}, repeat {}: {}{rate}{p99}",
-                summary.consumer, summary.repeat, summary.status
-            ));
+        if let Some(trial) = run.trials.last().filter(|_| self.detail == Detail::Verbose) {
+            self.say(&terminal::trial_line(trial));
         }
         let Some((folder, command)) = &self.saving else { return Ok(()) };
         run.command.clone_from(command);

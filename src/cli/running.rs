@@ -15,13 +15,13 @@ use crate::units::Span;
 pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
     let (scenario, options) = (race.choice.load()?, race.servers.options(race.agents.unwrap_or(0).into())?);
     let folder = Folder::claim(race.out.as_deref(), &scenario.name).map_err(Failure::bad)?;
-    let console = Console::new(Some((folder, rerun(race, probe))))?;
+    let console = Console::new(Some((folder, rerun(race, probe))), race.verbosity.detail())?;
     if options.redis.as_ref().is_some_and(|url| url.contains('@')) {
         console.say("warning: others can read a password in --redis from the process list: use LAGBENCH_REDIS_PASSWORD");
     }
     let outcome = match probe {
         Some(length) => run::capacity(&scenario, &options, length, &console),
-        None => run::conduct(&scenario, &options, &console),
+        None => run::run_observed(&scenario, &options, &console),
     };
     console.clear();
     if console.is_interrupted() && outcome.as_ref().map_or(true, |run| run.trials.is_empty()) {
@@ -29,15 +29,19 @@ pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
         return Ok(INTERRUPTED);
     }
     let run = outcome?;
-    print(terminal::report(&run));
+    print(terminal::report(&run, race.verbosity.detail()));
     if let Some((folder, _)) = &console.saving {
         folder.save(&run)?;
-        console.say(&format!("Saved in {}: open report.html, or read summary.csv", folder.path.display()));
+        console.say(&format!("Saved in {}: open report.html for the details", folder.path.display()));
     }
-    let lost_agent = run.trials.iter().any(|trial| trial.facts.unmeasured);
+    let assessments = || run.trials.iter().map(|trial| &trial.assessment);
     let (invalid, missed) = match probe {
-        Some(_) => (lost_agent, run.capacities.iter().any(|found| found.held_per_s.is_none())),
-        None => (run.has_invalid_trial(), run.trials.iter().any(|trial| !trial.missed.is_empty())),
+        // An invalid probe only bounds a search, unless it ended it.
+        Some(_) => (
+            run.trials.iter().any(|trial| !trial.evidence.is_measured()),
+            run.capacities.iter().any(|found| found.held_per_s.is_none()),
+        ),
+        None => (assessments().any(|it| !it.is_valid()), assessments().any(|it| it.met() == Some(false))),
     };
     let codes = [(run.interrupted, INTERRUPTED), (invalid, INVALID), (missed, MISSED)];
     Ok(codes.into_iter().find_map(|(applies, code)| applies.then_some(code)).unwrap_or(0))
@@ -72,7 +76,7 @@ pub fn serve_as_agent(agent: &Agent) -> Result<(), Failure> {
         &text::slug(&name),
         permissions,
         agent.once,
-        &Console::new(None)?,
+        &Console::new(None, terminal::Detail::OneScreen)?,
     )?)
 }
 

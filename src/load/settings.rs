@@ -130,6 +130,10 @@ impl Load {
         matches!(self.rate, Some(Pace::Rate(_))) || !self.steps.is_empty()
     }
 
+    pub fn has_poisson_arrivals(&self) -> bool {
+        self.arrivals == Arrivals::Poisson
+    }
+
     pub fn generated_size(&self) -> usize {
         self.size.map_or(256, |size| size.0 as usize)
     }

@@ -3,6 +3,7 @@
 use askama::Template;
 
 use crate::analysis::Mark;
+use crate::units::grouped;
 
 const LEFT: f64 = 62.0;
 const TOP: f64 = 44.0;
@@ -12,6 +13,8 @@ const COLOURS: usize = 7;
 pub enum Scale {
     Linear,
     Log,
+    /// Of milliseconds, whose ticks carry their unit.
+    LogMillis,
     /// Ticks at the given places, from the first to the last.
     Named(Vec<(f64, String)>),
 }
@@ -42,7 +45,15 @@ pub struct Chart {
     bottom: f64,
     ticks: [Vec<(f64, String)>; 2],
     lines: Vec<Line>,
-    marks: Vec<(f64, Mark)>,
+    marks: Vec<PlacedMark>,
+}
+
+struct PlacedMark {
+    at: f64,
+    label_y: f64,
+    /// Whether its label is on its left, as there is no room on its right.
+    label_before: bool,
+    mark: Mark,
 }
 
 struct Line {
@@ -64,14 +75,15 @@ struct Axis {
 
 impl Axis {
     fn new(scale: Scale, values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> Axis {
-        let log = matches!(scale, Scale::Log);
+        let log = matches!(scale, Scale::Log | Scale::LogMillis);
+        let is_time = matches!(scale, Scale::LogMillis);
         let (least, most) = values
             .filter(|value| *value > 0.0)
             .fold((1e15_f64, 1e-3_f64), |(least, most), value| (least.min(value), most.max(value)));
-        let numbered = |value: f64| (value, short(value));
+        let numbered = |value: f64| (value, if is_time { short_time(value) } else { short(value) });
         let ticks = match scale {
             Scale::Named(ticks) => ticks,
-            Scale::Log => {
+            Scale::Log | Scale::LogMillis => {
                 let from = least.min(most).log10().floor() as i32;
                 (from..=(most.log10().ceil() as i32).max(from + 1))
                     .map(|power| numbered(10_f64.powi(power)))
@@ -111,6 +123,28 @@ fn short(value: f64) -> String {
     let (size, suffix) =
         [(1e6, "M"), (1e3, "k")].into_iter().find(|(size, _)| value >= *size).unwrap_or((1.0, ""));
     format!("{}{suffix}", (value / size * 1e4).round() / 1e4)
+}
+
+fn short_time(millis: f64) -> String {
+    if millis < 1000.0 {
+        format!("{} ms", short(millis))
+    } else {
+        format!("{} s", grouped((millis / 1e3) as u64))
+    }
+}
+
+/// Each fault's label goes a line below the one before it, if the two would overlap.
+fn place_marks(marks: &[Mark], x: &Axis, right: f64) -> Vec<PlacedMark> {
+    const LABEL_WIDTH: f64 = 150.0;
+    const LINE_HEIGHT: f64 = 14.0;
+    let mut placed: Vec<PlacedMark> = Vec::new();
+    for mark in marks {
+        let at = x.place(mark.time_s.max(0.0)).min(right);
+        let crowding = placed.iter().filter(|other| other.mark.fault && at - other.at < LABEL_WIDTH).count();
+        let label_y = TOP + 12.0 + LINE_HEIGHT * crowding as f64;
+        placed.push(PlacedMark { at, label_y, label_before: at + LABEL_WIDTH > right, mark: mark.clone() });
+    }
+    placed
 }
 
 impl Plot<'_> {
@@ -165,11 +199,7 @@ impl Plot<'_> {
             bottom,
             ticks: [x.placed_ticks(), y.placed_ticks()],
             lines,
-            marks: self
-                .marks
-                .iter()
-                .map(|mark| (x.place(mark.time_s.max(0.0)).min(right), mark.clone()))
-                .collect(),
+            marks: place_marks(self.marks, &x, right),
         }
     }
 }

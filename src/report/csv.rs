@@ -3,7 +3,8 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use crate::analysis::{Run, Trial};
+use super::prose::capacity::{failed_trial, reason};
+use crate::analysis::{Anomaly, Run, Trial, Verdict};
 
 type Row = Map<String, Value>;
 
@@ -49,7 +50,7 @@ pub fn summary(run: &Run) -> Result<Vec<u8>> {
         let mut row = row([json!(trial.summary)], &trial.swept);
         let unknown = row
             .iter_mut()
-            .filter(|(key, value)| trial.facts.unmeasured && *key != "repeat" && value.is_number());
+            .filter(|(key, value)| !trial.evidence.is_measured() && *key != "repeat" && value.is_number());
         unknown.for_each(|(_, value)| *value = Value::Null);
         row
     }))
@@ -75,6 +76,43 @@ pub fn latency(run: &Run) -> Result<Vec<u8>> {
     }))
 }
 
+/// While a consumer has no valid trial, nobody in its race has a rank.
+pub fn verdict(run: &Run) -> Result<Vec<u8>> {
+    let verdict = &Verdict::of(run);
+    write(verdict.races.iter().flat_map(|race| {
+        (1..).zip(&race.standings).map(|(rank, standing)| {
+            let judged = json!({
+                "rank": race.decided.then_some(rank),
+                "pace": standing.pace(),
+                "met": standing.met(),
+                "limit": standing.limit(),
+                "chosen": verdict.is_chosen(standing),
+            });
+            let mut cells = row([json!({ "consumer": standing.name })], standing.swept);
+            cells.extend(row([judged], &[]));
+            cells
+        })
+    }))
+}
+
+pub fn partitions(run: &Run) -> Result<Vec<u8>> {
+    write(run.trials.iter().flat_map(|trial| {
+        trial.partitions.iter().map(|totals| row([names(trial), json!(totals)], &trial.swept))
+    }))
+}
+
+/// One trial's rows, after the header if it is the `first`.
+pub fn anomalies(trial: &Trial, first: bool) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    if first {
+        writer.write_record(row([names(trial), json!(Anomaly::default())], &trial.swept).keys())?;
+    }
+    for anomaly in &trial.anomalies {
+        writer.write_record(row([names(trial), json!(anomaly)], &trial.swept).values().map(cell))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
 pub fn capacity(run: &Run) -> Result<Vec<u8>> {
     write(run.capacities.iter().map(|found| {
         let own = json!({
@@ -83,9 +121,11 @@ pub fn capacity(run: &Run) -> Result<Vec<u8>> {
             "lower_per_s": found.held_per_s,
             "upper_per_s": found.failed_per_s.filter(|_| !found.harness_limited),
             "harness_limited": found.harness_limited,
-            "limit": found.limit,
+            "limit": reason(run, found),
             "scenario": run.scenario,
             "broker": run.broker,
+            "limited_by": failed_trial(run, found).and_then(|trial| trial.summary.limit),
+            "confirmed_per_s": found.confirmed_per_s,
         });
         row([own], &found.swept)
     }))

@@ -1,12 +1,13 @@
 //! A run's folder: claiming it, saving to it, and opening it again.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::{csv, hlog, html, markdown};
+use super::{csv, format1, hlog, html, markdown};
 use crate::analysis::Run;
 use crate::text;
 
@@ -58,6 +59,15 @@ impl Folder {
         let Some(trial) = run.trials.last_mut() else { return Ok(()) };
         let stem = format!("{number:03}-{}-{}", text::slug(&trial.summary.consumer), trial.summary.repeat);
         write(&self.path, &format!("{stem}.hlog"), &hlog::take(trial)?)?;
+        let anomalies = self.path.join("anomalies.csv");
+        let rows = csv::anomalies(trial, number == 1)?;
+        let appended = File::options()
+            .create(true)
+            .append(true)
+            .open(&anomalies)
+            .and_then(|mut file| file.write_all(&rows));
+        appended.with_context(|| format!("cannot write {}", anomalies.display()))?;
+        trial.anomalies = Vec::new();
         trial
             .outputs
             .drain(..)
@@ -91,6 +101,12 @@ pub fn rebuild(run: &Run, folder: &Path) -> Result<()> {
     write(folder, "summary.csv", &csv::summary(run)?)?;
     write(folder, "timeline.csv", &csv::timeline(run)?)?;
     write(folder, "latency.csv", &csv::latency(run)?)?;
+    if run.trials.iter().any(|trial| !trial.partitions.is_empty()) {
+        write(folder, "partitions.csv", &csv::partitions(run)?)?;
+    }
+    if !run.searches_capacity {
+        write(folder, "verdict.csv", &csv::verdict(run)?)?;
+    }
     if !run.capacities.is_empty() {
         write(folder, "capacity.csv", &csv::capacity(run)?)?;
         write(folder, "capacity-curve.csv", &csv::capacity_curve(run)?)?;
@@ -124,7 +140,11 @@ fn open(folder: &Path) -> Result<Run> {
             Run::FORMAT
         );
     }
-    let run: Run = serde_json::from_str(&text).with_context(damaged)?;
+    let run = match format {
+        1 => serde_json::from_str(&text).and_then(format1::migrate),
+        _ => serde_json::from_str(&text),
+    };
+    let run = run.with_context(damaged)?;
     ensure!(!run.trials.is_empty(), damaged());
     Ok(run)
 }

@@ -13,7 +13,7 @@ use crate::analysis::Trial;
 pub fn take(trial: &mut Trial) -> Result<Vec<u8>> {
     let seconds = |seconds: f64| Duration::from_secs_f64(seconds.max(0.0));
     let (mut bytes, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
-    let start = UNIX_EPOCH + seconds(trial.facts.started_unix_s);
+    let start = UNIX_EPOCH + seconds(trial.evidence.load.started_unix_s);
     let mut builder = IntervalLogWriterBuilder::new();
     builder
         .add_comment("[Histogram log format version 1.3]")

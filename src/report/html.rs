@@ -4,96 +4,79 @@ use anyhow::Result;
 use askama::Template;
 
 use super::chart::Chart;
-use super::plots;
-use super::review::{Review, provenance};
-use super::tables::{self, Table};
-use crate::analysis::{Race, Run, Standing, races};
-
-const ACTIVITIES: [&str; 8] = ["fetch", "parse", "log", "work", "pool", "backoff", "commit", "queue"];
+use super::prose::method::{GLOSSARY, provenance};
+use super::prose::words;
+use super::review::Review;
+use super::table::Table;
+use super::{plots, tables};
+use crate::analysis::{Run, Standing, Verdict};
 
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
     run: &'a Run,
-    review: &'a Review<'a>,
-    curves: Vec<Chart>,
-    details: Vec<Detail<'a>>,
+    review: Review,
+    chart: Chart,
+    measurements: Option<Measurements>,
     provenance: String,
     resolved: String,
 }
 
-struct Detail<'a> {
-    heading: &'a str,
-    latency: Chart,
-    backlogs: Chart,
+/// What stands behind the first page, unless the run is a capacity search.
+struct Measurements {
+    /// A sweep has none of these.
+    latency: Option<Chart>,
     timelines: Vec<Chart>,
-    /// By consumer, the percentage of each activity.
-    breakdown: Vec<(&'a str, Vec<Option<f64>>)>,
-    parts: Table,
+    thread_time: Table,
+    latency_parts: Table,
     ledger: Table,
     examples: Vec<String>,
 }
 
-impl<'a> Detail<'a> {
-    fn of(heading: &'a str, race: &Race<'a>) -> Detail<'a> {
-        let examples = |standing: &Standing<'_>| {
-            let trial = standing.trials.iter().max_by_key(|trial| trial.examples.len())?;
-            let lists =
-                trial.examples.iter().map(|(anomaly, ids)| format!("{} {ids:?}", anomaly.replace('_', "-")));
-            (!trial.examples.is_empty()).then(|| {
-                format!(
-                    "{}, repeat {}: {}",
-                    standing.name,
-                    trial.summary.repeat,
-                    lists.collect::<Vec<_>>().join("; ")
-                )
-            })
-        };
-        Detail {
-            heading,
-            latency: plots::latency(race),
-            backlogs: plots::backlogs(race),
-            timelines: race.standings.iter().flat_map(plots::timelines).collect(),
-            breakdown: race.standings.iter().map(|standing| (standing.name, breakdown(standing))).collect(),
-            parts: tables::parts(race),
-            ledger: tables::ledger(race),
-            examples: race.standings.iter().filter_map(examples).collect(),
+impl Measurements {
+    fn of(verdict: &Verdict<'_>) -> Measurements {
+        let only_race = verdict.races.first().filter(|_| verdict.races.len() == 1);
+        let rows = verdict.races.iter().flat_map(|race| &race.standings);
+        Measurements {
+            latency: only_race.map(plots::latency),
+            timelines: only_race
+                .iter()
+                .flat_map(|race| &race.standings)
+                .flat_map(|row| plots::timelines(row))
+                .collect(),
+            thread_time: tables::thread_time(verdict),
+            latency_parts: tables::latency_parts(verdict),
+            ledger: tables::ledger(verdict),
+            examples: rows.filter_map(|row| examples(row)).collect(),
         }
     }
 }
 
-fn breakdown(standing: &Standing<'_>) -> Vec<Option<f64>> {
-    let time = || standing.trials.iter().flat_map(|trial| &trial.facts.time);
-    let total: f64 = time().map(|(_, seconds)| seconds).sum();
-    let spent =
-        |wanted| time().filter(|(activity, _)| activity == wanted).map(|(_, seconds)| seconds).sum::<f64>();
-    ACTIVITIES
+fn examples(standing: &Standing<'_>) -> Option<String> {
+    let trial = standing
+        .trials
         .iter()
-        .map(|activity| {
-            Some(spent(activity)).filter(|spent| *spent > 0.0).map(|spent| (100.0 * spent / total).round())
-        })
-        .collect()
+        .filter(|trial| !trial.examples.is_empty())
+        .max_by_key(|trial| trial.examples.len())?;
+    let lists = serde_json::to_value(&trial.examples).ok()?;
+    let lists: Vec<String> =
+        lists.as_object()?.iter().map(|(kind, ids)| format!("{} {ids}", kind.replace('_', "-"))).collect();
+    Some(format!("{}, repeat {}: {}", words::name(standing), trial.summary.repeat, lists.join("; ")))
 }
 
 pub fn report(run: &Run) -> Result<String> {
-    let review = Review::of(run);
-    let raced: Vec<_> = review
-        .sections
-        .iter()
-        .filter_map(|section| Some((&*section.heading, section.race.as_ref()?)))
-        .collect();
-    let mut curves = plots::sweeps(&raced.iter().map(|(_, race)| *race).collect::<Vec<_>>());
-    curves.extend((!run.capacities.is_empty()).then(|| plots::capacity(run)));
-    let details = raced.iter().map(|(heading, race)| Detail::of(heading, race)).collect();
-    let resolved = serde_json::to_string_pretty(&run.resolved)?;
-    Ok(Page { run, review: &review, curves, details, provenance: provenance(run), resolved }.render()?)
+    let page = Page {
+        run,
+        review: Review::of(run),
+        chart: plots::main(run),
+        measurements: (!run.searches_capacity).then(|| Measurements::of(&Verdict::of(run))),
+        provenance: provenance(run),
+        resolved: serde_json::to_string_pretty(&run.resolved)?,
+    };
+    Ok(page.render()?)
 }
 
-/// The one chart that says most, as a file of its own.
+/// The first page's chart, as a file of its own.
 pub fn chart(run: &Run) -> Result<String> {
-    let chart = match races(run).first() {
-        Some(race) if run.capacities.is_empty() => plots::backlogs(race),
-        _ => plots::capacity(run),
-    };
-    Ok(chart.render()?)
+    Ok(plots::main(run).render()?)
 }

@@ -1,8 +1,10 @@
 //! `report.md`, to paste into a pull request.
 
-use super::review::{Review, provenance};
-use super::tables::{self, Table};
-use crate::analysis::Run;
+use super::prose::method::provenance;
+use super::review::Review;
+use super::table::Table;
+use super::tables;
+use crate::analysis::{Run, Verdict};
 use crate::text::printable;
 
 fn escape(text: &str) -> String {
@@ -17,30 +19,32 @@ fn escape(text: &str) -> String {
 }
 
 fn grid(table: &Table) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let header = line(table.header.iter().map(|name| escape(name)).collect());
     let rule = format!("|---|{}\n", "--:|".repeat(table.header.len() - 1));
-    let row = |cells: &Vec<String>| {
-        format!("| {} |\n", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "))
-    };
-    format!("| {} |\n{rule}{}\n", table.header.join(" | "), table.rows.iter().map(row).collect::<String>())
+    let rows = table.rows.iter().map(|row| line(row.iter().map(|cell| escape(&cell.text)).collect()));
+    format!("{header}{rule}{}\n", rows.collect::<String>())
 }
 
 pub fn report(run: &Run) -> String {
     let review = Review::of(run);
     let mut text = format!("# {}\n\n{}\n\n", escape(&review.title), escape(&run.about));
-    for section in &review.sections {
-        if !section.heading.is_empty() {
-            text += &format!("## {}\n\n", escape(&section.heading));
-        }
-        text += &format!("**{}**\n\n{}", escape(&section.headline), grid(&section.table));
-        for (name, remarks) in &section.remarks {
+    text.extend(review.answer.iter().map(|paragraph| format!("**{}**\n\n", escape(paragraph))));
+    text += &grid(&review.table);
+    text.extend(
+        review.findings.iter().map(|it| format!("- **{}**: {}\n", escape(&it.subject), escape(&it.text))),
+    );
+    if !run.searches_capacity {
+        text += "\n## Each consumer\n\n";
+        for (name, lines) in &review.details {
             text += &format!("- **{}**\n", escape(name));
-            text.extend(remarks.iter().map(|(label, remark)| format!("  - {label}: {}\n", escape(remark))));
+            text.extend(lines.iter().map(|(label, line)| format!("  - {label}: {}\n", escape(line))));
         }
-        text += "\n";
-        text.extend(section.race.iter().map(|race| grid(&tables::ledger(race))));
+        text += &format!("\n{}", grid(&tables::ledger(&Verdict::of(run))));
     }
-    text += "## Method\n\n";
-    text.extend(review.notes.iter().chain([&provenance(run)]).map(|note| format!("- {}\n", escape(note))));
+    text += "\n## Method\n\n";
+    let notes = review.notes.iter().map(|note| note.text.clone()).chain([provenance(run)]);
+    text.extend(notes.map(|note| format!("- {}\n", escape(&note))));
     if !run.command.is_empty() {
         text += &format!("\nTo rerun:\n\n    {}\n", printable(&run.command));
     }

@@ -1,17 +1,22 @@
 //! Presents a run: on the terminal, and as the files of its folder.
 
 mod chart;
+mod comparison;
 mod csv;
+mod findings;
 mod folder;
+mod format1;
 mod hlog;
 mod html;
 mod markdown;
 mod plots;
+mod prose;
 mod review;
+mod table;
 mod tables;
 pub mod terminal;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
+pub use comparison::comparison;
 pub use folder::{Folder, rebuild};

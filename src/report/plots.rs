@@ -1,8 +1,8 @@
 //! Chooses what each chart shows.
 
 use super::chart::{Chart, Plot, Scale, Series};
-use super::tables::swept;
-use crate::analysis::{Interval, Race, Run, Standing, Trial};
+use super::prose::words::label;
+use crate::analysis::{Interval, Mark, Race, Run, Standing, Trial, Verdict, group_by};
 
 fn plot<'a>(title: &str, x: (&'a str, Scale), y: (&'a str, Scale), series: Vec<Series>) -> Plot<'a> {
     Plot { title: title.to_owned(), x, y, series, marks: &[], small: false }
@@ -22,12 +22,12 @@ pub fn latency(race: &Race<'_>) -> Chart {
             points: spectrum.map(|(at, value)| (nines(at), value.millis)).collect(),
         }
     };
-    let series: Vec<Series> = race.standings.iter().map(line).collect();
+    let series: Vec<Series> = race.standings.iter().map(|row| line(row)).collect();
     let last = series.iter().flat_map(|series| &series.points).map(|point| point.0).fold(1.0, f64::max);
     let ticks = [0.0, 50.0, 90.0, 99.0, 99.9, 99.99, 99.999, 99.9999, 99.99999]
         .map(|at| (nines(at), format!("{at}%")));
     let ticks = ticks.into_iter().filter(|(at, _)| *at < last + 0.999).collect();
-    plot("Latency by percentile", ("percentile", Scale::Named(ticks)), ("milliseconds", Scale::Log), series)
+    plot("Latency by percentile", ("percentile", Scale::Named(ticks)), ("latency", Scale::LogMillis), series)
         .lay_out()
 }
 
@@ -36,13 +36,17 @@ fn over_time(name: &str, trial: &Trial, value: impl Fn(&Interval) -> Option<f64>
     Series { name: name.to_owned(), points: points.collect() }
 }
 
-pub fn backlogs(race: &Race<'_>) -> Chart {
+fn faults_of(trial: &Trial) -> Vec<Mark> {
+    trial.marks.iter().filter(|mark| mark.fault).cloned().collect()
+}
+
+fn backlogs(race: &Race<'_>) -> Chart {
     let line = |standing: &Standing<'_>| {
-        over_time(standing.name, standing.typical(), |interval| Some(interval.backlog as f64))
+        over_time(standing.name, standing.worst(), |interval| Some(interval.backlog as f64))
     };
     let faults: Vec<_> =
-        race.standings[0].typical().marks.iter().filter(|mark| mark.fault).cloned().collect();
-    let series = race.standings.iter().map(line).collect();
+        race.standings.iter().map(|row| faults_of(row.worst())).max_by_key(Vec::len).unwrap_or_default();
+    let series = race.standings.iter().map(|row| line(row)).collect();
     Plot {
         marks: &faults,
         ..plot("Backlog over time", ("seconds", Scale::Linear), ("messages", Scale::Linear), series)
@@ -52,7 +56,7 @@ pub fn backlogs(race: &Race<'_>) -> Chart {
 
 /// One consumer's throughput and backlog.
 pub fn timelines(standing: &Standing<'_>) -> [Chart; 2] {
-    let trial = standing.typical();
+    let trial = standing.worst();
     // The last interval may be too short for a rate.
     let full = trial.timeline.first().map_or(0.0, |first| first.interval_s / 2.0);
     let rate = |count: u64, interval: &Interval| {
@@ -61,7 +65,7 @@ pub fn timelines(standing: &Standing<'_>) -> [Chart; 2] {
     let rates = vec![
         over_time("done", trial, |interval| rate(interval.done, interval)),
         over_time("offered", trial, |interval| {
-            rate(interval.offered, interval).filter(|_| trial.facts.paced)
+            rate(interval.offered, interval).filter(|_| trial.evidence.load.paced)
         }),
     ];
     let levels = vec![
@@ -82,62 +86,68 @@ pub fn timelines(standing: &Standing<'_>) -> [Chart; 2] {
     )
 }
 
-fn add_point(all: &mut Vec<Series>, name: String, point: (f64, f64)) {
-    match all.iter_mut().find(|series| series.name == name) {
-        Some(series) => series.points.push(point),
-        None => all.push(Series { name, points: vec![point] }),
+/// The p99 under a paced load, or else the throughput, over the swept key that has most values. There
+/// is a line for each consumer and value of the other keys.
+fn sweep(verdict: &Verdict<'_>) -> Chart {
+    let rows: Vec<&Standing<'_>> =
+        verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
+    let values_of = |key: usize| -> Vec<&str> {
+        group_by(rows.iter().map(|row| row.swept[key].1.as_str()), |value| *value)
+            .into_iter()
+            .map(|same| same[0])
+            .collect()
+    };
+    let key = (0..rows[0].swept.len()).max_by_key(|key| values_of(*key).len()).unwrap_or(0);
+    let values = values_of(key);
+    let paced = rows.iter().all(|row| row.is_paced());
+    let point = |row: &&Standing<'_>| {
+        let place = values.iter().position(|value| *value == row.swept[key].1)?;
+        Some((place as f64, if paced { row.latency.at(99.0)?.millis } else { row.throughput()? }))
+    };
+    let line_of = |row: &&Standing<'_>| {
+        let others: Vec<_> =
+            row.swept.iter().filter(|(name, _)| *name != row.swept[key].0).cloned().collect();
+        label(row.name, &others)
+    };
+    let lines = group_by(rows.iter().copied().filter(|row| row.is_valid()), line_of);
+    let series = lines
+        .iter()
+        .map(|line| Series { name: line_of(&line[0]), points: line.iter().filter_map(point).collect() })
+        .collect();
+    let name = &rows[0].swept[key].0;
+    let ticks = (0..).zip(&values).map(|(place, value)| (f64::from(place), (*value).to_owned())).collect();
+    let (title, y) = if paced {
+        ("p99 latency", ("latency", Scale::LogMillis))
+    } else {
+        ("Throughput", ("messages a second", Scale::Linear))
+    };
+    plot(&format!("{title} by {name}"), (name, Scale::Named(ticks)), y, series).lay_out()
+}
+
+/// The one chart that says most.
+pub fn main(run: &Run) -> Chart {
+    if run.searches_capacity {
+        return capacity(run);
+    }
+    let verdict = Verdict::of(run);
+    match &verdict.races[..] {
+        [race] => backlogs(race),
+        _ => sweep(&verdict),
     }
 }
 
-/// Throughput and p99 against each swept key, with a line for each consumer and other value.
-pub fn sweeps(races: &[&Race<'_>]) -> Vec<Chart> {
-    type Measure = fn(&Standing<'_>) -> Option<f64>;
-    let mut charts = Vec::new();
-    for (key, _) in races.first().map_or(&[][..], |race| race.swept) {
-        let measures: [(&str, &str, Scale, Measure); 2] = [
-            ("Throughput", "messages a second", Scale::Linear, |standing| {
-                standing.mean(|summary| summary.done_per_s)
-            }),
-            ("p99 latency", "milliseconds", Scale::Log, |standing| Some(standing.latency.at(99.0)?.millis)),
-        ];
-        for (title, unit, scale, measure) in measures {
-            let (mut ticks, mut series): (Vec<(f64, String)>, _) = (Vec::new(), Vec::new());
-            for race in races {
-                let (own, others): (Vec<_>, Vec<_>) =
-                    race.swept.iter().cloned().partition(|(name, _)| name == key);
-                let value = own.into_iter().next().unwrap_or_default().1;
-                if !ticks.iter().any(|(_, known)| *known == value) {
-                    ticks.push((ticks.len() as f64, value.clone()));
-                }
-                let at = ticks.iter().position(|(_, known)| *known == value).unwrap_or(0) as f64;
-                for (standing, value) in
-                    race.standings.iter().filter_map(|standing| Some((standing, measure(standing)?)))
-                {
-                    add_point(&mut series, format!("{} {}", standing.name, swept(&others)), (at, value));
-                }
-            }
-            series.sort_by(|a, b| a.name.cmp(&b.name));
-            charts.push(
-                plot(&format!("{title} by {key}"), (key, Scale::Named(ticks)), (unit, scale), series)
-                    .lay_out(),
-            );
-        }
-    }
-    charts
-}
-
-pub fn capacity(run: &Run) -> Chart {
+fn capacity(run: &Run) -> Chart {
     let line = |found: &crate::analysis::Capacity| {
         let mut points: Vec<_> =
             found.probes.iter().filter_map(|probe| Some((probe.rate_per_s, probe.p99_ms?))).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Series { name: format!("{} {}", found.consumer, swept(&found.swept)), points }
+        Series { name: label(&found.consumer, &found.swept), points }
     };
     let series = run.capacities.iter().map(line).collect();
     plot(
         "p99 latency against rate",
         ("offered messages a second", Scale::Log),
-        ("milliseconds", Scale::Log),
+        ("latency", Scale::LogMillis),
         series,
     )
     .lay_out()

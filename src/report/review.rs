@@ -1,87 +1,80 @@
 //! What the terminal, Markdown and HTML reports all say, before any of them lays it out.
 
-use super::tables::{self, Table};
-use super::verdict;
-use crate::analysis::{Race, Run, races};
+use super::findings::{self, Finding};
+use super::prose::method::{self, Note};
+use super::prose::{answer, capacity, details, words};
+use super::table::{Table, Tone};
+use super::tables;
+use crate::analysis::{Choice, Decision, Run, Verdict};
 
-pub struct Review<'a> {
+pub struct Review {
     pub title: String,
-    pub sections: Vec<Section<'a>>,
-    pub notes: Vec<String>,
-}
-
-/// One swept combination, or a capacity search.
-pub struct Section<'a> {
-    /// Empty without a sweep.
-    pub heading: String,
-    pub headline: String,
     pub table: Table,
-    /// By consumer.
-    pub remarks: Vec<(&'a str, Vec<(&'static str, String)>)>,
-    pub race: Option<Race<'a>>,
+    /// In paragraphs.
+    pub answer: Vec<String>,
+    pub tone: Tone,
+    pub findings: Vec<Finding>,
+    pub notes: Vec<Note>,
+    /// By consumer, as labelled lines.
+    pub details: Vec<(String, Vec<(&'static str, String)>)>,
 }
 
-impl<'a> Review<'a> {
-    pub fn of(run: &'a Run) -> Review<'a> {
-        let mut notes = run.notes.clone();
-        let sections = if run.capacities.is_empty() {
-            notes.push(match run.summaries().map(|summary| summary.repeat).max().unwrap_or(1) {
-                1 => "One repeat gives no confidence interval: add --repeats 3 before you decide on a small difference.".to_owned(),
-                repeats => format!(
-                    "Over {repeats} repeats, rates are means, counts are totals, and backlog is the peak. Brackets hold 95% confidence intervals."
-                ),
-            });
-            let brief = run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < 1.0));
-            notes.extend(brief.then(|| {
-                "Some trials lasted under a second, so their rates are rough: send more, or repeat."
-                    .to_owned()
-            }));
-            races(run).into_iter().map(Section::of).collect()
-        } else {
-            let limits = run.capacities.iter().map(|found| {
-                (&*found.consumer, Vec::from_iter(verdict::capacity_limit(found).map(|text| ("Limit", text))))
-            });
-            let (headline, table) = (verdict::capacity_headline(&run.capacities), tables::capacities(run));
-            vec![Section { heading: String::new(), headline, table, remarks: limits.collect(), race: None }]
-        };
-        notes.extend(
-            run.interrupted
-                .then(|| "The run was interrupted: these are the trials that had finished.".to_owned()),
-        );
-        let version = run.versions.get("kafka").map(|version| format!(" {version}")).unwrap_or_default();
-        let broker = match run.broker.as_str() {
-            "embedded" => "the embedded broker".to_owned(),
-            "local" => format!("local Kafka{version}"),
-            _ => "an external Kafka".to_owned(),
-        };
-        Review { title: format!("{} on {broker}", run.scenario), sections, notes }
+impl Review {
+    pub fn of(run: &Run) -> Review {
+        if run.searches_capacity { Review::of_search(run) } else { Review::of_trials(run) }
     }
-}
 
-impl<'a> Section<'a> {
-    fn of(race: Race<'a>) -> Section<'a> {
-        let remarks = race
-            .standings
-            .iter()
-            .map(|standing| (standing.name, verdict::remarks(standing, &race.standings[0])));
-        let (heading, remarks) = (tables::swept(race.swept), remarks.collect());
-        Section {
-            heading,
-            headline: verdict::headline(&race),
-            table: tables::results(&race),
-            remarks,
-            race: Some(race),
+    fn of_trials(run: &Run) -> Review {
+        let verdict = Verdict::of(run);
+        let details = verdict.races.iter().flat_map(|race| {
+            race.standings.iter().enumerate().map(|(place, row)| {
+                let leader = (place > 0 && race.decided).then(|| &*race.standings[0]);
+                (words::name(row), details::of(row, leader))
+            })
+        });
+        let any = |holds: fn(&Decision<'_>) -> bool| verdict.decisions.iter().any(holds);
+        let tone = if any(|decision| matches!(decision.choice, Choice::Undecided)) {
+            Tone::Unknown
+        } else if any(|decision| decision.chosen().is_some_and(|row| row.holds())) {
+            Tone::Good
+        } else {
+            Tone::Bad
+        };
+        Review {
+            title: method::title(run),
+            table: tables::results(&verdict),
+            answer: answer::paragraphs(run, &verdict),
+            tone,
+            findings: findings::of(&verdict),
+            notes: method::notes(run),
+            details: details.collect(),
         }
     }
-}
 
-/// The host and versions, in one line.
-pub fn provenance(run: &Run) -> String {
-    let (host, versions) =
-        (&run.host, run.versions.iter().map(|(name, version)| format!("{name} {version}")));
-    let versions = versions.collect::<Vec<_>>().join(", ");
-    format!(
-        "Run at {} with seed {} on {} cores ({}, {} GB, {}). {versions}.",
-        run.started, run.seed, host.cores, host.cpu, host.memory_gb, host.system
-    )
+    fn of_search(run: &Run) -> Review {
+        let limits = run.capacities.iter().filter_map(|found| {
+            let subject = words::label(&found.consumer, &found.swept);
+            Some(Finding { subject, text: capacity::limit(run, found)?, tone: Tone::Neutral })
+        });
+        let any_held = run.capacities.iter().any(|found| found.held_per_s.is_some());
+        Review {
+            title: method::title(run),
+            table: tables::capacities(run),
+            answer: vec![capacity::answer(run)],
+            tone: if any_held { Tone::Good } else { Tone::Bad },
+            findings: limits.collect(),
+            notes: method::notes(run),
+            details: Vec::new(),
+        }
+    }
+
+    /// The notes that belong on the first screen, as one paragraph.
+    pub fn pressing_notes(&self) -> String {
+        self.notes
+            .iter()
+            .filter(|note| note.pressing)
+            .map(|note| note.text.as_str())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
 }

@@ -1,136 +1,196 @@
-//! The tables that every format shows, as plain text cells.
+//! Chooses what each table shows.
 
-use crate::analysis::{Change, Race, Run, Standing, Summary};
+use std::rc::Rc;
+
+use super::prose::words::{self, duration, label, percent};
+use super::table::{Cell, Table, Tone};
+use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Summary, Verdict};
 use crate::units::{figure, grouped, time_figure};
 
-pub struct Table {
-    pub header: Vec<&'static str>,
-    pub rows: Vec<Vec<String>>,
+/// The columns of the results that a narrow screen does without, in the order that they go.
+pub const DISPENSABLE: [&str; 6] =
+    ["p50", "peak backlog", "recovery", "at once", "1M, projected", "evictions"];
+
+type Count = fn(&Summary) -> Option<u64>;
+type Column<'a> = (&'static str, Box<dyn Fn(&Rc<Standing<'a>>) -> Cell + 'a>);
+
+fn column<'a, C: Into<Cell>>(name: &'static str, cell: impl Fn(&Standing<'a>) -> C + 'a) -> Column<'a> {
+    let if_measured = move |row: &Rc<Standing<'a>>| match row.trials[0].evidence.is_measured() {
+        true => cell(row).into(),
+        false => Cell::from(None),
+    };
+    (name, Box::new(if_measured))
 }
 
-pub fn or_dash(cell: Option<impl ToString>) -> String {
-    cell.map_or("-".to_owned(), |cell| cell.to_string())
+/// A row for each consumer and swept combination.
+fn table<'a>(verdict: &Verdict<'a>, columns: Vec<Column<'a>>) -> Table {
+    let rows = || verdict.races.iter().flat_map(|race| &race.standings);
+    let swept = words::short_keys(rows().next().map_or(&[], |row| row.swept));
+    let header: Vec<&str> =
+        ["consumer"].into_iter().chain(swept).chain(columns.iter().map(|(name, _)| *name)).collect();
+    let cells = |row: &Rc<Standing<'a>>| {
+        let names = [row.name].into_iter().chain(row.swept.iter().map(|(_, value)| value.as_str()));
+        names.map(|name| name.to_owned().into()).chain(columns.iter().map(|(_, cell)| cell(row))).collect()
+    };
+    Table::new(&header, rows().map(cells))
 }
 
-/// Never rounds up to the whole or down to nothing.
-pub fn percent(share: f64) -> String {
-    match share {
-        0.0 | 1.0 => format!("{:.0}%", share * 100.0),
-        _ => format!("{:.1}%", (share * 100.0).clamp(0.1, 99.9)),
+fn total<'a>(name: &'static str, count: Count) -> Column<'a> {
+    column(name, move |row| row.total(count).map(grouped))
+}
+
+fn peak<'a>(name: &'static str, count: Count) -> Column<'a> {
+    column(name, move |row| row.trials.iter().filter_map(|trial| count(&trial.summary)).max().map(grouped))
+}
+
+fn mean_time<'a>(name: &'static str, millis: fn(&Summary) -> Option<f64>) -> Column<'a> {
+    column(name, move |row| row.mean(millis).map(time_figure))
+}
+
+fn result(row: &Rc<Standing<'_>>) -> Cell {
+    let tone = match row.worst().assessment.keeps_up {
+        _ if row.keeps_up() => Tone::Good,
+        Some(false) => Tone::Bad,
+        Some(true) | None => Tone::Unknown,
+    };
+    Cell { text: words::result(row).to_owned(), tone }
+}
+
+fn expectations(row: &Standing<'_>) -> Cell {
+    match row.met() {
+        Some(true) => Cell { text: "met".to_owned(), tone: Tone::Good },
+        Some(false) => Cell { text: "FAILED".to_owned(), tone: Tone::Bad },
+        None => None.into(),
     }
 }
 
-pub fn swept(pairs: &[(String, String)]) -> String {
-    pairs.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ")
+fn at_once(row: &Standing<'_>) -> Option<String> {
+    let trial = row.trials[0];
+    let batch = trial.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
+    Some(
+        grouped(trial.summary.total_concurrency?)
+            + &batch.map(|batch| format!("×{}", batch.size)).unwrap_or_default(),
+    )
 }
 
-type Column = (&'static str, fn(&Standing<'_>) -> String);
+fn recovery(row: &Standing<'_>) -> Option<String> {
+    Some(row.recovery()?.seconds().map_or("never".to_owned(), duration))
+}
 
-fn table(race: &Race<'_>, columns: &[Column]) -> Table {
-    let row = |standing: &Standing<'_>| {
-        let measured = !standing.trials[0].facts.unmeasured;
-        let cells = columns
-            .iter()
-            .map(|(name, cell)| or_dash((measured || *name == "status").then(|| cell(standing))));
-        [standing.name.to_owned()].into_iter().chain(cells).collect()
+/// Only the columns that tell something of this run.
+pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
+    let any = |holds: &dyn Fn(&Standing<'_>) -> bool| {
+        verdict.races.iter().flat_map(|race| &race.standings).any(|row| holds(row))
     };
-    let header = ["consumer"].into_iter().chain(columns.iter().map(|(name, _)| *name)).collect();
-    Table { header, rows: race.standings.iter().map(row).collect() }
+    let paced = any(&|row| row.is_paced());
+    let has_latency_goal =
+        any(&|row| row.trials[0].assessment.checks.iter().any(|check| check.goal.is_latency()));
+    let faulted = any(&|row| row.recovery().is_some());
+    let first_at_once = at_once(&verdict.races[0].standings[0]);
+    let mut columns: Vec<Column<'a>> = vec![("result", Box::new(result))];
+    let mut add = |wanted: bool, column: Column<'a>| columns.extend(wanted.then_some(column));
+    add(any(&|row| row.met().is_some()), column("expect", expectations));
+    add(any(&|row| at_once(row) != first_at_once), column("at once", at_once));
+    add(true, column("msg/s", |row| row.throughput().map(figure)));
+    add(paced, column("p50", |row| row.latency.at(50.0).map(|p50| p50.to_string())));
+    add(paced || has_latency_goal, column("p99", |row| row.latency.at(99.0).map(|p99| p99.to_string())));
+    add(paced, peak("peak backlog", |summary| Some(summary.peak_backlog)));
+    add(true, column("done", |row| row.done_share().map(percent)));
+    let anomalies: [(&str, Count); 4] = [
+        ("lost", |summary| summary.lost),
+        ("duplicates", |summary| summary.duplicates),
+        ("reordered", |summary| summary.reordered),
+        ("evictions", |summary| summary.evictions),
+    ];
+    for (name, count) in anomalies {
+        let toned = move |row: &Standing<'_>| {
+            let total = row.total(count);
+            Cell {
+                tone: if total > Some(0) { Tone::Bad } else { Tone::Neutral },
+                ..total.map(grouped).into()
+            }
+        };
+        add(any(&|row| row.total(count) > Some(0)), column(name, toned));
+    }
+    add(faulted, column("pause", |row| row.mean(|summary| summary.longest_pause_s).map(duration)));
+    add(any(&|row| matches!(row.recovery(), Some(Recovery::After { .. }))), column("recovery", recovery));
+    add(
+        !faulted && any(&|row| row.backlog_gone_s().is_some()),
+        column("lag gone", |row| row.backlog_gone_s().map(duration)),
+    );
+    add(!paced, column("1M, projected", |row| row.seconds_for_a_million().map(duration)));
+    let choice = move |row: &Rc<Standing<'a>>| match verdict.is_chosen(row) {
+        true => Cell { text: "chosen".to_owned(), tone: Tone::Good },
+        false => String::new().into(),
+    };
+    add(verdict.races.len() > 1, ("", Box::new(choice)));
+    table(verdict, columns)
 }
 
-fn total(standing: &Standing<'_>, count: fn(&Summary) -> Option<u64>) -> String {
-    or_dash(standing.total(count).map(grouped))
+pub fn ledger(verdict: &Verdict<'_>) -> Table {
+    let columns = vec![
+        total("sent", |summary| Some(summary.sent)),
+        total("done", |summary| Some(summary.done)),
+        total("expired", |summary| Some(summary.expired)),
+        total("dead-lettered", |summary| Some(summary.dead_lettered)),
+        total("skipped", |summary| Some(summary.skipped)),
+        total("pending", |summary| Some(summary.pending)),
+        total("lost", |summary| summary.lost),
+        total("duplicates", |summary| summary.duplicates),
+        total("reordered", |summary| summary.reordered),
+        total("retries", |summary| summary.retries),
+    ];
+    table(verdict, columns)
 }
 
-fn mean(standing: &Standing<'_>, value: fn(&Summary) -> Option<f64>, shown: fn(f64) -> String) -> String {
-    or_dash(standing.mean(value).map(shown))
+pub fn latency_parts(verdict: &Verdict<'_>) -> Table {
+    let columns = vec![
+        mean_time("producer delay", |summary| summary.producer_delay_mean_ms),
+        mean_time("in Kafka", |summary| summary.kafka_wait_mean_ms),
+        mean_time("in the consumer or queue", |summary| summary.consumer_wait_mean_ms),
+        mean_time("work", |summary| summary.work_mean_ms),
+        peak("peak Kafka lag", |summary| summary.peak_lag),
+        peak("peak in Redis", |summary| summary.peak_queue_depth),
+        mean_time("catch-up after the load", |summary| Some(summary.catch_up_s? * 1e3)),
+    ];
+    table(verdict, columns)
 }
 
-fn peak(standing: &Standing<'_>, count: fn(&Summary) -> Option<u64>) -> String {
-    or_dash(standing.trials.iter().filter_map(|trial| count(&trial.summary)).max().map(grouped))
-}
-
-pub fn results(race: &Race<'_>) -> Table {
-    table(
-        race,
-        &[
-            ("status", |it| it.status().to_string()),
-            ("done/s", |it| mean(it, |summary| summary.done_per_s, figure)),
-            ("p50", |it| or_dash(it.latency.at(50.0))),
-            ("p99", |it| or_dash(it.latency.at(99.0))),
-            ("backlog", |it| peak(it, |summary| Some(summary.peak_backlog))),
-            ("done", |it| or_dash(it.done_share().map(percent))),
-            ("lost", |it| total(it, |summary| summary.lost)),
-            ("dups", |it| total(it, |summary| summary.duplicates)),
-            ("reord", |it| total(it, |summary| summary.reordered)),
-            ("evict", |it| total(it, |summary| summary.evictions)),
-        ],
-    )
-}
-
-pub fn ledger(race: &Race<'_>) -> Table {
-    table(
-        race,
-        &[
-            ("sent", |it| total(it, |summary| Some(summary.sent))),
-            ("done", |it| total(it, |summary| Some(summary.done))),
-            ("expired", |it| total(it, |summary| Some(summary.expired))),
-            ("dead-lettered", |it| total(it, |summary| Some(summary.dead_lettered))),
-            ("skipped", |it| total(it, |summary| Some(summary.skipped))),
-            ("pending", |it| total(it, |summary| Some(summary.pending))),
-            ("lost", |it| total(it, |summary| summary.lost)),
-            ("duplicates", |it| total(it, |summary| summary.duplicates)),
-            ("reordered", |it| total(it, |summary| summary.reordered)),
-            ("retries", |it| total(it, |summary| summary.retries)),
-        ],
-    )
-}
-
-pub fn parts(race: &Race<'_>) -> Table {
-    table(
-        race,
-        &[
-            ("producer delay", |it| mean(it, |summary| summary.producer_delay_mean_ms, time_figure)),
-            ("in Kafka", |it| mean(it, |summary| summary.kafka_wait_mean_ms, time_figure)),
-            ("in the consumer or queue", |it| mean(it, |summary| summary.consumer_wait_mean_ms, time_figure)),
-            ("work", |it| mean(it, |summary| summary.work_mean_ms, time_figure)),
-            ("peak lag", |it| peak(it, |summary| summary.peak_lag)),
-            ("peak queue depth", |it| peak(it, |summary| summary.peak_queue_depth)),
-            ("catch-up", |it| mean(it, |summary| Some(summary.catch_up_s? * 1e3), time_figure)),
-        ],
-    )
+pub fn thread_time(verdict: &Verdict<'_>) -> Table {
+    let activities = [
+        ("waiting for messages", Activity::Fetch),
+        ("parsing", Activity::Parse),
+        ("logging", Activity::Log),
+        ("work", Activity::Work),
+        ("connection pool", Activity::Pool),
+        ("back-off", Activity::Backoff),
+        ("commits", Activity::Commit),
+        ("enqueuing", Activity::Queue),
+    ];
+    let share = |(name, activity): (&'static str, Activity)| {
+        column(name, move |row| {
+            let all: f64 = row.trials.iter().flat_map(|trial| trial.evidence.time.values()).sum();
+            let spent: f64 = row.trials.iter().map(|trial| trial.evidence.seconds(activity)).sum();
+            (spent > 0.0).then(|| words::rough_percent(spent / all))
+        })
+    };
+    table(verdict, activities.map(share).into())
 }
 
 pub fn capacities(run: &Run) -> Table {
-    let row = |found: &crate::analysis::Capacity| {
-        let held = found.probes.iter().rfind(|probe| Some(probe.rate_per_s) == found.held_per_s);
+    let row = |found: &Capacity| {
+        let bound = if found.harness_limited { "≥" } else { "" };
+        let confirmed = found.confirmed_per_s.or(found.held_per_s);
+        let held = found.probes.iter().rfind(|probe| Some(probe.rate_per_s) == confirmed);
         vec![
-            format!("{} {}", found.consumer, swept(&found.swept)).trim_end().to_owned(),
-            or_dash(
-                found
-                    .held_per_s
-                    .map(|rate| format!("{}{}", if found.harness_limited { "≥" } else { "" }, figure(rate))),
-            ),
-            or_dash(found.failed_per_s.map(figure)),
-            or_dash(held.and_then(|probe| probe.p99_ms).map(time_figure)),
-            found.probes.len().to_string(),
+            label(&found.consumer, &found.swept).into(),
+            found.held_per_s.map(|rate| format!("{bound}{}", figure(rate))).into(),
+            found.confirmed_per_s.map(figure).into(),
+            held.and_then(|probe| probe.p99_ms).map(time_figure).into(),
+            found.failed_per_s.map(figure).into(),
+            found.probes.len().to_string().into(),
         ]
     };
-    Table {
-        header: vec!["consumer", "holds, msg/s", "fails at", "p99 when held", "probes"],
-        rows: run.capacities.iter().map(row).collect(),
-    }
-}
-
-pub fn changes(changes: &[Change]) -> Table {
-    let row = |change: &Change| {
-        let judged = change.worse.map_or("within noise", |worse| if worse { "WORSE" } else { "better" });
-        let cells =
-            [&change.consumer, change.what, &change.before, &change.after, &or_dash(change.ratio), judged];
-        cells.map(str::to_owned).into()
-    };
-    Table {
-        header: vec!["consumer", "figure", "before", "after", "ratio (95%)", "change"],
-        rows: changes.iter().map(row).collect(),
-    }
+    let header = ["consumer", "capacity, msg/s", "long run held", "with a p99 of", "failed at", "trials"];
+    Table::new(&header, run.capacities.iter().map(row))
 }

@@ -2,12 +2,21 @@
 
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
+use super::prose::method::GLOSSARY;
+use super::prose::words;
 use super::review::Review;
-use super::tables::{self, Table};
-use crate::analysis::{Change, Run};
+use super::table::Table;
+use super::tables::DISPENSABLE;
+use crate::analysis::{Run, Standing, Trial};
 use crate::text::printable;
 
 const WIDTH: usize = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    OneScreen,
+    Verbose,
+}
 
 pub fn wrap(text: &str, first: &str, later: &str) -> String {
     let text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
@@ -16,13 +25,13 @@ pub fn wrap(text: &str, first: &str, later: &str) -> String {
 }
 
 /// Only the first column is ever broken over lines.
-fn grid(table: &Table) -> String {
+pub(super) fn grid(table: &Table) -> String {
     let mut grid = comfy_table::Table::new();
     grid.load_style(presets::NOTHING)
         .set_content_arrangement(ContentArrangement::Dynamic)
         .set_width(WIDTH as u16);
-    grid.set_header(&table.header)
-        .add_rows(table.rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
+    grid.set_header(table.header.iter().map(|name| printable(name)));
+    grid.add_rows(table.rows.iter().map(|row| row.iter().map(|cell| printable(&cell.text))));
     for (index, column) in grid.column_iter_mut().enumerate() {
         column.set_padding(if index == 0 { (0, 0) } else { (2, 0) });
         if index > 0 {
@@ -33,34 +42,55 @@ fn grid(table: &Table) -> String {
     grid.trim_fmt() + "\n"
 }
 
-pub fn report(run: &Run) -> String {
-    let review = Review::of(run);
-    let mut text = wrap(&review.title, "", "");
-    if !run.about.is_empty() {
-        text += &wrap(&run.about, "", "");
-    }
-    for section in &review.sections {
-        if !section.heading.is_empty() {
-            text += &format!("\n{}", wrap(&section.heading, "== ", "   "));
-        }
-        text += &format!("\n{}\n{}", grid(&section.table), wrap(&section.headline, "", ""));
-        for (name, remarks) in section.remarks.iter().filter(|(_, remarks)| !remarks.is_empty()) {
-            text += &format!("\n{}", wrap(name, "", ""));
-            text.extend(
-                remarks.iter().map(|(label, remark)| wrap(remark, &format!("  {label:<9}"), "           ")),
-            );
+fn narrowed(mut table: Table) -> Table {
+    for name in DISPENSABLE {
+        if table.width() > WIDTH {
+            table.remove_column(name);
         }
     }
-    text += "\n";
-    text.extend(review.notes.iter().map(|note| wrap(note, "- ", "  ")));
-    text
+    table
 }
 
-pub fn comparison(changes: &[Change], warnings: &[String]) -> String {
-    let mut text = grid(&tables::changes(changes)) + "\n";
-    text.extend(warnings.iter().map(|warning| wrap(warning, "warning: ", "  ")));
-    match changes.iter().filter(|change| change.worse == Some(true)).count() {
-        0 => text + "No regression beyond noise.\n",
-        count => text + &format!("{count} regression(s) beyond noise.\n"),
+pub fn report(run: &Run, detail: Detail) -> String {
+    let review = Review::of(run);
+    let mut heading = wrap(&review.title, "", "");
+    if !run.about.is_empty() {
+        heading += &wrap(&run.about, "", "");
     }
+    let findings = review
+        .findings
+        .iter()
+        .map(|finding| wrap(&format!("{}: {}", finding.subject, finding.text), "- ", "  "));
+    let mut blocks = vec![
+        heading,
+        grid(&narrowed(review.table.clone())),
+        review.answer.iter().map(|paragraph| wrap(paragraph, "", "")).collect(),
+        findings.collect(),
+    ];
+    match detail {
+        Detail::OneScreen => blocks.push(wrap(&review.pressing_notes(), "", "")),
+        Detail::Verbose => {
+            for (name, lines) in &review.details {
+                let lines = lines.iter().map(|(label, text)| labelled(label, text, 11));
+                blocks.push(wrap(name, "", "") + &lines.collect::<String>());
+            }
+            blocks.push(review.notes.iter().map(|note| wrap(&note.text, "- ", "  ")).collect());
+            blocks.push(GLOSSARY.iter().map(|(word, meaning)| labelled(word, meaning, 17)).collect());
+        }
+    }
+    blocks.retain(|block| !block.trim().is_empty());
+    blocks.join("\n")
+}
+
+/// One trial, as it ends.
+pub fn trial_line(trial: &Trial) -> String {
+    let summary = &trial.summary;
+    let standing = &Standing::all(std::slice::from_ref(trial))[0];
+    let rate = summary.done_per_s.map(|rate| format!(", {}", words::rate(rate))).unwrap_or_default();
+    let p99 = trial.latency.at(99.0).map(|p99| format!(", p99 {p99}")).unwrap_or_default();
+    format!("{}, repeat {}: {}{rate}{p99}", words::name(standing), summary.repeat, words::result(standing))
+}
+
+fn labelled(label: &str, text: &str, width: usize) -> String {
+    wrap(text, &format!("  {label:<width$}"), &" ".repeat(width + 2))
 }

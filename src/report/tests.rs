@@ -1,66 +1,101 @@
+use super::terminal::Detail;
 use super::*;
-use crate::analysis::{Run, Status, Trial};
+use crate::analysis::planted::{Fate, Queue, run_of};
+use crate::analysis::{Run, Trial};
 
-fn trial(name: &str, repeat: u32, rate: f64) -> Trial {
-    let mut trial = Trial::default();
-    let summary = &mut trial.summary;
-    (summary.consumer, summary.repeat, summary.done_per_s) = (name.to_owned(), repeat, Some(rate));
-    (summary.sent, summary.done) = (2_000_000, 2_000_000);
-    trial.latency.all.record(5_000_000);
-    trial
+fn printed(trials: impl IntoIterator<Item = Trial>, detail: Detail) -> String {
+    terminal::report(&run_of(trials), detail).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn run(consumers: &[(&str, [f64; 3])]) -> Run {
-    let trials = consumers
-        .iter()
-        .flat_map(|(name, rates)| (1..).zip(rates).map(|(repeat, rate)| trial(name, repeat, *rate)));
-    Run { format: Run::FORMAT, trials: trials.collect(), ..Run::default() }
-}
-
-fn flat(text: String) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+fn named(name: &'static str, threads: usize) -> Queue {
+    Queue { name, ..Queue::even(200, 3, threads, 10) }
 }
 
 #[test]
-fn the_verdict_ranks_with_an_interval_and_admits_a_tie() {
-    let text = flat(terminal::report(&run(&[
-        ("slow", [49.0, 50.0, 51.0]),
-        ("a", [100.0, 104.0, 97.0]),
-        ("b", [103.0, 98.0, 99.0]),
-    ])));
+fn consumers_that_failed_alike_share_one_line_with_the_limit_and_its_remedy() {
+    let text = printed(
+        [named("a", 1), named("b", 1), named("c", 4), named("d", 8)].map(|queue| queue.trial()),
+        Detail::OneScreen,
+    );
+    assert!(text.contains("c and d keep up. c ranks first: it kept up"), "{text}");
+    assert!(text.contains("no clear difference in speed between it and d."), "{text}");
     assert!(
-        text.contains("a ranks first") && text.contains("no clear difference in speed between it and b."),
+        text.contains(
+            "- a and b: limit `work`: a call takes 10.0 ms, so this load needs more than 2 at once."
+        ),
         "{text}"
     );
-    assert!(text.contains("a has 2.01× (1.78 to 2.26) its throughput"), "{text}");
+    assert_eq!(text.matches("limit `").count(), 1);
 }
 
 #[test]
-fn an_invalid_trial_wins_nothing() {
-    let mut run = run(&[("spoilt", [900.0; 3]), ("sound", [10.0; 3])]);
-    run.trials[..3].iter_mut().for_each(|trial| trial.summary.status = Status::Invalid);
-    assert!(terminal::report(&run).contains("sound drains 10.0 msg/s."));
+fn a_missed_expectation_reads_as_a_failure() {
+    let queue = Queue { expect: "max_lost = 0", ..named("a", 4).with_every(6, Fate::Lost) };
+    let text = printed([queue.trial()], Detail::OneScreen);
+    assert!(
+        text.contains("FAILED max_lost = 0: 100 messages were lost") && !text.contains("kept up"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_ratio_agrees_with_the_table_and_has_an_interval_from_the_repeats() {
+    let repeats = |name, rates: [f64; 3]| {
+        (1..).zip(rates).map(move |(repeat, rate)| {
+            let mut trial = Queue { repeat, ..named(name, 1) }.trial();
+            trial.summary.done_per_s = Some(rate);
+            trial
+        })
+    };
+    let text = printed(
+        repeats("slow", [49.0, 50.0, 51.0]).chain(repeats("a", [100.0, 104.0, 96.0])),
+        Detail::Verbose,
+    );
+    assert!(
+        text.contains("0.50× the throughput of a (95% interval over the repeats: 0.44 to 0.57)"),
+        "{text}"
+    );
+}
+
+#[test]
+fn an_invalid_trial_leaves_no_winner_and_no_advice() {
+    let mut spoilt = named("spoilt", 1).audit();
+    spoilt.evidence.environment.broker_silence_s = 2.5;
+    let text = printed([spoilt.assessed(), named("sound", 4).trial()], Detail::Verbose);
+    assert!(
+        text.contains("No winner is named") && text.contains("the broker did not answer for 2.50 s"),
+        "{text}"
+    );
+    assert!(!text.contains("ranks first") && !text.contains("limit `"), "{text}");
 }
 
 #[test]
 fn names_stay_text_in_every_file_and_the_table_fits() {
-    let long = "x".repeat(60);
-    let mut run =
-        run(&[("=1+1", [1.0; 3]), ("<script>a|b</script>", [2.0; 3]), (&long, [3e6; 3]), ("../x", [4.0; 3])]);
+    let long = "x".repeat(60).leak();
+    let names = ["=1+1", "<script>a|b</script>", long, "../x"];
     let parent = tempfile::tempdir().unwrap();
     let folder = Folder::claim(Some(&parent.path().join("run")), "s").unwrap();
-    folder.add_trial(&mut run).unwrap();
+    let mut run = run_of([]);
+    for name in names {
+        run.trials.push(named(name, 1).with_every(50, Fate::Lost).trial());
+        folder.add_trial(&mut run).unwrap();
+    }
     folder.save(&run).unwrap();
     let read = |name| std::fs::read_to_string(folder.path.join(name)).unwrap();
-    assert!(read("summary.csv").contains(",'=1+1,") && !read("latency.csv").contains(",=1+1"));
+    for name in ["summary.csv", "latency.csv", "verdict.csv", "partitions.csv", "anomalies.csv"] {
+        assert_eq!(read(name).matches("=1+1").count(), read(name).matches("'=1+1").count(), "{name}");
+        assert!(read(name).contains("'=1+1"), "{name}");
+    }
+    assert_eq!(read("anomalies.csv").lines().count(), 1 + 4 * 12);
     assert!(
         !read("report.html").contains("<script")
             && !read("report.md").contains("<script")
             && read("report.md").contains("a\\|b")
     );
-    assert!(folder.path.join("012-___x-3.hlog").exists());
-    assert!(terminal::report(&run).lines().all(|line| line.chars().count() <= 100));
-    assert_eq!(terminal::report(&Run::open(&folder.path).unwrap()), terminal::report(&run));
+    assert!(folder.path.join("004-___x-1.hlog").exists());
+    let text = terminal::report(&run, Detail::Verbose);
+    assert!(text.lines().all(|line| line.chars().count() <= 100));
+    assert_eq!(terminal::report(&Run::open(&folder.path).unwrap(), Detail::Verbose), text);
 }
 
 #[test]
@@ -68,20 +103,7 @@ fn a_folder_is_never_shared_or_overwritten() {
     let path = tempfile::tempdir().unwrap();
     let first = Folder::claim(Some(path.path()), "s").unwrap();
     assert!(Folder::claim(Some(path.path()), "s").is_err());
-    first.save(&run(&[("a", [1.0; 3])])).unwrap();
+    first.save(&run_of([named("a", 4).trial()])).unwrap();
     drop(first);
     assert!(Folder::claim(Some(path.path()), "s").is_err());
-}
-
-#[test]
-fn only_a_change_beyond_noise_is_a_regression() {
-    let worse = |rates| {
-        let (changes, _) =
-            crate::analysis::compare(&run(&[("a", [100.0, 103.0, 97.0])]), &run(&[("a", rates)]));
-        changes.iter().find_map(|change| change.worse)
-    };
-    assert_eq!(
-        [[80.0, 82.0, 79.0], [95.0, 104.0, 92.0], [130.0, 128.0, 133.0]].map(worse),
-        [Some(true), None, Some(false)]
-    );
 }

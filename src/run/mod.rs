@@ -1,4 +1,4 @@
-//! Conducts a run: chooses the servers, and runs the trials one at a time.
+//! A run: chooses the servers, and runs the trials one at a time.
 
 mod capacity;
 mod estimate;
@@ -63,9 +63,16 @@ pub trait Observer {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Starting,
+    Load,
+    Drain,
+}
+
 pub struct Progress<'a> {
     pub label: &'a str,
-    pub phase: &'static str,
+    pub phase: Phase,
     pub sent: u64,
     pub settled: u64,
     /// Of the whole run, if that is known.
@@ -84,11 +91,24 @@ struct Plan<'a> {
     later: Option<TimeRange>,
 }
 
+impl Plan<'_> {
+    /// `left` is the time left in this trial.
+    fn progress(&self, phase: Phase, sent: u64, settled: u64, left: TimeRange) -> Progress<'_> {
+        Progress {
+            label: self.label,
+            phase,
+            sent,
+            settled,
+            left: self.later.map(|later| [later, left].into_iter().sum()),
+        }
+    }
+}
+
 /// Runs every trial of a scenario, and prints nothing.
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
     struct Silent;
     impl Observer for Silent {}
-    conduct(scenario, options, &Silent)
+    run_observed(scenario, options, &Silent)
 }
 
 /// The trials in the order that they run. Each repeat starts with another consumer, so that none
@@ -104,7 +124,7 @@ pub fn order(scenario: &Scenario) -> Vec<(&Case, &ConsumerSpec, u32)> {
     trials
 }
 
-pub fn conduct(scenario: &Scenario, options: &Options, observer: &dyn Observer) -> Result<Run, Error> {
+pub fn run_observed(scenario: &Scenario, options: &Options, observer: &dyn Observer) -> Result<Run, Error> {
     with_servers(scenario, options, needs_real_kafka(scenario), observer, |servers, run| {
         let trials = order(scenario);
         for (index, &(case, spec, repeat)) in trials.iter().enumerate() {
@@ -143,9 +163,9 @@ fn keep<'a>(
     run: &'a mut Run,
     observer: &dyn Observer,
 ) -> anyhow::Result<Option<&'a Trial>> {
-    let Some(trial) = trial::conduct(servers, plan, observer)? else { return Ok(None) };
+    let Some(trial) = trial::run(servers, plan, observer)? else { return Ok(None) };
     provenance::note_redis(run, servers);
     run.trials.push(trial);
     observer.record(run)?;
-    Ok(run.trials.last().filter(|trial| !trial.facts.unmeasured))
+    Ok(run.trials.last().filter(|trial| trial.evidence.is_measured()))
 }

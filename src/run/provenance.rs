@@ -1,14 +1,16 @@
 //! What a run records about itself: its scenario, versions, host and method.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use sysinfo::{CpuRefreshKind, System};
 
 use super::servers::Servers;
-use crate::analysis::{Host, Run};
+use crate::analysis::{BrokerKind, Caveat, Host, Run};
 use crate::clock::{MILLISECOND, Nanos};
-use crate::scenario::Scenario;
-use crate::units::time_figure;
+use crate::consumer::{Commit, Design};
+use crate::scenario::{Action, Case, Fault, Scenario, Target};
+use crate::units::Span;
 
 pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
     let versions = [
@@ -23,13 +25,13 @@ pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
         seed: scenario.seed,
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         resolved: serde_json::to_value(&scenario.cases).unwrap_or_default(),
-        broker: servers.kind().to_owned(),
+        broker: servers.kind(),
         versions: versions
             .into_iter()
             .filter_map(|(name, version)| Some((name.to_owned(), version?)))
             .collect(),
         host: host(),
-        notes: notes(scenario, servers),
+        caveats: caveats(scenario, servers),
         ..Run::default()
     }
 }
@@ -46,48 +48,44 @@ fn host() -> Host {
     }
 }
 
-fn round_trip(server: &str, nanos: Nanos) -> String {
-    let flattering =
-        if nanos < MILLISECOND / 2 { ", which flatters designs that wait for it often" } else { "" };
-    format!("A round trip to {server} takes {}{flattering}.", time_figure(nanos as f64 / MILLISECOND as f64))
+fn millis(length: Nanos) -> f64 {
+    length as f64 / MILLISECOND as f64
 }
 
 /// A private Redis is first seen in a trial.
 pub fn note_redis(run: &mut Run, servers: &Servers) {
-    if let Some(nanos) =
-        servers.redis_round_trip.filter(|_| !run.notes.iter().any(|note| note.contains("trip to Redis")))
-    {
-        run.notes.push(round_trip("Redis", nanos));
-    }
+    let noted = run.caveats.iter().any(|caveat| matches!(caveat, Caveat::RedisRoundTrip { .. }));
+    let round_trip = servers.redis_round_trip.filter(|_| !noted);
+    run.caveats.extend(round_trip.map(|trip| Caveat::RedisRoundTrip { millis: millis(trip) }));
 }
 
-fn notes(scenario: &Scenario, servers: &Servers) -> Vec<String> {
-    let designs = || scenario.specs().map(|(_, spec)| &spec.design);
-    let signals = designs().any(|design| design.timeout.is_some() && design.is_built_in());
-    let notes = [
-        (cfg!(debug_assertions), "This is a debug build, several times slower: build with --release."),
+fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
+    let any = |holds: fn(&Design) -> bool| scenario.specs().any(|(_, spec)| holds(&spec.design));
+    let caveats = [
+        (Caveat::DebugBuild, cfg!(debug_assertions)),
+        (Caveat::MockBroker, servers.kind() == BrokerKind::Embedded),
+        (Caveat::SimulatedWork, any(|design| design.work.is_simulated())),
+        (Caveat::FreeBatches, any(|design| design.batching().is_some() && design.work.wait.is_some())),
         (
-            servers.kind() == "embedded",
-            "The broker is librdkafka's mock, not Kafka: confirm a decision with --kafka local.",
+            Caveat::LogReaderIsAnInput,
+            any(|design| design.log.as_ref().is_some_and(|log| log.reader.is_some())),
         ),
-        (designs().any(|design| design.work.is_simulated()), "Work times and failures are simulated inputs."),
-        (
-            designs().any(|design| design.log.as_ref().is_some_and(|log| log.reader.is_some())),
-            "A log reader's speed is an input. The blocked writes are real.",
-        ),
-        (
-            signals,
-            "Heartbeats are emulated by polls: `timeout` limits the time between two, and evictions are real.",
-        ),
-        (
-            scenario.cases.iter().any(|case| !case.load.is_paced()),
-            "The load is not paced, so latency is drain time.",
-        ),
-        (
-            servers.has_own_redis() && designs().any(|design| design.needs_redis()),
-            "CPU and memory leave out your own Redis.",
-        ),
+        (Caveat::EmulatedHeartbeats, any(|design| design.timeout.is_some() && design.is_built_in())),
+        (Caveat::QuickHeartbeats, servers.kind() == BrokerKind::Local && any(Design::has_broker_session)),
+        (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
+        (Caveat::OwnRedisNotMetered, servers.has_own_redis() && any(Design::needs_redis)),
+        (Caveat::BrokerRoundTrip { millis: millis(servers.round_trip) }, true),
     ];
-    let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned());
-    notes.chain([round_trip("the broker", servers.round_trip)]).collect()
+    caveats.into_iter().filter_map(|(caveat, holds)| holds.then_some(caveat)).collect()
+}
+
+/// What a lost instance repeats depends on how often it committed, more than on its strategy.
+fn races_commit_intervals(case: &Case) -> bool {
+    let loses_an_instance = |fault: &Fault| {
+        matches!(fault.action(), Action::Kill(Target::Consumer) | Action::Freeze(Target::Consumer))
+    };
+    let designs = case.consumers.iter().map(|spec| &spec.design);
+    let periodic = designs.filter(|design| design.is_built_in() && design.commit == Commit::AfterWork);
+    let intervals: BTreeSet<Span> = periodic.map(Design::commit_interval).collect();
+    intervals.len() > 1 && case.faults.iter().any(loses_an_instance)
 }

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use super::machine::{Access, LocalMachine, Machine};
 use super::options::{Broker, bad};
 use super::{Error, Observer, Options, estimate, pool};
+use crate::analysis::BrokerKind;
 use crate::clock::{self, Nanos};
 use crate::consumer::{Design, RedisUse, client_properties};
 use crate::kafka::{Admin, Connection};
@@ -105,11 +106,11 @@ impl Servers {
         Ok(Servers { machines, cluster, local, redis, scratch, round_trip, redis_round_trip })
     }
 
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> BrokerKind {
         match (&self.cluster, &self.local) {
-            (None, _) => "embedded",
-            (_, Some(_)) => "local",
-            _ => "external",
+            (None, _) => BrokerKind::Embedded,
+            (_, Some(_)) => BrokerKind::Local,
+            _ => BrokerKind::External,
         }
     }
 
@@ -118,7 +119,7 @@ impl Servers {
     }
 
     pub fn access(&self, kafka: &Connection, redis: Option<&RedisAddress>) -> Access {
-        Access { kafka: kafka.clone(), redis: redis.cloned(), leave: self.kind() == "external" }
+        Access { kafka: kafka.clone(), redis: redis.cloned(), leave: self.kind() == BrokerKind::External }
     }
 
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.

@@ -3,6 +3,7 @@
 mod case;
 mod consumers;
 mod diagnostics;
+mod facts;
 mod fault;
 mod files;
 mod overrides;
@@ -23,6 +24,7 @@ use crate::units::Problems;
 pub use case::Case;
 pub use consumers::ConsumerSpec;
 use diagnostics::Findings;
+pub use facts::consumer_facts;
 pub use fault::{Action, Fault, Target};
 pub use schema::schema;
 pub use shipped::{SHIPPED, shipped};

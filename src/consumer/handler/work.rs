@@ -174,13 +174,6 @@ impl Work {
         stall.map_or(0, |stall| stall.lasts.nanos())
     }
 
-    /// About the most that the scenario itself makes fail. Poisoned keys may carry any share.
-    pub fn planted_failures(&self) -> f64 {
-        let poisoned =
-            self.poison.map_or(0.0, |poison| if let Poison::Share(share) = poison { share.0 } else { 1.0 });
-        1.5 * (poisoned + self.fail.map_or(0.0, |share| share.0))
-    }
-
     /// A time that a call's simulated wait rarely passes.
     pub fn longest(&self, samples: &[Nanos]) -> Nanos {
         let wait = match &self.wait {

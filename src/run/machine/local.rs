@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 
 use super::child::ChildInput;
 use super::program::{self, Report};
-use super::{Access, CHILD_COMMAND, Machine, Meter, Part, ProcessRecord, Request, State, Task, sink};
+use super::{Access, CHILD_COMMAND, Machine, Meter, Part, ProcessRecord, Request, State, Task, Usage, sink};
 use crate::clock::{self, Nanos, SECOND};
 use crate::control::Instruction;
 use crate::event::Counter;
@@ -116,14 +116,14 @@ impl Child {
             // What it started goes with it.
             self.process.signal(Signal::SIGKILL);
             self.exit = Some((status.to_string(), self.output(1200, secrets)));
-            self.meter.usage.resident_bytes = 0;
+            self.meter.usage = Usage { cpu: self.meter.usage.cpu, ..Usage::default() };
         }
         self.report.iter_mut().try_for_each(Report::catch_up)?;
         let (counters, mut usage) =
             (journal::counters(&self.files.with_extension("journal")), self.meter.usage);
         if self.report.is_none() {
             usage.cpu = (usage.cpu - counters[Counter::Own]).max(0);
-            usage.resident_bytes = usage.resident_bytes.saturating_sub(journal::RESIDENT_BYTES);
+            usage.shared_bytes = usage.shared_bytes.saturating_sub(journal::RESIDENT_BYTES);
         }
         Ok(State { counters, usage, exit: self.exit.clone() })
     }

@@ -13,7 +13,24 @@ const EVERY: Nanos = 250 * MILLISECOND;
 pub struct Usage {
     /// Since the clock started.
     pub cpu: Nanos,
-    pub resident_bytes: u64,
+    /// Resident memory that is its own, and that it maps from files, such as its program.
+    pub private_bytes: u64,
+    pub shared_bytes: u64,
+}
+
+impl Usage {
+    /// The memory of processes that run the same program, whose pages they share.
+    pub fn memory_of(all: impl IntoIterator<Item = Usage> + Clone) -> u64 {
+        let private: u64 = all.clone().into_iter().map(|usage| usage.private_bytes).sum();
+        private + all.into_iter().map(|usage| usage.shared_bytes).max().unwrap_or(0)
+    }
+}
+
+/// What Linux says is mapped from files. Elsewhere all memory counts as private.
+fn shared_bytes(process: Pid) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssFile:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
 #[derive(Default)]
@@ -37,14 +54,16 @@ impl Meter {
         let which = if group.is_some() { ProcessesToUpdate::All } else { ProcessesToUpdate::Some(&own) };
         let kind = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
         self.system.refresh_processes_specifics(which, true, kind);
-        self.usage.resident_bytes = 0;
+        self.usage = Usage::default();
         for (pid, seen) in self.system.processes() {
             let raw = nix::unistd::Pid::from_raw(pid.as_u32() as i32);
             if own.contains(pid)
                 || group.is_some_and(|group| raw != group && nix::unistd::getpgid(Some(raw)) == Ok(group))
             {
                 self.cpu.insert(*pid, seen.accumulated_cpu_time());
-                self.usage.resident_bytes += seen.memory();
+                let shared = shared_bytes(*pid).unwrap_or(0);
+                self.usage.private_bytes += seen.memory().saturating_sub(shared);
+                self.usage.shared_bytes = self.usage.shared_bytes.max(shared);
             }
         }
         self.usage.cpu =

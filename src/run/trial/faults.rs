@@ -1,13 +1,15 @@
 //! Carries out a scenario's faults, with real signals. Each is a short list of timed steps.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
+use super::ending::Faults;
 use super::processes::ProcessSet;
-use crate::analysis::Mark;
-use crate::clock::{self, Nanos, SECOND};
+use crate::analysis::{Disruption, ServerKind};
+use crate::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::{Design, Role};
 use crate::event::Counter;
 use crate::scenario::{Action, Fault, Target};
@@ -15,10 +17,17 @@ use crate::servers::Server;
 
 /// How long a stopped process may take before it is killed, as on Kubernetes.
 const GRACE: Nanos = 30 * SECOND;
+/// How long a thawed or restarted process gets to show what it does.
+const AFTERMATH: Nanos = SECOND;
+/// How long a rolling restart waits for an instance that may give no sign of having joined.
+const SILENT_JOIN: Nanos = 5 * SECOND;
 
+#[derive(Clone, Copy)]
 enum Step {
-    Signal(Victim, Signal),
-    /// Until this long after the last signal.
+    End(Victim, Signal),
+    Freeze(Victim),
+    Thaw(Victim),
+    /// Until this long after the last step.
     Wait(Nanos),
     AwaitExit(Victim),
     Restart(Victim),
@@ -27,11 +36,10 @@ enum Step {
     AwaitNewest,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Victim {
     Process(usize),
-    Redis,
-    Broker,
+    Server(ServerKind),
 }
 
 pub struct StartedServers<'a> {
@@ -39,23 +47,33 @@ pub struct StartedServers<'a> {
     pub redis: Option<&'a mut Server>,
 }
 
+pub struct FiredFault {
+    pub at: TrialTime,
+    pub text: String,
+    pub disruption: Disruption,
+}
+
 pub struct Injector<'a> {
-    start: Nanos,
+    start: TrialTime,
     design: &'a Design,
     /// Latest first.
     waiting: Vec<&'a Fault>,
-    /// Each with the time of its last signal or start.
-    running: Vec<(VecDeque<Step>, Nanos)>,
+    /// Each with the time of its last step.
+    running: Vec<(VecDeque<Step>, TrialTime)>,
     /// When a step was last taken or awaited.
-    active_at: Nanos,
-    pub marks: Vec<Mark>,
+    active_at: TrialTime,
+    /// A victim is here once for each freeze that holds it, and thaws when the last one ends.
+    frozen: Vec<Victim>,
+    /// Those that a fault has ended, and not started again.
+    ended: Vec<Victim>,
     /// Those that found none of their targets running.
-    pub missed: Vec<&'a Fault>,
+    missed: Vec<&'a Fault>,
+    pub fired: Vec<FiredFault>,
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(faults: &'a [Fault], design: &'a Design, start: Nanos) -> Injector<'a> {
-        let mut waiting: Vec<&Fault> = faults.iter().collect();
+    pub fn new(faults: &'a [Fault], design: &'a Design, start: TrialTime) -> Injector<'a> {
+        let mut waiting: Vec<&Fault> = faults.iter().filter(|fault| applies_to(fault, design)).collect();
         waiting.sort_by_key(|fault| fault.at);
         waiting.reverse();
         Injector {
@@ -63,19 +81,37 @@ impl<'a> Injector<'a> {
             design,
             waiting,
             running: Vec::new(),
-            active_at: 0,
-            marks: Vec::new(),
+            active_at: TrialTime::ORIGIN,
+            frozen: Vec::new(),
+            ended: Vec::new(),
             missed: Vec::new(),
+            fired: Vec::new(),
         }
     }
 
-    /// A thawed or restarted process gets a second to show what it does.
-    pub fn is_busy(&self) -> bool {
-        clock::now().0 - self.active_at < SECOND
+    pub fn state(&self) -> Faults {
+        if clock::now() - self.active_at < AFTERMATH {
+            Faults::InProgress
+        } else if !self.waiting.is_empty() {
+            Faults::SomeToCome
+        } else if self.fired.is_empty() {
+            Faults::NoneInScenario
+        } else {
+            Faults::Over
+        }
     }
 
-    pub fn unfired(&self) -> impl Iterator<Item = &&'a Fault> {
-        self.waiting.iter().rev()
+    /// The faults that were meant for this consumer, and have not hit it.
+    pub fn spared(&self) -> impl Iterator<Item = &&'a Fault> {
+        self.missed.iter().chain(self.waiting.iter().rev())
+    }
+
+    /// A server that is not running, though no fault has ended it.
+    pub fn unplanned_death(&self, servers: &mut StartedServers<'_>) -> Option<ServerKind> {
+        [ServerKind::Broker, ServerKind::Redis].into_iter().find(|kind| {
+            !self.ended.contains(&Victim::Server(*kind))
+                && servers.get(*kind).is_some_and(|server| !server.is_running())
+        })
     }
 
     pub fn advance(
@@ -83,163 +119,202 @@ impl<'a> Injector<'a> {
         processes: &mut ProcessSet<'_>,
         servers: &mut StartedServers<'_>,
     ) -> Result<()> {
-        let now = clock::now().0;
+        let now = clock::now();
         while let Some(fault) = self.waiting.pop_if(|fault| self.start + fault.at.nanos() <= now) {
-            if let Some(steps) = self.steps(fault, processes, servers) {
-                self.marks.push(Mark {
-                    time_s: clock::seconds(now - self.start),
-                    fault: true,
-                    text: fault.action().to_string(),
-                });
-                self.running.push((steps.into(), now));
-            } else if self.has_role_for(fault) {
+            let Some(steps) = steps(fault, processes) else {
                 self.missed.push(fault);
-            }
+                continue;
+            };
+            let action = fault.action();
+            self.fired.push(FiredFault { at: now, text: action.to_string(), disruption: disruption(action) });
+            self.running.push((steps.into(), now));
         }
-        for (steps, since) in &mut self.running {
+        for (mut steps, mut since) in std::mem::take(&mut self.running) {
             self.active_at = now;
-            while steps.front().map(|step| step.take(processes, servers, since, self.design)).transpose()?
-                == Some(true)
-            {
-                steps.pop_front();
+            while let Some(step) = steps.front() {
+                if !self.take(*step, clock::now() - since, processes, servers)? {
+                    self.running.push((steps, since));
+                    break;
+                }
+                // A process is away for `restart_after` from its signal, however long it takes to go.
+                if !matches!(steps.pop_front(), Some(Step::AwaitExit(_))) {
+                    since = clock::now();
+                }
             }
         }
-        self.running.retain(|(steps, _)| !steps.is_empty());
         Ok(())
     }
 
-    fn has_role_for(&self, fault: &Fault) -> bool {
-        let target = fault.action().target();
-        target == Some(Target::Consumer) || target == Some(Target::Worker) && self.design.workers() > 0
-    }
-
-    /// `None` if this consumer has nothing for the fault to hit.
-    fn steps(
-        &self,
-        fault: &Fault,
-        processes: &ProcessSet<'_>,
-        servers: &StartedServers<'_>,
-    ) -> Option<Vec<Step>> {
-        let (action, length) = (fault.action(), fault.length().map(|span| span.nanos()));
-        let Some(target) = action.target() else {
-            return self.design.is_built_in().then(Vec::new);
-        };
-        let role = match target {
-            Target::Consumer => Some(Role::Instance),
-            Target::Worker => (self.design.workers() > 0).then_some(Some(Role::Worker))?,
-            _ => None,
-        };
-        let chosen = |index: usize| fault.instance.is_none_or(|which| which.get() == index + 1);
-        let live = processes.in_role(role).filter(|(_, process)| process.is_live() && chosen(process.index));
-        let victim = match target {
-            Target::Redis => servers.redis.as_ref().map(|_| Victim::Redis),
-            Target::Broker => Some(Victim::Broker),
-            _ => live
-                .clone()
-                .min_by_key(|(_, process)| (process.state.counters[Counter::Held] == 0, process.index))
-                .map(|(id, _)| Victim::Process(id)),
-        };
-        let restart = |victim, signal, after| {
-            [Step::Signal(victim, signal), Step::AwaitExit(victim), Step::Wait(after), Step::Restart(victim)]
-        };
-        let end = |signal| {
-            Some(
-                restart(victim?, signal, length.unwrap_or(0))
-                    .into_iter()
-                    .take(if length.is_some() { 4 } else { 2 })
-                    .collect(),
-            )
-        };
-        match action {
-            Action::Kill(_) => end(Signal::SIGKILL),
-            Action::Stop(_) => end(Signal::SIGTERM),
-            Action::Freeze(_) => {
-                let thaw = length
-                    .zip(victim)
-                    .map(|(length, victim)| [Step::Wait(length), Step::Signal(victim, Signal::SIGCONT)]);
-                Some(
-                    [Step::Signal(victim?, Signal::SIGSTOP)]
-                        .into_iter()
-                        .chain(thaw.into_iter().flatten())
-                        .collect(),
-                )
-            }
-            Action::Add(_) => Some(vec![Step::Add(role?)]),
-            Action::RollingRestart(_) => {
-                let each = |(id, _)| {
-                    restart(Victim::Process(id), Signal::SIGTERM, length.unwrap_or(0))
-                        .into_iter()
-                        .chain([Step::AwaitNewest])
-                };
-                Some(live.flat_map(each).collect())
-            }
-            Action::Outage => None,
-        }
-    }
-}
-
-impl StartedServers<'_> {
-    fn get(&mut self, victim: Victim) -> &mut Server {
-        let server = if matches!(victim, Victim::Redis) { &mut self.redis } else { &mut self.broker };
-        server.as_deref_mut().expect("only servers that lagbench started are hit")
-    }
-}
-
-impl Step {
     /// True once the step is over.
     fn take(
-        &self,
+        &mut self,
+        step: Step,
+        waited: Nanos,
         processes: &mut ProcessSet<'_>,
         servers: &mut StartedServers<'_>,
-        since: &mut Nanos,
-        design: &Design,
     ) -> Result<bool> {
-        let waited = clock::now().0 - *since;
-        let mut signal = |processes: &mut ProcessSet<'_>, victim, signal| match victim {
-            Victim::Process(id) => processes.signal(id, signal),
-            server => {
-                servers.get(server).signal(signal);
-                Ok(())
+        match step {
+            Step::End(victim, signal) => {
+                self.ended.push(victim);
+                victim.signal(signal, processes, servers)?;
             }
-        };
-        match *self {
-            Step::Signal(victim, which) => signal(processes, victim, which)?,
+            Step::Freeze(victim) => {
+                self.frozen.push(victim);
+                victim.signal(Signal::SIGSTOP, processes, servers)?;
+            }
+            Step::Thaw(victim) => {
+                if let Some(own) = self.frozen.iter().position(|frozen| *frozen == victim) {
+                    self.frozen.remove(own);
+                }
+                if !self.frozen.contains(&victim) {
+                    victim.signal(Signal::SIGCONT, processes, servers)?;
+                }
+            }
             Step::Wait(length) => return Ok(waited >= length),
             Step::AwaitExit(victim) => {
                 if waited > GRACE {
-                    signal(processes, victim, Signal::SIGKILL)?;
+                    victim.signal(Signal::SIGKILL, processes, servers)?;
                 }
                 return Ok(match victim {
                     Victim::Process(id) => processes.all[id].state.exit.is_some(),
-                    server => !servers.get(server).is_running(),
+                    Victim::Server(kind) => !servers.get(kind).is_some_and(Server::is_running),
                 });
             }
-            Step::Restart(Victim::Process(id)) => {
-                _ = processes.spawn(
-                    processes.all[id].role.expect("producers are only frozen"),
-                    processes.all[id].index,
-                )?
+            Step::Restart(victim) => {
+                self.ended.retain(|ended| *ended != victim);
+                victim.restart(processes, servers)?;
             }
-            Step::Restart(server) => servers.get(server).revive()?,
             Step::Add(role) => {
                 let index =
                     processes.in_role(Some(role)).map(|(_, process)| process.index + 1).max().unwrap_or(0);
                 processes.spawn(role, index)?;
             }
-            Step::AwaitNewest => {
-                let newest = processes.all.last().expect("it was just started");
-                let external = design.program().is_some();
-                // These two give no sign of having joined if they get no partition.
-                let patience = if external || design.has_broker_session() { 5 * SECOND } else { GRACE };
-                let sign = match newest.role {
-                    _ if external => Counter::Settled,
-                    Some(Role::Instance) => Counter::Assignments,
-                    _ => Counter::Ready,
-                };
-                return Ok(newest.state.counters[sign] > 0 || waited > patience);
-            }
+            Step::AwaitNewest => return Ok(self.newest_has_joined(processes, waited)),
         }
-        *since = clock::now().0;
         Ok(true)
+    }
+
+    fn newest_has_joined(&self, processes: &ProcessSet<'_>, waited: Nanos) -> bool {
+        let newest = processes.all.last().expect("it was just started");
+        let built_in = self.design.is_built_in();
+        // These two give no sign of having joined if they get no partition.
+        let patience = if !built_in || self.design.has_broker_session() { SILENT_JOIN } else { GRACE };
+        let sign = match newest.role {
+            _ if !built_in => Counter::Settled,
+            Some(Role::Instance) => Counter::Assignments,
+            _ => Counter::Ready,
+        };
+        newest.state.counters[sign] > 0 || waited > patience
+    }
+}
+
+/// A consumer without the target is left alone.
+fn applies_to(fault: &Fault, design: &Design) -> bool {
+    match fault.action().target() {
+        None => design.is_built_in(),
+        Some(Target::Worker) => design.workers() > 0,
+        Some(Target::Redis) => design.needs_redis(),
+        Some(Target::Consumer | Target::Broker | Target::Producer) => true,
+    }
+}
+
+fn disruption(action: Action) -> Disruption {
+    match action.target() {
+        None => Disruption::Outage,
+        Some(Target::Broker) => Disruption::Broker,
+        Some(Target::Redis) => Disruption::Redis,
+        Some(Target::Worker) => Disruption::Worker,
+        Some(Target::Producer) => Disruption::Producer,
+        Some(Target::Consumer) if matches!(action, Action::Kill(_) | Action::Freeze(_)) => {
+            Disruption::InstanceLost
+        }
+        Some(Target::Consumer) => Disruption::Rebalance,
+    }
+}
+
+/// The role of the processes that a fault on this target hits.
+fn role(target: Target) -> Option<Role> {
+    match target {
+        Target::Consumer => Some(Role::Instance),
+        Target::Worker => Some(Role::Worker),
+        Target::Producer | Target::Redis | Target::Broker => None,
+    }
+}
+
+/// `None` if nothing that the fault could hit is running.
+fn steps(fault: &Fault, processes: &ProcessSet<'_>) -> Option<Vec<Step>> {
+    let length = fault.length().map(|span| span.nanos());
+    let live = |target| {
+        let chosen = |index: usize| fault.instance.is_none_or(|which| which.get() == index + 1);
+        processes.in_role(role(target)).filter(move |(_, process)| process.is_live() && chosen(process.index))
+    };
+    let victim = |target| match target {
+        Target::Redis => Some(Victim::Server(ServerKind::Redis)),
+        Target::Broker => Some(Victim::Server(ServerKind::Broker)),
+        // The one with most partitions, so that as many are hit whoever the assignor gave them to.
+        Target::Consumer | Target::Worker | Target::Producer => {
+            let busiest = live(target)
+                .min_by_key(|(_, process)| (Reverse(process.state.counters[Counter::Held]), process.index));
+            busiest.map(|(id, _)| Victim::Process(id))
+        }
+    };
+    let end = |victim, signal, away: Option<Nanos>| {
+        let mut steps = vec![Step::End(victim, signal), Step::AwaitExit(victim)];
+        steps.extend(away.into_iter().flat_map(|away| [Step::Wait(away), Step::Restart(victim)]));
+        steps
+    };
+    Some(match fault.action() {
+        Action::Kill(target) => end(victim(target)?, Signal::SIGKILL, length),
+        Action::Stop(target) => end(victim(target)?, Signal::SIGTERM, length),
+        Action::Freeze(target) => {
+            let victim = victim(target)?;
+            let thaw = length.into_iter().flat_map(|length| [Step::Wait(length), Step::Thaw(victim)]);
+            [Step::Freeze(victim)].into_iter().chain(thaw).collect()
+        }
+        Action::Add(target) => vec![Step::Add(role(target)?)],
+        Action::RollingRestart(target) => {
+            let restart = |(id, _)| end(Victim::Process(id), Signal::SIGTERM, Some(length.unwrap_or(0)));
+            live(target).flat_map(|each| restart(each).into_iter().chain([Step::AwaitNewest])).collect()
+        }
+        // The handlers know when it is.
+        Action::Outage => Vec::new(),
+    })
+}
+
+impl StartedServers<'_> {
+    fn get(&mut self, kind: ServerKind) -> Option<&mut Server> {
+        match kind {
+            ServerKind::Broker => self.broker.as_deref_mut(),
+            ServerKind::Redis => self.redis.as_deref_mut(),
+        }
+    }
+
+    fn hit(&mut self, kind: ServerKind) -> &mut Server {
+        self.get(kind).expect("only servers that lagbench started are hit")
+    }
+}
+
+impl Victim {
+    fn signal(
+        self,
+        signal: Signal,
+        processes: &mut ProcessSet<'_>,
+        servers: &mut StartedServers<'_>,
+    ) -> Result<()> {
+        match self {
+            Victim::Process(id) => processes.signal(id, signal)?,
+            Victim::Server(kind) => servers.hit(kind).signal(signal),
+        }
+        Ok(())
+    }
+
+    fn restart(self, processes: &mut ProcessSet<'_>, servers: &mut StartedServers<'_>) -> Result<()> {
+        match self {
+            Victim::Process(id) => {
+                let old = &processes.all[id];
+                processes.spawn(old.role.expect("producers are only frozen"), old.index).map(drop)
+            }
+            Victim::Server(kind) => servers.hit(kind).revive(),
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! The processes of one trial, wherever they run.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
-use crate::clock::Nanos;
+use crate::clock::{Nanos, TrialTime};
 use crate::consumer::{Role, Setup};
 use crate::control::Instruction;
 use crate::event::{Counter, Counters};
@@ -11,6 +13,8 @@ use crate::load::Swarm;
 use crate::run::Plan;
 use crate::run::machine::{Access, Machine, Part, ProcessRecord, Request, State, Task};
 use crate::scenario::Target;
+
+const TICK: Duration = Duration::from_millis(10);
 
 /// One process. A restart is a new one with the same role and index.
 pub struct Process {
@@ -55,7 +59,7 @@ pub struct ProcessSet<'a> {
     clock_uncertainty: Option<Nanos>,
 }
 
-/// The processes once it has gone. A process's state is its last before the end.
+/// The processes once they have gone. A process's state is its last before the end.
 pub struct EndedProcesses {
     pub all: Vec<(Process, ProcessRecord)>,
     pub clock_uncertainty: Option<Nanos>,
@@ -123,6 +127,11 @@ impl<'a> ProcessSet<'a> {
         self.machines[process.machine].request(Request::Signal(id, signal as i32))
     }
 
+    pub fn signal_instances(&mut self, signal: Signal) -> Result<()> {
+        let instances: Vec<usize> = self.in_role(Some(Role::Instance)).map(|(id, _)| id).collect();
+        instances.into_iter().try_for_each(|id| self.signal(id, signal))
+    }
+
     /// Every machine is told, even if an earlier one fails.
     pub fn tell(&mut self, order: Instruction) -> Result<()> {
         let outcomes: Vec<_> =
@@ -130,7 +139,9 @@ impl<'a> ProcessSet<'a> {
         outcomes.into_iter().collect()
     }
 
-    pub fn refresh(&mut self) -> Result<()> {
+    /// Lets a little time pass, and learns each process's state.
+    pub fn tick(&mut self) -> Result<()> {
+        std::thread::sleep(TICK);
         for machine in self.machines.iter_mut() {
             for (id, state) in machine.states()? {
                 self.all[id].state = state;
@@ -143,6 +154,12 @@ impl<'a> ProcessSet<'a> {
         self.all.iter().enumerate().filter(move |(_, process)| process.role == role)
     }
 
+    /// When the last message was acknowledged or given up, once every producer has finished.
+    pub fn all_sent_at(&self) -> Option<TrialTime> {
+        let ends = self.in_role(None).map(|(_, process)| process.state.counters[Counter::LoadEnded]);
+        ends.clone().all(|at| at > 0).then(|| ends.max().map(TrialTime)).flatten()
+    }
+
     pub fn totals(&self) -> Counters {
         self.all.iter().map(|process| process.state.counters).sum()
     }
@@ -151,11 +168,11 @@ impl<'a> ProcessSet<'a> {
         let told = self.tell(Instruction::Halt);
         let finished: Vec<_> = self.machines.iter_mut().map(|machine| machine.finish()).collect();
         told?;
-        let mut record: Vec<ProcessRecord> =
+        let mut records: Vec<ProcessRecord> =
             finished.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-        record.sort_by_key(|record| record.id);
+        records.sort_by_key(|record| record.id);
         Ok(EndedProcesses {
-            all: self.all.into_iter().zip(record).collect(),
+            all: self.all.into_iter().zip(records).collect(),
             clock_uncertainty: self.clock_uncertainty,
         })
     }

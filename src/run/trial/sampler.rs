@@ -2,77 +2,156 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use crossbeam_channel::{Receiver, unbounded};
 
 use super::resources::TrialResources;
 use crate::analysis::Sample;
-use crate::clock::{self, MILLISECOND, Nanos};
+use crate::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::consumer::{Queues, Role};
+use crate::kafka::Offsets;
 
 const USUAL: Nanos = 250 * MILLISECOND;
 /// Near the end of a trial, and where commits are all that is seen of a consumer.
 const HURRIED: Nanos = 20 * MILLISECOND;
+/// How long the broker has for one answer, and how much more for each partition.
+const PATIENCE: Nanos = SECOND;
+const PATIENCE_EACH: Nanos = 5 * MILLISECOND;
+
+/// How long a server has taken to answer.
+#[derive(Clone, Copy, Default)]
+pub struct Responsiveness {
+    unanswered_since: Option<TrialTime>,
+    shortest: Option<Nanos>,
+    longest: Nanos,
+    pub failed: bool,
+}
+
+impl Responsiveness {
+    fn ask<T>(&mut self, question: impl FnOnce() -> Option<T>) -> Option<T> {
+        let since = *self.unanswered_since.get_or_insert(clock::now());
+        let answer = question();
+        let waited = clock::now() - since;
+        self.longest = self.longest.max(waited);
+        if answer.is_some() {
+            self.unanswered_since = None;
+            self.shortest = Some(self.shortest.map_or(waited, |shortest| shortest.min(waited)));
+        }
+        self.failed |= answer.is_none();
+        answer
+    }
+
+    /// The longest that it went without answering, beyond its usual time.
+    pub fn longest_silence(&self) -> Nanos {
+        self.longest - self.shortest.unwrap_or(0)
+    }
+
+    /// How long it has been failing to answer, if it is.
+    pub fn silent_for(&self) -> Nanos {
+        self.unanswered_since.map_or(0, |since| clock::now() - since)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Round {
+    pub sample: Sample,
+    /// When it began, if it found nothing left in any topic or queue.
+    pub empty_at: Option<TrialTime>,
+    pub broker: Responsiveness,
+    pub redis: Responsiveness,
+}
+
+struct Asker {
+    offsets: Arc<Vec<(Role, Offsets)>>,
+    queues: Option<Queues>,
+    patience: Nanos,
+    by_commits: bool,
+    round: Round,
+}
+
+impl Asker {
+    /// Upstream first: a message is in the next place before it leaves the last.
+    fn ask(&mut self) {
+        let began = clock::now();
+        let Round { sample, empty_at, broker, redis } = &mut self.round;
+        let patience = clock::duration(self.patience);
+        let own = broker.ask(|| self.offsets[0].1.positions(patience).ok());
+        sample.at = clock::now();
+        sample.lag = own.as_ref().map(|own| own.lag());
+        if let Some(own) = own.filter(|_| self.by_commits) {
+            sample.committed = own.committed;
+        }
+        let relayed: Option<u64> =
+            self.offsets[1..].iter().map(|(_, relay)| Some(relay.positions(patience).ok()?.lag())).sum();
+        let mut in_redis = Some(0);
+        if let Some(queues) = &mut self.queues {
+            sample.queue_depth = redis.ask(|| queues.depth().ok());
+            in_redis = sample
+                .queue_depth
+                .and_then(|jobs| Some(jobs + redis.ask(|| queues.dead_letter_depth().ok())?));
+        }
+        *empty_at = [sample.lag, relayed, in_redis].iter().all(|left| *left == Some(0)).then_some(began);
+    }
+}
 
 pub struct Sampler {
     pub samples: Vec<Sample>,
-    /// When the latest round began, if it found nothing left in any topic or queue.
-    pub empty_at: Option<Nanos>,
-    rounds: Receiver<(Sample, Option<Nanos>)>,
+    pub latest: Round,
+    rounds: Receiver<Round>,
     hurry: Arc<AtomicBool>,
     by_commits: bool,
+    keeping: bool,
 }
 
 impl Sampler {
     pub fn start(resources: &TrialResources, by_commits: bool) -> Sampler {
-        let (offsets, mut queues, partitions) =
-            (Arc::clone(&resources.offsets), resources.queues(), resources.setup.partitions);
+        let partitions = resources.setup.partitions;
+        let sample =
+            Sample { committed: vec![0; if by_commits { partitions } else { 0 }], ..Sample::default() };
+        let mut asker = Asker {
+            offsets: Arc::clone(&resources.offsets),
+            queues: resources.queues(),
+            patience: PATIENCE + PATIENCE_EACH * partitions as Nanos,
+            by_commits,
+            round: Round { sample, ..Round::default() },
+        };
         let (sender, rounds) = unbounded();
         let hurry = Arc::new(AtomicBool::new(by_commits));
         let hurried = Arc::clone(&hurry);
         std::thread::spawn(move || {
-            let mut committed = vec![0; if by_commits { partitions } else { 0 }];
             loop {
-                // Upstream first: a message is in the next place before it leaves the last.
-                let began = clock::now().0;
-                let ask = |index: usize| offsets[index].1.positions(Duration::from_secs(1)).ok();
-                let (own, at) = (ask(0), clock::now().0);
-                let relayed: Option<u64> = (1..offsets.len()).map(|index| Some(ask(index)?.lag())).sum();
-                let queue_depth = queues.as_mut().and_then(|queues| queues.depth().ok());
-                let dead = queues.as_mut().map_or(Some(0), |queues| {
-                    queues.dead_letter_depth().ok().zip(queue_depth).map(|(a, b)| a + b)
-                });
-                let lag = own.as_ref().map(|own| own.lag());
-                own.filter(|_| by_commits).into_iter().for_each(|own| committed = own.committed);
-                let empty_at = [lag, relayed, dead].iter().all(|left| *left == Some(0)).then_some(began);
-                if sender
-                    .send((Sample { at, lag, queue_depth, committed: committed.clone() }, empty_at))
-                    .is_err()
-                {
+                asker.ask();
+                if sender.send(asker.round.clone()).is_err() {
                     return;
                 }
                 clock::poll(clock::duration(USUAL), clock::duration(HURRIED), || {
-                    (hurried.load(Relaxed) && clock::now().0 - at >= HURRIED).then_some(())
+                    (hurried.load(Relaxed) && clock::now() - asker.round.sample.at >= HURRIED).then_some(())
                 });
             }
         });
-        Sampler { samples: Vec::new(), empty_at: None, rounds, hurry, by_commits }
+        Sampler { samples: Vec::new(), latest: Round::default(), rounds, hurry, by_commits, keeping: true }
     }
 
     pub fn hurry(&self, hurry: bool) {
         self.hurry.store(hurry || self.by_commits, Relaxed);
     }
 
+    /// Later samples would show commits that lagbench asked for, and the consumer would not have made.
+    pub fn stop_keeping(&mut self) {
+        self.keeping = false;
+    }
+
     pub fn collect(&mut self) {
-        for (sample, empty_at) in self.rounds.try_iter() {
-            self.empty_at = empty_at;
-            let news = self
-                .samples
-                .last()
-                .is_none_or(|last| last.committed != sample.committed || sample.at - last.at >= USUAL / 2);
-            if news || empty_at.is_some() && self.samples.last().is_some_and(|last| last.lag != Some(0)) {
-                self.samples.push(sample);
+        for round in self.rounds.try_iter() {
+            let sample = &round.sample;
+            let is_news = self.samples.last().is_none_or(|last| {
+                let newly_empty = round.empty_at.is_some() && last.lag != Some(0);
+                newly_empty || last.committed != sample.committed || sample.at - last.at >= USUAL / 2
+            });
+            if is_news && self.keeping {
+                self.samples.push(sample.clone());
             }
+            self.latest = round;
         }
     }
 }

@@ -1,14 +1,14 @@
-//! Twenty bytes for each message, in a scratch file, so that a trial may be larger than memory.
+//! Twenty-four bytes for each message, in a scratch file, so that a trial may be larger than memory.
 
 use std::io;
 use std::path::Path;
 
-use crate::clock::{MICROSECOND, Nanos};
+use crate::clock::{MICROSECOND, Nanos, TrialTime};
 use crate::event::MessageId;
 use crate::journal::ScratchMap;
 
-const ROW: usize = 20;
-/// Touched pages are handed back after this many rows, about 40 MB.
+const ROW: usize = 24;
+/// Touched pages are handed back after this many rows, about 50 MB.
 const RELEASE_EVERY: u32 = 1 << 21;
 
 /// Evidence about a message, as bits.
@@ -31,8 +31,11 @@ pub mod seen {
 #[derive(Clone, Copy, Default)]
 pub struct Row {
     /// When it was handed to the Kafka client.
-    pub handed: Nanos,
+    pub handed: TrialTime,
+    /// How long after it was due that was.
     pub late_micros: u32,
+    /// How long after that the broker acknowledged it.
+    pub ack_micros: u32,
     pub offset: u32,
     pub partition: u16,
     pub seen: u16,
@@ -46,6 +49,15 @@ impl Row {
     pub fn late(self) -> Nanos {
         Nanos::from(self.late_micros) * MICROSECOND
     }
+
+    pub fn acked(self) -> TrialTime {
+        self.handed + Nanos::from(self.ack_micros) * MICROSECOND
+    }
+}
+
+/// Rounded down, so that no message seems due before it was.
+pub fn micros(length: Nanos) -> u32 {
+    (length / MICROSECOND).clamp(0, u32::MAX.into()) as u32
 }
 
 pub struct Table {
@@ -68,11 +80,12 @@ impl Table {
         }
         let Some(bytes) = self.bytes(id) else { return Ok(Row::default()) };
         Ok(Row {
-            handed: i64::from_ne_bytes(part(bytes, 0)),
+            handed: TrialTime(i64::from_ne_bytes(part(bytes, 0))),
             late_micros: u32::from_ne_bytes(part(bytes, 8)),
             offset: u32::from_ne_bytes(part(bytes, 12)),
             partition: u16::from_ne_bytes(part(bytes, 16)),
             seen: u16::from_ne_bytes(part(bytes, 18)),
+            ack_micros: u32::from_ne_bytes(part(bytes, 20)),
         })
     }
 
@@ -82,11 +95,12 @@ impl Table {
         let mut row = before;
         change(&mut row);
         if let Some(bytes) = self.bytes(id) {
-            bytes[..8].copy_from_slice(&row.handed.to_ne_bytes());
+            bytes[..8].copy_from_slice(&row.handed.0.to_ne_bytes());
             bytes[8..12].copy_from_slice(&row.late_micros.to_ne_bytes());
             bytes[12..16].copy_from_slice(&row.offset.to_ne_bytes());
             bytes[16..18].copy_from_slice(&row.partition.to_ne_bytes());
-            bytes[18..].copy_from_slice(&row.seen.to_ne_bytes());
+            bytes[18..20].copy_from_slice(&row.seen.to_ne_bytes());
+            bytes[20..].copy_from_slice(&row.ack_micros.to_ne_bytes());
         }
         Ok(before)
     }

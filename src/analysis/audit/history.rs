@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
 
-use crate::clock::Nanos;
+use crate::clock::{Nanos, TrialTime};
 use crate::event::{Event, MessageId};
 
 pub type Events<'a> = Box<dyn Iterator<Item = io::Result<Event>> + 'a>;
@@ -17,22 +17,41 @@ pub struct History<'a> {
     /// Ids below this were in the topic before the clock started.
     pub backlog: u64,
     pub partitions: usize,
-    pub keys: usize,
-    pub key_of: &'a dyn Fn(MessageId) -> Option<u32>,
+    pub messages: &'a dyn Messages,
     pub shape: Shape,
-    pub start: Nanos,
+    pub start: TrialTime,
+    /// When the consumer could begin on the backlog. A program that cannot be held does so before the start.
+    pub released: TrialTime,
     pub warmup: Nanos,
-    pub load_end: Nanos,
+    pub load_end: TrialTime,
     /// The end of the drain, even if the trial was over sooner.
-    pub deadline: Nanos,
-    pub end: Nanos,
+    pub deadline: TrialTime,
+    pub end: TrialTime,
+    /// How far the clocks of two machines may be apart.
+    pub clock_uncertainty: Nanos,
     /// The consumer's age limit, if it has one.
     pub expiry: Option<Nanos>,
-    pub faults: Vec<Nanos>,
+    /// When each fault came, in order, and what it was.
+    pub faults: Vec<(TrialTime, String)>,
     pub samples: Vec<Sample>,
     /// Whether completions must be read from the samples' commits.
     pub by_commits: bool,
     pub aftermath: Aftermath,
+}
+
+/// What the scenario and its seed decide about each message.
+pub trait Messages {
+    fn key_count(&self) -> usize;
+
+    fn key(&self, id: MessageId) -> Option<u32>;
+
+    fn key_text(&self, key: u32) -> String;
+
+    /// How long the scenario itself makes the message take once the consumer turns to it.
+    fn planned_time(&self, id: MessageId) -> Nanos;
+
+    /// Whether it fails whatever is tried.
+    fn is_poisoned(&self, id: MessageId) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +65,7 @@ pub enum Shape {
 /// What the servers said at one moment. They may not have answered.
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
-    pub at: Nanos,
+    pub at: TrialTime,
     pub lag: Option<u64>,
     pub queue_depth: Option<u64>,
     /// By partition, where completions are read from them.
@@ -72,14 +91,14 @@ pub fn merge(
     let mut heads =
         journals.iter_mut().map(|journal| journal.next().transpose()).collect::<io::Result<Vec<_>>>()?;
     let mut order: BinaryHeap<_> =
-        heads.iter().enumerate().filter_map(|(index, head)| Some(Reverse(((*head)?.at.0, index)))).collect();
+        heads.iter().enumerate().filter_map(|(index, head)| Some(Reverse(((*head)?.at, index)))).collect();
     while let Some(Reverse((_, index))) = order.pop() {
-        let until = order.peek().map_or(Nanos::MAX, |Reverse((at, _))| *at);
-        while let Some(event) = heads[index].filter(|event| event.at.0 <= until) {
+        let until = order.peek().map_or(TrialTime::NEVER, |Reverse((at, _))| *at);
+        while let Some(event) = heads[index].filter(|event| event.at <= until) {
             visit(event)?;
             heads[index] = journals[index].next().transpose()?;
         }
-        order.extend(heads[index].map(|head| Reverse((head.at.0, index))));
+        order.extend(heads[index].map(|head| Reverse((head.at, index))));
     }
     Ok(())
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::clock::{MILLISECOND as MS, Nanos, SECOND, TrialTime};
-use crate::event::{Event, Inside, Stage, What};
+use crate::analysis::Status;
+use crate::analysis::planted::seeded;
+use crate::analysis::record::PartitionTotals;
+use crate::clock::MILLISECOND as MS;
+use crate::event::Stage;
 
 /// 100 messages, due every 10 ms from time 0, in one partition at offset = id, with key id % 2.
 struct Planted {
@@ -16,6 +18,30 @@ struct Planted {
     late: fn(u64) -> Nanos,
     warmup: Nanos,
     shape: Shape,
+}
+
+struct TwoKeys;
+
+impl Messages for TwoKeys {
+    fn key_count(&self) -> usize {
+        2
+    }
+
+    fn key(&self, id: MessageId) -> Option<u32> {
+        Some(id as u32 % 2)
+    }
+
+    fn key_text(&self, key: u32) -> String {
+        format!("key-{key}")
+    }
+
+    fn planned_time(&self, _: MessageId) -> Nanos {
+        MS
+    }
+
+    fn is_poisoned(&self, _: MessageId) -> bool {
+        false
+    }
 }
 
 fn done(id: u64, at: Nanos) -> Event {
@@ -50,21 +76,22 @@ impl Planted {
             ids: 100,
             backlog: if backlog { 100 } else { 0 },
             partitions: 1,
-            keys: 2,
-            key_of: &|id| Some(id as u32 % 2),
+            messages: &TwoKeys,
             shape: self.shape,
-            start: 0,
+            start: TrialTime(0),
+            released: TrialTime(0),
+            clock_uncertainty: 0,
             warmup: self.warmup,
-            load_end: if backlog { 0 } else { SECOND },
-            deadline: 5 * SECOND,
-            end: 5 * SECOND,
+            load_end: TrialTime(if backlog { 0 } else { SECOND }),
+            deadline: TrialTime(5 * SECOND),
+            end: TrialTime(5 * SECOND),
             expiry: None,
-            faults: Vec::new(),
+            faults: vec![(TrialTime(500 * MS), "kill consumer".to_owned())],
             samples: Vec::new(),
             by_commits: false,
             aftermath: self.aftermath,
         };
-        measure(history, tempfile::tempdir().unwrap().path()).unwrap()
+        measure(history, tempfile::tempdir().unwrap().path()).unwrap().assessed()
     }
 }
 
@@ -80,7 +107,8 @@ fn a_clean_history_has_no_anomaly() {
     assert!(
         near(summary.p99_ms, 5.0) && near(summary.done_per_s, 100.0) && near(summary.offered_per_s, 100.0)
     );
-    assert!(trial.examples.is_empty() && diagnose(&trial).is_empty());
+    assert!(trial.examples.is_empty() && trial.anomalies.is_empty());
+    assert_eq!(trial.partitions, [PartitionTotals { partition: 0, sent: 100, done: 100, peak_backlog: 1 }]);
 }
 
 #[test]
@@ -89,7 +117,10 @@ fn a_message_committed_past_is_lost_unless_a_queue_has_it() {
     (planted.aftermath.queued, planted.aftermath.dead) = (vec![8], vec![9, 10]);
     let trial = planted.measure();
     assert_eq!((trial.summary.done, trial.summary.dead_lettered), (95, 1));
-    assert_eq!((&trial.examples["lost"], &trial.examples["pending"]), (&vec![7], &vec![8, 98, 99]));
+    assert_eq!(
+        (&trial.examples[&AnomalyKind::Lost], &trial.examples[&AnomalyKind::Pending]),
+        (&vec![7], &vec![8, 98, 99])
+    );
 }
 
 #[test]
@@ -105,7 +136,10 @@ fn order_is_judged_by_key_across_processes_and_repeats_do_not_count() {
     // 4 finishes after 5, which has another key; 11 finishes after 13; 0 comes again.
     planted.done.push(vec![done(4, 56 * MS), done(11, 136 * MS), done(0, SECOND)]);
     let trial = planted.measure();
-    assert_eq!((&trial.examples["reordered"], &trial.examples["duplicates"]), (&vec![11], &vec![0]));
+    assert_eq!(
+        (&trial.examples[&AnomalyKind::Reordered], &trial.examples[&AnomalyKind::Duplicate]),
+        (&vec![11], &vec![0])
+    );
     assert_eq!(
         (trial.summary.reordered, trial.summary.duplicates, trial.summary.done),
         (Some(1), Some(1), 100)
@@ -124,13 +158,9 @@ fn latency_runs_from_when_a_message_was_due() {
 
 #[test]
 fn nobody_wins_by_not_finishing() {
-    let mut trial = Planted::new(in_time(0..80), 80).measure();
+    let trial = Planted::new(in_time(0..80), 80).measure();
     assert_eq!((trial.summary.status, trial.summary.at_least_from_pct), (Status::Stalled, Some(90.0)));
     assert!(near(trial.summary.max_ms, 4200.0) && near(trial.summary.p50_ms, 5.0));
-    trial.summary.status = Status::Behind;
-    let expect: Expect = serde_json::from_str(r#"{ "max_p50": "1s", "max_p99": "1h" }"#).unwrap();
-    expect.judge(&mut trial);
-    assert_eq!(trial.missed, ["p99 at most 3,600 s: ≥4.19 s"]);
 }
 
 #[test]
@@ -147,15 +177,41 @@ fn what_finishes_after_the_deadline_was_pending() {
 }
 
 #[test]
-fn slow_calls_in_progress_are_not_falling_behind_and_waiting_is() {
-    let fell_behind = |worked| {
-        let finish = |id| Event {
-            at: TrialTime(id as Nanos * 10 * MS + 800 * MS),
-            what: What::Done { id, inside: Some(Inside { queued: 0, worked }) },
-        };
-        Planted::new((0..100).map(finish).collect(), 100).measure().summary.fell_behind()
-    };
-    assert_eq!((fell_behind(799 * MS), fell_behind(MS)), (false, true));
+fn an_anomaly_has_its_place_its_time_and_the_fault_before_it() {
+    let events = [in_time((0..100).filter(|id| *id != 7)), vec![done(3, 2 * SECOND)]].concat();
+    let rows = Planted::new(events, 100).measure().anomalies;
+    let told: Vec<_> = rows
+        .iter()
+        .map(|row| (row.anomaly, row.id, row.key.as_deref(), row.offset, row.time_s, row.fault.as_deref()))
+        .collect();
+    assert_eq!(
+        told,
+        [
+            (AnomalyKind::Lost, 7, Some("key-1"), 7, 0.5, Some("kill consumer")),
+            (AnomalyKind::Duplicate, 3, Some("key-1"), 3, 2.0, Some("kill consumer"))
+        ]
+    );
+}
+
+#[test]
+fn a_flood_of_one_anomaly_leaves_room_for_the_others() {
+    let repeats = (0..20_000).map(|turn| done(1, SECOND + turn));
+    let rows = Planted::new(in_time(1..100).into_iter().chain(repeats).collect(), 100).measure().anomalies;
+    assert_eq!((rows.len(), rows[0].anomaly), (10_000, AnomalyKind::Lost));
+}
+
+#[test]
+fn a_completion_before_the_message_was_sent_spoils_the_trial() {
+    let trial = Planted::new((0..100).map(|id| done(id, 0)).collect(), 100).measure();
+    assert_eq!((trial.summary.status, trial.evidence.load.premature), (Status::Invalid, 98));
+}
+
+#[test]
+fn a_drain_lasts_until_the_last_message_has_settled() {
+    let skips = (50..100).map(|id| Event { at: TrialTime(2 * SECOND), what: What::Skipped { id } });
+    let mut planted = Planted::new((0..50).map(|id| done(id, SECOND)).chain(skips).collect(), 100);
+    planted.shape = Shape::BacklogOnly;
+    assert!(near(planted.measure().summary.done_per_s, 25.0));
 }
 
 #[test]
@@ -182,11 +238,11 @@ fn a_backlog_is_timed_from_the_first_fetch() {
 fn what_the_broker_dropped_is_noticed() {
     let mut planted = Planted::new(in_time(30..100), 100);
     planted.aftermath.starts = vec![40];
-    assert_eq!(planted.measure().facts.dropped, 30);
+    assert_eq!(planted.measure().evidence.load.dropped, 30);
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn the_ledger_agrees_with_a_naive_count(
@@ -208,6 +264,10 @@ proptest! {
         prop_assert_eq!(summary.duplicates, Some((finished.len() - firsts.len()) as u64));
         prop_assert_eq!(summary.reordered, Some(late.count() as u64));
         prop_assert_eq!(summary.lost, Some((0..committed as u64).filter(|id| !touched.contains(id)).count() as u64));
-        prop_assert_eq!(summary.done + summary.expired + summary.skipped + summary.pending + summary.lost.unwrap(), 100);
+        let had = |id: u64, wanted: u8| steps.contains(&(id, wanted));
+        let undone = || (0..100).filter(|id| !firsts.contains(id));
+        prop_assert_eq!(summary.expired, undone().filter(|id| had(*id, 0)).count() as u64);
+        prop_assert_eq!(summary.skipped, undone().filter(|id| had(*id, 1) && !had(*id, 0)).count() as u64);
+        prop_assert_eq!(summary.pending, (committed as u64..100).filter(|id| !touched.contains(id)).count() as u64);
     }
 }

@@ -1,0 +1,129 @@
+//! The one judge: a pure function from a trial's evidence to what it means.
+
+mod bottleneck;
+mod pace;
+#[cfg(test)]
+mod tests;
+mod validity;
+mod warning;
+
+use serde::{Deserialize, Serialize};
+
+use super::evidence::Evidence;
+use super::expect::Check;
+use super::latency::Latency;
+use super::summary::{Limit, Pace, Status, Summary};
+pub use bottleneck::{Bottleneck, EvictionCause};
+pub use validity::Spoiler;
+pub use warning::Warning;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Assessment {
+    pub status: Status,
+    /// Why the trial is invalid. Nothing else is then said of the consumer.
+    pub spoilers: Vec<Spoiler>,
+    /// `None` without a paced load, or if too little was seen to tell.
+    pub pace: Option<Pace>,
+    /// Whether it kept up or, without a pace, cleared the load without shedding.
+    pub keeps_up: Option<bool>,
+    /// `None` without a fault.
+    pub recovery: Option<Recovery>,
+    pub checks: Vec<Check>,
+    pub bottleneck: Option<Bottleneck>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Recovery {
+    After { seconds: f64 },
+    Never,
+}
+
+impl Recovery {
+    pub fn seconds(self) -> Option<f64> {
+        match self {
+            Recovery::After { seconds } => Some(seconds),
+            Recovery::Never => None,
+        }
+    }
+}
+
+impl Assessment {
+    pub fn is_valid(&self) -> bool {
+        self.status != Status::Invalid
+    }
+
+    pub fn stalled_or_crashed(&self) -> bool {
+        matches!(self.status, Status::Stalled | Status::Crashed)
+    }
+
+    /// `None` without expectations. A consumer that stalls or crashes meets none.
+    pub fn met(&self) -> Option<bool> {
+        let met = !self.stalled_or_crashed() && self.checks.iter().all(|check| check.passed);
+        (!self.checks.is_empty()).then_some(met)
+    }
+
+    /// Whether it kept up, and met what was expected of it.
+    pub fn holds(&self) -> bool {
+        self.keeps_up == Some(true) && self.met() != Some(false)
+    }
+
+    pub fn limit(&self) -> Option<Limit> {
+        match self.spoilers.first() {
+            Some(spoiler) => spoiler.limit(),
+            None => self.bottleneck.map(Bottleneck::limit),
+        }
+    }
+}
+
+pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Assessment {
+    let spoilers = validity::spoilers(summary, evidence);
+    if !spoilers.is_empty() {
+        return Assessment { status: Status::Invalid, spoilers, ..Assessment::default() };
+    }
+    let status = status(summary, evidence);
+    let pace = pace::pace(summary, evidence);
+    let keeps_up = match status {
+        Status::Ok if evidence.load.paced => pace.map(|pace| pace == Pace::KeptUp),
+        Status::Ok => pace::sheds(summary, evidence).map(|sheds| !sheds),
+        Status::Behind | Status::Stalled | Status::Crashed | Status::Invalid => Some(false),
+    };
+    let checks = evidence.expect.check(summary, latency, keeps_up);
+    Assessment {
+        status,
+        spoilers,
+        pace,
+        keeps_up,
+        recovery: recovery(summary, evidence),
+        bottleneck: bottleneck::find(summary, evidence, pace, &checks),
+        warnings: warning::warnings(summary, evidence, pace, &checks),
+        checks,
+    }
+}
+
+fn status(summary: &Summary, evidence: &Evidence) -> Status {
+    if let Some(recorded) = &evidence.recorded {
+        recorded.status
+    } else if !evidence.incidents.crashes.is_empty() {
+        Status::Crashed
+    } else if evidence.incidents.never_joined.is_some() {
+        Status::Stalled
+    } else if summary.pending == 0 {
+        Status::Ok
+    } else if evidence.load.settled_late_in_drain {
+        Status::Behind
+    } else {
+        Status::Stalled
+    }
+}
+
+fn recovery(summary: &Summary, evidence: &Evidence) -> Option<Recovery> {
+    if evidence.incidents.faults.is_empty() {
+        return None;
+    }
+    // A backlog that only shrinks looks as it did before the fault, even if the work has stopped.
+    let back_after = evidence.load.backlog_back_after_s.filter(|_| summary.pending == 0);
+    Some(back_after.map_or(Recovery::Never, |seconds| Recovery::After { seconds }))
+}

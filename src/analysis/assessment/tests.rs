@@ -1,0 +1,292 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::analysis::planted::{Fate, Queue, pool, seeded};
+use crate::analysis::{Activity, Disruption, ServerKind, Trial};
+use crate::clock::{MILLISECOND as MS, SECOND};
+use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
+
+fn pace_of(queue: Queue) -> Option<Pace> {
+    queue.trial().summary.pace
+}
+
+fn changed(queue: Queue, change: impl FnOnce(&mut Trial)) -> Trial {
+    let mut trial = queue.audit();
+    change(&mut trial);
+    trial.assessed()
+}
+
+fn healthy() -> Queue {
+    Queue::even(100, 6, 2, 10)
+}
+
+#[test]
+fn a_consumer_with_room_keeps_up_and_has_no_limit() {
+    let trial = healthy().trial();
+    assert_eq!(
+        (trial.summary.status, trial.summary.pace, trial.summary.limit),
+        (Status::Ok, Some(Pace::KeptUp), None)
+    );
+    assert!(trial.assessment.warnings.is_empty() && trial.assessment.recovery.is_none());
+}
+
+#[test]
+fn three_percent_too_slow_falls_behind_though_the_drain_clears_it() {
+    assert_eq!(pace_of(Queue::even(99, 6, 1, 10)), Some(Pace::KeptUp));
+    let trial = Queue::even(103, 6, 1, 10).trial();
+    assert_eq!((trial.summary.status, trial.summary.pace), (Status::Ok, Some(Pace::FellBehind)));
+    assert_eq!(trial.summary.limit, Some(Limit::Work));
+}
+
+#[test]
+fn a_burst_counts_only_if_it_is_still_there_when_the_load_ends() {
+    let burst_then_trickle = |work| {
+        let due = (0..100).map(|index| index * MS).chain((0..3).map(|second| 100 * MS + second * SECOND));
+        pace_of(Queue::arriving(due.collect(), 3100 * MS, 1, work))
+    };
+    assert_eq!([20 * MS, 100 * MS].map(burst_then_trickle), [Some(Pace::KeptUp), Some(Pace::FellBehind)]);
+    let at_the_very_end =
+        (0..6).map(|second| second * SECOND).chain((0..100).map(|index| 5900 * MS + index * MS));
+    assert_eq!(
+        pace_of(Queue::arriving(at_the_very_end.collect(), 6 * SECOND, 1, 100 * MS)),
+        Some(Pace::FellBehind)
+    );
+}
+
+#[test]
+fn a_short_pause_as_the_load_ends_is_not_falling_behind() {
+    assert_eq!(pace_of(Queue { stopped: (5700 * MS, 6050 * MS), ..healthy() }), Some(Pace::KeptUp));
+    assert_eq!(pace_of(Queue { stopped: (3 * SECOND, 8 * SECOND), ..healthy() }), Some(Pace::FellBehind));
+}
+
+#[test]
+fn slow_calls_in_progress_are_no_backlog_whether_or_not_the_work_is_known() {
+    for work_is_planned in [true, false] {
+        let with_threads = |threads| pace_of(Queue { work_is_planned, ..Queue::even(100, 4, threads, 800) });
+        assert_eq!(
+            [100, 40].map(with_threads),
+            [Some(Pace::KeptUp), Some(Pace::FellBehind)],
+            "{work_is_planned}"
+        );
+    }
+}
+
+#[test]
+fn rare_commits_are_not_taken_for_a_backlog() {
+    let seen_by_commits = |rate, seconds| {
+        pace_of(Queue { commits_every: Some(5 * SECOND), ..Queue::even(rate, seconds, 1, 10) })
+    };
+    assert_eq!(seen_by_commits(80, 9), Some(Pace::KeptUp));
+    assert_eq!(seen_by_commits(130, 9), Some(Pace::FellBehind));
+    assert_eq!(seen_by_commits(130, 4), None);
+}
+
+#[test]
+fn leaving_over_one_percent_undone_is_shedding_unless_it_could_not_be_done() {
+    assert_eq!(pace_of(healthy().with_every(200, Fate::Skipped)), Some(Pace::KeptUp));
+    for (fate, limit) in [(Fate::Skipped, Limit::Retries), (Fate::Lost, Limit::Commit)] {
+        let summary = healthy().with_every(50, fate).trial().summary;
+        assert_eq!((summary.pace, summary.limit), (Some(Pace::Shed), Some(limit)));
+    }
+    let poisoned = Queue { poisoned: (0..600).step_by(2).collect(), ..healthy() };
+    assert_eq!(pace_of(poisoned.with_every(2, Fate::Skipped)), Some(Pace::KeptUp));
+}
+
+#[test]
+fn keeps_up_is_an_expectation_and_a_latency_met_while_behind_gets_its_time() {
+    let overloaded = |expect| Queue { expect, ..Queue::even(330, 6, 8, 28) }.trial();
+    assert_eq!(overloaded("keeps_up = true").summary.met, Some(false));
+    assert_eq!(overloaded("keeps_up = false").summary.met, None);
+    let trial = overloaded("max_p99 = '2s'");
+    assert_eq!(trial.summary.met, Some(true));
+    // Each second of load takes 330 × 28 ms ÷ 8 = 1.155 s, so the wait reaches 2 s after 12.8 s.
+    let [Warning::LatencyHoldsFor { seconds }] = trial.assessment.warnings[..] else {
+        panic!("{:?}", trial.assessment)
+    };
+    assert!((12.0..13.5).contains(&seconds), "{seconds}");
+}
+
+#[test]
+fn a_lower_bound_meets_no_latency() {
+    let trial =
+        Queue { drain: SECOND, expect: "max_p50 = '1h'\nmax_p99 = '1h'", ..Queue::even(200, 6, 1, 10) }
+            .trial();
+    assert_eq!((trial.summary.status, trial.summary.met), (Status::Behind, Some(false)));
+}
+
+#[test]
+fn recovery_runs_from_the_fault_until_the_backlog_is_gone() {
+    // 2 s without work leave 200 messages, which go at 100 a second more than come.
+    let trial =
+        Queue { stopped: (SECOND, 3 * SECOND), fault: Some(Disruption::InstanceLost), ..healthy() }.trial();
+    assert!((3.9..4.1).contains(&trial.summary.recovery_s.unwrap()), "{:?}", trial.summary.recovery_s);
+    assert_eq!(trial.summary.pace, Some(Pace::KeptUp));
+}
+
+#[test]
+fn a_fault_is_the_limit_only_of_a_consumer_that_is_otherwise_fast_enough() {
+    let limit = |rate| {
+        Queue {
+            stopped: (SECOND, 5 * SECOND),
+            fault: Some(Disruption::InstanceLost),
+            ..Queue::even(rate, 6, 2, 10)
+        }
+        .trial()
+        .summary
+        .limit
+    };
+    assert_eq!([150, 300].map(limit), [Some(Limit::Rebalance), Some(Limit::Work)]);
+}
+
+#[test]
+fn a_slow_broker_spoils_the_trial_and_a_planned_one_is_named() {
+    let frozen = Queue { broker_stopped: (2 * SECOND, 4500 * MS), ..Queue::even(150, 6, 2, 10) };
+    let unplanned = frozen.trial();
+    assert!(matches!(unplanned.assessment.spoilers[..], [Spoiler::SlowAcks { .. }]));
+    assert_eq!((unplanned.summary.pace, unplanned.summary.limit), (None, Some(Limit::Broker)));
+    assert!(unplanned.assessment.bottleneck.is_none() && unplanned.assessment.warnings.is_empty());
+    let planned = Queue { fault: Some(Disruption::Broker), ..frozen }.trial();
+    assert_eq!((planned.summary.status, planned.summary.limit), (Status::Ok, Some(Limit::Broker)));
+}
+
+#[test]
+fn what_is_not_the_consumers_fault_gives_no_advice() {
+    type Plant = fn(&mut Trial);
+    let cases: [(Plant, Option<Limit>); 6] = [
+        (|trial| trial.evidence.environment.own_pause_s = 6.0, Some(Limit::Host)),
+        (|trial| trial.evidence.environment.broker_silence_s = 2.5, Some(Limit::Broker)),
+        (|trial| trial.evidence.environment.redis_silence_s = 2.5, Some(Limit::Queue)),
+        (|trial| trial.evidence.environment.dead_server = Some(ServerKind::Redis), Some(Limit::Queue)),
+        (|trial| trial.summary.producer_delay_p99_ms = Some(2000.0), Some(Limit::Host)),
+        (|trial| trial.evidence.load.premature = 3, None),
+    ];
+    for (plant, limit) in cases {
+        let trial = changed(
+            Queue { expect: "max_lost = 0", ..Queue::even(300, 6, 2, 10).with_every(5, Fate::Lost) },
+            plant,
+        );
+        let summary = &trial.summary;
+        assert_eq!(
+            (summary.status, summary.pace, summary.met, summary.limit),
+            (Status::Invalid, None, None, limit)
+        );
+        assert!(trial.assessment.bottleneck.is_none());
+    }
+}
+
+/// A drain of 10 s by one instance on 10 partitions, whose threads were busy for `busy` seconds a second.
+fn drain(scheduling: Scheduling, busy: f64, change: impl FnOnce(&mut Trial)) -> Option<Limit> {
+    let trial = changed(healthy(), |trial| {
+        trial.summary.partitions = Some(10);
+        trial.evidence.consumer.scheduling = Some(scheduling);
+        trial.evidence.time.insert(Activity::Work, busy * 10.0);
+        let load = &mut trial.evidence.load;
+        load.paced = false;
+        load.active_s = 10.0;
+        load.hottest_partition_share = Some(0.1);
+        change(trial);
+    });
+    trial.summary.limit
+}
+
+#[test]
+fn idle_threads_are_put_down_to_the_buffer_the_key_or_the_partitions() {
+    let full_buffer = |trial: &mut Trial| trial.evidence.incidents.buffer_full_s = 9.0;
+    assert_eq!(drain(pool(10, Order::Partition), 4.1, full_buffer), Some(Limit::Buffer));
+    assert_eq!(drain(pool(10, Order::Partition), 9.9, |_| {}), Some(Limit::Work));
+    assert_eq!(drain(pool(32, Order::Partition), 9.9, full_buffer), Some(Limit::Partition));
+    let hot_key = |trial: &mut Trial| {
+        full_buffer(trial);
+        trial.evidence.load.hottest_key_share = Some(0.4);
+        trial.evidence.load.hottest_partition_share = Some(0.45);
+    };
+    assert_eq!(drain(pool(32, Order::Key), 2.4, hot_key), Some(Limit::Key));
+    assert_eq!(drain(pool(32, Order::None), 31.0, hot_key), Some(Limit::Work));
+}
+
+fn inline() -> Scheduling {
+    Scheduling {
+        concurrency: Concurrency::PollLoop,
+        liveness: Liveness::AtPoll(16),
+        ..pool(1, Order::Partition)
+    }
+}
+
+#[test]
+fn a_hot_partition_on_a_busy_host_is_not_blamed_on_the_host() {
+    let six_instances_computing = |hottest, busy| {
+        drain(inline(), busy, |trial| {
+            trial.summary.instances = Some(6);
+            trial.summary.partitions = Some(6);
+            trial.evidence.load.hottest_partition_share = Some(hottest);
+            trial.evidence.consumer.computes = true;
+            trial.evidence.environment.host_load = Some(0.99);
+            trial.evidence.environment.cores = 2;
+        })
+    };
+    assert_eq!(six_instances_computing(1.0, 1.0), Some(Limit::Partition));
+    assert_eq!(six_instances_computing(1.0 / 6.0, 5.8), Some(Limit::Host));
+}
+
+#[test]
+fn the_activity_that_fills_the_time_is_the_limit() {
+    for (activity, limit) in [
+        (Activity::Log, Limit::Log),
+        (Activity::Commit, Limit::Commit),
+        (Activity::Backoff, Limit::Retries),
+        (Activity::Pool, Limit::Pool),
+        (Activity::Fetch, Limit::Fetch),
+        (Activity::Parse, Limit::Parse),
+    ] {
+        assert_eq!(drain(inline(), 0.1, |trial| _ = trial.evidence.time.insert(activity, 8.0)), Some(limit));
+    }
+}
+
+#[test]
+fn refused_calls_name_the_dependency() {
+    let trial = changed(healthy().with_every(2, Fate::Skipped), |trial| {
+        let incidents = &mut trial.evidence.incidents;
+        (incidents.calls, incidents.failed_calls, incidents.throttled_calls) = (600, 300, 300);
+    });
+    assert_eq!(trial.assessment.bottleneck, Some(Bottleneck::Dependency { throttled: true, share: 0.5 }));
+}
+
+#[test]
+fn an_eviction_is_put_down_to_the_poll_or_to_one_call() {
+    let cause = |longest_call_s| {
+        let trial = changed(healthy(), |trial| {
+            trial.summary.evictions = Some(2);
+            trial.evidence.load.poll_evictions = 2;
+            trial.evidence.consumer.scheduling = Some(inline());
+            trial.evidence.consumer.poll_interval_s = Some(6.0);
+            trial.evidence.consumer.longest_call_s = longest_call_s;
+        });
+        trial.assessment.bottleneck
+    };
+    assert_eq!(
+        [0.8, 7.0].map(cause),
+        [EvictionCause::LongPoll, EvictionCause::LongCall].map(|cause| Some(Bottleneck::Evictions(cause)))
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn pending_messages_after_a_fault_mean_no_recovery(
+        burst in 1..200_i64,
+        work_ms in 1..40_i64,
+        stop_ms in 0..3000_i64,
+        length_ms in 0..6000_i64,
+    ) {
+        let queue = Queue {
+            drain: 2 * SECOND,
+            stopped: (stop_ms * MS, (stop_ms + length_ms) * MS),
+            fault: Some(Disruption::Worker),
+            ..Queue::arriving((0..burst).collect(), 2 * SECOND, 1, work_ms * MS)
+        };
+        let trial = queue.trial();
+        prop_assert_eq!(trial.summary.pending > 0, trial.assessment.recovery == Some(Recovery::Never));
+        prop_assert_eq!(trial.summary.pending > 0, trial.summary.recovery_s.is_none());
+    }
+}

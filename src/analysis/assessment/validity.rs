@@ -1,0 +1,140 @@
+//! Whether something other than the consumer spoiled a trial.
+
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::evidence::{Disruption, Evidence, Exit, ServerKind};
+use crate::analysis::summary::{Limit, Status, Summary};
+
+/// A delay that is not the consumer's spoils a trial once it is this share of the p99 latency.
+const SHARE_OF_P99: f64 = 0.1;
+/// A busy host makes the producers this late now and then.
+const LATE_PRODUCERS_MS: f64 = 50.0;
+/// A healthy broker acknowledges within this, beyond the producers' linger and the round trip.
+const SLOW_ACK_MS: f64 = 250.0;
+/// A server or lagbench itself has paused if it does nothing for this long. A garbage collection is shorter.
+pub const PAUSE_S: f64 = 1.0;
+/// A pause that is a smaller share of a trial cannot reach the p99, or move a drain's rate by more than noise.
+const SHARE_OF_PACED_TRIAL: f64 = 0.01;
+const SHARE_OF_DRAIN: f64 = 0.05;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spoiler {
+    AgentLost(String),
+    LagbenchPaused {
+        seconds: f64,
+    },
+    ServerDied(ServerKind),
+    ServerPaused {
+        server: ServerKind,
+        seconds: f64,
+    },
+    /// Redis broke off, and jobs were lost with it.
+    RedisFailed,
+    SlowAcks {
+        p99_ms: f64,
+    },
+    BrokerDropped {
+        messages: u64,
+    },
+    Unsent {
+        messages: u64,
+        error: Option<String>,
+    },
+    ProducerCrashed(Exit),
+    LateProducers {
+        p99_ms: f64,
+    },
+    /// The program's times cannot be true.
+    PrematureCompletions {
+        count: u64,
+    },
+    /// As an earlier format saved it.
+    Recorded(String),
+}
+
+impl Spoiler {
+    pub fn limit(&self) -> Option<Limit> {
+        match self {
+            Spoiler::ServerDied(ServerKind::Redis)
+            | Spoiler::ServerPaused { server: ServerKind::Redis, .. }
+            | Spoiler::RedisFailed => Some(Limit::Queue),
+            Spoiler::ServerDied(ServerKind::Broker)
+            | Spoiler::ServerPaused { server: ServerKind::Broker, .. }
+            | Spoiler::SlowAcks { .. }
+            | Spoiler::BrokerDropped { .. }
+            | Spoiler::Unsent { .. } => Some(Limit::Broker),
+            Spoiler::AgentLost(_)
+            | Spoiler::LagbenchPaused { .. }
+            | Spoiler::ProducerCrashed(_)
+            | Spoiler::LateProducers { .. } => Some(Limit::Host),
+            Spoiler::PrematureCompletions { .. } | Spoiler::Recorded(_) => None,
+        }
+    }
+}
+
+/// The first is the likeliest cause of the others.
+pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<Spoiler> {
+    let environment = &evidence.environment;
+    if let Some(recorded) = &evidence.recorded {
+        let why = Spoiler::Recorded(recorded.why_invalid.join(" "));
+        return Vec::from_iter((recorded.status == Status::Invalid).then_some(why));
+    }
+    if let Some(agent) = &environment.lost_agent {
+        return vec![Spoiler::AgentLost(agent.clone())];
+    }
+    // Meanwhile it ran no fault, read no log and heard no server, so all else is in doubt.
+    if environment.own_pause_s > PAUSE_S {
+        return vec![Spoiler::LagbenchPaused { seconds: environment.own_pause_s }];
+    }
+    if let Some(server) = environment.dead_server {
+        return vec![Spoiler::ServerDied(server)];
+    }
+    let broker_hit = evidence.was_hit(Disruption::Broker);
+    let unsent = Spoiler::Unsent { messages: summary.unsent, error: environment.producer_error.clone() };
+    let premature = evidence.load.premature;
+    let found = [
+        environment.producer_crash.clone().map(Spoiler::ProducerCrashed),
+        (!broker_hit).then(|| slow_delivery(summary, evidence)).flatten(),
+        (!evidence.was_hit(Disruption::Redis)).then(|| redis_trouble(summary, evidence)).flatten(),
+        (evidence.load.dropped > 0).then_some(Spoiler::BrokerDropped { messages: evidence.load.dropped }),
+        (summary.unsent > 0 && !broker_hit).then_some(unsent),
+        (premature > 0).then_some(Spoiler::PrematureCompletions { count: premature }),
+    ];
+    found.into_iter().flatten().collect()
+}
+
+fn shows_in_p99(delay_ms: f64, summary: &Summary) -> bool {
+    delay_ms > SHARE_OF_P99 * summary.p99_ms.unwrap_or(0.0)
+}
+
+fn paused(server: ServerKind, seconds: f64, evidence: &Evidence) -> Option<Spoiler> {
+    let share = if evidence.load.paced { SHARE_OF_PACED_TRIAL } else { SHARE_OF_DRAIN };
+    (seconds > PAUSE_S.max(share * evidence.load.active_s))
+        .then_some(Spoiler::ServerPaused { server, seconds })
+}
+
+/// A slow broker fills the producers' queues and makes them late too, so it is looked for first.
+fn slow_delivery(summary: &Summary, evidence: &Evidence) -> Option<Spoiler> {
+    let environment = &evidence.environment;
+    if let Some(paused) = paused(ServerKind::Broker, environment.broker_silence_s, evidence) {
+        return Some(paused);
+    }
+    let late_ms = summary.producer_delay_p99_ms.unwrap_or(0.0);
+    let ack_ms = evidence.load.ack_p99_ms.unwrap_or(0.0);
+    // A frozen producer hears its last acknowledgements late, through no fault of the broker's.
+    let slow_acks =
+        ack_ms > SLOW_ACK_MS + environment.usual_ack_ms && !evidence.was_hit(Disruption::Producer);
+    if slow_acks && shows_in_p99(ack_ms + late_ms, summary) {
+        return Some(Spoiler::SlowAcks { p99_ms: ack_ms });
+    }
+    (late_ms > LATE_PRODUCERS_MS && shows_in_p99(late_ms, summary))
+        .then_some(Spoiler::LateProducers { p99_ms: late_ms })
+}
+
+fn redis_trouble(summary: &Summary, evidence: &Evidence) -> Option<Spoiler> {
+    let environment = &evidence.environment;
+    let lost_with_it = environment.redis_failed_a_request && summary.lost > Some(0);
+    paused(ServerKind::Redis, environment.redis_silence_s, evidence)
+        .or(lost_with_it.then_some(Spoiler::RedisFailed))
+}

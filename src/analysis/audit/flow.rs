@@ -1,0 +1,161 @@
+//! Messages in and out over time: the backlog, in all and by partition, and the timeline.
+
+use super::history::Sample;
+use super::level::Level;
+use crate::analysis::latency::Histogram;
+use crate::analysis::record::{Interval, PartitionTotals};
+use crate::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
+
+/// The most bins of the whole backlog, and of all partitions' backlogs together.
+pub const BINS: usize = 500_000;
+const PARTITION_BINS: usize = 2_000_000;
+/// The most rows that a trial has in `timeline.csv`.
+const INTERVALS: Nanos = 150;
+/// A backlog has recovered once it is within half as much again as its peak in this time before the fault.
+const BEFORE_A_FAULT: Nanos = 2 * SECOND;
+
+/// Under a load, some messages are always in progress, so a backlog is gone at this share of itself.
+const GONE: f64 = 0.02;
+
+pub struct Flow {
+    start: TrialTime,
+    length: Nanos,
+    /// Messages that are due and not settled, and those of them that were lost.
+    backlog: Level,
+    lost: Level,
+    partitions: Vec<(PartitionTotals, Level)>,
+    width: Nanos,
+    intervals: Vec<(Interval, Histogram)>,
+}
+
+impl Flow {
+    pub fn new(start: TrialTime, end: TrialTime, partitions: usize) -> Flow {
+        let length = (end - start).max(1);
+        let widths = [100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000, 300_000]
+            .map(|millis| millis * MILLISECOND);
+        let width = widths.into_iter().find(|width| length / width < INTERVALS).unwrap_or(1800 * SECOND);
+        let partition = |partition| {
+            let level = Level::new(start, end, BINS.min(PARTITION_BINS / partitions));
+            (PartitionTotals { partition, ..PartitionTotals::default() }, level)
+        };
+        Flow {
+            start,
+            length,
+            backlog: Level::new(start, end, BINS),
+            lost: Level::new(start, end, BINS),
+            partitions: (0..partitions).map(partition).collect(),
+            width,
+            intervals: vec![Default::default(); ((length - 1) / width + 1) as usize],
+        }
+    }
+
+    fn interval(&mut self, at: TrialTime) -> &mut (Interval, Histogram) {
+        &mut self.intervals[((at - self.start).clamp(0, self.length - 1) / self.width) as usize]
+    }
+
+    pub fn sent(&mut self, partition: u16, due: TrialTime) {
+        self.backlog.rise(due);
+        self.interval(due).0.offered += 1;
+        let (totals, backlog) = &mut self.partitions[usize::from(partition)];
+        totals.sent += 1;
+        backlog.rise(due);
+    }
+
+    pub fn settled(&mut self, partition: u16, at: TrialTime) {
+        self.backlog.fall(at);
+        self.partitions[usize::from(partition)].1.fall(at);
+    }
+
+    pub fn lost(&mut self, due: TrialTime) {
+        self.lost.rise(due);
+    }
+
+    /// A message of the warm-up has no `latency`.
+    pub fn done(&mut self, partition: u16, at: TrialTime, latency: Option<Nanos>) {
+        self.partitions[usize::from(partition)].0.done += 1;
+        let (interval, histogram) = self.interval(at);
+        interval.done += 1;
+        if let Some(latency) = latency {
+            histogram.record(latency);
+        }
+    }
+
+    pub fn peak_backlog(&self) -> u64 {
+        self.backlog.peak()
+    }
+
+    pub fn partitions(&self) -> Vec<PartitionTotals> {
+        self.partitions
+            .iter()
+            .map(|(totals, backlog)| PartitionTotals { peak_backlog: backlog.peak(), ..*totals })
+            .collect()
+    }
+
+    /// The backlog without lost messages, which no consumer will ever take off it.
+    fn owed(&self) -> Vec<i64> {
+        self.backlog.values().into_iter().zip(self.lost.values()).map(|(all, lost)| all - lost).collect()
+    }
+
+    /// The least-squares slope of the backlog, in messages a second.
+    pub fn growth(&self, from: TrialTime, to: TrialTime) -> Option<f64> {
+        let owed = self.owed();
+        let values = owed
+            .get(self.backlog.bin_of(from)..=self.backlog.bin_of(to))
+            .filter(|values| values.len() > 2)?;
+        let middle = (values.len() - 1) as f64 / 2.0;
+        let offsets = (0..values.len()).map(|index| index as f64 - middle);
+        let moment: f64 = offsets.clone().zip(values).map(|(offset, value)| offset * *value as f64).sum();
+        Some(moment / offsets.map(|offset| offset * offset).sum::<f64>() / seconds(self.backlog.bin))
+    }
+
+    /// The longest time from a fault until the backlog, past its peak, had recovered. `None` if it never did.
+    pub fn back_after(&self, faults: &[TrialTime]) -> Option<Nanos> {
+        let owed = self.owed();
+        let mut longest = None;
+        for (index, fault) in faults.iter().enumerate() {
+            let at = self.backlog.bin_of(*fault);
+            let usual = owed[self.backlog.bin_of(*fault - BEFORE_A_FAULT)..=at].iter().max()? * 3 / 2 + 2;
+            let next = faults.get(index + 1).map_or(owed.len() - 1, |next| self.backlog.bin_of(*next));
+            let peak = (at..=next).max_by_key(|bin| owed[*bin])?;
+            let back =
+                if owed[peak] <= usual { at } else { (peak..owed.len()).find(|bin| owed[*bin] <= usual)? };
+            longest = longest.max(Some((back - at) as Nanos * self.backlog.bin));
+        }
+        longest
+    }
+
+    /// How long a first backlog of this size lasted, if it went before the load ended.
+    pub fn gone_after(&self, backlog: u64, load_end: TrialTime) -> Option<Nanos> {
+        let as_good_as_gone = (backlog as f64 * GONE).ceil() as i64;
+        let bins =
+            self.owed()[..=self.backlog.bin_of(load_end)].iter().position(|owed| *owed <= as_good_as_gone)?;
+        (backlog > 0 && bins > 0).then(|| bins as Nanos * self.backlog.bin)
+    }
+
+    /// The timeline, and the latencies of all its intervals together.
+    pub fn into_timeline(self, samples: &[Sample]) -> (Vec<Interval>, Histogram) {
+        let backlog = self.backlog.values();
+        let mut all = Histogram::default();
+        let mut timeline = Vec::new();
+        for (index, (interval, histogram)) in (0..).zip(&self.intervals) {
+            let from = index * self.width;
+            let to = (from + self.width).min(self.length);
+            // The servers' last word, unless it is stale.
+            let said = samples[..samples.partition_point(|sample| sample.at <= self.start + to)].last();
+            let said = said.filter(|sample| self.start + to - sample.at < self.width.max(SECOND));
+            all.add(histogram);
+            timeline.push(Interval {
+                time_s: seconds(to),
+                interval_s: seconds(to - from),
+                backlog: backlog[self.backlog.bin_of(self.start + to)].max(0) as u64,
+                lag: said.and_then(|sample| sample.lag),
+                queue_depth: said.and_then(|sample| sample.queue_depth),
+                p50_ms: histogram.millis_at(50.0),
+                p99_ms: histogram.millis_at(99.0),
+                histogram: Some(histogram.clone()),
+                ..*interval
+            });
+        }
+        (timeline, all)
+    }
+}

@@ -1,0 +1,235 @@
+//! What is known of a trial beside its summary. It only states facts: `assessment` judges them.
+//!
+//! It is saved in `run.json`, so a field that is added later must have a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::expect::Expect;
+use super::summary::Status;
+use crate::event::MessageId;
+use crate::scheduling::Scheduling;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    pub expect: Expect,
+    pub consumer: ConsumerFacts,
+    pub load: LoadFacts,
+    /// Seconds that the consumer's threads spent on each activity.
+    pub time: BTreeMap<Activity, f64>,
+    pub incidents: Incidents,
+    pub environment: Environment,
+    /// Set for a trial that was saved with its conclusions but without all their evidence.
+    pub recorded: Option<Recorded>,
+}
+
+impl Evidence {
+    pub fn seconds(&self, activity: Activity) -> f64 {
+        self.time.get(&activity).copied().unwrap_or(0.0)
+    }
+
+    /// Whether a fault of the scenario hit this.
+    pub fn was_hit(&self, disruption: Disruption) -> bool {
+        self.incidents.faults.contains(&disruption)
+    }
+
+    /// False if the journals could not be gathered, so that not even the counts are known.
+    pub fn is_measured(&self) -> bool {
+        self.environment.lost_agent.is_none() && !self.recorded.as_ref().is_some_and(|saved| saved.unmeasured)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    /// Waiting for a message.
+    Fetch,
+    Parse,
+    Log,
+    Work,
+    /// Waiting for a database connection.
+    Pool,
+    Backoff,
+    Commit,
+    /// Handing a message to Redis or to a retry topic.
+    Queue,
+}
+
+impl Activity {
+    /// Those that take up one of the consumer's calls at once.
+    pub const IN_HANDLER: [Activity; 5] =
+        [Activity::Parse, Activity::Log, Activity::Work, Activity::Pool, Activity::Backoff];
+}
+
+/// The consumer's settings, as far as advice depends on them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConsumerFacts {
+    /// `None` for the user's own program.
+    pub scheduling: Option<Scheduling>,
+    pub workers: u64,
+    pub seen_by_commits: bool,
+    pub commits_before_work: bool,
+    /// The longest allowed between two polls.
+    pub poll_interval_s: Option<f64>,
+    /// A time that one call rarely passes.
+    pub longest_call_s: f64,
+    pub attempts: u32,
+    /// Whether its work is computation more than waiting.
+    pub computes: bool,
+    pub log: Option<LogFacts>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LogFacts {
+    /// The messages whose lines a reader of limited speed takes.
+    pub reader_messages_per_s: Option<f64>,
+    pub fsync: bool,
+    pub buffered: bool,
+}
+
+/// What the audit found of the load, and of its way through the consumer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadFacts {
+    pub paced: bool,
+    /// Seconds since 1970 at the start of the clock.
+    pub started_unix_s: f64,
+    pub load_end_s: f64,
+    /// From the start until the last message settled, or until the end if some never did.
+    pub active_s: f64,
+    /// The messages that were there at the start, and when a paced load had none of that backlog left.
+    pub backlog: u64,
+    pub backlog_gone_s: Option<f64>,
+    /// `None` without keys.
+    pub hottest_key_share: Option<f64>,
+    pub hottest_partition_share: Option<f64>,
+    /// Messages that the scenario makes fail whatever is tried, and those of them that are pending.
+    pub poisoned: Option<u64>,
+    pub poisoned_pending: u64,
+    /// `None` without a pace, or if too little was seen to tell.
+    pub end_backlog: Option<EndBacklog>,
+    /// Whether a message settled for the first time in the second half of the drain.
+    pub settled_late_in_drain: bool,
+    /// The longest time from a fault until the backlog was as before it, if it always came back.
+    pub backlog_back_after_s: Option<f64>,
+    /// The unfinished message with the most retries, and their number.
+    pub most_retried: Option<(MessageId, u64)>,
+    /// Evictions for a missed poll. The others were for missed heartbeats, or were reported.
+    pub poll_evictions: u64,
+    /// Unsettled messages that the broker no longer has.
+    pub dropped: u64,
+    /// Completions of ids that were never acknowledged.
+    pub strays: u64,
+    /// Completions dated before their message was sent.
+    pub premature: u64,
+    /// From the hand-off until the broker's acknowledgement, under a paced load.
+    pub ack_p99_ms: Option<f64>,
+}
+
+/// The messages that waited for the consumer as a paced load ended. It leaves out those that were
+/// being worked on, and those that had been in Kafka no longer than is usual for this consumer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EndBacklog {
+    pub waiting: u64,
+    /// The fewest at any time in the last quarter of the load.
+    pub least_lately: u64,
+    /// How long it took until nine tenths of them were gone, if they went.
+    pub clear_s: Option<f64>,
+}
+
+/// What happened to the consumer's processes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Incidents {
+    /// The scenario's faults that took place.
+    pub faults: Vec<Disruption>,
+    /// Those that did not, as the scenario has them.
+    pub spared: Vec<String>,
+    pub crashes: Vec<Exit>,
+    /// A program's last output, if it never joined its group.
+    pub never_joined: Option<String>,
+    /// Some of a program's instances joined after others had begun on the backlog.
+    pub joined_late: bool,
+    pub idle_instances: u64,
+    pub first_error: Option<String>,
+    /// Real calls, those that failed, and those of them that were told to slow down.
+    pub calls: u64,
+    pub failed_calls: u64,
+    pub throttled_calls: u64,
+    /// Jobs that Redis refused at its memory limit.
+    pub refused_when_full: u64,
+    pub garbled_report_lines: u64,
+    pub ignored_sigterm: bool,
+    /// Seconds in which a pool's threads had nothing to start while its buffer was full.
+    pub buffer_full_s: f64,
+    /// What the servers would not set up as the scenario asked.
+    pub setup_notes: Vec<String>,
+}
+
+/// What a fault of the scenario does to a consumer. Earlier ones explain more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Disruption {
+    Broker,
+    Redis,
+    /// An instance is killed or frozen, so the group waits for its timeout.
+    InstanceLost,
+    /// An instance leaves or joins in good order.
+    Rebalance,
+    Worker,
+    Outage,
+    Producer,
+}
+
+/// A process that ended by itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub process: String,
+    pub status: String,
+    pub last_output: String,
+}
+
+/// How all but the consumer behaved: the producers, the servers, the host and lagbench itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    pub lost_agent: Option<String>,
+    pub producer_crash: Option<Exit>,
+    pub producer_error: Option<String>,
+    /// Records in the topic beyond those that were sent once.
+    pub records_written_twice: u64,
+    /// The producers' linger and the way to the broker and back, which every acknowledgement takes.
+    pub usual_ack_ms: f64,
+    /// A server of lagbench's own that ended while no fault had hit it.
+    pub dead_server: Option<ServerKind>,
+    /// The longest that each went without answering, beyond its usual time.
+    pub broker_silence_s: f64,
+    pub redis_silence_s: f64,
+    pub redis_failed_a_request: bool,
+    /// The longest that lagbench's own main process did not run.
+    pub own_pause_s: f64,
+    /// Simulated waits as taken, over what was asked.
+    pub wait_ratio: Option<f64>,
+    /// The busy share of the CPU, and the cores, of a host that ran the whole trial.
+    pub host_load: Option<f64>,
+    pub cores: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServerKind {
+    Broker,
+    Redis,
+}
+
+/// The conclusions that an earlier format saved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recorded {
+    pub status: Status,
+    pub unmeasured: bool,
+    pub why_invalid: Vec<String>,
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,201 @@
+//! Trials for tests, audited from the journals of a queue whose behaviour is known.
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::clock::{MILLISECOND as MS, Nanos, SECOND, TrialTime};
+use crate::event::{Event, Inside, MessageId, What};
+use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
+
+pub fn seeded() -> Config {
+    Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Done,
+    Skipped,
+    Lost,
+}
+
+/// One partition at offset = id, served first come, first served by `threads`.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub name: &'static str,
+    pub repeat: u32,
+    pub due: Vec<Nanos>,
+    pub load_end: Nanos,
+    pub drain: Nanos,
+    pub threads: usize,
+    pub work: Nanos,
+    /// Whether the audit is told of the work, as it is of a simulated wait.
+    pub work_is_planned: bool,
+    pub fates: Vec<Fate>,
+    pub poisoned: Vec<MessageId>,
+    /// No work starts between these times.
+    pub stopped: (Nanos, Nanos),
+    pub fault: Option<Disruption>,
+    /// Acknowledges nothing between these times.
+    pub broker_stopped: (Nanos, Nanos),
+    /// Reports nothing, and commits this often.
+    pub commits_every: Option<Nanos>,
+    pub expect: &'static str,
+}
+
+impl Messages for Queue {
+    fn key_count(&self) -> usize {
+        0
+    }
+
+    fn key(&self, _: MessageId) -> Option<u32> {
+        None
+    }
+
+    fn key_text(&self, _: u32) -> String {
+        unreachable!("it has no keys")
+    }
+
+    fn planned_time(&self, _: MessageId) -> Nanos {
+        if self.work_is_planned { self.work } else { 0 }
+    }
+
+    fn is_poisoned(&self, id: MessageId) -> bool {
+        self.poisoned.contains(&id)
+    }
+}
+
+impl Queue {
+    pub fn even(rate: i64, seconds: i64, threads: usize, work_ms: i64) -> Queue {
+        let due = (0..rate * seconds).map(|index| index * SECOND / rate).collect();
+        Queue::arriving(due, seconds * SECOND, threads, work_ms * MS)
+    }
+
+    pub fn arriving(due: Vec<Nanos>, load_end: Nanos, threads: usize, work: Nanos) -> Queue {
+        Queue {
+            name: "a",
+            repeat: 1,
+            fates: vec![Fate::Done; due.len()],
+            due,
+            load_end,
+            drain: 30 * SECOND,
+            threads,
+            work,
+            work_is_planned: true,
+            poisoned: Vec::new(),
+            stopped: (0, 0),
+            fault: None,
+            broker_stopped: (0, 0),
+            commits_every: None,
+            expect: "",
+        }
+    }
+
+    /// The first of every `period` messages gets this fate.
+    pub fn with_every(mut self, period: usize, fate: Fate) -> Queue {
+        for planted in self.fates.iter_mut().step_by(period) {
+            *planted = fate;
+        }
+        self
+    }
+
+    fn acked(&self, due: Nanos) -> Nanos {
+        after(due, self.broker_stopped) + MS
+    }
+
+    fn finishing_times(&self) -> Vec<Nanos> {
+        let mut free = vec![0; self.threads];
+        let serve = |due: &Nanos| {
+            let thread = free.iter_mut().min().unwrap();
+            *thread = after(self.acked(*due).max(*thread), self.stopped) + self.work;
+            *thread
+        };
+        self.due.iter().map(serve).collect()
+    }
+
+    /// The trial before it is assessed.
+    pub fn audit(&self) -> Trial {
+        let event = |at, what| Ok(Event { at: TrialTime(at), what });
+        let sent = (0..).zip(&self.due).flat_map(|(id, due)| {
+            [
+                event(*due, What::Offered { id, count: 1, late: 0 }),
+                event(self.acked(*due), What::Acked { id, partition: 0, offset: id as u32 }),
+            ]
+        });
+        let finished = self.finishing_times();
+        let deadline = self.load_end + self.drain;
+        let finished_by = |time: Nanos| finished.partition_point(|at| *at <= time);
+        let in_time = finished_by(deadline);
+        let inside = Some(Inside { queued: 0, worked: self.work });
+        let settled = (0..).zip(&finished[..in_time]).filter_map(|(id, at)| match self.fates[id as usize] {
+            Fate::Done => Some(event(*at, What::Done { id, inside })),
+            Fate::Skipped => Some(event(*at, What::Skipped { id })),
+            Fate::Lost => None,
+        });
+        let commit_times =
+            self.commits_every.into_iter().flat_map(|every| (0..=deadline).step_by(every as usize));
+        let sample =
+            |at| Sample { at: TrialTime(at), committed: vec![finished_by(at) as i64], ..Sample::default() };
+        let history = History {
+            producers: vec![Box::new(sent)],
+            consumers: if self.commits_every.is_some() { Vec::new() } else { vec![Box::new(settled)] },
+            ids: self.due.len() as u64,
+            backlog: 0,
+            partitions: 1,
+            messages: self,
+            shape: Shape::Paced,
+            start: TrialTime(0),
+            released: TrialTime(0),
+            warmup: 0,
+            load_end: TrialTime(self.load_end),
+            deadline: TrialTime(deadline),
+            end: TrialTime(deadline),
+            clock_uncertainty: 0,
+            expiry: None,
+            faults: self
+                .fault
+                .iter()
+                .map(|_| (TrialTime(self.stopped.0.max(self.broker_stopped.0)), "fault".to_owned()))
+                .collect(),
+            samples: commit_times.map(sample).collect(),
+            by_commits: self.commits_every.is_some(),
+            aftermath: Aftermath { committed: vec![in_time as i64], starts: vec![0], ..Aftermath::default() },
+        };
+        let mut trial = measure(history, &std::env::temp_dir()).unwrap();
+        trial.summary = Summary {
+            consumer: self.name.to_owned(),
+            repeat: self.repeat,
+            instances: Some(1),
+            partitions: Some(1),
+            total_concurrency: Some(self.threads as u64),
+            ..trial.summary
+        };
+        let evidence = &mut trial.evidence;
+        evidence.expect = toml::from_str(self.expect).unwrap();
+        evidence.consumer.scheduling = Some(pool(self.threads as u64, Order::None));
+        evidence.time.insert(Activity::Work, crate::clock::seconds(self.work) * in_time as f64);
+        evidence.incidents.faults.extend(self.fault);
+        trial
+    }
+
+    pub fn trial(&self) -> Trial {
+        self.audit().assessed()
+    }
+}
+
+pub fn pool(threads: u64, order: Order) -> Scheduling {
+    Scheduling {
+        concurrency: Concurrency::Threads(threads),
+        order,
+        batch: None,
+        buffer: Some(1000),
+        liveness: Liveness::Throughout,
+    }
+}
+
+fn after(time: Nanos, (from, to): (Nanos, Nanos)) -> Nanos {
+    if (from..to).contains(&time) { to } else { time }
+}
+
+pub fn run_of(trials: impl IntoIterator<Item = Trial>) -> Run {
+    Run { format: Run::FORMAT, trials: trials.into_iter().collect(), ..Run::default() }
+}

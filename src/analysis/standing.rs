@@ -1,0 +1,224 @@
+//! One consumer's repeats under one swept combination, taken together.
+
+use std::mem::discriminant;
+
+use super::assessment::{Recovery, Warning};
+use super::latency::Latency;
+use super::ratio::Ratio;
+use super::record::Trial;
+use super::summary::{Limit, Pace, Status, Summary};
+
+/// A difference in throughput or p99 is clear past the first share if the repeats agree on it, and
+/// past the second with one repeat.
+const THROUGHPUT_MARGINS: (f64, f64) = (0.02, 0.1);
+const P99_MARGINS: (f64, f64) = (0.05, 0.5);
+
+pub struct Standing<'a> {
+    pub name: &'a str,
+    pub swept: &'a [(String, String)],
+    /// The valid repeats, unless none is valid.
+    pub trials: Vec<&'a Trial>,
+    pub invalid: Vec<&'a Trial>,
+    /// Merged over the repeats.
+    pub latency: Latency,
+}
+
+/// What consumers that did equally well in all else are told apart by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    P99,
+    Throughput,
+}
+
+impl<'a> Standing<'a> {
+    /// A standing for each consumer and swept combination, in order of first appearance.
+    pub fn all(trials: &'a [Trial]) -> Vec<Standing<'a>> {
+        let groups = grouped(trials, |trial| (&trial.swept, &trial.summary.consumer));
+        groups.into_iter().map(Standing::new).collect()
+    }
+
+    fn new(all: Vec<&'a Trial>) -> Standing<'a> {
+        let first = all[0];
+        let (valid, invalid): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|trial| trial.assessment.is_valid());
+        let trials = if valid.is_empty() { invalid.clone() } else { valid };
+        let mut latency = Latency::default();
+        for trial in &trials {
+            latency.add(&trial.latency);
+        }
+        Standing { name: &first.summary.consumer, swept: &first.swept, trials, invalid, latency }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.status() != Status::Invalid
+    }
+
+    /// The worst of the repeats, as are the pace and what was met.
+    pub fn status(&self) -> Status {
+        self.trials.iter().map(|trial| trial.assessment.status).max().unwrap_or_default()
+    }
+
+    pub fn pace(&self) -> Option<Pace> {
+        let paces = || self.trials.iter().map(|trial| trial.assessment.pace);
+        let worst = paces().flatten().max()?;
+        (worst != Pace::KeptUp || paces().all(|pace| pace.is_some())).then_some(worst)
+    }
+
+    pub fn met(&self) -> Option<bool> {
+        self.trials.iter().filter_map(|trial| trial.assessment.met()).min()
+    }
+
+    pub fn keeps_up(&self) -> bool {
+        self.trials.iter().all(|trial| trial.assessment.keeps_up == Some(true))
+    }
+
+    pub fn holds(&self) -> bool {
+        self.trials.iter().all(|trial| trial.assessment.holds())
+    }
+
+    pub fn limit(&self) -> Option<Limit> {
+        self.worst().assessment.limit()
+    }
+
+    /// The mean time, if every repeat recovered.
+    pub fn recovery(&self) -> Option<Recovery> {
+        let all: Vec<Recovery> = self.trials.iter().filter_map(|trial| trial.assessment.recovery).collect();
+        let total: Option<f64> = all.iter().map(|recovery| recovery.seconds()).sum();
+        let mean =
+            total.map_or(Recovery::Never, |total| Recovery::After { seconds: total / all.len() as f64 });
+        (!all.is_empty()).then_some(mean)
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.trials[0].evidence.load.paced
+    }
+
+    /// The repeat that speaks for all: the one that did worst.
+    pub fn worst(&self) -> &'a Trial {
+        let badness = |trial: &&Trial| {
+            let it = &trial.assessment;
+            (it.met() == Some(false), it.status, it.pace, it.bottleneck.is_some(), trial.summary.given_up())
+        };
+        self.trials.iter().copied().rev().max_by_key(badness).expect("a standing has a trial")
+    }
+
+    pub fn values(&self, figure: impl Fn(&Summary) -> Option<f64>) -> Vec<f64> {
+        self.trials.iter().filter_map(|trial| figure(&trial.summary)).collect()
+    }
+
+    pub fn mean(&self, figure: impl Fn(&Summary) -> Option<f64>) -> Option<f64> {
+        let values = self.values(figure);
+        (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+    }
+
+    pub fn total(&self, count: impl Fn(&Summary) -> Option<u64>) -> Option<u64> {
+        self.trials.iter().map(|trial| count(&trial.summary)).sum()
+    }
+
+    pub fn throughput(&self) -> Option<f64> {
+        self.mean(|summary| summary.done_per_s)
+    }
+
+    pub fn done_share(&self) -> Option<f64> {
+        let sent = self.total(|summary| Some(summary.sent)).filter(|sent| *sent > 0)?;
+        Some(self.total(|summary| Some(summary.done))? as f64 / sent as f64)
+    }
+
+    /// When the backlog that a paced load began with was gone, if it was in every repeat before the load ended.
+    pub fn backlog_gone_s(&self) -> Option<f64> {
+        let total: Option<f64> = self.trials.iter().map(|trial| trial.evidence.load.backlog_gone_s).sum();
+        Some(total? / self.trials.len() as f64)
+    }
+
+    /// A projection from the backlog that it drained, of the time for one of a million messages.
+    pub fn seconds_for_a_million(&self) -> Option<f64> {
+        let trial = self.trials[0];
+        if self.status() > Status::Behind || self.recovery().is_some() || self.done_share() <= Some(0.0) {
+            return None;
+        }
+        let cleared_per_s = match self.is_paced() {
+            true => trial.evidence.load.backlog as f64 / self.backlog_gone_s()?,
+            false => {
+                self.mean(|summary| Some((summary.sent - summary.pending) as f64 / summary.window_s?))?
+            }
+        };
+        Some(1e6 / cleared_per_s)
+    }
+
+    /// Valid or not.
+    pub fn every_trial(&self) -> impl Iterator<Item = &'a Trial> {
+        self.trials.iter().filter(|trial| trial.assessment.is_valid()).chain(&self.invalid).copied()
+    }
+
+    /// Repeats give the same warning with other figures, and one of each kind is enough.
+    pub fn warnings(&self) -> Vec<&'a Warning> {
+        let worst_first = [self.worst()].into_iter().chain(self.trials.iter().copied());
+        let all = worst_first.flat_map(|trial| &trial.assessment.warnings);
+        let kind = |warning: &&Warning| match warning {
+            Warning::Note(text) => (discriminant(*warning), text.replace(|c: char| c.is_ascii_digit(), "")),
+            other => (discriminant(*other), String::new()),
+        };
+        grouped(all, kind).into_iter().map(|same| same[0]).collect()
+    }
+
+    /// Throughput says nothing of a consumer that finishes all that a paced load offers.
+    pub fn measure(&self) -> Measure {
+        let allowed_to_shed = self.pace() == Some(Pace::Shed) && self.is_allowed_its_share();
+        let on_pace = self.is_paced() && self.pace().is_none_or(|pace| pace == Pace::KeptUp);
+        if on_pace || allowed_to_shed { Measure::P99 } else { Measure::Throughput }
+    }
+
+    /// Whether `min_done` allows the share that it did.
+    pub(super) fn is_allowed_its_share(&self) -> bool {
+        self.done_share().is_some_and(|share| self.trials[0].evidence.expect.allows_done_share(share))
+    }
+
+    /// The p99 with messages that it gave up counted as the slowest, so that giving up gains nothing.
+    pub(super) fn strict_p99_ms(&self) -> Option<f64> {
+        if self.is_allowed_its_share() {
+            return self.latency.all.millis_at(99.0);
+        }
+        let unmeasured = |trial: &&Trial| {
+            let summary = &trial.summary;
+            let load = &trial.evidence.load;
+            let poisoned = load.poisoned.unwrap_or(0) - load.poisoned_pending;
+            (summary.expired + summary.skipped + summary.dead_lettered).saturating_sub(poisoned)
+        };
+        let all = self.latency.all.0.len() + self.trials.iter().map(unmeasured).sum::<u64>();
+        self.latency.all.millis_at_rank((all * 99).div_ceil(100))
+    }
+
+    /// How many times better it did than `other`, from the repeats that both have.
+    pub fn advantage_over(&self, other: &Standing<'_>, measure: Measure) -> Option<Ratio> {
+        let pair = |ours: &&Trial| {
+            let theirs =
+                &other.trials.iter().find(|theirs| theirs.summary.repeat == ours.summary.repeat)?.summary;
+            match measure {
+                Measure::Throughput => ours.summary.done_per_s.zip(theirs.done_per_s),
+                Measure::P99 => theirs.p99_ms.zip(ours.summary.p99_ms),
+            }
+        };
+        Ratio::paired(&self.trials.iter().filter_map(pair).collect::<Vec<_>>())
+    }
+
+    pub fn clearly_differs_from(&self, other: &Standing<'_>, measure: Measure) -> bool {
+        let (matters, noise) = match measure {
+            Measure::Throughput => THROUGHPUT_MARGINS,
+            Measure::P99 => P99_MARGINS,
+        };
+        self.advantage_over(other, measure).is_none_or(|ratio| ratio.is_clear(matters, noise))
+    }
+}
+
+/// The items with equal keys together, in order of first appearance.
+pub fn grouped<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for item in items {
+        let key = key(&item);
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, group)) => group.push(item),
+            None => groups.push((key, vec![item])),
+        }
+    }
+    groups.into_iter().map(|(_, group)| group).collect()
+}

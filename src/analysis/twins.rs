@@ -1,0 +1,69 @@
+//! Finds the consumer that shows what one change gains, because it differs in nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::record::Run;
+use super::standing::Standing;
+use super::verdict::Race;
+
+/// A smaller gain in throughput is not worth a user's change.
+const WORTHWHILE: f64 = 1.5;
+
+pub struct Twin<'a> {
+    pub standing: &'a Standing<'a>,
+    /// The one setting that differs, and the twin's value of it.
+    pub key: String,
+    pub value: Option<String>,
+    pub times_as_fast: f64,
+}
+
+/// The fastest of the consumers that differ from `slow` in one setting, and give up no more messages.
+pub fn faster_twin<'a>(run: &Run, race: &'a Race<'a>, slow: &Standing<'_>) -> Option<Twin<'a>> {
+    let ours = settings(run, slow)?;
+    let twin = |other: &'a Standing<'a>| {
+        let theirs = settings(run, other)?;
+        let keys: BTreeSet<&String> = ours.keys().chain(theirs.keys()).collect();
+        let differing: Vec<&String> =
+            keys.into_iter().filter(|key| ours.get(*key) != theirs.get(*key)).collect();
+        let [key] = differing[..] else { return None };
+        let times_as_fast = other.throughput()? / slow.throughput().filter(|rate| *rate > 0.0)?;
+        Some(Twin { standing: other, key: key.clone(), value: theirs.get(key).cloned(), times_as_fast })
+    };
+    let sound =
+        race.standings.iter().filter(|other| other.is_valid() && other.done_share() >= slow.done_share());
+    let twins = sound.filter_map(|other| twin(other)).filter(|twin| twin.times_as_fast > WORTHWHILE);
+    twins.max_by(|a, b| a.times_as_fast.total_cmp(&b.times_as_fast))
+}
+
+/// A consumer's settings by the keys that a scenario has for them.
+fn settings(run: &Run, standing: &Standing<'_>) -> Option<BTreeMap<String, String>> {
+    let consumer =
+        run.consumer_settings(standing.swept).iter().find(|consumer| consumer["name"] == standing.name)?;
+    let mut all = BTreeMap::new();
+    for (key, value) in consumer.as_object()? {
+        match key.as_str() {
+            "name" | "expect" => {}
+            "strategy" => {
+                let (name, own) = value.as_object()?.iter().next()?;
+                all.insert(key.clone(), Value::from(name.as_str()).to_string());
+                flatten(own, "", &mut all);
+            }
+            _ => flatten(value, key, &mut all),
+        }
+    }
+    Some(all)
+}
+
+fn flatten(value: &Value, path: &str, into: &mut BTreeMap<String, String>) {
+    match value {
+        Value::Null => {}
+        Value::Object(table) => {
+            for (key, value) in table {
+                flatten(value, format!("{path}.{key}").trim_start_matches('.'), into);
+            }
+        }
+        other => _ = into.insert(path.to_owned(), other.to_string()),
+    }
+}

@@ -1,0 +1,147 @@
+//! Ranks the consumers of a run, and chooses among them.
+
+mod rank;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+use super::record::Run;
+use super::standing::{Standing, grouped};
+use rank::rank;
+
+pub struct Verdict<'a> {
+    /// One for each swept combination.
+    pub races: Vec<Race<'a>>,
+    /// One for each `[load]`.
+    pub decisions: Vec<Decision<'a>>,
+}
+
+/// The consumers of one swept combination.
+pub struct Race<'a> {
+    /// Best first.
+    pub standings: Vec<Rc<Standing<'a>>>,
+    /// False while one of them has no valid trial. Their order then names no winner.
+    pub decided: bool,
+}
+
+/// The choice among all rows that had the same load.
+pub struct Decision<'a> {
+    /// The swept keys of `[load]`.
+    pub load: Vec<(String, String)>,
+    /// Best first.
+    pub rows: Vec<Rc<Standing<'a>>>,
+    pub choice: Choice<'a>,
+    /// The cheapest that keeps up and meets what is expected of it.
+    pub cheapest: Option<Rc<Standing<'a>>>,
+    /// Those that did not do clearly worse than the best.
+    pub tied_with_best: Vec<Rc<Standing<'a>>>,
+}
+
+pub enum Choice<'a> {
+    /// A consumer has no valid trial.
+    Undecided,
+    NoneHolds,
+    Cheapest(Rc<Standing<'a>>),
+    /// Without expectations.
+    BestRanked(Rc<Standing<'a>>),
+}
+
+/// The fields in the order that they count. What is unknown costs most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    processes: u64,
+    concurrency: u64,
+    partitions: u64,
+}
+
+impl Cost {
+    fn of(standing: &Standing<'_>) -> Cost {
+        let trial = standing.trials[0];
+        Cost {
+            processes: trial
+                .summary
+                .instances
+                .map_or(u64::MAX, |instances| instances + trial.evidence.consumer.workers),
+            concurrency: trial.summary.total_concurrency.unwrap_or(u64::MAX),
+            partitions: trial.summary.partitions.unwrap_or(u64::MAX),
+        }
+    }
+}
+
+impl<'a> Verdict<'a> {
+    pub fn of(run: &'a Run) -> Verdict<'a> {
+        let standings: Vec<_> = Standing::all(&run.trials).into_iter().map(Rc::new).collect();
+        let planned: usize = run
+            .resolved
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|case| case["consumer"].as_array())
+            .map(Vec::len)
+            .sum();
+        let all_ran = standings.len() >= planned;
+        let race = |rows: Vec<Rc<Standing<'a>>>| Race {
+            decided: rows.len() >= run.consumer_settings(rows[0].swept).len()
+                && rows.iter().all(|row| row.is_valid()),
+            standings: ranked(&rows).into_iter().map(|(row, _)| row).collect(),
+        };
+        let by_load = grouped(standings.iter().cloned(), |row| swept_load(row));
+        Verdict {
+            races: grouped(standings, |row| row.swept).into_iter().map(race).collect(),
+            decisions: by_load.iter().map(|rows| Decision::among(rows, all_ran)).collect(),
+        }
+    }
+
+    pub fn is_chosen(&self, standing: &Rc<Standing<'a>>) -> bool {
+        self.decisions.iter().filter_map(Decision::chosen).any(|chosen| Rc::ptr_eq(chosen, standing))
+    }
+}
+
+impl<'a> Decision<'a> {
+    fn among(rows: &[Rc<Standing<'a>>], all_ran: bool) -> Decision<'a> {
+        let ranked = ranked(rows);
+        let (best, best_class) = &ranked[0];
+        let tied = ranked[1..]
+            .iter()
+            .filter(|(row, class)| class == best_class && !best.clearly_differs_from(row, best.measure()));
+        let tied_with_best = tied.map(|(row, _)| Rc::clone(row)).collect();
+        // Of equally cheap ones, this finds the best ranked.
+        let cheapest = ranked
+            .iter()
+            .map(|(row, _)| row)
+            .filter(|row| row.holds())
+            .min_by_key(|row| Cost::of(row))
+            .cloned();
+        let choice = if !all_ran || rows.iter().any(|row| !row.is_valid()) {
+            Choice::Undecided
+        } else if rows.iter().all(|row| row.met().is_none()) {
+            Choice::BestRanked(Rc::clone(best))
+        } else {
+            cheapest.clone().map_or(Choice::NoneHolds, Choice::Cheapest)
+        };
+        Decision {
+            load: swept_load(best),
+            choice,
+            cheapest,
+            tied_with_best,
+            rows: ranked.into_iter().map(|(row, _)| row).collect(),
+        }
+    }
+
+    pub fn chosen(&self) -> Option<&Rc<Standing<'a>>> {
+        match &self.choice {
+            Choice::Cheapest(row) | Choice::BestRanked(row) => Some(row),
+            Choice::Undecided | Choice::NoneHolds => None,
+        }
+    }
+}
+
+fn ranked<'a>(rows: &[Rc<Standing<'a>>]) -> Vec<(Rc<Standing<'a>>, rank::Class)> {
+    let borrowed: Vec<&Standing<'a>> = rows.iter().map(Rc::as_ref).collect();
+    rank(&borrowed).into_iter().map(|(index, class)| (Rc::clone(&rows[index]), class)).collect()
+}
+
+fn swept_load(standing: &Standing<'_>) -> Vec<(String, String)> {
+    standing.swept.iter().filter(|(key, _)| key.starts_with("load.")).cloned().collect()
+}

@@ -1,0 +1,97 @@
+//! Puts consumers that ran under the same load in order, best first.
+
+use std::cmp::Reverse;
+
+use crate::analysis::standing::{Measure, Standing};
+use crate::analysis::summary::{Pace, Status};
+
+/// Shares done that are this close are equal.
+const EQUAL_SHARES: f64 = 0.01;
+
+/// The fields in the order that they count. Lower is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    soundness: Soundness,
+    /// 0 for the highest share done and those equal to it, 1 for the next, and so on.
+    share_tier: usize,
+    /// However few: a loss is never within the tolerance of a share, unless `[expect]` allows it.
+    lost_messages: bool,
+    pace: PaceClass,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Soundness {
+    invalid: bool,
+    missed_expectations: bool,
+    stalled_or_crashed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PaceClass {
+    KeptUp,
+    Unknown,
+    ShedAsAllowed,
+    Shed,
+    FellBehind,
+}
+
+fn soundness(standing: &Standing<'_>) -> Soundness {
+    Soundness {
+        invalid: !standing.is_valid(),
+        missed_expectations: standing.met() == Some(false),
+        stalled_or_crashed: standing.status() >= Status::Stalled,
+    }
+}
+
+fn share(standing: &Standing<'_>) -> f64 {
+    if standing.is_allowed_its_share() { 1.0 } else { standing.done_share().unwrap_or(0.0) }
+}
+
+fn class(standing: &Standing<'_>, share_tier: usize) -> Class {
+    let unallowed_loss = standing.trials.iter().any(|trial| {
+        trial.summary.lost.is_some_and(|lost| lost > 0 && !trial.evidence.expect.allows_lost(lost))
+    });
+    Class {
+        soundness: soundness(standing),
+        share_tier,
+        lost_messages: unallowed_loss && !standing.is_allowed_its_share(),
+        pace: match standing.pace() {
+            Some(Pace::KeptUp) => PaceClass::KeptUp,
+            None => PaceClass::Unknown,
+            Some(Pace::Shed) if standing.is_allowed_its_share() => PaceClass::ShedAsAllowed,
+            Some(Pace::Shed) => PaceClass::Shed,
+            Some(Pace::FellBehind) => PaceClass::FellBehind,
+        },
+    }
+}
+
+/// Lower is better.
+fn score(standing: &Standing<'_>) -> f64 {
+    match standing.measure() {
+        Measure::P99 => standing.strict_p99_ms().unwrap_or(f64::INFINITY),
+        Measure::Throughput => -standing.throughput().unwrap_or(0.0),
+    }
+}
+
+/// The positions of the standings, best first, each with its class. Names break exact ties, so the
+/// order in the scenario file never counts.
+pub fn rank(standings: &[&Standing<'_>]) -> Vec<(usize, Class)> {
+    let mut by_share: Vec<usize> = (0..standings.len()).collect();
+    by_share.sort_by_key(|index| (soundness(standings[*index]), Reverse(share(standings[*index]).to_bits())));
+    let mut ranked = Vec::new();
+    let mut tier = 0;
+    let mut top_of_tier = by_share.first().map(|first| standings[*first]);
+    for index in by_share {
+        let standing = standings[index];
+        if top_of_tier.is_some_and(|top| {
+            soundness(top) != soundness(standing) || share(top) - share(standing) > EQUAL_SHARES
+        }) {
+            tier += 1;
+            top_of_tier = Some(standing);
+        }
+        ranked.push((index, class(standing, tier), score(standing)));
+    }
+    let name = |index: usize| (standings[index].name, standings[index].swept);
+    ranked.sort_by(|a, b| a.1.cmp(&b.1).then(a.2.total_cmp(&b.2)).then(name(a.0).cmp(&name(b.0))));
+    ranked.into_iter().map(|(index, class, _)| (index, class)).collect()
+}

@@ -1,0 +1,130 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::analysis::Trial;
+use crate::analysis::planted::{Fate, Queue, run_of, seeded};
+use crate::clock::{MILLISECOND as MS, SECOND};
+
+fn named(name: &'static str, queue: Queue) -> Queue {
+    Queue { name, ..queue }
+}
+
+fn order(queues: &[Queue]) -> Vec<String> {
+    let run = run_of(queues.iter().map(Queue::trial));
+    Verdict::of(&run).races[0].standings.iter().map(|standing| standing.name.to_owned()).collect()
+}
+
+fn chosen(trials: Vec<Trial>) -> Vec<String> {
+    let run = run_of(trials);
+    let verdict = Verdict::of(&run);
+    verdict.decisions.iter().filter_map(Decision::chosen).map(|row| row.name.to_owned()).collect()
+}
+
+fn quick() -> Queue {
+    Queue::even(100, 3, 4, 2)
+}
+
+#[test]
+fn expectations_count_first_then_stalls_then_the_share_done_then_pace_then_latency() {
+    let queues = [
+        named("misses", Queue { expect: "max_p99 = '1ms'", ..quick() }),
+        named("stalls", Queue { stopped: (2990 * MS, 100 * SECOND), ..quick() }),
+        named("drops-half", quick().with_every(2, Fate::Skipped)),
+        named("loses-one", quick().with_every(1000, Fate::Lost)),
+        named("far-behind", Queue::even(100, 3, 1, 30)),
+        named("behind", Queue::even(100, 3, 1, 20)),
+        named("slow", Queue::even(100, 3, 4, 20)),
+        named("quick", quick()),
+    ];
+    assert!(order(&queues).iter().eq(queues.iter().rev().map(|queue| queue.name)), "{:?}", order(&queues));
+}
+
+#[test]
+fn shares_that_min_done_allows_are_equal() {
+    let with = |expect| {
+        order(&[
+            named("behind", Queue { expect, ..Queue::even(100, 3, 1, 20) }),
+            named("sheds", Queue { expect, ..quick().with_every(5, Fate::Skipped) }),
+        ])
+    };
+    assert_eq!([with("")[0].clone(), with("min_done = '75%'")[0].clone()], ["behind", "sheds"]);
+}
+
+#[test]
+fn nobody_wins_while_a_consumer_has_no_valid_trial() {
+    let mut spoilt = named("fast", quick()).audit();
+    spoilt.summary.producer_delay_p99_ms = Some(150.0);
+    let trials = vec![spoilt.assessed(), named("slow", Queue::even(100, 3, 1, 20)).trial()];
+    assert!(!Verdict::of(&run_of(trials.clone())).races[0].decided);
+    assert!(chosen(trials).is_empty());
+}
+
+#[test]
+fn the_cheapest_row_that_keeps_up_is_chosen_for_each_load() {
+    let sweep = |expect, rates: &[i64]| {
+        let row = |rate: i64, name, threads| {
+            let swept = vec![
+                ("load.rate".to_owned(), rate.to_string()),
+                ("threads".to_owned(), format!("{threads}")),
+            ];
+            Trial { swept, ..Queue { name, expect, ..Queue::even(rate, 6, threads, 28) }.trial() }
+        };
+        let rows = |rate: &i64| {
+            [row(*rate, "32", 32), row(*rate, "8", 8), row(*rate, "12", 12), row(*rate, "16", 16)]
+        };
+        chosen(rates.iter().flat_map(rows).collect())
+    };
+    // 8 threads meet the p99 at 330 a second only because the load is short.
+    assert_eq!(sweep("max_p99 = '2s'", &[100, 330, 500]), ["8", "12", "16"]);
+    assert!(sweep("max_p99 = '1ms'", &[330]).is_empty());
+}
+
+#[test]
+fn without_expectations_the_best_ranked_is_chosen() {
+    let trials = vec![named("cheap", Queue::even(100, 3, 1, 8)).trial(), named("quick", quick()).trial()];
+    assert_eq!(chosen(trials), ["quick"]);
+}
+
+fn consumers() -> impl Strategy<Value = Vec<Queue>> {
+    let one = (1..4_usize, 2..30_i64, prop::sample::select(vec![1000, 150, 60, 3]), 0..900_i64);
+    prop::collection::vec(one, 2..=4).prop_map(|all| {
+        let queue =
+            |(name, (threads, work_ms, period, pause_ms)): (&'static str, (usize, i64, usize, i64))| {
+                let queue = Queue {
+                    name,
+                    drain: 2 * SECOND,
+                    stopped: (SECOND, SECOND + pause_ms * MS),
+                    ..Queue::even(100, 3, threads, work_ms)
+                };
+                queue.with_every(period, Fate::Skipped)
+            };
+        ["a", "b", "c", "d"].into_iter().zip(all).map(queue).collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    /// The messages from the 100th are the slowest, as they wait out the pause.
+    #[test]
+    fn dropping_messages_never_improves_a_rank(mut queues in consumers(), count in 1..5_usize, lose: bool) {
+        let place = |queues: &[Queue]| order(queues).iter().position(|name| name == "a");
+        let before = place(&queues);
+        queues[0].fates[100..100 + count].fill(if lose { Fate::Lost } else { Fate::Skipped });
+        prop_assert!(place(&queues) >= before);
+    }
+
+    #[test]
+    fn the_order_in_the_file_changes_no_verdict(mut queues in consumers(), turn in 1..4_usize, expecting: bool) {
+        queues.push(named("twin-of-a", queues[0].clone()));
+        for queue in &mut queues {
+            queue.expect = if expecting { "max_p99 = '800ms'" } else { "" };
+        }
+        let verdict = |queues: &[Queue]| (order(queues), chosen(queues.iter().map(Queue::trial).collect()));
+        let before = verdict(&queues);
+        queues.reverse();
+        let turn = turn % queues.len();
+        queues.rotate_left(turn);
+        prop_assert_eq!(verdict(&queues), before);
+    }
+}

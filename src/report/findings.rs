@@ -1,0 +1,171 @@
+//! The lines under the answer. Consumers that failed alike, or have the same warning, share one.
+
+use std::mem::discriminant;
+
+use super::prose::words::{self, list, name};
+use super::prose::{advice, problems};
+use super::table::Tone;
+use crate::analysis::{Bottleneck, Limit, Race, Standing, Verdict, group_by};
+
+/// In a drain that several ran, one that is within this factor of the fastest needs no advice.
+const NEARLY_AS_FAST: f64 = 1.5;
+/// Consumers whose calls take times this close failed alike.
+const ALIKE: f64 = 1.25;
+const MOST_SHORTFALLS: usize = 3;
+
+pub struct Finding {
+    /// Whom or what it is about.
+    pub subject: String,
+    pub text: String,
+    pub tone: Tone,
+}
+
+fn finding(subject: String, text: String, tone: Tone) -> Finding {
+    Finding { subject, text, tone }
+}
+
+pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
+    let all: Vec<&Standing<'_>> =
+        verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
+    let needing_advice =
+        verdict.races.iter().flat_map(|race| race.standings.iter().filter(|row| needs_advice(row, race)));
+    let mut findings = invalid_trials(&all);
+    findings.extend(missed_expectations(&all));
+    findings.extend(limits(needing_advice.map(|row| &**row)));
+    findings.extend(warnings(&all));
+    findings
+}
+
+fn names(rows: &[&Standing<'_>]) -> String {
+    list(&rows.iter().map(|row| name(row)).collect::<Vec<_>>())
+}
+
+fn invalid_trials(all: &[&Standing<'_>]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for row in all {
+        for trial in row.every_trial() {
+            let spoilers = trial.discarded.as_ref().map(|first| &first.spoilers);
+            let first = spoilers.and_then(|spoilers| spoilers.first());
+            let (when, spoiler, tone) = match (first, trial.assessment.spoilers.first()) {
+                (None, None) => continue,
+                (Some(spoiler), None) => {
+                    ("a trial was invalid and was tried once more", spoiler, Tone::Neutral)
+                }
+                (Some(_), Some(spoiler)) => ("INVALID, also when tried once more", spoiler, Tone::Unknown),
+                (None, Some(spoiler)) => ("INVALID", spoiler, Tone::Unknown),
+            };
+            let earlier = first.filter(|first| discriminant(*first) != discriminant(spoiler));
+            let earlier = earlier.map(|first| format!(" The first time, {}", problems::spoiler(first)));
+            let text = format!("{when}: {}{}", problems::spoiler(spoiler), earlier.unwrap_or_default());
+            findings.push(((name(row), when, discriminant(spoiler)), finding(name(row), text, tone)));
+        }
+    }
+    // Repeats that were spoiled alike need one line.
+    let groups = group_by(findings, |(kind, _)| kind.clone());
+    groups.into_iter().filter_map(|group| Some(group.into_iter().next()?.1)).collect()
+}
+
+fn missed_expectations(all: &[&Standing<'_>]) -> Vec<Finding> {
+    let mut missed = Vec::new();
+    for row in all.iter().filter(|row| row.met() == Some(false)) {
+        let checks = row.trials.iter().flat_map(|trial| &trial.assessment.checks);
+        let failed = group_by(checks.filter(|check| !check.passed), |check| check.goal);
+        for check in failed.iter().map(|repeats| repeats[0]) {
+            missed.push((problems::expectation(check), problems::shortfall(check), name(row)));
+        }
+        if failed.is_empty() {
+            missed.push(("[expect]".to_owned(), format!("it {}", words::result(row)), name(row)));
+        }
+    }
+    let line = |group: Vec<(String, String, String)>| {
+        let alike = group_by(&group, |(_, shortfall, _)| shortfall);
+        let mut parts: Vec<String> = alike
+            .iter()
+            .take(MOST_SHORTFALLS)
+            .map(|same| {
+                format!("{} for {}", same[0].1, list(&same.iter().map(|(.., name)| name).collect::<Vec<_>>()))
+            })
+            .collect();
+        let more: usize = alike.iter().skip(MOST_SHORTFALLS).map(Vec::len).sum();
+        parts.extend((more > 0).then(|| format!("and {more} more failed")));
+        finding(format!("FAILED {}", group[0].0), parts.join("; ") + ".", Tone::Bad)
+    };
+    group_by(missed, |(expectation, ..)| expectation.clone()).into_iter().map(line).collect()
+}
+
+fn needs_advice(row: &Standing<'_>, race: &Race<'_>) -> bool {
+    let assessment = &row.worst().assessment;
+    if assessment.keeps_up == Some(false) {
+        return true;
+    }
+    let fastest = race.standings.iter().filter_map(|other| other.throughput()).fold(0.0, f64::max);
+    let among_the_fastest =
+        race.standings.len() > 2 && row.throughput().is_some_and(|rate| rate * NEARLY_AS_FAST > fastest);
+    let merely_drains = !row.is_paced() && row.holds() && row.limit() != Some(Limit::Evictions);
+    assessment.bottleneck.is_some() && !(merely_drains && among_the_fastest)
+}
+
+/// Whether one sentence is true of both, to the precision that a reader needs.
+fn are_alike(a: Bottleneck, b: Bottleneck) -> bool {
+    let close = |a: f64, b: f64| a.max(b) <= ALIKE * a.min(b);
+    match (a, b) {
+        (
+            Bottleneck::Calls { each_ms: a, needs: needs_a, .. },
+            Bottleneck::Calls { each_ms: b, needs: needs_b, .. },
+        ) => close(a, b) && close(needs_a.unwrap_or(0.0), needs_b.unwrap_or(0.0)),
+        (Bottleneck::Overhead { share: a, .. }, Bottleneck::Overhead { share: b, .. })
+        | (Bottleneck::HotKey { share: a }, Bottleneck::HotKey { share: b })
+        | (Bottleneck::HotPartition { share: a }, Bottleneck::HotPartition { share: b })
+        | (Bottleneck::Dependency { share: a, .. }, Bottleneck::Dependency { share: b, .. }) => close(a, b),
+        _ => a == b,
+    }
+}
+
+fn failed_alike(a: &Standing<'_>, b: &Standing<'_>) -> bool {
+    let [ours, theirs] = [a, b].map(Standing::worst);
+    let (Some(one), Some(other)) = (ours.assessment.bottleneck, theirs.assessment.bottleneck) else {
+        return false;
+    };
+    let [our_advice, their_advice] = [advice::of(one, ours), advice::of(other, theirs)];
+    let same_log =
+        ours.evidence.consumer.log.map(|log| log.fsync) == theirs.evidence.consumer.log.map(|log| log.fsync);
+    let same_cause =
+        our_advice.cause == their_advice.cause || one != other && are_alike(one, other) && same_log;
+    one.limit() == other.limit() && our_advice.remedy == their_advice.remedy && same_cause
+}
+
+fn limits<'a>(rows: impl Iterator<Item = &'a Standing<'a>>) -> Vec<Finding> {
+    let mut groups: Vec<Vec<&Standing<'_>>> = Vec::new();
+    for row in rows {
+        match groups.iter_mut().find(|group| failed_alike(group[0], row)) {
+            Some(group) => group.push(row),
+            None => groups.push(vec![row]),
+        }
+    }
+    let line = |group: Vec<&Standing<'_>>| {
+        let trial = group[0].worst();
+        let text = match (problems::breakdown(trial), trial.assessment.bottleneck) {
+            (Some(breakdown), _) => breakdown,
+            (None, Some(bottleneck)) => {
+                let advice = advice::of(bottleneck, trial);
+                format!("limit `{}`: {}. {}", bottleneck.limit(), advice.cause, advice.remedy)
+            }
+            (None, None) => format!("{}. {}", words::result(group[0]), advice::without_cause(trial)),
+        };
+        let tone = if group.iter().all(|row| row.holds()) { Tone::Neutral } else { Tone::Bad };
+        finding(names(&group), text, tone)
+    };
+    groups.into_iter().map(line).collect()
+}
+
+fn warnings(all: &[&Standing<'_>]) -> Vec<Finding> {
+    let own = all.iter().flat_map(|row| {
+        let pressing = row.warnings().into_iter().filter(|warning| problems::is_pressing(warning));
+        pressing.map(move |warning| (problems::warning(warning), *row))
+    });
+    let line = |group: Vec<(String, &Standing<'_>)>| {
+        let rows: Vec<_> = group.iter().map(|(_, row)| *row).collect();
+        finding(names(&rows), group[0].0.clone(), Tone::Neutral)
+    };
+    group_by(own, |(text, _)| text.clone()).into_iter().map(line).collect()
+}

@@ -1,0 +1,267 @@
+//! What held a consumer back, and the change that would lift it.
+
+use super::words::{calls, counted, duration, rate, rough_percent};
+use crate::analysis::{Activity, Bottleneck, Disruption, EvictionCause, Trial};
+use crate::scheduling::{Concurrency, Order, Scheduling};
+use crate::units::{grouped, time_figure};
+
+pub struct Advice {
+    pub cause: String,
+    /// It holds no measured figure, so consumers that failed alike have the same.
+    pub remedy: String,
+}
+
+fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
+    Advice { cause: cause.into(), remedy: remedy.into() }
+}
+
+pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
+    let summary = &trial.summary;
+    let scheduling = trial.evidence.consumer.scheduling;
+    match bottleneck {
+        Bottleneck::Fault(disruption) => fault(disruption),
+        Bottleneck::Evictions(cause) => evictions(cause, trial),
+        Bottleneck::Poison { id, retries } => advice(
+            format!(
+                "a poison message (id {id}) was retried {} and blocks its partition's commits",
+                counted(retries, "time")
+            ),
+            "Limit `retry.attempts`, and dead-letter what still fails.",
+        ),
+        Bottleneck::Dependency { throttled: true, share } => advice(
+            format!("the API refused {} of the calls, mostly with 429", rough_percent(share)),
+            "Raise its rate limit or make fewer calls. More concurrency would not help.",
+        ),
+        Bottleneck::Dependency { throttled: false, share } => advice(
+            format!("{} of the real calls failed", rough_percent(share)),
+            "Mend the dependency first. More concurrency would not help.",
+        ),
+        Bottleneck::GaveUp => advice(
+            format!(
+                "it gives a message up after {}",
+                counted(trial.evidence.consumer.attempts.into(), "failed attempt")
+            ),
+            "Raise `retry.attempts`, with a back-off that outlasts an outage.",
+        ),
+        Bottleneck::CommittedUnfinished => advice(
+            "it committed messages that it never finished, so they are lost",
+            "Commit only what is finished or durably queued.",
+        ),
+        Bottleneck::LostInRedis => advice(
+            "jobs that were committed in Kafka were lost with Redis",
+            "Give Redis an append-only file, or keep the backlog in Kafka with `max_depth`.",
+        ),
+        Bottleneck::Buffer { busy, usable } => advice(
+            format!(
+                "its buffer filled with messages that must wait their turn, so only {} of {} threads worked",
+                calls(busy),
+                calls(usable)
+            ),
+            "Raise `max_buffered`.",
+        ),
+        Bottleneck::HotKey { share } => advice(
+            format!(
+                "one key carries {} of the load, and its messages run one at a time in one partition",
+                rough_percent(share)
+            ),
+            "Split that key, or give up its order. More threads or instances would not help.",
+        ),
+        Bottleneck::HotPartition { share } => advice(
+            format!(
+                "one partition carries {} of the load, and the rest of the consumer idles",
+                rough_percent(share)
+            ),
+            format!("Spread the keys over the partitions{}.", or_finer_order(scheduling, trial)),
+        ),
+        Bottleneck::FewPartitions { usable, configured } => advice(
+            format!(
+                "with {}, only {} of its {configured} calls can run at once",
+                counted(summary.partitions.unwrap_or(0), "partition"),
+                calls(usable)
+            ),
+            format!("Add partitions{}.", or_finer_order(scheduling, trial)),
+        ),
+        Bottleneck::Calls { activity, each_ms, needs, partition_bound } => {
+            let what = if activity == Activity::Parse { "parsing a message" } else { "a call" };
+            let needed =
+                needs.map(|needs| format!(", so this load needs more than {} at once", calls(needs)));
+            let cause = format!(
+                "{what} takes {}{}",
+                time_figure(each_ms),
+                needed.unwrap_or(" and all its slots are busy".to_owned())
+            );
+            advice(
+                cause,
+                scheduling
+                    .map(|scheduling| more_calls(scheduling, partition_bound, trial))
+                    .unwrap_or_default(),
+            )
+        }
+        Bottleneck::SlowCall { mean_ms } => advice(
+            format!("little waits, and the call itself takes {} on average", time_figure(mean_ms)),
+            "Make the call faster. More concurrency would not help.",
+        ),
+        Bottleneck::Overhead { activity, share } => overhead(activity, share, trial),
+        Bottleneck::Host { load } => advice(
+            format!("this machine's CPU was {} busy, and threads waited for a core", rough_percent(load)),
+            "This says nothing of the design: use more cores, or --agents.",
+        ),
+    }
+}
+
+fn fault(disruption: Disruption) -> Advice {
+    match disruption {
+        Disruption::Broker => {
+            advice("the scenario's fault stopped the broker", "No consumer design changes that.")
+        }
+        Disruption::Redis => {
+            advice("the scenario's fault stopped Redis", "The consumer can only wait for it.")
+        }
+        Disruption::Producer => {
+            advice("the scenario's fault stopped the producers", "No consumer design changes that.")
+        }
+        Disruption::InstanceLost => advice(
+            "the lost instance's partitions waited for the group to evict it",
+            "A shorter `timeout` shortens that, and spare capacity clears the backlog sooner.",
+        ),
+        Disruption::Rebalance => advice(
+            "partitions paused while an instance left or joined",
+            "Restart faster, or try static membership or a cooperative protocol.",
+        ),
+        Disruption::Worker => advice(
+            "jobs waited for a worker that was gone",
+            "Run a second worker. A dead one's jobs return sooner with a shorter `lock`.",
+        ),
+        Disruption::Outage => advice(
+            "every call failed during the outage",
+            "A shorter back-off resumes sooner, and spare capacity clears the backlog.",
+        ),
+    }
+}
+
+fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
+    let summary = &trial.summary;
+    let looping = summary.evictions > Some(1) && summary.pending > 0;
+    let evicted = if looping { "an eviction loop" } else { "it was evicted" };
+    match cause {
+        EvictionCause::LongPoll => advice(
+            format!("{evicted}, as the messages of one poll outlast the timeout"),
+            "Lower `poll_records`, heartbeat before each message, or raise `timeout`.",
+        ),
+        EvictionCause::LongCall => advice(
+            format!("{evicted}, as one call with its retries outlasts the timeout"),
+            "Heartbeat during the work (keep-alive), offload it, or raise `timeout`.",
+        ),
+        EvictionCause::MissedHeartbeats => advice(
+            format!("{evicted}, as its heartbeats did not reach the broker in time"),
+            "Raise `timeout`.",
+        ),
+        EvictionCause::Unknown => advice(
+            format!("{evicted}, by its own report"),
+            "Heartbeat during the work, offload it, or raise its session timeout and poll interval.",
+        ),
+    }
+}
+
+/// Another way out for a pool that runs each partition's messages one at a time.
+fn or_finer_order(scheduling: Option<Scheduling>, trial: &Trial) -> &'static str {
+    let keyed = trial.evidence.load.hottest_key_share.is_some();
+    let Some(scheduling) =
+        scheduling.filter(|scheduling| scheduling.effective_order(keyed) == Order::Partition)
+    else {
+        return "";
+    };
+    match (scheduling.concurrency, keyed) {
+        (Concurrency::Threads(_), true) => ", or set `order = \"key\"`",
+        (Concurrency::Threads(_), false) => {
+            ", or, as the load has no keys, set `load.keys` or `order = \"none\"`"
+        }
+        (Concurrency::PollLoop, true) => ", or use the parallel strategy, which keeps each key's order",
+        (Concurrency::PollLoop, false) => ", or use the parallel strategy and give up order",
+        (Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_), _) => {
+            ", or raise `concurrency` and give up order"
+        }
+    }
+}
+
+fn more_calls(scheduling: Scheduling, partition_bound: bool, trial: &Trial) -> String {
+    let finer = or_finer_order(Some(scheduling), trial);
+    match scheduling.concurrency {
+        Concurrency::PollLoop if scheduling.batch.is_some() => {
+            "Raise `batch_size`, or add instances and partitions.".to_owned()
+        }
+        Concurrency::PollLoop if partition_bound => {
+            format!("Spread the load over more partitions and instances{finer}.")
+        }
+        Concurrency::PollLoop => format!("Add instances{finer}."),
+        Concurrency::Threads(_) if partition_bound => format!("Add partitions and threads{finer}."),
+        Concurrency::PerPartitionQueue(1) => format!("Add partitions{finer}."),
+        Concurrency::SharedQueue(1) => format!("Use a queue for each partition{finer}."),
+        Concurrency::Threads(_) | Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) => {
+            "Raise `concurrency`.".to_owned()
+        }
+    }
+}
+
+fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
+    let spent = |doing: &str| format!("{} of the time is spent {doing}", rough_percent(share));
+    match activity {
+        Activity::Log => log(spent("blocked on the log"), trial),
+        Activity::Commit => {
+            advice(spent("waiting for commits"), "Commit periodically, with `commit = \"after-work\"`.")
+        }
+        Activity::Backoff => advice(
+            spent("waiting between retries, with other messages behind"),
+            "Shorten the back-off, retry through a topic, or run more calls at once.",
+        ),
+        Activity::Pool => {
+            advice(spent("waiting for a database connection"), "Raise `work.sql.pool`, or batch the rows.")
+        }
+        Activity::Queue => advice(
+            spent("handing messages to a queue"),
+            "Add instances. For offload, a `concurrency` above 1 also adds many jobs at a time.",
+        ),
+        Activity::Fetch => advice(
+            spent("waiting for Kafka"),
+            "The broker, a quota or the producers set the pace, so a faster handler would not help.",
+        ),
+        Activity::Parse | Activity::Work => advice(spent("in the handler"), "Run more calls at once."),
+    }
+}
+
+fn log(spent: String, trial: &Trial) -> Advice {
+    let log = trial.evidence.consumer.log.unwrap_or_default();
+    match log.reader_messages_per_s {
+        Some(most) => advice(
+            format!("{spent}, whose reader takes only {}", rate(most)),
+            "Log fewer lines, or read them faster. A buffer does not help.",
+        ),
+        None if log.buffered => advice(spent, "Log fewer lines."),
+        None if log.fsync => {
+            advice(format!("{spent}, with an fsync for each line"), "Buffer the lines, or log fewer.")
+        }
+        None => advice(spent, "Buffer the lines, or log fewer."),
+    }
+}
+
+/// For a consumer that did badly where lagbench cannot see why.
+pub fn without_cause(trial: &Trial) -> String {
+    let summary = &trial.summary;
+    let left = match (summary.pending, summary.catch_up_s) {
+        (0, Some(seconds)) if seconds > 0.0 => {
+            format!("It caught up {} after the load ended. ", duration(seconds))
+        }
+        (0, _) => String::new(),
+        (pending, _) => {
+            format!("{} of {} messages were still pending. ", grouped(pending), grouped(summary.sent))
+        }
+    };
+    let why = if trial.evidence.recorded.is_some() {
+        "The saved run does not show what held it back."
+    } else if trial.evidence.consumer.scheduling.is_none() {
+        "lagbench cannot see where a program spends its time."
+    } else {
+        "If one call simply takes that long, raise `load.drain`."
+    };
+    left + why
+}

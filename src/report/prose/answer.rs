@@ -1,0 +1,231 @@
+//! The answer to a scenario's question: what to choose, and how the consumers differ.
+
+use std::rc::Rc;
+
+use super::words::{self, counted, duration, list, name, percent, rate};
+use crate::analysis::{
+    Activity, Bottleneck, Choice, Decision, Recovery, Run, Standing, Status, Summary, Verdict, faster_twin,
+};
+use crate::units::figure;
+
+/// An overhead that costs this factor in throughput is the answer, more than who was fastest.
+const DOMINANT: f64 = 5.0;
+
+type Rows<'a> = [Rc<Standing<'a>>];
+
+/// A paragraph for each load, and one on what the consumers did to the messages.
+pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
+    let mut paragraphs = Vec::from_iter(dominant_overhead(run, verdict));
+    for decision in &verdict.decisions {
+        let load = if decision.load.is_empty() {
+            String::new()
+        } else {
+            format!("With {}: ", words::swept(&decision.load))
+        };
+        paragraphs.push(load + &decide(decision).join(" "));
+    }
+    let valid: Vec<_> =
+        verdict.races.iter().flat_map(|race| &race.standings).filter(|row| row.is_valid()).cloned().collect();
+    let effects = [anomalies(&valid), faults(&valid)].concat();
+    paragraphs.extend((!effects.is_empty()).then(|| effects.join(" ")));
+    paragraphs
+}
+
+/// The slowest consumer of a drain, if it is held back by one thing that another consumer is without.
+fn dominant_overhead(run: &Run, verdict: &Verdict<'_>) -> Option<String> {
+    let [race] = &verdict.races[..] else { return None };
+    let rated =
+        race.standings.iter().filter(|row| !row.is_paced()).filter_map(|row| Some((row, row.throughput()?)));
+    let overheads = rated.filter_map(|(row, rate)| match row.worst().assessment.bottleneck? {
+        Bottleneck::Overhead { activity, .. } => Some((row, rate, activity, faster_twin(run, race, row)?)),
+        _ => None,
+    });
+    let (slow, slow_rate, activity, twin) =
+        overheads.max_by(|a, b| a.3.times_as_fast.total_cmp(&b.3.times_as_fast))?;
+    let what = match activity {
+        Activity::Log => "the log",
+        Activity::Commit => "waiting for commits",
+        Activity::Backoff => "waiting between retries",
+        Activity::Pool => "the connection pool",
+        Activity::Queue => "the queue",
+        Activity::Fetch | Activity::Parse | Activity::Work => return None,
+    };
+    let change = twin
+        .value
+        .map_or(format!("Without `{}`", twin.key), |value| format!("With `{} = {value}`", twin.key));
+    (twin.times_as_fast > DOMINANT).then(|| {
+        format!(
+            "The bottleneck is {what}: it holds {} to {}. {change} ({}), the same consumer drains {}, {} times as many.",
+            slow.name,
+            rate(slow_rate),
+            twin.standing.name,
+            rate(slow_rate * twin.times_as_fast),
+            figure(twin.times_as_fast)
+        )
+    })
+}
+
+fn names<'a>(rows: impl IntoIterator<Item = &'a Rc<Standing<'a>>>) -> Vec<String> {
+    rows.into_iter().map(|row| name(row)).collect()
+}
+
+fn decide(decision: &Decision<'_>) -> Vec<String> {
+    let rows = &decision.rows;
+    let best = &rows[0];
+    // The load's own keys open the paragraph.
+    let short = |row: &Standing<'_>| {
+        let own: Vec<_> = row.swept.iter().filter(|pair| !decision.load.contains(pair)).cloned().collect();
+        words::label(row.name, &own)
+    };
+    let coping = if best.is_paced() { "keeps up" } else { "finishes" };
+    let mut sentences = Vec::new();
+    match &decision.choice {
+        Choice::Undecided => {
+            let invalid: Vec<String> =
+                rows.iter().filter(|row| !row.is_valid()).map(|row| short(row)).collect();
+            return vec![match invalid[..] {
+                [] => "No winner is named, because not every consumer has run.".to_owned(),
+                _ => format!("No winner is named, because there is no valid trial of {}.", list(&invalid)),
+            }];
+        }
+        Choice::NoneHolds => {
+            sentences.push(format!("Nothing here both meets the expectations and {coping}."));
+            sentences.push(format!(
+                "{}{} {}.",
+                if rows.len() > 1 { "The closest, " } else { "" },
+                short(best) + if rows.len() > 1 { "," } else { "" },
+                performance(best)
+            ));
+        }
+        Choice::Cheapest(row) if rows.len() == 1 => {
+            sentences.push(format!("{} meets the expectations: it {}.", short(row), performance(row)));
+        }
+        Choice::Cheapest(row) => {
+            let which =
+                if rows.iter().filter(|row| row.holds()).count() == 1 { "only one" } else { "cheapest" };
+            sentences.push(format!(
+                "Choose {}: the {which} that meets the expectations and {coping}.",
+                short(row)
+            ));
+            sentences.push(format!("It {}.", performance(row)));
+        }
+        Choice::BestRanked(row) if rows.len() == 1 => {
+            sentences.push(format!("{} {}.", short(row), performance(row)))
+        }
+        Choice::BestRanked(row) => {
+            let keeping_up: Vec<String> =
+                rows.iter().filter(|row| row.keeps_up()).map(|row| short(row)).collect();
+            let is_sweep = row.swept.len() > decision.load.len();
+            match &decision.cheapest {
+                Some(cheapest) if is_sweep && row.is_paced() => {
+                    sentences.push(format!("The cheapest that keeps up is {}.", short(cheapest)));
+                }
+                _ if !row.is_paced() || rows.iter().any(|row| row.pace().is_none()) => {}
+                None => sentences.push("None keeps up.".to_owned()),
+                Some(_) if keeping_up.len() == rows.len() => sentences.push("All keep up.".to_owned()),
+                Some(_) if keeping_up.len() == 1 => {
+                    sentences.push(format!("Only {} keeps up.", keeping_up[0]))
+                }
+                Some(_) => sentences.push(format!("{} keep up.", list(&keeping_up))),
+            }
+            sentences.push(format!("{} ranks first: it {}.", short(row), performance(row)));
+            let tied: Vec<String> = decision.tied_with_best.iter().map(|row| short(row)).collect();
+            sentences.extend(
+                (!tied.is_empty()).then(|| {
+                    format!("There is no clear difference in speed between it and {}.", list(&tied))
+                }),
+            );
+        }
+    }
+    let named = decision.chosen().unwrap_or(best);
+    sentences.extend(blemishes(named));
+    sentences.extend(named.seconds_for_a_million().map(|seconds| {
+        let load = if named.is_paced() { " under this load" } else { "" };
+        format!("Projection: it would clear a backlog of a million messages in {}{load}.", duration(seconds))
+    }));
+    sentences
+}
+
+/// How a consumer did, to follow its name.
+fn performance(row: &Standing<'_>) -> String {
+    let Some(throughput) = row.throughput().filter(|_| row.done_share() > Some(0.0)) else {
+        return "finished nothing".to_owned();
+    };
+    let p99 = row.latency.at(99.0).filter(|_| row.is_paced()).map(|p99| format!(" with a p99 of {p99}"));
+    let drained = !row.is_paced() && row.keeps_up();
+    let verb = if drained { "drained".to_owned() } else { format!("{}, at", words::result(row)) };
+    format!("{verb} {}{}", rate(throughput), p99.unwrap_or_default())
+}
+
+/// What the named consumer did that its speed does not show.
+fn blemishes(row: &Standing<'_>) -> Option<String> {
+    let some = |count: fn(&Summary) -> Option<u64>| row.total(count).filter(|total| *total > 0);
+    let found = [
+        row.done_share()
+            .filter(|share| *share > 0.0 && *share < 1.0)
+            .map(|share| format!("finished {} of the messages", percent(share))),
+        some(|summary| summary.lost).map(|count| format!("lost {}", counted(count, "message"))),
+        some(|summary| summary.duplicates).map(|count| format!("made {}", counted(count, "duplicate"))),
+        some(|summary| summary.reordered)
+            .map(|count| format!("did {} out of order", counted(count, "message"))),
+    ];
+    let found: Vec<String> = found.into_iter().flatten().collect();
+    (!found.is_empty()).then(|| format!("But it {}.", list(&found)))
+}
+
+fn anomalies(rows: &Rows<'_>) -> Vec<String> {
+    type Count = fn(&Summary) -> Option<u64>;
+    let kinds: [(&str, &str, Count); 4] = [
+        ("lost", "lost messages", |summary| summary.lost),
+        ("duplicated", "made duplicates", |summary| summary.duplicates),
+        ("reordered", "broke order", |summary| summary.reordered),
+        ("", "got evicted", |summary| summary.evictions),
+    ];
+    let mut sentences = Vec::new();
+    let mut never = Vec::new();
+    for (participle, did, count) in kinds {
+        let (some, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.total(count) > Some(0));
+        let others_are_clean = others.iter().all(|row| row.total(count).is_some());
+        if some.is_empty() {
+            never.extend((others_are_clean && !participle.is_empty()).then_some(participle));
+        } else if rows.len() > 1 && others.is_empty() {
+            sentences.push(format!("All {did}."));
+        } else if others_are_clean && others.len() < some.len() && rows.len() > 1 {
+            sentences.push(format!("All but {} {did}.", list(&names(others))));
+        } else if rows.len() > 1 {
+            sentences.push(format!("{} {did}.", list(&names(some))));
+        }
+    }
+    if !never.is_empty() && rows.iter().any(|row| row.done_share() > Some(0.0)) {
+        sentences.insert(0, format!("No message was {}.", list(&never).replace(" and ", " or ")));
+    }
+    sentences
+}
+
+fn faults(rows: &Rows<'_>) -> Vec<String> {
+    let hit: Vec<_> =
+        rows.iter().filter(|row| row.recovery().is_some() && row.status() != Status::Crashed).collect();
+    let mut pauses: Vec<_> =
+        hit.iter().filter_map(|row| Some((row.mean(|summary| summary.longest_pause_s)?, *row))).collect();
+    pauses.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut sentences = Vec::new();
+    match (&pauses[..], hit.first().and_then(|row| row.recovery())) {
+        ([(pause, _)], Some(Recovery::After { seconds })) => sentences.push(format!(
+            "After the fault a partition paused for {}, and the consumer recovered in {}.",
+            duration(*pause),
+            duration(seconds)
+        )),
+        ([(shortest, quickest), .., (longest, slowest)], _) => sentences.push(format!(
+            "After the fault, the longest pause of a partition was from {} for {} to {} for {}.",
+            duration(*shortest),
+            name(quickest),
+            duration(*longest),
+            name(slowest)
+        )),
+        _ => {}
+    }
+    let never = names(hit.into_iter().filter(|row| row.recovery() == Some(Recovery::Never)));
+    sentences
+        .extend((!never.is_empty()).then(|| format!("{} did not recover from the fault.", list(&never))));
+    sentences
+}

@@ -1,0 +1,94 @@
+//! A capacity search in sentences.
+
+use super::words::{self, duration, label, percent, rate};
+use super::{advice, problems};
+use crate::analysis::{Bottleneck, Capacity, Pace, Run, Status, Trial};
+use crate::units::figure;
+
+pub fn answer(run: &Run) -> String {
+    let mut held: Vec<(&Capacity, f64)> =
+        run.capacities.iter().filter_map(|found| Some((found, found.held_per_s?))).collect();
+    held.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.consumer.cmp(&b.0.consumer)));
+    let Some((best, most)) = held.first() else {
+        return if run.capacities.is_empty() {
+            "No search has finished."
+        } else {
+            "No consumer held any rate."
+        }
+        .to_owned();
+    };
+    let name = |found: &Capacity| label(&found.consumer, &found.swept);
+    let lowest = held[1..].last().filter(|(least, _)| !least.harness_limited);
+    let times =
+        lowest.map(|(least, lowest)| format!(", {} times as much as {}", figure(most / lowest), name(least)));
+    let bound = if best.harness_limited { "at least " } else { "" };
+    let long_run = best
+        .confirmed_trial
+        .and_then(|index| run.trials.get(index)?.summary.window_s)
+        .zip(best.confirmed_per_s);
+    let basis = long_run.map(|(seconds, confirmed)| {
+        format!(
+            " It held {} for {}, and the capacity keeps a margin below that.",
+            rate(confirmed),
+            duration(seconds)
+        )
+    });
+    format!(
+        "{} sustains {bound}{}{}.{}",
+        name(best),
+        rate(*most),
+        times.unwrap_or_default(),
+        basis.unwrap_or_default()
+    )
+}
+
+pub fn failed_trial<'a>(run: &'a Run, found: &Capacity) -> Option<&'a Trial> {
+    run.trials.get(found.failed_trial?)
+}
+
+/// Why the lowest failing rate failed.
+pub fn reason(run: &Run, found: &Capacity) -> String {
+    let Some(trial) = failed_trial(run, found) else {
+        let refused = found.harness_limited && found.recorded_limit.is_empty();
+        return if refused {
+            "the embedded broker cannot serve it: use --kafka local".to_owned()
+        } else {
+            found.recorded_limit.clone()
+        };
+    };
+    let it = &trial.assessment;
+    let missed = it.checks.iter().find(|check| !check.passed);
+    match (it.spoilers.first(), it.status, it.pace, missed) {
+        (Some(spoiler), ..) => problems::spoiler(spoiler).trim_end_matches('.').to_owned(),
+        (_, status @ (Status::Stalled | Status::Crashed), ..) => format!("it {status}"),
+        (_, _, Some(Pace::Shed), _) => {
+            format!("it finished only {} of the messages", percent(trial.summary.done_share().unwrap_or(0.0)))
+        }
+        (_, _, Some(pace @ Pace::FellBehind), _) => format!("it {}", words::pace(pace)),
+        (.., Some(check)) => {
+            format!("it failed {}: {}", problems::expectation(check), problems::shortfall(check))
+        }
+        (.., None) => "it could not be seen to keep up: raise --probe".to_owned(),
+    }
+}
+
+pub fn limit(run: &Run, found: &Capacity) -> Option<String> {
+    let at = rate(found.failed_per_s?);
+    let reason = reason(run, found);
+    if found.harness_limited {
+        let waited = failed_trial(run, found)
+            .and_then(|trial| Some(advice::of(trial.assessment.bottleneck?, trial).cause));
+        return Some(format!(
+            "at {at} the test set-up gave out before the consumer: {}.",
+            waited.unwrap_or(reason)
+        ));
+    }
+    let limit = failed_trial(run, found).and_then(|trial| {
+        let bottleneck = trial.assessment.bottleneck?;
+        let advice = advice::of(bottleneck, trial);
+        let allow =
+            if bottleneck == Bottleneck::GaveUp { " To accept that, set `expect.min_done`." } else { "" };
+        Some(format!(" Limit: {}: {}. {}{allow}", bottleneck.limit(), advice.cause, advice.remedy))
+    });
+    Some(format!("at {at} {reason}.{}", limit.unwrap_or_default()))
+}

@@ -1,0 +1,128 @@
+//! All that is known of one consumer, as labelled lines.
+
+use super::words::{counted, duration, percent};
+use super::{advice, problems};
+use crate::analysis::{Measure, Recovery, Standing, Summary};
+use crate::units::{figure, grouped};
+
+pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'static str, String)> {
+    let worst = standing.worst();
+    let mut lines = Vec::new();
+    if standing.is_valid() {
+        for check in &worst.assessment.checks {
+            let outcome = if check.passed {
+                "passed".to_owned()
+            } else {
+                format!("FAILED: {}", problems::shortfall(check))
+            };
+            lines.push(("Expected", format!("{}: {outcome}", problems::expectation(check))));
+        }
+        lines.extend(leader.and_then(|leader| against(standing, leader)).map(|text| ("Speed", text)));
+        lines.extend(worst.assessment.bottleneck.map(|bottleneck| {
+            let advice = advice::of(bottleneck, worst);
+            ("Limit", format!("{}: {}. {}", bottleneck.limit(), advice.cause, advice.remedy))
+        }));
+        lines.extend([
+            ("Messages", messages(standing)),
+            ("Fault", fault(standing)),
+            ("Resources", resources(standing)),
+        ]);
+    }
+    for trial in &standing.invalid {
+        lines.extend(trial.assessment.spoilers.iter().map(|spoiler| ("Invalid", problems::spoiler(spoiler))));
+    }
+    for discarded in standing.every_trial().filter_map(|trial| trial.discarded.as_ref()) {
+        let first = &discarded.summary;
+        let lost = first.lost.map(|lost| format!(", {} lost", grouped(lost))).unwrap_or_default();
+        let ledger = format!(
+            "{} sent, {} done, {} pending{lost}",
+            grouped(first.sent),
+            grouped(first.done),
+            grouped(first.pending)
+        );
+        lines.push(("First try", format!("invalid, with {ledger}")));
+    }
+    lines.extend(standing.warnings().into_iter().map(|warning| ("Warning", problems::warning(warning))));
+    lines.retain(|(_, text)| !text.is_empty());
+    lines
+}
+
+/// The ratio is that of the figures in the table, and its interval is from the paired repeats.
+fn against(standing: &Standing<'_>, leader: &Standing<'_>) -> Option<String> {
+    let measure = standing.measure();
+    let (what, ratio, paired) = match measure {
+        Measure::Throughput => {
+            let ratio = standing.throughput()? / leader.throughput().filter(|rate| *rate > 0.0)?;
+            ("throughput", ratio, standing.advantage_over(leader, measure))
+        }
+        Measure::P99 => {
+            let ratio = standing.latency.at(99.0)?.millis / leader.latency.at(99.0)?.millis;
+            ("p99", ratio, leader.advantage_over(standing, measure))
+        }
+    };
+    let interval = paired.and_then(|paired| paired.interval);
+    let interval = interval
+        .map(|(low, high)| format!(" (95% interval over the repeats: {} to {})", figure(low), figure(high)));
+    let unclear =
+        if standing.clearly_differs_from(leader, measure) { "" } else { ", which is no clear difference" };
+    Some(format!("{}× the {what} of {}{}{unclear}", figure(ratio), leader.name, interval.unwrap_or_default()))
+}
+
+fn messages(standing: &Standing<'_>) -> String {
+    type Count = fn(&Summary) -> Option<u64>;
+    let counts: [(&str, Count); 14] = [
+        ("pending", |summary| Some(summary.pending)),
+        ("lost", |summary| summary.lost),
+        ("done again", |summary| summary.duplicates),
+        ("out of order", |summary| summary.reordered),
+        ("expired at fetch", |summary| Some(summary.expired_at_fetch)),
+        ("expired at start", |summary| Some(summary.expired_at_start)),
+        ("expired on retry", |summary| Some(summary.expired_on_retry)),
+        ("started past their age limit", |summary| summary.started_late),
+        ("finished past their age limit", |summary| summary.finished_late),
+        ("retries", |summary| summary.retries),
+        ("recovered from dead letters", |summary| Some(summary.recovered)),
+        ("dead-lettered", |summary| Some(summary.dead_lettered)),
+        ("failed in the dead-letter queue too", |summary| Some(summary.corrupted)),
+        ("skipped", |summary| Some(summary.skipped)),
+    ];
+    let some = counts.into_iter().filter_map(|(what, count)| {
+        Some(format!("{} {what}", grouped(standing.total(count).filter(|total| *total > 0)?)))
+    });
+    let done = standing.done_share().map(|share| format!("{} done", percent(share)));
+    done.into_iter().chain(some).collect::<Vec<_>>().join(", ")
+}
+
+fn fault(standing: &Standing<'_>) -> String {
+    let recovery = match standing.recovery() {
+        None => return String::new(),
+        Some(Recovery::After { seconds }) => format!("recovered in {}", duration(seconds)),
+        Some(Recovery::Never) => "did not recover".to_owned(),
+    };
+    let parts = [
+        Some(recovery),
+        standing
+            .mean(|summary| summary.longest_pause_s)
+            .map(|pause| format!("a partition paused for {}", duration(pause))),
+        standing
+            .total(|summary| summary.rebalances)
+            .filter(|count| *count > 0)
+            .map(|count| counted(count, "rebalance")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn resources(standing: &Standing<'_>) -> String {
+    let trial = standing.trials[0];
+    let parts = [
+        trial.summary.instances.map(|count| counted(count, "instance")),
+        Some(trial.evidence.consumer.workers)
+            .filter(|count| *count > 0)
+            .map(|count| counted(count, "worker")),
+        standing.mean(|summary| summary.cpu_s).map(|seconds| format!("{} s of CPU", figure(seconds))),
+        standing
+            .mean(|summary| summary.peak_rss_mb)
+            .map(|megabytes| format!("{} MB of memory", figure(megabytes))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,131 @@
+//! What the reader must know of how a run was measured.
+
+use crate::analysis::{BrokerKind, Caveat, Run};
+use crate::units::time_figure;
+
+/// A server this near is on the same machine. In production it would be further.
+const LOOPBACK_MS: f64 = 0.5;
+
+pub const GLOSSARY: [(&str, &str); 9] = [
+    (
+        "kept up",
+        "When the load ended, no backlog was waiting. A burst or fault that it absorbed does not count against it.",
+    ),
+    ("fell behind", "When the load ended, it had a backlog that it was too slow or too stuck to clear."),
+    ("shed load", "It avoided a backlog only by leaving over 1% of the messages undone."),
+    (
+        "p50, p99",
+        "The time from when a message was due until its work finished, that half and 99% of messages stayed within. ≥ marks a lower bound, as some never finished.",
+    ),
+    ("backlog", "Messages that were sent and not yet done or given up, in Kafka or anywhere else."),
+    ("at once", "Calls that can be in progress at the same time. 1×50 is one call for up to 50 messages."),
+    (
+        "pending, lost",
+        "Unfinished at the end. A pending message is still in Kafka or a queue, and a lost one was committed.",
+    ),
+    (
+        "pause, recovery",
+        "The longest that a partition had messages and finished none, and the time from the fault until the backlog was as before it.",
+    ),
+    ("invalid", "The broker, Redis, the producers or lagbench itself spoiled the measurement."),
+];
+
+pub struct Note {
+    pub text: String,
+    /// Whether it belongs on the first screen.
+    pub pressing: bool,
+}
+
+fn pressing(text: impl Into<String>) -> Note {
+    Note { text: text.into(), pressing: true }
+}
+
+fn background(text: impl Into<String>) -> Note {
+    Note { text: text.into(), pressing: false }
+}
+
+fn round_trip(server: &str, millis: f64, favoured: &str) -> Note {
+    let near = if millis < LOOPBACK_MS {
+        format!(" Over a real network, {favoured} would be slower.")
+    } else {
+        String::new()
+    };
+    background(format!("A round trip to {server} takes {}.{near}", time_figure(millis)))
+}
+
+fn caveat(caveat: &Caveat) -> Note {
+    match caveat {
+        Caveat::DebugBuild => pressing("This is a debug build, several times slower: build with --release."),
+        Caveat::MockBroker => pressing("The broker is a mock: confirm a decision with --kafka local."),
+        Caveat::SimulatedWork => pressing("The work is simulated."),
+        Caveat::FreeBatches => {
+            pressing("A call for a whole batch takes no longer than one for a single message.")
+        }
+        Caveat::LogReaderIsAnInput => {
+            pressing("A log reader's speed is an input, and the blocked writes are real.")
+        }
+        Caveat::EmulatedHeartbeats => background(
+            "Heartbeats are emulated by polls: `timeout` limits the time between two, and evictions are real.",
+        ),
+        Caveat::QuickHeartbeats => pressing(
+            "Under group.protocol=consumer this broker has members heartbeat every 500 ms. A stock broker has 5 s, so \
+             partitions move later there.",
+        ),
+        Caveat::UnequalCommitIntervals => pressing(
+            "The consumers commit at different intervals, which decides their duplicates: set `defaults.commit_interval`.",
+        ),
+        Caveat::OwnRedisNotMetered => background("CPU and memory leave out your own Redis."),
+        Caveat::BrokerRoundTrip { millis } => round_trip("the broker", *millis, "a commit for each message"),
+        Caveat::RedisRoundTrip { millis } => round_trip("Redis", *millis, "offloading"),
+        Caveat::Recorded(text) => background(text),
+    }
+}
+
+pub fn notes(run: &Run) -> Vec<Note> {
+    let mut notes = Vec::from_iter(
+        run.interrupted.then(|| pressing("The run was interrupted: these are the trials that had finished.")),
+    );
+    notes.extend(run.caveats.iter().map(caveat));
+    if run.searches_capacity {
+        notes.push(pressing("Each probe holds one steady rate, without the scenario's faults and backlog."));
+        return notes;
+    }
+    notes.push(match run.summaries().map(|summary| summary.repeat).max().unwrap_or(1) {
+        1 => pressing("Add --repeats 3 before you trust a small difference."),
+        repeats => pressing(format!(
+            "Over {repeats} repeats, rates are means, counts are totals, and a result is the worst one."
+        )),
+    });
+    let brief = run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < 1.0));
+    notes.extend(brief.then(|| pressing("Some trials took under a second, so their rates are rough.")));
+    let drained = run.trials.iter().any(|trial| !trial.evidence.load.paced && trial.summary.sent > 0);
+    notes.extend(drained.then(|| background("The load has no pace, so latency is drain time.")));
+    notes
+}
+
+pub fn title(run: &Run) -> String {
+    let version = run.versions.get("kafka").map(|version| format!(" {version}")).unwrap_or_default();
+    let broker = match run.broker {
+        BrokerKind::Embedded => "the embedded broker".to_owned(),
+        BrokerKind::Local => format!("local Kafka{version}"),
+        BrokerKind::External => "an external Kafka".to_owned(),
+    };
+    format!("{} on {broker}", run.scenario)
+}
+
+/// The host and versions, in one line.
+pub fn provenance(run: &Run) -> String {
+    let host = &run.host;
+    let versions: Vec<String> =
+        run.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+    format!(
+        "Run at {} with seed {} on {} cores ({}, {} GB, {}). {}.",
+        run.started,
+        run.seed,
+        host.cores,
+        host.cpu,
+        host.memory_gb,
+        host.system,
+        versions.join(", ")
+    )
+}

@@ -1,0 +1,9 @@
+//! Turns assessments into sentences, for someone who knows Kafka and has not read the manual.
+
+pub mod advice;
+pub mod answer;
+pub mod capacity;
+pub mod details;
+pub mod method;
+pub mod problems;
+pub mod words;

@@ -1,0 +1,99 @@
+//! The words and figures that sentences and tables share.
+
+use crate::analysis::{Pace, Standing, Status};
+use crate::units::{figure, grouped, time_figure};
+
+/// A list of names is cut after this many.
+const MOST_NAMES: usize = 4;
+
+pub fn list(items: &[impl AsRef<str>]) -> String {
+    let mut items: Vec<String> = items.iter().map(|item| item.as_ref().to_owned()).collect();
+    if items.len() > MOST_NAMES + 1 {
+        let more = items.split_off(MOST_NAMES).len();
+        items.push(format!("{more} more"));
+    }
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// A count with its noun, whose plural ends in s.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// Never rounds up to the whole or down to nothing.
+pub fn percent(share: f64) -> String {
+    match share {
+        0.0 | 1.0 => rough_percent(share),
+        _ => format!("{:.1}%", (share * 100.0).clamp(0.1, 99.9)),
+    }
+}
+
+pub fn rough_percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+pub fn rate(per_second: f64) -> String {
+    format!("{} msg/s", figure(per_second))
+}
+
+/// A length of time in the unit that reads best.
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => time_figure(seconds * 1e3),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86_400.0),
+    }
+}
+
+/// A number of calls at once, which need not be whole.
+pub fn calls(count: f64) -> String {
+    format!("{count:.1}").trim_end_matches(".0").to_owned()
+}
+
+/// The last part of each swept key, or all of it where two would be alike.
+pub fn short_keys(swept: &[(String, String)]) -> Vec<&str> {
+    fn last(key: &str) -> &str {
+        key.rsplit('.').next().unwrap_or(key)
+    }
+    let is_clear = |key: &str| swept.iter().filter(|(other, _)| last(other) == last(key)).count() == 1;
+    swept.iter().map(|(key, _)| if is_clear(key) { last(key) } else { key }).collect()
+}
+
+pub fn swept(pairs: &[(String, String)]) -> String {
+    let named = short_keys(pairs).into_iter().zip(pairs).map(|(key, (_, value))| format!("{key}={value}"));
+    named.collect::<Vec<_>>().join(", ")
+}
+
+/// A consumer's name, with its swept values.
+pub fn label(name: &str, pairs: &[(String, String)]) -> String {
+    if pairs.is_empty() { name.to_owned() } else { format!("{name} ({})", swept(pairs)) }
+}
+
+pub fn name(standing: &Standing<'_>) -> String {
+    label(standing.name, standing.swept)
+}
+
+pub fn pace(pace: Pace) -> &'static str {
+    match pace {
+        Pace::KeptUp => "kept up",
+        Pace::Shed => "shed load",
+        Pace::FellBehind => "fell behind",
+    }
+}
+
+/// How a consumer did, as it follows its name.
+pub fn result(standing: &Standing<'_>) -> &'static str {
+    match (standing.status(), standing.pace()) {
+        (Status::Invalid, _) => "invalid",
+        (Status::Crashed, _) => "crashed",
+        (Status::Stalled, _) => "stalled",
+        (Status::Ok | Status::Behind, Some(known)) => pace(known),
+        (Status::Behind, None) => "ran out of time",
+        (Status::Ok, None) if standing.worst().assessment.keeps_up == Some(false) => pace(Pace::Shed),
+        (Status::Ok, None) => "finished",
+    }
+}

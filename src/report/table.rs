@@ -1,0 +1,78 @@
+//! A table of plain text cells, as every format shows it.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Good,
+    Bad,
+    /// Nothing is known of the consumer.
+    Unknown,
+    Neutral,
+}
+
+impl Tone {
+    /// Its class in `report.html`.
+    pub fn class(self) -> &'static str {
+        match self {
+            Tone::Good => "good",
+            Tone::Bad => "bad",
+            Tone::Unknown => "unknown",
+            Tone::Neutral => "neutral",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Cell {
+    pub text: String,
+    pub tone: Tone,
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Cell {
+        Cell { text, tone: Tone::Neutral }
+    }
+}
+
+/// What was not measured is a dash.
+impl From<Option<String>> for Cell {
+    fn from(text: Option<String>) -> Cell {
+        text.unwrap_or("-".to_owned()).into()
+    }
+}
+
+#[derive(Clone)]
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    pub fn new(header: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Table {
+        Table {
+            header: header.iter().map(|name| (*name).to_owned()).collect(),
+            rows: rows.into_iter().collect(),
+        }
+    }
+
+    /// In characters, with two between columns.
+    pub fn width(&self) -> usize {
+        let column = |(index, name): (usize, &String)| {
+            self.rows
+                .iter()
+                .map(|row| &row[index].text)
+                .chain([name])
+                .map(|text| text.chars().count())
+                .max()
+                .unwrap_or(0)
+        };
+        self.header.iter().enumerate().map(column).sum::<usize>() + 2 * (self.header.len() - 1)
+    }
+
+    pub fn remove_column(&mut self, name: &str) {
+        let Some(index) = self.header.iter().rposition(|known| known == name) else { return };
+        self.header.remove(index);
+        for row in &mut self.rows {
+            row.remove(index);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Measures what a trial uses of its machine, and whether lagbench itself kept running.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use sysinfo::System;
+
+use super::processes::ProcessSet;
+use super::resources::TrialResources;
+use crate::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::run::machine::{Meter, Usage};
+
+const PULSE: Nanos = 20 * MILLISECOND;
+
+#[derive(Clone, Copy, Default)]
+pub struct Readings {
+    pub peak_memory_bytes: u64,
+    pub redis_cpu: Nanos,
+    /// `None` for a trial that was too short to tell.
+    pub host_load: Option<f64>,
+    pub own_pause: Nanos,
+}
+
+pub struct Meters {
+    started: TrialTime,
+    redis: Meter,
+    host: System,
+    peak_memory_bytes: u64,
+    pulse: Arc<Pulse>,
+}
+
+/// A thread that does nothing else, so that only a stopped process makes it late.
+struct Pulse {
+    last: AtomicI64,
+    longest_gap: AtomicI64,
+}
+
+impl Meters {
+    pub fn start(resources: &TrialResources) -> Meters {
+        let mut redis = Meter::default();
+        redis.read(redis_id(resources), None);
+        redis.start();
+        let mut host = System::new();
+        host.refresh_cpu_usage();
+        let pulse = Arc::new(Pulse { last: clock::now().0.into(), longest_gap: 0.into() });
+        let beating = Arc::downgrade(&pulse);
+        std::thread::spawn(move || {
+            while let Some(pulse) = beating.upgrade() {
+                let now = clock::now().0;
+                pulse.longest_gap.fetch_max(now - pulse.last.load(Relaxed), Relaxed);
+                pulse.last.store(now, Relaxed);
+                std::thread::sleep(clock::duration(PULSE));
+            }
+        });
+        Meters { started: clock::now(), redis, host, peak_memory_bytes: 0, pulse }
+    }
+
+    pub fn read(&mut self, processes: &ProcessSet<'_>, resources: &TrialResources) {
+        if self.redis.is_due() {
+            self.redis.read(redis_id(resources), None);
+        }
+        let consuming = processes.all.iter().filter(|process| process.role.is_some());
+        let memory = Usage::memory_of(consuming.map(|process| process.state.usage))
+            + Usage::memory_of([self.redis.usage]);
+        self.peak_memory_bytes = self.peak_memory_bytes.max(memory);
+    }
+
+    /// The longest that this process has not run, counting a pause that has only just ended.
+    pub fn own_pause(&self) -> Nanos {
+        let open_gap = clock::now().0 - self.pulse.last.load(Relaxed);
+        (open_gap.max(self.pulse.longest_gap.load(Relaxed)) - PULSE).max(0)
+    }
+
+    pub fn finish(mut self, resources: &TrialResources) -> Readings {
+        self.redis.read(redis_id(resources), None);
+        self.host.refresh_cpu_usage();
+        Readings {
+            peak_memory_bytes: self.peak_memory_bytes,
+            redis_cpu: self.redis.usage.cpu,
+            host_load: (clock::now() - self.started > SECOND)
+                .then(|| f64::from(self.host.global_cpu_usage()) / 100.0),
+            own_pause: self.own_pause(),
+        }
+    }
+}
+
+fn redis_id(resources: &TrialResources) -> Option<u32> {
+    resources.private_redis.as_ref().and_then(|redis| redis.server.id())
+}
