@@ -86,6 +86,10 @@ impl Samples {
             None => time::unit_of_column(table.name(column)),
         };
 
+        let of_column = match table.name(column) {
+            "" => String::new(),
+            name => format!("column `{}`, ", text::excerpt(name)),
+        };
         let mut times = Vec::new();
         let mut decimal_mark = None;
         for row in chosen_rows(&table, &conditions) {
@@ -93,7 +97,7 @@ impl Samples {
             let written = cell(&row, column);
             if !written.is_empty() {
                 let nanos = time::read(written, unit, &mut decimal_mark);
-                times.push(nanos.with_context(|| format!("line {}", table.line(&row)))?);
+                times.push(nanos.with_context(|| format!("{of_column}line {}", table.line(&row)))?);
             }
         }
         ensure!(!times.is_empty(), "the column holds no time in the chosen rows");
@@ -114,7 +118,14 @@ fn states_unit(table: &Table<'_>, column: usize) -> bool {
 fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
     let has_numbers = |column: &usize| table.first_cells(*column).any(|cell| Time::parse(cell).is_some());
     let numeric: Vec<usize> = (0..table.width()).filter(has_numbers).collect();
+    let may_be_meant =
+        |column: &usize| states_unit(table, *column) || time::names_a_duration(table.name(*column));
     if let [only] = numeric[..] {
+        // Where the times are missing, a status beside them must not take their place.
+        if let Some(meant) = (0..table.width()).find(may_be_meant).filter(|_| !may_be_meant(&only)) {
+            let [meant, only] = [meant, only].map(|column| text::excerpt(table.name(column)));
+            bail!("column `{meant}` holds no time: if `{only}` is meant, name it with `column`");
+        }
         return Ok(only);
     }
     ensure!(
@@ -122,10 +133,8 @@ fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
         "several columns hold numbers, and none has a name: add a header and name one with `column`, \
          write decimals with a point, or remove a title that holds a number"
     );
-    let may_be_meant =
-        |column: &&usize| states_unit(table, **column) || time::names_a_duration(table.name(**column));
-    match numeric.iter().filter(may_be_meant).collect::<Vec<_>>()[..] {
-        [only] if states_unit(table, *only) => Ok(*only),
+    match numeric.iter().copied().filter(may_be_meant).collect::<Vec<_>>()[..] {
+        [only] if states_unit(table, only) => Ok(only),
         _ => {
             let names = listed(numeric.iter().map(|column| table.name(*column)));
             bail!("several columns could hold the times: name one with `column`. There are: {names}")

@@ -75,7 +75,8 @@ fn rows_with_different_names_need_no_choice_if_all_are_times() {
 fn what_is_ambiguous_names_its_cause() {
     for (text, cause) in [
         ("call,time_ms\na,5\nTotal,5\n", "line 3 sums up"),
-        ("time\n5\n", "unit is not given"),
+        ("time\n5\n", "column `time`, line 2: the unit is not given"),
+        ("status,time_ms\n200,\n", "column `time_ms` holds no time"),
         ("api_ms,db_ms\n1,2\n", "name one with `column`"),
         ("since_start_s,latency\n1,12\n", "There are: since_start_s, latency"),
         ("time_ms\n1,5\n", "line 2 has more cells"),
