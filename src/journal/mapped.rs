@@ -41,7 +41,7 @@ pub struct ScratchMap(MmapMut);
 impl ScratchMap {
     pub fn new(folder: &Path, length: usize) -> io::Result<ScratchMap> {
         let file = tempfile::tempfile_in(folder)?;
-        file.set_len(length.max(1) as u64)?;
+        reserve(&file, length.max(1))?;
         // SAFETY: the file has no name, so nothing else can change it.
         unsafe { MmapMut::map_mut(&file) }.map(ScratchMap)
     }
@@ -55,4 +55,15 @@ impl ScratchMap {
         // SAFETY: on a shared file mapping this advice loses no data, and nothing is borrowed.
         unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) }
     }
+}
+
+/// Takes the room now, so that a full disk is an error here and not a SIGBUS later.
+#[cfg(target_os = "linux")]
+fn reserve(file: &File, length: usize) -> io::Result<()> {
+    Ok(nix::fcntl::posix_fallocate(file, 0, length as libc::off_t)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn reserve(mut file: &File, length: usize) -> io::Result<()> {
+    io::copy(&mut io::Read::take(io::repeat(0), length as u64), &mut file).map(drop)
 }
