@@ -28,7 +28,7 @@ pub fn new(file: &Path, from: &str) -> Result<(), Failure> {
     let (text, shown) = (shipped(from).map_err(Failure::bad)?, file.display());
     let written = std::fs::File::create_new(file).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| Failure::bad(format!("cannot create {shown}: {error}. Choose another name")))?;
-    eprintln!("Wrote {shown}. Edit it, then: lagbench run {shown}");
+    super::say(&format!("Wrote {shown}. Edit it, then: lagbench run {shown}"));
     Ok(())
 }
 

@@ -1,5 +1,4 @@
 //! The command line: the only module that prints or exits.
-#![expect(clippy::print_stderr, reason = "progress and errors go to standard error from here")]
 
 mod arguments;
 mod describe;
@@ -56,7 +55,7 @@ impl From<BadScenario> for Failure {
 
 pub fn main() -> ExitCode {
     ExitCode::from(execute(Arguments::parse().command).unwrap_or_else(|failure| {
-        eprintln!("{}", failure.text);
+        say(&failure.text);
         failure.code
     }))
 }
@@ -64,6 +63,11 @@ pub fn main() -> ExitCode {
 /// A reader that has gone, as `head` does, is no error.
 fn print(text: impl AsRef<[u8]>) {
     std::io::stdout().write_all(text.as_ref()).ok();
+}
+
+/// A line on standard error. `eprintln!` would panic if its reader had gone.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "{line}").ok();
 }
 
 fn execute(command: Command) -> Result<u8, Failure> {
@@ -96,7 +100,9 @@ fn execute(command: Command) -> Result<u8, Failure> {
             }));
             let outcome = run::serve_as_child(|| leave(0));
             leave(
-                outcome.map_err(|error| eprintln!("error: {error:#}")).map_or(COULD_NOT_RUN.into(), |()| 0),
+                outcome
+                    .map_err(|error| say(&format!("error: {error:#}")))
+                    .map_or(COULD_NOT_RUN.into(), |()| 0),
             );
         }
     }

@@ -50,7 +50,7 @@ impl Console {
 
 impl Observer for Console {
     fn say(&self, text: &str) {
-        self.bar.suspend(|| eprintln!("{}", printable(text)));
+        self.bar.suspend(|| super::say(&printable(text)));
     }
 
     fn progress(&self, Progress { label, phase, sent, settled, left }: &Progress<'_>) {

@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 
+use crate::commands::SMALL;
 use crate::support::{TestDir, eventually, signal};
 
 const QUICK_THEN_SLOW: &str = "load = { backlog = 50, drain = '100s' }
@@ -37,6 +38,15 @@ fn ctrl_c_keeps_the_finished_trials() {
 #[test]
 fn sigkill_leaves_no_process_and_no_scratch() {
     end_second_trial_with(Signal::SIGKILL).1.of("inline").assert_complete();
+}
+
+#[test]
+fn a_run_is_saved_when_nobody_reads_its_output() {
+    let dir = TestDir::new(SMALL);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let child = dir.runner(&[]).stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+    dir.finish(child).exits(0).of("a").assert_complete();
 }
 
 #[test]
