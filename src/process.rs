@@ -81,6 +81,16 @@ impl Drop for ProcessGroup {
     }
 }
 
+/// Whether this process was started to outlive its terminal, as by `nohup`.
+pub fn ignores_hangup() -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only reads.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Where Kafka's jars are kept between runs.
 pub fn cache() -> Result<PathBuf> {
     let chosen = std::env::var_os("LAGBENCH_CACHE").map(PathBuf::from);

@@ -35,7 +35,8 @@ impl Console {
     pub fn new(saving: Option<(Folder, String)>, detail: Detail) -> Result<Console> {
         let interrupt = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), Arc::clone(&interrupt))?;
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        let hangup = (!crate::process::ignores_hangup()).then_some(SIGHUP);
+        for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
             signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
         }
         let bar =

@@ -1,11 +1,12 @@
 //! However a run ends, finished trials stay and no process does.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::Signal;
 
 use crate::commands::SMALL;
-use crate::support::{TestDir, eventually, signal};
+use crate::support::{BINARY, TestDir, eventually, signal};
 
 const QUICK_THEN_SLOW: &str = "load = { backlog = 50, drain = '100s' }
     [[consumer]]
@@ -46,6 +47,23 @@ fn a_run_is_saved_when_nobody_reads_its_output() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let child = dir.runner(&[]).stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+    dir.finish(child).exits(0).of("a").assert_complete();
+}
+
+/// Runs the scenario from a shell that has first obeyed `preparation`.
+fn spawn_after(preparation: &str, dir: &TestDir) -> Child {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{preparation}; exec \"$0\" run s.toml --out out"), BINARY]);
+    shell.current_dir(dir.path("")).env("LAGBENCH_SCRATCH", dir.path("scratch"));
+    shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+#[test]
+fn under_nohup_a_hangup_ends_nothing() {
+    let dir = TestDir::new(&format!("{SMALL}work.wait = '150ms'"));
+    let child = spawn_after("trap '' HUP", &dir);
+    eventually("the trial runs", || dir.processes().iter().any(|line| line.contains("play-a-part")));
+    signal(&child, Signal::SIGHUP);
     dir.finish(child).exits(0).of("a").assert_complete();
 }
 
