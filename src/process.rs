@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
@@ -89,6 +90,20 @@ pub fn ignores_hangup() -> bool {
         libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
             && current.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// Raises the limit on open files as far as is useful, here and in all that is started from here.
+pub fn allow_open_files() -> Result<()> {
+    /// Below this, the Kafka clients of the smallest trial fail without saying why.
+    const FEWEST: libc::rlim_t = 128;
+    /// Enough for `offload`'s two connections for each partition, and the most that macOS gives.
+    const USEFUL: libc::rlim_t = 10_240;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    ensure!(
+        hard >= FEWEST,
+        "the limit on open files is {hard}, and a run needs {FEWEST} or more: raise `ulimit -n`"
+    );
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(USEFUL.min(hard)), hard)?)
 }
 
 /// Where Kafka's jars are kept between runs.

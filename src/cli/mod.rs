@@ -37,7 +37,12 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         let code = if matches!(error, Error::BadInput(_)) { BAD_INPUT } else { COULD_NOT_RUN };
-        Failure { code, text: format!("error: {error}") }
+        let mut text = format!("error: {error}");
+        // It may come from a child's output, so there is only text to go by.
+        if text.contains("Too many open files") {
+            text += "\nRaise the limit on open files with `ulimit -n`";
+        }
+        Failure { code, text }
     }
 }
 
@@ -71,6 +76,9 @@ fn say(line: &str) {
 }
 
 fn execute(command: Command) -> Result<u8, Failure> {
+    if matches!(command, Command::Run(_) | Command::Capacity { .. } | Command::Agent(_)) {
+        crate::process::allow_open_files()?;
+    }
     match command {
         Command::Run(race) => return running::race(&race, None),
         Command::Capacity { race, probe } => return running::race(&race, Some(probe)),

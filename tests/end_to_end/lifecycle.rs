@@ -68,6 +68,13 @@ fn under_nohup_a_hangup_ends_nothing() {
 }
 
 #[test]
+fn a_low_limit_on_open_files_is_raised_or_named() {
+    let dir = TestDir::new(SMALL);
+    dir.finish(spawn_after("ulimit -n 20", &dir)).exits(3).says("raise `ulimit -n`");
+    dir.finish(spawn_after("ulimit -Sn 20", &dir)).exits(0);
+}
+
+#[test]
 fn two_runs_at_once_do_not_disturb_each_other() {
     let dir = TestDir::new("load.backlog = 300\n[[consumer]]\nstrategy = 'offload'\nwork.wait = '2ms'");
     let children = [(); 2].map(|()| dir.command(&["run", "s.toml"]).spawn().unwrap());
