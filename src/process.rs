@@ -141,6 +141,17 @@ impl Scratch {
         self.folder.path()
     }
 
+    /// On a full disk, journals and servers fail in ways that would be put down to a consumer.
+    pub fn require_room(&self) -> Result<()> {
+        /// More than a failed write of a journal can leave free.
+        const NEARLY_FULL: u64 = 1 << 20;
+        ensure!(
+            self.free_bytes()? >= NEARLY_FULL,
+            "the scratch disk is full: make room, or point LAGBENCH_SCRATCH at a larger disk"
+        );
+        Ok(())
+    }
+
     pub fn free_bytes(&self) -> Result<u64> {
         let disk = nix::sys::statvfs::statvfs(self.path())?;
         Ok((u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())) as u64)

@@ -8,6 +8,8 @@ use std::sync::atomic::AtomicI64;
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
+const NO_ROOM: &str = "the scratch disk has no room for the audit: point LAGBENCH_SCRATCH at a larger disk";
+
 /// A part of a journal file that only this process writes. The map is raw, because threads store
 /// into its words at once, which a pointer taken from a shared slice does not allow.
 pub struct Region(MmapRaw);
@@ -41,7 +43,12 @@ pub struct ScratchMap(MmapMut);
 impl ScratchMap {
     pub fn new(folder: &Path, length: usize) -> io::Result<ScratchMap> {
         let file = tempfile::tempfile_in(folder)?;
-        reserve(&file, length.max(1))?;
+        reserve(&file, length.max(1)).map_err(|error| match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                io::Error::new(error.kind(), NO_ROOM)
+            }
+            _ => error,
+        })?;
         // SAFETY: the file has no name, so nothing else can change it.
         unsafe { MmapMut::map_mut(&file) }.map(ScratchMap)
     }

@@ -61,6 +61,7 @@ fn measure(
     // Whatever happened, the processes must go before their topic does.
     let ended = processes.stop_all();
     servers.machines = machines;
+    servers.scratch.require_room()?;
     let timeline = watched?;
     let ended = ended?;
     if observer.is_interrupted() {
