@@ -93,6 +93,9 @@ impl Drop for Folder {
 fn write(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     let (path, partial) = (folder.join(name), folder.join(format!(".{name}.partial")));
     let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, &path));
+    if written.is_err() {
+        fs::remove_file(&partial).ok();
+    }
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 

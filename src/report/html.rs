@@ -78,5 +78,7 @@ pub fn report(run: &Run) -> Result<String> {
 
 /// The first page's chart, as a file of its own.
 pub fn chart(run: &Run) -> Result<String> {
-    Ok(plots::main(run).render()?)
+    // XML forbids these, even escaped.
+    let forbidden = |c: char| matches!(c, '\u{fffe}' | '\u{ffff}') || (c.is_control() && c != '\n');
+    Ok(plots::main(run).render()?.replace(forbidden, " "))
 }

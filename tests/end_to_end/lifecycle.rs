@@ -75,6 +75,19 @@ fn a_low_limit_on_open_files_is_raised_or_named() {
 }
 
 #[test]
+fn any_name_gives_a_well_formed_chart_and_a_failed_write_leaves_no_part() {
+    let dir = TestDir::new(&SMALL.replace("'a'", "\"a\\uFFFF<\""));
+    dir.run(&[]).exits(0);
+    let chart = std::fs::read_to_string(dir.path("out/chart.svg")).unwrap();
+    assert!(chart.contains("a &#60;") && !chart.contains('\u{ffff}'));
+
+    std::fs::remove_file(dir.path("out/chart.svg")).unwrap();
+    std::fs::create_dir(dir.path("out/chart.svg")).unwrap();
+    dir.call(&["report", "out"]).exits(3).says("cannot write");
+    assert!(!dir.path("out/.chart.svg.partial").exists());
+}
+
+#[test]
 fn two_runs_at_once_do_not_disturb_each_other() {
     let dir = TestDir::new("load.backlog = 300\n[[consumer]]\nstrategy = 'offload'\nwork.wait = '2ms'");
     let children = [(); 2].map(|()| dir.command(&["run", "s.toml"]).spawn().unwrap());
