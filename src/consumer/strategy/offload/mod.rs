@@ -189,7 +189,10 @@ async fn patiently<T>(context: &Context, attempt: impl AsyncFn() -> Result<T, bu
             Err(_) if context.control.started() => {
                 tokio::time::sleep(std::time::Duration::from_millis(100)).await
             }
-            outcome => return outcome.context("BullMQ cannot use Redis"),
+            outcome => return outcome.context(
+                "BullMQ cannot use Redis. Each worker needs two connections for each queue, within `ulimit -n` \
+                 and Redis's maxclients",
+            ),
         }
     }
 }
