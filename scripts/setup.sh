@@ -10,8 +10,8 @@ step() {
   "$@"
 }
 
-# The first number that a command prints.
-major() { "$@" 2>&1 | sed -n 's/^[^0-9]*\([0-9][0-9]*\)\..*/\1/p' | head -n 1; }
+# The major version in a line such as "javac 21" or "v20.1.0".
+major() { "$@" 2>&1 | sed -n 's/^[a-z]* *\([0-9][0-9]*\).*/\1/p' | head -n 1; }
 
 has_java() { [ "$(major javac -version)" -ge 17 ]; }
 has_node() { command -v npm && [ "$(major node --version)" -ge 18 ]; }
