@@ -17,7 +17,7 @@ fn consumers_that_failed_alike_share_one_line_with_the_limit_and_its_remedy() {
         [named("a", 1), named("b", 1), named("c", 4), named("d", 8)].map(|queue| queue.trial()),
         Detail::OneScreen,
     );
-    assert!(text.contains("c and d keep up. c ranks first: it kept up"), "{text}");
+    assert!(text.contains("Only c and d kept up. c ranks first, at 199 msg/s"), "{text}");
     assert!(text.contains("no clear difference in speed between it and d."), "{text}");
     assert!(
         text.contains(

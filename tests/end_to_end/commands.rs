@@ -94,5 +94,8 @@ fn a_missed_expectation_exits_1() {
     let dir = TestDir::new(&format!(
         "{SMALL}[[consumer]]\nstrategy = 'inline'\nwork.poison = '100%'\n[expect]\nmin_done = '100%'"
     ));
-    dir.run(&[]).exits(1).says("a is the only consumer that meets").says("at least 100% done: 0 of 20");
+    dir.run(&[])
+        .exits(1)
+        .says("Choose a: the only one that meets")
+        .says("FAILED min_done = 100%: 0% of the messages were done");
 }

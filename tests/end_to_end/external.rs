@@ -29,8 +29,8 @@ fn a_broken_consumer_is_caught_with_exact_counts() {
     );
     outcome
         .exits(0)
-        .says("2 report line(s) were not understood, such as `garbage`")
-        .says("Seen through commits only");
+        .says("2 report lines could not be understood, such as `garbage`")
+        .says("seen through commits only");
 }
 
 #[test]
@@ -55,6 +55,25 @@ fn a_program_that_exits_never_joins_or_ignores_sigterm_gives_a_clear_result() {
     on_kafka("load.backlog = 5\nconsumer = [{ strategy = 'external', command = ['./missing'] }]")
         .exits(3)
         .says("cannot run");
+}
+
+#[test]
+#[ignore = "needs Java and Python"]
+fn all_instances_of_a_program_have_joined_before_any_gets_the_backlog() {
+    // The second instance starts so late that the first alone would have finished everything.
+    let outcome = on_kafka(&format!(
+        "topic.partitions = 2
+        load.backlog = 100
+        [[consumer]]
+        strategy = 'external'
+        instances = 2
+        work.wait = '10ms'
+        command = ['sh', '-c', 'sleep $((LAGBENCH_INSTANCE * 3 - 3)); exec python3 \"$0\"', '{}']",
+        repository("examples/python/consumer.py")
+    ));
+    let row = outcome.of("external");
+    row.assert_complete();
+    assert!(row.number("done_per_s") > 105.0 && row.count("duplicates") == 0);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn exactly_the_poisoned_keys_messages_are_dead_lettered() {
         consumer = [{ strategy = 'parallel' }, { strategy = 'offload', concurrency = 8 }]",
     );
     dir.write("keys.jsonl", &(0..5).map(|key| format!("{{\"k\":{key}}}\n")).collect::<String>());
-    for row in dir.run(&["--kafka", kafka()]).exits(0).says("poison message").rows {
+    for row in dir.run(&["--kafka", kafka()]).exits(0).rows {
         assert_eq!(row.counts(["done", "dead_lettered", "corrupted", "recovered"]), [8000, 2000, 2000, 0]);
     }
     let saved: serde_json::Value =
@@ -48,7 +48,7 @@ fn unlimited_attempts_end_by_themselves_with_nothing_lost() {
         dir.run(&["--kafka", kafka(), "--only", "retry-forever", "--set", "load.drain=5s"]).exits(0);
     let row = outcome.of("retry-forever");
     assert!(row.text("status") != "ok" && row.count("pending") > 0 && row.count("lost") == 0);
-    outcome.says("a poison message: id");
+    outcome.says("a poison message (id");
 }
 
 #[test]

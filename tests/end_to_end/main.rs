@@ -1,12 +1,14 @@
 //! The binary, driven as a user would. Tests that need more than Redis are `#[ignore]`d, so that
 //! plain `cargo test` works without Java; `make test` runs them all, and fails if a server is missing.
 
+mod advice;
 mod agents;
 mod cluster;
 mod commands;
 mod external;
 mod failures;
 mod faults;
+mod interference;
 mod job_queues;
 mod lifecycle;
 mod own_files;

@@ -2,22 +2,27 @@
 
 use std::process::Command;
 
-use crate::support::{TestDir, repository, rows};
+use crate::support::{Outcome, TestDir, repository, rows};
 
-/// A copy of the run that format 1 saved. The fixture is never regenerated.
 fn saved() -> TestDir {
+    saved_in("format-1")
+}
+
+/// A copy of the run that a format saved. A fixture is never regenerated.
+fn saved_in(format: &str) -> TestDir {
     let dir = TestDir::new("");
     std::fs::create_dir(dir.path("out")).unwrap();
-    std::fs::copy(repository("tests/fixtures/format-1/run.json"), dir.path("out/run.json")).unwrap();
+    std::fs::copy(repository(&format!("tests/fixtures/{format}/run.json")), dir.path("out/run.json"))
+        .unwrap();
     dir
 }
 
-#[test]
-fn a_run_saved_in_format_1_opens_whole() {
-    let dir = saved();
-    dir.call(&["report", "out"]).exits(0).says("ranks first");
-    for name in ["summary.csv", "timeline.csv", "latency.csv"] {
-        let original = repository(&format!("tests/fixtures/format-1/{name}"));
+/// Rebuilds a saved run's files, and finds every cell of the fixture's in them.
+fn reopened(format: &str, files: &[&str]) -> Outcome {
+    let dir = saved_in(format);
+    let outcome = dir.call(&["report", "out"]).exits(0);
+    for name in files {
+        let original = repository(&format!("tests/fixtures/{format}/{name}"));
         let columns = csv::Reader::from_path(&original).unwrap().headers().unwrap().clone();
         let cells = |path: &std::path::Path| -> Vec<Vec<String>> {
             rows(path)
@@ -27,6 +32,22 @@ fn a_run_saved_in_format_1_opens_whole() {
         };
         assert_eq!(cells(original.as_ref()), cells(&dir.path("out").join(name)));
     }
+    outcome
+}
+
+#[test]
+fn a_run_saved_in_format_1_opens_whole_and_leaves_empty_what_it_cannot_tell() {
+    let outcome = reopened("format-1", &["summary.csv", "timeline.csv", "latency.csv"]).says("ranks first");
+    let new_columns = |name| {
+        ["instances", "partitions", "pace", "met", "limit"].map(|column| outcome.of(name).text(column))
+    };
+    assert_eq!(new_columns("inline"), ["1", "3", "fell-behind", "", "retries"]);
+    assert_eq!(new_columns("parallel"), ["1", "3", "shed", "", "retries"]);
+}
+
+#[test]
+fn a_run_saved_in_format_2_opens_whole() {
+    reopened("format-2", &["summary.csv", "timeline.csv", "latency.csv", "partitions.csv", "verdict.csv"]);
 }
 
 #[test]
@@ -47,7 +68,7 @@ fn compare_exits_1_on_a_regression_and_warns_of_another_scenario() {
     );
     dir.run(&[]).exits(0);
     dir.call(&["run", "s.toml", "--out", "slow", "--set", "consumer.inline.work.wait=50ms"]).exits(0);
-    dir.call(&["compare", "out", "out"]).exits(0).says("No regression");
+    dir.call(&["compare", "out", "out"]).exits(0).says("with no regression");
     dir.call(&["compare", "out", "slow"])
         .exits(1)
         .says("WORSE")
@@ -64,8 +85,13 @@ fn capacity_saves_bounds_that_hold_the_work_times_limit() {
         .exits(0)
         .says("inline sustains");
     let found = &rows(&dir.path("out/capacity.csv"))[0];
-    assert!(found.number("capacity_per_s") < 22.0 && found.number("lower_per_s") > 5.0);
-    assert!(rows(&dir.path("out/capacity-curve.csv")).len() >= 3);
+    assert!(
+        (17.0..=20.0).contains(&found.number("capacity_per_s")) && found.text("limited_by") == "work",
+        "{found:?}"
+    );
+    let probes = rows(&dir.path("out/capacity-curve.csv"));
+    assert!(probes.iter().any(|probe| probe.count("held") == 1 && probe.number("window_s") == 20.0));
+    dir.call(&["compare", "out", "out", "--strict"]).exits(0).says("inline capacity");
 }
 
 #[test]

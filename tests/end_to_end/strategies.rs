@@ -58,7 +58,7 @@ fn recorded_payloads_and_times_are_replayed_with_their_keys() {
 fn a_pool_that_keeps_each_partition_in_order_is_told_that_its_threads_idle() {
     let scenario = "topic.partitions = 2
         load.backlog = 100
-        defaults = { strategy = 'parallel', concurrency = 16, work.wait = '2ms' }
+        defaults = { strategy = 'parallel', concurrency = 16, work.wait = '10ms' }
         consumer = [{ name = 'key' }, { name = 'partition', order = 'partition' }, { name = 'none', order = 'none' }]";
     let calls = |outcome: &Outcome| {
         ["key", "partition", "none"].map(|name| outcome.of(name).count("total_concurrency"))
@@ -67,7 +67,7 @@ fn a_pool_that_keeps_each_partition_in_order_is_told_that_its_threads_idle() {
         .run(&[])
         .exits(0)
         .says("the load has no keys")
-        .says("14 thread(s) have nothing to do");
+        .says("only 2 of its 16 calls can run at once");
     assert_eq!(calls(&keyless), [2, 2, 16]);
     let keyed =
         TestDir::new(scenario).run(&["--set", "load.keys=1000"]).exits(0).says("set `order = \"key\"`");
@@ -133,5 +133,5 @@ fn the_diagnosis_names_commits_and_idle_instances_and_nothing_for_a_healthy_cons
     let healthy = on_kafka(
         "load = { rate = '50/s', duration = '5s' }\nconsumer = [{ strategy = 'parallel', work.wait = '5ms' }]",
     );
-    assert!(healthy.of("parallel").count("done") == 250 && !healthy.text.contains("Limit"));
+    assert!(healthy.of("parallel").count("done") == 250 && healthy.of("parallel").text("limit").is_empty());
 }

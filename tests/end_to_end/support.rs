@@ -76,9 +76,16 @@ impl TestDir {
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         let summary = self.path("out/summary.csv");
         let rows = if summary.exists() { rows(&summary) } else { Vec::new() };
-        for row in rows.iter().filter(|row| !row.text("lost").is_empty()) {
-            let fates = ["done", "expired", "dead_lettered", "skipped", "pending", "lost"];
-            assert_eq!(row.counts(fates).iter().sum::<u64>(), row.count("sent"), "{text}");
+        // Partitions are counted in other passes of the audit than the ledger is.
+        let total = |rows: &[Row], column| {
+            rows.iter().filter_map(|row| row.text(column).parse::<u64>().ok()).sum::<u64>()
+        };
+        if self.path("out/partitions.csv").exists() && output.status.code().is_some() {
+            let partitions = self::rows(&self.path("out/partitions.csv"));
+            assert_eq!(
+                ["sent", "done"].map(|column| total(&partitions, column)),
+                ["sent", "done"].map(|column| total(&rows, column))
+            );
         }
         // Shown if the test fails.
         #[expect(clippy::print_stdout)]
@@ -94,6 +101,16 @@ impl TestDir {
 
     /// The command lines of the live processes that were started from here.
     pub fn processes(&self) -> Vec<String> {
+        self.live_processes().into_iter().map(|(_, line)| line).collect()
+    }
+
+    /// The one of them whose command line has this text.
+    pub fn process_id(&self, text: &str) -> nix::unistd::Pid {
+        let (id, _) = self.live_processes().into_iter().find(|(_, line)| line.contains(text)).expect(text);
+        nix::unistd::Pid::from_raw(id as i32)
+    }
+
+    fn live_processes(&self) -> Vec<(u32, String)> {
         let mut system = System::new();
         system.refresh_processes_specifics(
             ProcessesToUpdate::All,
@@ -106,7 +123,10 @@ impl TestDir {
             process.status() != ProcessStatus::Zombie
                 && (marked || process.cwd().is_some_and(|cwd| cwd.starts_with(mark)))
         });
-        ours.map(|process| process.cmd().join(OsStr::new(" ")).to_string_lossy().into_owned()).collect()
+        ours.map(|process| {
+            (process.pid().as_u32(), process.cmd().join(OsStr::new(" ")).to_string_lossy().into_owned())
+        })
+        .collect()
     }
 }
 

@@ -11,6 +11,9 @@ use crate::units::figure;
 /// An overhead that costs this factor in throughput is the answer, more than who was fastest.
 const DOMINANT: f64 = 5.0;
 
+/// Pauses within this factor tell consumers no further apart than chance does.
+const EQUAL_PAUSES: f64 = 1.1;
+
 type Rows<'a> = [Rc<Standing<'a>>];
 
 /// A paragraph for each load, and one on what the consumers did to the messages.
@@ -90,12 +93,9 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
         }
         Choice::NoneHolds => {
             sentences.push(format!("Nothing here both meets the expectations and {coping}."));
-            sentences.push(format!(
-                "{}{} {}.",
-                if rows.len() > 1 { "The closest, " } else { "" },
-                short(best) + if rows.len() > 1 { "," } else { "" },
-                performance(best)
-            ));
+            let closest =
+                if rows.len() > 1 { format!("The closest is {}: it", short(best)) } else { short(best) };
+            sentences.push(format!("{closest} {}.", performance(best)));
         }
         Choice::Cheapest(row) if rows.len() == 1 => {
             sentences.push(format!("{} meets the expectations: it {}.", short(row), performance(row)));
@@ -113,22 +113,11 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
             sentences.push(format!("{} {}.", short(row), performance(row)))
         }
         Choice::BestRanked(row) => {
-            let keeping_up: Vec<String> =
-                rows.iter().filter(|row| row.keeps_up()).map(|row| short(row)).collect();
-            let is_sweep = row.swept.len() > decision.load.len();
-            match &decision.cheapest {
-                Some(cheapest) if is_sweep && row.is_paced() => {
-                    sentences.push(format!("The cheapest that keeps up is {}.", short(cheapest)));
-                }
-                _ if !row.is_paced() || rows.iter().any(|row| row.pace().is_none()) => {}
-                None => sentences.push("None keeps up.".to_owned()),
-                Some(_) if keeping_up.len() == rows.len() => sentences.push("All keep up.".to_owned()),
-                Some(_) if keeping_up.len() == 1 => {
-                    sentences.push(format!("Only {} keeps up.", keeping_up[0]))
-                }
-                Some(_) => sentences.push(format!("{} keep up.", list(&keeping_up))),
-            }
-            sentences.push(format!("{} ranks first: it {}.", short(row), performance(row)));
+            sentences.extend(who_kept_up(decision, &short));
+            sentences.push(match row.is_paced() && row.keeps_up() {
+                true => format!("{} ranks first, at {}.", short(row), speed(row).unwrap_or_default()),
+                false => format!("{} ranks first: it {}.", short(row), performance(row)),
+            });
             let tied: Vec<String> = decision.tied_with_best.iter().map(|row| short(row)).collect();
             sentences.extend(
                 (!tied.is_empty()).then(|| {
@@ -146,15 +135,37 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
     sentences
 }
 
+fn who_kept_up(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String) -> Option<String> {
+    let rows = &decision.rows;
+    if !rows[0].is_paced() {
+        return None;
+    }
+    let kept_up: Vec<String> = rows.iter().filter(|row| row.keeps_up()).map(|row| short(row)).collect();
+    let all_known = rows.iter().all(|row| row.worst().assessment.keeps_up.is_some());
+    let is_sweep = rows[0].swept.len() > decision.load.len();
+    Some(match &decision.cheapest {
+        None => all_known.then_some("None kept up.")?.to_owned(),
+        Some(cheapest) if is_sweep => format!("The cheapest that kept up is {}.", short(cheapest)),
+        Some(_) if kept_up.len() == rows.len() => "All kept up.".to_owned(),
+        Some(_) if all_known => format!("Only {} kept up.", list(&kept_up)),
+        Some(_) => format!("{} kept up.", list(&kept_up)),
+    })
+}
+
+/// `None` if it finished nothing.
+fn speed(row: &Standing<'_>) -> Option<String> {
+    let throughput = row.throughput().filter(|_| row.done_share() > Some(0.0))?;
+    let p99 = row.latency.at(99.0).filter(|_| row.is_paced()).map(|p99| format!(" with a p99 of {p99}"));
+    Some(rate(throughput) + &p99.unwrap_or_default())
+}
+
 /// How a consumer did, to follow its name.
 fn performance(row: &Standing<'_>) -> String {
-    let Some(throughput) = row.throughput().filter(|_| row.done_share() > Some(0.0)) else {
-        return "finished nothing".to_owned();
-    };
-    let p99 = row.latency.at(99.0).filter(|_| row.is_paced()).map(|p99| format!(" with a p99 of {p99}"));
-    let drained = !row.is_paced() && row.keeps_up();
-    let verb = if drained { "drained".to_owned() } else { format!("{}, at", words::result(row)) };
-    format!("{verb} {}{}", rate(throughput), p99.unwrap_or_default())
+    match speed(row) {
+        None => "finished nothing".to_owned(),
+        Some(speed) if !row.is_paced() && row.keeps_up() => format!("drained {speed}"),
+        Some(speed) => format!("{}, at {speed}", words::result(row)),
+    }
 }
 
 /// What the named consumer did that its speed does not show.
@@ -163,14 +174,14 @@ fn blemishes(row: &Standing<'_>) -> Option<String> {
     let found = [
         row.done_share()
             .filter(|share| *share > 0.0 && *share < 1.0)
-            .map(|share| format!("finished {} of the messages", percent(share))),
+            .map(|share| format!("finished only {} of the messages", percent(share))),
         some(|summary| summary.lost).map(|count| format!("lost {}", counted(count, "message"))),
         some(|summary| summary.duplicates).map(|count| format!("made {}", counted(count, "duplicate"))),
         some(|summary| summary.reordered)
             .map(|count| format!("did {} out of order", counted(count, "message"))),
     ];
     let found: Vec<String> = found.into_iter().flatten().collect();
-    (!found.is_empty()).then(|| format!("But it {}.", list(&found)))
+    (!found.is_empty()).then(|| format!("It {}.", list(&found)))
 }
 
 fn anomalies(rows: &Rows<'_>) -> Vec<String> {
@@ -215,6 +226,12 @@ fn faults(rows: &Rows<'_>) -> Vec<String> {
             duration(*pause),
             duration(seconds)
         )),
+        ([(shortest, _), .., (longest, _)], _) if *longest < EQUAL_PAUSES * shortest => {
+            sentences.push(format!(
+                "After the fault, a partition paused for about {} with each.",
+                duration(*longest)
+            ));
+        }
         ([(shortest, quickest), .., (longest, slowest)], _) => sentences.push(format!(
             "After the fault, the longest pause of a partition was from {} for {} to {} for {}.",
             duration(*shortest),
