@@ -2,6 +2,7 @@
 
 mod admin;
 mod channel;
+mod connection;
 mod groups;
 mod inbox;
 mod offsets;
@@ -19,11 +20,12 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 pub use admin::Admin;
 pub use channel::{ChannelReader, ChannelWriter};
+pub use connection::Connection;
 pub use inbox::{Inbox, Message, generation};
 pub use offsets::{Offsets, Positions, read_back};
 pub use outbox::{Outbox, Receipt, Record, headers};
 pub use properties::PropertiesFile;
-pub use settings::{Connection, Properties, check_properties, properties};
+pub use settings::{Properties, check_properties, properties};
 
 /// How long one request to a healthy broker may take.
 const PATIENCE: Duration = Duration::from_secs(8);

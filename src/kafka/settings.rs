@@ -1,10 +1,9 @@
-//! Client properties: how to reach a cluster, and which ones a scenario may set.
+//! Client properties: their names, how they combine, and which ones a scenario may set.
 
 use std::collections::BTreeMap;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
-use serde::{Deserialize, Serialize};
 
 use crate::units::Problems;
 
@@ -12,40 +11,6 @@ pub type Properties = BTreeMap<String, String>;
 
 pub fn properties<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Properties {
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
-}
-
-/// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Connection {
-    pub brokers: String,
-    /// From the user's properties file, or what the embedded broker needs.
-    pub properties: Properties,
-}
-
-impl Connection {
-    pub fn to(brokers: &str) -> Connection {
-        Connection { brokers: brokers.to_owned(), properties: Properties::new() }
-    }
-
-    /// The settings of one client. Its own properties win over the connection's.
-    pub fn client(&self, own: &Properties) -> ClientConfig {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.brokers).set("client.id", "lagbench");
-        config.set("enable.metrics.push", "false").set("allow.auto.create.topics", "false");
-        config.extend(self.properties.clone().into_iter().chain(own.clone()));
-        config
-    }
-
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        let secret = |key: &str| key.contains("password") || key.contains("secret") || key == "ssl.key.pem";
-        self.properties.iter().filter(move |(key, _)| secret(key)).flat_map(|(_, value)| value.lines())
-    }
-
-    /// What may be written down: all but credentials and the places they are kept.
-    pub fn public_properties(&self) -> Properties {
-        let shown = |key: &str| !is_credential(key) || key.starts_with("sasl.mechanism");
-        self.properties.clone().into_iter().filter(|(key, _)| shown(key)).collect()
-    }
 }
 
 pub(super) fn is_credential(key: &str) -> bool {
