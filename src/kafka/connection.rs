@@ -3,7 +3,7 @@
 use rdkafka::ClientConfig;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Properties, is_credential};
+use super::settings::{Properties, is_credential, layered};
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ impl Connection {
         if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) {
             config.set("ssl.ca.location", "probe");
         }
-        config.extend(self.properties.clone().into_iter().chain(own.clone()));
+        config.extend(layered([&self.properties, own]));
         config
     }
 

@@ -25,7 +25,7 @@ pub use inbox::{Inbox, Message, generation};
 pub use offsets::{Offsets, Positions, read_back};
 pub use outbox::{Outbox, Receipt, Record, headers};
 pub use properties::PropertiesFile;
-pub use settings::{Properties, check_properties, properties};
+pub use settings::{Properties, check_properties, layered, properties};
 
 /// How long one request to a healthy broker may take.
 const PATIENCE: Duration = Duration::from_secs(8);

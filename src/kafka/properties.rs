@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::settings::{Properties, is_credential, property_error, renamed};
+use super::settings::{Properties, contradiction, is_credential, layered, property_error, renamed};
 use super::stores;
 
 /// What a properties file says, in librdkafka's words.
@@ -55,14 +55,19 @@ impl PropertiesFile {
                 anyhow!("line {line} is not `key=value`; write a backslash as \\\\")
             })?;
 
-        let brokers = given.remove("bootstrap.servers").or(given.remove("metadata.broker.list"));
+        if let Some((first, second)) = contradiction(&given) {
+            bail!("`{first}` and `{second}` are one setting, with two values: remove one of them");
+        }
+        let mut given = layered([&given]);
+
+        let brokers = given.remove("bootstrap.servers");
         let mut file = PropertiesFile { brokers, ..PropertiesFile::default() };
         file.log_in(&mut given)?;
         stores::translate(&mut given, folder, &mut file.properties)?;
 
         let (mut owned, mut unknown, mut stray) = (Vec::new(), Vec::new(), 0);
         for (key, value) in given {
-            if SCENARIO_OWNS.contains(&key.as_str()) || (key.ends_with("acks") && value == "0") {
+            if SCENARIO_OWNS.contains(&key.as_str()) || (key == "acks" && value == "0") {
                 owned.push(key);
             } else if !file.adopt(&key, value)? {
                 // A line without a dotted key may be the tail of a broken secret.
@@ -109,7 +114,7 @@ impl PropertiesFile {
     }
 
     fn log_in(&mut self, given: &mut Properties) -> Result<()> {
-        if let Some(mechanism) = given.remove("sasl.mechanism").or(given.remove("sasl.mechanisms")) {
+        if let Some(mechanism) = given.remove("sasl.mechanism") {
             let mechanism = mechanism.to_uppercase();
             let oidc = mechanism == "OAUTHBEARER";
             ensure!(

@@ -13,6 +13,45 @@ pub fn properties<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Pr
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
+/// The one name that lagbench uses for a property that librdkafka knows by several.
+pub(super) fn canonical(key: &str) -> &str {
+    // librdkafka takes a topic's properties with this prefix too.
+    let key = match key.strip_prefix("topic.") {
+        Some(rest) if !rest.starts_with("metadata.") && rest != "blacklist" => rest,
+        _ => key,
+    };
+    match key {
+        "auto.commit.enable" => "enable.auto.commit",
+        "compression.codec" => "compression.type",
+        "delivery.timeout.ms" => "message.timeout.ms",
+        "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+        "max.in.flight" => "max.in.flight.requests.per.connection",
+        "message.send.max.retries" => "retries",
+        "metadata.broker.list" => "bootstrap.servers",
+        "queue.buffering.max.ms" => "linger.ms",
+        "request.required.acks" => "acks",
+        "sasl.mechanisms" => "sasl.mechanism",
+        "sasl.oauthbearer.client.credentials.client.id" => "sasl.oauthbearer.client.id",
+        "sasl.oauthbearer.client.credentials.client.secret" => "sasl.oauthbearer.client.secret",
+        _ => key,
+    }
+}
+
+/// Later layers win, however each spells a property. The rdkafka crate hands its settings over in
+/// the order of a hash map, so two names for one property must never reach it.
+pub fn layered<'a>(layers: impl IntoIterator<Item = &'a Properties>) -> Properties {
+    layers.into_iter().flatten().map(|(key, value)| (canonical(key).to_owned(), value.clone())).collect()
+}
+
+/// Two names in `given` that set one property to different values.
+pub(super) fn contradiction(given: &Properties) -> Option<(&str, &str)> {
+    let mut seen = BTreeMap::new();
+    given.iter().find_map(|(key, value)| {
+        let (other, theirs) = seen.insert(canonical(key), (key, value))?;
+        (theirs != value).then_some((other.as_str(), key.as_str()))
+    })
+}
+
 pub(super) fn is_credential(key: &str) -> bool {
     key.starts_with("sasl.") || key.starts_with("ssl.") || key.starts_with("https.")
 }
@@ -40,9 +79,13 @@ pub(super) fn property_error(key: &str, value: &str) -> Option<String> {
 
 /// Checks the `kafka` table of a consumer or of the load.
 pub fn check_properties(own: &Properties, problems: &mut Problems) {
+    if let Some((first, second)) = contradiction(own) {
+        problems
+            .add(&format!("kafka.{second}"), format!("is another name for \"{first}\": remove one of them"));
+    }
     for (key, value) in own {
-        let text = match key.as_str() {
-            "bootstrap.servers" | "metadata.broker.list" => {
+        let text = match canonical(key) {
+            "bootstrap.servers" => {
                 "is an address, which never goes in a scenario: pass --kafka HOST:PORT".to_owned()
             }
             _ if is_credential(key) || key == "security.protocol" => {
@@ -52,7 +95,7 @@ pub fn check_properties(own: &Properties, problems: &mut Problems) {
             "enable.auto.commit" | "enable.auto.offset.store" => {
                 "follows from the consumer's `commit` key: set that instead".to_owned()
             }
-            "acks" | "request.required.acks" if value == "0" => {
+            "acks" if value == "0" => {
                 "cannot be 0: the audit needs the broker's acknowledgements. Use 1 or \"all\"".to_owned()
             }
             // Checking the first of these would already load the library that it names.
@@ -71,5 +114,25 @@ pub fn check_properties(own: &Properties, problems: &mut Problems) {
             },
         };
         problems.add(&format!("kafka.{key}"), text);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_later_layer_wins_under_any_name() {
+        let file = properties([("queue.buffering.max.ms", "500"), ("acks", "1")]);
+        let own = properties([("linger.ms", "0"), ("topic.request.required.acks", "all")]);
+        assert_eq!(layered([&file, &own]), properties([("linger.ms", "0"), ("acks", "all")]));
+        assert_eq!(layered([&own, &file]), properties([("linger.ms", "500"), ("acks", "1")]));
+    }
+
+    #[test]
+    fn one_table_may_not_set_a_property_twice() {
+        let mut problems = Problems::default();
+        check_properties(&properties([("linger.ms", "0"), ("queue.buffering.max.ms", "9")]), &mut problems);
+        assert!(problems.0[0].text.contains("another name for \"linger.ms\""));
     }
 }

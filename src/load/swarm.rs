@@ -14,7 +14,7 @@ use crate::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTi
 use crate::control::Control;
 use crate::event::{Counter, ID_HEADER, MessageId, What};
 use crate::journal::Journal;
-use crate::kafka::{Connection, Outbox, Properties, Receipt, Record, properties};
+use crate::kafka::{Connection, Outbox, Properties, Receipt, Record, layered, properties};
 use crate::seed::Seed;
 
 /// A swarm that is this far behind, or has heard nothing for this long, gives up.
@@ -61,8 +61,7 @@ impl Swarm {
         let all = if Schedule::of(&self.load).is_some() { 128 << 10 } else { 32 << 10 };
         let kibibytes = (all / self.load.producers.get()).max(size / 256).max(2048);
         own.insert("queue.buffering.max.kbytes".to_owned(), kibibytes.to_string());
-        own.extend(self.load.kafka.clone());
-        own
+        layered([&own, &self.load.kafka])
     }
 }
 

@@ -1,7 +1,7 @@
 //! The librdkafka settings that a consumer's keys stand for.
 
 use crate::consumer::{Commit, Design};
-use crate::kafka::{Properties, properties};
+use crate::kafka::{Properties, layered, properties};
 
 /// The settings of instance number `index`, but for its group's name.
 pub fn client_properties(design: &Design, index: usize) -> Properties {
@@ -17,7 +17,7 @@ pub fn client_properties(design: &Design, index: usize) -> Properties {
             own.insert("heartbeat.interval.ms".to_owned(), (millis / 10).min(3000).to_string());
         }
     }
-    own.extend(design.kafka.clone());
+    let mut own = layered([&own, &design.kafka]);
     own.entry("group.instance.id".to_owned()).and_modify(|id| *id += &format!("-{index}"));
     own
 }
