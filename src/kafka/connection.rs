@@ -37,6 +37,12 @@ impl Connection {
         self.properties.iter().filter(move |(key, _)| secret(key)).flat_map(|(_, value)| value.lines())
     }
 
+    /// The properties that do not serve to connect or log in.
+    pub fn tuning(&self) -> Properties {
+        let tunes = |key: &str| !is_credential(key) && key != "security.protocol";
+        self.properties.clone().into_iter().filter(|(key, _)| tunes(key)).collect()
+    }
+
     /// What may be written down: all but credentials and the places they are kept.
     pub fn public_properties(&self) -> Properties {
         let shown = |key: &str| !is_credential(key) || key.starts_with("sasl.mechanism");

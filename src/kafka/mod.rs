@@ -25,7 +25,9 @@ pub use inbox::{Inbox, Message, generation};
 pub use offsets::{Offsets, Positions, read_back};
 pub use outbox::{Outbox, Receipt, Record, headers};
 pub use properties::PropertiesFile;
-pub use settings::{Properties, check_properties, layered, properties};
+pub use settings::{
+    ClientKind, Properties, allows_idempotence, check_properties, client_error, layered, properties,
+};
 
 /// How long one request to a healthy broker may take.
 const PATIENCE: Duration = Duration::from_secs(8);

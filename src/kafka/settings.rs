@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use rdkafka::ClientConfig;
+use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaType;
 
 use crate::units::Problems;
 
@@ -71,10 +73,61 @@ pub(super) fn renamed(java: &str) -> Option<&'static str> {
 /// Why librdkafka refuses a property, if it does.
 pub(super) fn property_error(key: &str, value: &str) -> Option<String> {
     match ClientConfig::new().set(key, value).create_native_config() {
-        Ok(_) => None,
+        Ok(native) => {
+            // librdkafka reads a number as far as its digits go, so "10s" would be 10 ms.
+            let is_number = |text: &str| text.trim().parse::<f64>().is_ok();
+            let cut_short = value.starts_with(|c: char| c.is_ascii_digit())
+                && !is_number(value)
+                && native.get(key).is_ok_and(|read| is_number(&read));
+            cut_short.then(|| "it takes a plain number, without a unit".to_owned())
+        }
         Err(KafkaError::ClientConfig(_, reason, ..)) => Some(reason),
         Err(other) => Some(other.to_string()),
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum ClientKind {
+    Consumer,
+    Producer,
+}
+
+/// Why librdkafka makes no client of these settings, if it does not. It finds unknown names in a
+/// value, and settings that do not go together, only then. The client has no broker to connect to.
+pub fn client_error(kind: ClientKind, settings: &Properties) -> Option<String> {
+    let kind = match kind {
+        ClientKind::Consumer => RDKafkaType::RD_KAFKA_CONSUMER,
+        ClientKind::Producer => RDKafkaType::RD_KAFKA_PRODUCER,
+    };
+    let mut config = ClientConfig::from_iter(settings.clone());
+    config.set("log_level", "0");
+    let client = config
+        .create_native_config()
+        .and_then(|native| Client::new(&config, native, kind, DefaultClientContext));
+    Some(match client.err()? {
+        KafkaError::ClientCreation(reason) if reason.contains("partition.assignment.strategy:") => {
+            format!("{reason}. Write range, roundrobin or cooperative-sticky")
+        }
+        KafkaError::ClientCreation(reason) | KafkaError::ClientConfig(_, reason, ..) => reason,
+        other => other.to_string(),
+    })
+}
+
+/// Whether a producer with these settings may be idempotent. As in Java's client, a setting that
+/// rules it out wins.
+pub fn allows_idempotence(settings: &Properties) -> bool {
+    /// The broker remembers this many batches of a producer.
+    const MOST_IN_FLIGHT: u32 = 5;
+    settings.iter().all(|(key, value)| match canonical(key) {
+        "enable.idempotence" => value.eq_ignore_ascii_case("true"),
+        "acks" => value == "-1" || value.eq_ignore_ascii_case("all"),
+        "retries" => value != "0",
+        "max.in.flight.requests.per.connection" => {
+            value.parse().is_ok_and(|most: u32| most <= MOST_IN_FLIGHT)
+        }
+        "queuing.strategy" => value.eq_ignore_ascii_case("fifo"),
+        _ => true,
+    })
 }
 
 /// Checks the `kafka` table of a consumer or of the load.
@@ -127,6 +180,26 @@ mod tests {
         let own = properties([("linger.ms", "0"), ("topic.request.required.acks", "all")]);
         assert_eq!(layered([&file, &own]), properties([("linger.ms", "0"), ("acks", "all")]));
         assert_eq!(layered([&own, &file]), properties([("linger.ms", "500"), ("acks", "1")]));
+    }
+
+    #[test]
+    fn what_only_a_whole_client_shows_is_found() {
+        let java = [("partition.assignment.strategy", "org.apache.kafka.clients.consumer.RangeAssignor")];
+        assert!(
+            client_error(ClientKind::Consumer, &properties(java)).unwrap().contains("cooperative-sticky")
+        );
+        let clashing = properties([("enable.idempotence", "true"), ("acks", "1")]);
+        assert!(client_error(ClientKind::Producer, &clashing).unwrap().contains("acks"));
+        assert!(!allows_idempotence(&clashing));
+        assert_eq!(client_error(ClientKind::Consumer, &properties([("group.protocol", "consumer")])), None);
+    }
+
+    #[test]
+    fn a_unit_after_a_number_is_not_dropped() {
+        assert!(property_error("fetch.wait.max.ms", "10s").is_some());
+        for (key, value) in [("fetch.wait.max.ms", "10"), ("linger.ms", "0.5"), ("client.id", "1st")] {
+            assert_eq!(property_error(key, value), None);
+        }
     }
 
     #[test]

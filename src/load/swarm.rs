@@ -14,7 +14,9 @@ use crate::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTi
 use crate::control::Control;
 use crate::event::{Counter, ID_HEADER, MessageId, What};
 use crate::journal::Journal;
-use crate::kafka::{Connection, Outbox, Properties, Receipt, Record, layered, properties};
+use crate::kafka::{
+    Connection, Outbox, Properties, Receipt, Record, allows_idempotence, layered, properties,
+};
 use crate::seed::Seed;
 
 /// A swarm that is this far behind, or has heard nothing for this long, gives up.
@@ -46,22 +48,34 @@ pub struct Swarm {
 
 impl Swarm {
     pub fn client_properties(&self) -> Properties {
-        let size = self.payloads.as_ref().map_or(self.load.generated_size(), |payloads| {
-            payloads.lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0)
-        });
-        let mut own = properties([("partitioner", "murmur2_random"), ("message.timeout.ms", "40000")]);
-        if self.idempotent {
-            own.extend(properties([("enable.idempotence", "true"), ("reconnect.backoff.max.ms", "500")]));
+        let mut own = Swarm::properties_for(&self.load, self.payloads.as_deref());
+        if self.idempotent && allows_idempotence(&own) {
+            let repeating = properties([("enable.idempotence", "true"), ("reconnect.backoff.max.ms", "500")]);
+            own = layered([&repeating, &own]);
         }
+        own
+    }
+
+    /// The settings of each producer of a load.
+    pub fn properties_for(load: &Load, payloads: Option<&Payloads>) -> Properties {
+        let size = Swarm::largest_payload(load, payloads);
+        let mut own = properties([("partitioner", "murmur2_random"), ("message.timeout.ms", "40000")]);
         if size > 900_000 {
             own.insert("message.max.bytes".to_owned(), (size + 100_000).to_string());
         }
         // All clients together must fit in memory. Without a pace they are always full, and a long
         // queue only adds delay and cache misses.
-        let all = if Schedule::of(&self.load).is_some() { 128 << 10 } else { 32 << 10 };
-        let kibibytes = (all / self.load.producers.get()).max(size / 256).max(2048);
+        let all = if Schedule::of(load).is_some() { 128 << 10 } else { 32 << 10 };
+        let kibibytes = (all / load.producers.get()).max(size / 256).max(2048);
         own.insert("queue.buffering.max.kbytes".to_owned(), kibibytes.to_string());
-        layered([&own, &self.load.kafka])
+        layered([&own, &load.kafka])
+    }
+
+    /// In bytes.
+    pub fn largest_payload(load: &Load, payloads: Option<&Payloads>) -> usize {
+        payloads.map_or(load.generated_size(), |payloads| {
+            payloads.lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0)
+        })
     }
 }
 

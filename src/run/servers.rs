@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 
 use super::machine::{Access, LocalMachine, Machine};
@@ -16,6 +16,7 @@ use crate::kafka::{Admin, Connection};
 use crate::process::Scratch;
 use crate::scenario::{Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
+use crate::units::{Problem, Problems};
 
 pub struct Servers {
     /// Dropped first, so that no process outlives its servers.
@@ -70,6 +71,9 @@ impl Servers {
             }
         };
         check_options(scenario, options, &broker).map_err(bad)?;
+        if let Broker::Own(connection) = &broker {
+            check_clients(scenario, connection).map_err(bad)?;
+        }
 
         let scratch = Scratch::new()?;
         check_disk(scenario, &scratch, matches!(broker, Broker::Local))?;
@@ -166,6 +170,19 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
             "agents need a Redis that they can all reach: pass --redis URL"
         );
         pool::check_name(&options.pool)?;
+    }
+    Ok(())
+}
+
+/// The scenario's client properties were tried alone, and may yet clash with the file's.
+fn check_clients(scenario: &Scenario, connection: &Connection) -> Result<()> {
+    let shared = connection.tuning();
+    let mut problems = Problems::default();
+    for case in &scenario.cases {
+        case.check_clients(&shared, &mut problems);
+        if let Some(Problem { key, text }) = problems.0.first() {
+            bail!("with the properties of --kafka-config, `{key}` {text}");
+        }
     }
     Ok(())
 }

@@ -12,9 +12,9 @@ use super::fault::Fault;
 use super::files::Files;
 use super::source::table;
 use crate::analysis::Expect;
-use crate::consumer::Poison;
-use crate::kafka::Properties;
-use crate::load::{Load, Payloads};
+use crate::consumer::{Poison, client_properties};
+use crate::kafka::{ClientKind, Properties, client_error, layered};
+use crate::load::{Load, Payloads, Swarm};
 use crate::units::{Count, Problems};
 
 /// The top level of a scenario file. Its tables are read on their own, and stand here for their
@@ -120,7 +120,27 @@ impl Case {
         }) as u64
     }
 
+    /// Makes a client of each `kafka` table, on top of the `shared` properties of a connection.
+    pub fn check_clients(&self, shared: &Properties, problems: &mut Problems) {
+        let mut check = |key: &str, table: &Properties, kind, own: Properties| {
+            // lagbench's own settings are known to work, and a sweep may have thousands of cases.
+            if table.is_empty() && shared.is_empty() {
+                return;
+            }
+            if let Some(reason) = client_error(kind, &layered([shared, &own])) {
+                problems.add(key, format!("is refused by librdkafka: {reason}"));
+            }
+        };
+        let producer = Swarm::properties_for(&self.load, self.payloads.as_deref());
+        check("load.kafka", &self.load.kafka, ClientKind::Producer, producer);
+        for (index, ConsumerSpec { design, .. }) in self.consumers.iter().enumerate() {
+            let key = format!("consumer.{index}.kafka");
+            check(&key, &design.kafka, ClientKind::Consumer, client_properties(design, 0));
+        }
+    }
+
     fn check(&self, problems: &mut Problems) {
+        self.check_clients(&Properties::new(), problems);
         for (index, ConsumerSpec { design, .. }) in self.consumers.iter().enumerate() {
             let path = |key: &str| format!("consumer.{index}.{key}");
             if let Some(Poison::Keys(poison)) = design.work.poison {
