@@ -32,6 +32,12 @@ pub use settings::{
 /// How long one request to a healthy broker may take.
 const PATIENCE: Duration = Duration::from_secs(8);
 
+/// How long a healthy broker may take to set up or remove this many partitions. Each is a folder of
+/// files on every replica, which a busy broker makes at a few dozen a second.
+fn patience_for(partitions: usize) -> Duration {
+    PATIENCE + Duration::from_millis(60) * partitions as u32
+}
+
 /// Keeps the most telling of a client's connection errors, which it reports only in passing.
 #[derive(Default)]
 struct ConnectionErrors(Mutex<Option<(RDKafkaErrorCode, String)>>);

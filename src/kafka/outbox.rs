@@ -1,5 +1,6 @@
 //! A producer for one topic that sends and hears back in batches, which the rdkafka crate cannot.
 
+use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
-use super::PATIENCE;
+use super::patience_for;
 
 /// Lets a record carry its id to its receipt. Receipts are taken by `Outbox::receipts` alone.
 struct Tagged;
@@ -66,18 +67,17 @@ impl Outbox {
         Ok(Outbox { producer, name: name.to_owned(), topic, events, batch: Vec::new() })
     }
 
-    /// Connects and learns the partitions, so that the first message does not pay for it.
-    pub fn connect(&self) -> Result<()> {
-        let client = self.producer.client();
-        let metadata =
-            client.fetch_metadata(Some(&self.name), PATIENCE).context("a producer cannot connect")?;
-        let mut leaders = std::collections::HashSet::new();
-        for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
-            if leaders.insert(partition.leader()) {
-                client.fetch_watermarks(&self.name, partition.id(), PATIENCE).ok();
-            }
-        }
-        Ok(())
+    /// Connects all at once, so that no first message pays for it.
+    pub fn connect_all(outboxes: &[Outbox], partitions: usize) -> Result<()> {
+        std::thread::scope(|scope| {
+            let connecting: Vec<_> = outboxes
+                .iter()
+                .map(|Outbox { producer, name, .. }| {
+                    scope.spawn(move || connect(producer, name, patience_for(partitions)))
+                })
+                .collect();
+            connecting.into_iter().try_for_each(|thread| thread.join().expect("connecting does not panic"))
+        })
     }
 
     /// Without a partition, the key decides. An empty payload goes out as null: a tombstone.
@@ -158,4 +158,17 @@ impl Outbox {
             }
         }
     }
+}
+
+/// Learns the topic's partitions, and opens a connection to each of their leaders.
+fn connect(producer: &BaseProducer<Tagged>, topic: &str, patience: Duration) -> Result<()> {
+    let client = producer.client();
+    let metadata = client.fetch_metadata(Some(topic), patience).context("a producer cannot connect")?;
+    let mut leaders = HashSet::new();
+    for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
+        if leaders.insert(partition.leader()) {
+            client.fetch_watermarks(topic, partition.id(), patience).ok();
+        }
+    }
+    Ok(())
 }

@@ -91,7 +91,7 @@ pub fn produce(
     let config = connection.client(&swarm.client_properties());
     let mine = (0..load.producers.0).filter(|producer| producer % swarm.shares == swarm.share);
     let clients = mine.map(|_| Outbox::new(&config, &swarm.topic)).collect::<Result<Vec<_>>>()?;
-    clients.iter().try_for_each(Outbox::connect)?;
+    Outbox::connect_all(&clients, swarm.partitions)?;
     let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed);
     let mut producers = Producers {
         swarm,
