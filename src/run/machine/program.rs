@@ -12,9 +12,12 @@ use crate::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, UnixTime}
 use crate::consumer::External;
 use crate::event::{Counter, Event, Eviction, Stage, What};
 use crate::journal::Journal;
+use crate::kafka::Properties;
 use crate::text;
 
 const LONGEST_LINE: u64 = 4096;
+/// Linux starts no program with a variable over 128 KiB, and four properties may hold PEM.
+const LONGEST_INLINE_PEM: usize = 24 << 10;
 
 pub fn program(external: &External, folder: &Path) -> Result<PathBuf> {
     let name = &external.command[0];
@@ -45,7 +48,8 @@ pub fn command(
         ("LAGBENCH_INSTANCE", (index + 1).to_string()),
     ];
     public.extend(config.map(|path| ("LAGBENCH_KAFKA_CONFIG", shown(path))));
-    let mut secret = vec![("LAGBENCH_KAFKA_PROPERTIES", serde_json::to_string(&access.kafka.properties)?)];
+    let properties = with_long_pem_in_files(access.kafka.properties.clone(), files)?;
+    let mut secret = vec![("LAGBENCH_KAFKA_PROPERTIES", serde_json::to_string(&properties)?)];
     if let Some(redis) = &access.redis {
         secret.push(("LAGBENCH_REDIS_URL", redis.url.clone()));
         public.push(("LAGBENCH_REDIS_PREFIX", name.clone()));
@@ -67,6 +71,20 @@ pub fn command(
     }
     command.envs(public.into_iter().chain(secret)).current_dir(folder);
     Ok(command)
+}
+
+/// Turns `ssl.ca.pem` into `ssl.ca.location`, and the like, where the text is too long to inherit.
+fn with_long_pem_in_files(mut properties: Properties, files: &Path) -> Result<Properties> {
+    for name in ["ssl.ca", "ssl.certificate", "ssl.key", "https.ca"] {
+        let inline = format!("{name}.pem");
+        if let Some(pem) = properties.get(&inline).filter(|pem| pem.len() > LONGEST_INLINE_PEM) {
+            let path = files.with_extension(&inline);
+            fs::write(&path, pem)?;
+            properties.remove(&inline);
+            properties.insert(format!("{name}.location"), path.display().to_string());
+        }
+    }
+    Ok(properties)
 }
 
 /// Turns the lines of a report file into a journal.
