@@ -117,6 +117,9 @@ pub struct ServerFlags {
     /// Client properties for your cluster, in Java's dialect or librdkafka's
     #[arg(long, value_name = "FILE")]
     pub kafka_config: Option<PathBuf>,
+    /// A program that prints an OAUTHBEARER token, as for MSK IAM. No shell reads it
+    #[arg(long, value_name = "CMD")]
+    pub kafka_token_command: Option<String>,
     /// Your own Redis, in place of a private one. Put its password in LAGBENCH_REDIS_PASSWORD
     #[arg(long, value_name = "URL")]
     pub redis: Option<String>,
@@ -134,6 +137,7 @@ impl ServerFlags {
             binary: std::env::current_exe()?,
             kafka: self.kafka.clone(),
             kafka_config: self.kafka_config.clone(),
+            kafka_token_command: self.kafka_token_command.clone(),
             redis: self.redis.clone(),
             redis_ca: self.redis_ca.clone(),
             agents,

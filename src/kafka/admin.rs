@@ -1,8 +1,9 @@
 //! Connects to a cluster, and creates and removes a trial's topics and groups.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -11,7 +12,7 @@ use super::{Connection, ConnectionErrors, PATIENCE, Properties, groups};
 use crate::clock::{self, Nanos};
 
 pub struct Admin {
-    client: AdminClient<ConnectionErrors>,
+    client: Arc<AdminClient<ConnectionErrors>>,
     /// Any one broker, to ask for its settings.
     broker: i32,
     /// The median time of a metadata request.
@@ -21,11 +22,8 @@ pub struct Admin {
 impl Admin {
     /// Fails within ten seconds, with the cause and a remedy.
     pub fn connect(connection: &Connection) -> Result<Admin> {
-        let config = connection.client(&Properties::new());
-        let probe: BaseConsumer<ConnectionErrors> =
-            config
-                .create_with_context(ConnectionErrors::default())
-                .map_err(|error| anyhow!("the Kafka client refuses its settings: {error}"))?;
+        let probe: Arc<BaseConsumer<_>> =
+            connection.client(&Properties::new(), ConnectionErrors::default())?;
         let ask = |limit| probe.fetch_metadata(Some("lagbench-probe"), limit);
         let answer = clock::poll(Duration::from_secs(9), Duration::from_millis(10), || {
             let metadata = ask(Duration::from_secs(1)).ok();
@@ -47,7 +45,7 @@ impl Admin {
         trips.sort_unstable();
         let broker = metadata.brokers().first().context("the cluster lists no broker")?.id();
         Ok(Admin {
-            client: config.create_with_context(ConnectionErrors::default())?,
+            client: connection.client(&Properties::new(), ConnectionErrors::default())?,
             broker,
             round_trip: trips[4],
         })
@@ -130,8 +128,8 @@ fn remaining(names: &[String], delete: impl FnOnce() -> Option<Deletions>) -> Ve
 fn unreachable(brokers: &str, seen: Option<(Code, String)>) -> String {
     match seen {
         Some((Code::Authentication, reason)) => format!(
-            "Kafka at {brokers} refused the login: the user name, password or mechanism is wrong. Check \
-             them in the --kafka-config file.\n{reason}"
+            "Kafka at {brokers} refused the login: the user name, password, token or mechanism is \
+             wrong. Check them in the --kafka-config file.\n{reason}"
         ),
         Some((code, reason)) if code == Code::SSL || reason.contains("SSL routines") => format!(
             "TLS with Kafka at {brokers} failed. Check the truststore, the client certificate and the \

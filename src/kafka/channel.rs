@@ -1,10 +1,11 @@
 //! Carries values of any size between machines over one partition of a topic.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::Serialize;
@@ -16,7 +17,7 @@ use super::{Connection, PATIENCE, properties};
 const PIECE: usize = 512 * 1024;
 
 pub struct ChannelWriter {
-    producer: ThreadedProducer<DefaultProducerContext>,
+    producer: Arc<ThreadedProducer<DefaultProducerContext>>,
     topic: String,
     partition: i32,
 }
@@ -24,7 +25,7 @@ pub struct ChannelWriter {
 impl ChannelWriter {
     pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<ChannelWriter> {
         let own = [("linger.ms", "0"), ("max.in.flight", "1"), ("socket.nagle.disable", "true")];
-        let producer = connection.client(&properties(own)).create()?;
+        let producer = connection.client(&properties(own), DefaultProducerContext)?;
         Ok(ChannelWriter { producer, topic: topic.to_owned(), partition })
     }
 
@@ -50,7 +51,7 @@ impl ChannelWriter {
 }
 
 pub struct ChannelReader {
-    consumer: BaseConsumer,
+    consumer: Arc<BaseConsumer>,
     unfinished: HashMap<String, Vec<u8>>,
 }
 
@@ -63,7 +64,7 @@ impl ChannelReader {
             ("fetch.error.backoff.ms", "50"),
             ("socket.nagle.disable", "true"),
         ];
-        let consumer: BaseConsumer = connection.client(&properties(own)).create()?;
+        let consumer: Arc<BaseConsumer> = connection.client(&properties(own), DefaultConsumerContext)?;
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Beginning)?;
         consumer.assign(&list)?;

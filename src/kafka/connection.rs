@@ -1,8 +1,14 @@
-//! How to reach a cluster, and the settings that every client of it gets.
+//! How to reach a cluster, and the making of every client of it.
 
-use rdkafka::ClientConfig;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::{ClientConfig, ClientContext};
 use serde::{Deserialize, Serialize};
 
+use super::oauth::{self, EXTENSIONS, Issuer, NativeClient, Renewal, TokenCommand, TokenFile, TokenSource};
 use super::settings::{Properties, is_credential, layered};
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
@@ -11,15 +17,68 @@ pub struct Connection {
     pub brokers: String,
     /// From the user's properties file, or what the embedded broker needs.
     pub properties: Properties,
+    token_file: Option<TokenFile>,
+    /// Only in the process that logged in.
+    #[serde(skip)]
+    renewal: Option<Arc<Renewal>>,
 }
 
 impl Connection {
-    pub fn to(brokers: &str) -> Connection {
-        Connection { brokers: brokers.to_owned(), ..Connection::default() }
+    pub fn new(brokers: &str, properties: Properties) -> Connection {
+        Connection { brokers: brokers.to_owned(), properties, ..Connection::default() }
     }
 
-    /// The settings of one client. Its own properties win over the connection's.
-    pub fn client(&self, own: &Properties) -> ClientConfig {
+    /// Under OAUTHBEARER, fetches the first token, from the `command` or else the file's issuer.
+    /// Later ones follow for as long as a copy of this connection lives.
+    pub fn log_in(&mut self, command: Option<TokenCommand>) -> Result<()> {
+        if self.properties.get("sasl.mechanism").is_none_or(|name| name != "OAUTHBEARER") {
+            return Ok(());
+        }
+        let renewal = Renewal::start(match command {
+            Some(command) => TokenSource::Command(command),
+            None => TokenSource::Issuer(Box::new(Issuer::new(&self.properties)?)),
+        })?;
+        let extensions = oauth::extensions(self.properties.get(EXTENSIONS).map_or("", String::as_str))?;
+        self.token_file = Some(TokenFile::new(renewal.file(), extensions));
+        self.renewal = Some(Arc::new(renewal));
+        Ok(())
+    }
+
+    /// The file that always holds a valid token, under OAUTHBEARER.
+    pub fn token_file(&self) -> Option<&Path> {
+        self.token_file.as_ref().map(TokenFile::path)
+    }
+
+    /// Why no new token can be had, if that is so.
+    pub fn renewal_failure(&self) -> Option<String> {
+        self.renewal.as_ref()?.failure()
+    }
+
+    /// A client whose `own` properties win over the connection's.
+    pub fn client<T, C>(&self, own: &Properties, context: C) -> Result<Arc<T>>
+    where
+        T: FromClientConfigAndContext<C> + NativeClient,
+        C: ClientContext,
+    {
+        self.client_of(&self.config(own), context)
+    }
+
+    pub(super) fn client_of<T, C>(&self, config: &ClientConfig, context: C) -> Result<Arc<T>>
+    where
+        T: FromClientConfigAndContext<C> + NativeClient,
+        C: ClientContext,
+    {
+        let client: T = config
+            .create_with_context(context)
+            .map_err(|error| anyhow!("the Kafka client refuses its settings: {error}"))?;
+        let client = Arc::new(client);
+        if let Some(file) = &self.token_file {
+            file.supply(client.clone())?;
+        }
+        Ok(client)
+    }
+
+    pub(super) fn config(&self, own: &Properties) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "lagbench");
         config.set("enable.metrics.push", "false").set("allow.auto.create.topics", "false");
@@ -28,13 +87,17 @@ impl Connection {
         if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) {
             config.set("ssl.ca.location", "probe");
         }
-        config.extend(layered([&self.properties, own]));
+        let for_issuer = |key: &str| key.starts_with("sasl.oauthbearer.") || key.starts_with("https.");
+        config.extend(layered([&self.properties, own]).into_iter().filter(|(key, _)| !for_issuer(key)));
         config
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+    /// What must not be shown, line by line.
+    pub fn secrets(&self) -> Vec<String> {
         let secret = |key: &str| key.contains("password") || key.contains("secret") || key == "ssl.key.pem";
-        self.properties.iter().filter(move |(key, _)| secret(key)).flat_map(|(_, value)| value.lines())
+        let given =
+            self.properties.iter().filter(|(key, _)| secret(key)).flat_map(|(_, value)| value.lines());
+        given.map(str::to_owned).chain(self.renewal.iter().flat_map(|renewal| renewal.tokens())).collect()
     }
 
     /// The properties that do not serve to connect or log in.

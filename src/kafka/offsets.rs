@@ -1,9 +1,10 @@
 //! Asks the broker where a group stands, from a client that is not in the group.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -14,7 +15,7 @@ use crate::clock;
 /// One group on one topic.
 pub struct Offsets {
     /// Always there until `drop`.
-    client: Option<BaseConsumer>,
+    client: Option<Arc<BaseConsumer>>,
     topic: String,
     partitions: usize,
 }
@@ -37,7 +38,7 @@ impl Offsets {
     /// resets to the latest offset misses nothing. It also waits until the topic has leaders.
     pub fn start(connection: &Connection, topic: &str, group: &str, partitions: usize) -> Result<Offsets> {
         let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
-        let client = connection.client(&properties(own)).create()?;
+        let client = connection.client(&properties(own), DefaultConsumerContext)?;
         let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
         let mut outcome = Ok(());
         clock::poll(PATIENCE, Duration::from_millis(20), || {
@@ -91,7 +92,7 @@ impl Drop for Offsets {
 }
 
 /// Closing a consumer takes 100 ms at best and does not end while its broker is away.
-fn discard(client: BaseConsumer) {
+fn discard(client: Arc<BaseConsumer>) {
     std::thread::spawn(move || drop(client));
 }
 
@@ -126,7 +127,7 @@ pub fn read_back(
         return Ok(());
     }
     let own = [("group.id", topic), ("enable.auto.commit", "false"), ("fetch.queue.backoff.ms", "10")];
-    let client: BaseConsumer = connection.client(&properties(own)).create()?;
+    let client: Arc<BaseConsumer> = connection.client(&properties(own), DefaultConsumerContext)?;
     client.assign(&list)?;
     let mut heard = clock::machine();
     while open > 0 {

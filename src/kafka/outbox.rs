@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::bindings as c;
-use rdkafka::config::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
-use super::patience_for;
+use super::{Connection, Properties, patience_for};
 
 /// Lets a record carry its id to its receipt. Receipts are taken by `Outbox::receipts` alone.
 struct Tagged;
@@ -53,8 +53,8 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(config: &ClientConfig, name: &str) -> Result<Outbox> {
-        let producer: &BaseProducer<Tagged> = Box::leak(Box::new(config.create_with_context(Tagged)?));
+    pub fn new(connection: &Connection, own: &Properties, name: &str) -> Result<Outbox> {
+        let producer: &Arc<BaseProducer<Tagged>> = Box::leak(Box::new(connection.client(own, Tagged)?));
         let (client, c_name) = (producer.client().native_ptr(), CString::new(name)?);
         // SAFETY: the client is never destroyed, and the name is copied.
         let (topic, events) = unsafe {

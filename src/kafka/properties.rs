@@ -4,8 +4,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 
+use super::login::{self, Tokens};
 use super::settings::{Properties, contradiction, is_credential, layered, property_error, renamed};
 use super::stores;
 
@@ -38,13 +39,18 @@ const SCENARIO_OWNS: [&str; 15] = [
 ];
 
 impl PropertiesFile {
-    pub fn read(path: &Path) -> Result<PropertiesFile> {
+    pub fn read(path: &Path, tokens: Tokens) -> Result<PropertiesFile> {
         let folder = path.parent().unwrap_or(Path::new("."));
         let text = crate::text::read(path, 1 << 20)?;
-        PropertiesFile::parse(&text, folder).with_context(|| path.display().to_string())
+        PropertiesFile::parse(&text, tokens, folder).with_context(|| path.display().to_string())
     }
 
-    fn parse(text: &str, folder: &Path) -> Result<PropertiesFile> {
+    /// What holds without a file.
+    pub fn absent(tokens: Tokens) -> Result<PropertiesFile> {
+        PropertiesFile::parse("", tokens, Path::new("."))
+    }
+
+    fn parse(text: &str, tokens: Tokens, folder: &Path) -> Result<PropertiesFile> {
         let mut given = Properties::new();
         java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
             .read_into(|key, value| {
@@ -62,8 +68,8 @@ impl PropertiesFile {
 
         let brokers = given.remove("bootstrap.servers");
         let mut file = PropertiesFile { brokers, ..PropertiesFile::default() };
-        file.log_in(&mut given)?;
         stores::translate(&mut given, folder, &mut file.properties)?;
+        file.notes.extend(login::translate(&mut given, tokens, folder, &mut file.properties)?);
 
         let (mut owned, mut unknown, mut stray) = (Vec::new(), Vec::new(), 0);
         for (key, value) in given {
@@ -84,7 +90,7 @@ impl PropertiesFile {
         if stray > 0 {
             file.notes.push(format!("ignored {stray} line(s) that name no setting"));
         }
-        file.check_login()?;
+        login::check(&file.properties)?;
         Ok(file)
     }
 
@@ -102,6 +108,10 @@ impl PropertiesFile {
         let ours = renamed(key).unwrap_or(key);
         match property_error(ours, &value) {
             Some(reason) if reason.starts_with("No such") || reason.starts_with("Java") => return Ok(false),
+            // Such as those of OAuth under another mechanism, which need a librdkafka with curl.
+            Some(reason) if reason.contains("not supported in this build") && is_credential(key) => {
+                return Ok(false);
+            }
             Some(_) if is_credential(key) => bail!("librdkafka cannot use the value of `{key}`"),
             Some(reason) => bail!("`{key}`: {reason}"),
             None => {}
@@ -112,92 +122,15 @@ impl PropertiesFile {
         self.properties.insert(ours.to_owned(), value);
         Ok(true)
     }
-
-    fn log_in(&mut self, given: &mut Properties) -> Result<()> {
-        if let Some(mechanism) = given.remove("sasl.mechanism") {
-            let mechanism = mechanism.to_uppercase();
-            let oidc = mechanism == "OAUTHBEARER";
-            ensure!(
-                ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].contains(&mechanism.as_str()),
-                "lagbench cannot log in with {}: use a listener with PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or \
-                 mutual TLS{}",
-                if oidc || mechanism == "GSSAPI" || mechanism == "AWS_MSK_IAM" {
-                    &mechanism
-                } else {
-                    "that mechanism"
-                },
-                if mechanism == "AWS_MSK_IAM" {
-                    " (on Amazon MSK, enable SASL/SCRAM, which is on port 9096)"
-                } else {
-                    ""
-                },
-            );
-            self.properties.insert("sasl.mechanism".to_owned(), mechanism);
-        }
-        if let Some(jaas) = given.remove("sasl.jaas.config") {
-            for option in ["username", "password"] {
-                let value = jaas_option(&jaas, option).with_context(|| {
-                    format!(
-                        "`sasl.jaas.config` has no {option}=\"..\"; if it runs over several lines, end \
-                         each but the last with a backslash"
-                    )
-                })?;
-                self.properties.insert(format!("sasl.{option}"), value);
-            }
-            self.notes.push("read the user and password from sasl.jaas.config".to_owned());
-        }
-        Ok(())
-    }
-
-    fn check_login(&self) -> Result<()> {
-        let has = |key: &str| self.properties.contains_key(key);
-        let protocol = self.properties.get("security.protocol").map(|name| name.to_lowercase());
-        if protocol.is_some_and(|name| name.starts_with("sasl")) {
-            ensure!(has("sasl.mechanism"), "add `sasl.mechanism`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512");
-            ensure!(
-                has("sasl.username") && has("sasl.password"),
-                "add `sasl.jaas.config`, or `sasl.username` and `sasl.password`"
-            );
-        } else {
-            ensure!(
-                !has("sasl.password"),
-                "there is a password but no SASL: add `security.protocol=SASL_SSL`"
-            );
-        }
-        Ok(())
-    }
-}
-
-/// The value of `name=..` in a JAAS login entry. Quoted values may hold spaces, `;` and `=`.
-fn jaas_option(entry: &str, name: &str) -> Option<String> {
-    let mut rest = entry;
-    loop {
-        let (before, after) = rest.split_once('=')?;
-        let after = after.trim_start();
-        let quote = after.chars().next().filter(|c| matches!(c, '"' | '\''));
-        let mut value = String::new();
-        let mut chars = after[quote.map_or(0, char::len_utf8)..].chars();
-        while let Some(c) = chars.next() {
-            match (c, quote) {
-                ('\\', Some(_)) => value.extend(chars.next()),
-                (_, Some(quote)) if c == quote => break,
-                (' ' | '\t' | ';', None) => break,
-                _ => value.push(c),
-            }
-        }
-        if before.split_whitespace().last()?.eq_ignore_ascii_case(name) {
-            return Some(value);
-        }
-        rest = chars.as_str();
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kafka::properties;
 
     fn parse(text: &str) -> Result<PropertiesFile> {
-        PropertiesFile::parse(text, Path::new("."))
+        PropertiesFile::parse(text, Tokens::FromIssuer, Path::new("."))
     }
 
     #[test]
@@ -220,9 +153,38 @@ mod tests {
     }
 
     #[test]
+    fn both_dialects_give_the_same_oauth_login() {
+        let common = "security.protocol=SASL_SSL\nsasl.oauthbearer.token.endpoint.url=https://issuer/token\n";
+        let java = "sasl.mechanism=OAUTHBEARER\nsasl.login.callback.handler.class=x.Handler\n\
+            sasl.jaas.config=x.OAuthBearerLoginModule required clientId='me' clientSecret=\"a b=\" \\\n\
+            scope='kafka' extension_logicalCluster='lkc-1' extension_identityPoolId='pool-2';";
+        let native = "sasl.mechanisms=OAUTHBEARER\nsasl.oauthbearer.method=OIDC\nsasl.oauthbearer.scope=kafka\n\
+            sasl.oauthbearer.client.id=me\nsasl.oauthbearer.client.credentials.client.secret=a b=\n\
+            sasl.oauthbearer.extensions=logicalCluster=lkc-1,identityPoolId=pool-2";
+        let [java, native] = [java, native].map(|rest| parse(&format!("{common}{rest}")).unwrap());
+        assert_eq!(java.properties, native.properties);
+        assert_eq!(java.properties["sasl.oauthbearer.client.secret"], "a b=");
+        assert_eq!([java.notes, native.notes].concat(), [""; 0]);
+    }
+
+    #[test]
+    fn a_token_command_serves_msks_file_or_none() {
+        let msk = "security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM\n\
+            sasl.jaas.config=x.IAMLoginModule required;\nsasl.client.callback.handler.class=x.Handler";
+        let with_command = |text| PropertiesFile::parse(text, Tokens::FromCommand, Path::new("."));
+        let expected = properties([("security.protocol", "SASL_SSL"), ("sasl.mechanism", "OAUTHBEARER")]);
+        assert_eq!(with_command(msk).unwrap().properties, expected);
+        assert_eq!(with_command("").unwrap().properties, expected);
+        assert!(with_command("sasl.mechanism=PLAIN").is_err());
+        assert!(with_command("security.protocol=SSL").is_err());
+    }
+
+    #[test]
     fn what_cannot_work_names_its_remedy() {
         let error = |text: &str| format!("{:#}", parse(text).err().unwrap());
         assert!(error("sasl.mechanism=AWS_MSK_IAM").contains("SASL/SCRAM"));
+        assert!(error("sasl.mechanism=OAUTHBEARER").contains("--kafka-token-command"));
+        assert!(error("acks=1\nrequest.required.acks=all").contains("one setting"));
         assert!(error("sasl.username=a\nsasl.password=b").contains("security.protocol"));
         let broken = error("sasl.jaas.config=x required\nusername=\"a\"\npassword=\"hunter2\";");
         assert!(broken.contains("backslash") && !broken.contains("hunter2"));

@@ -18,10 +18,10 @@ struct Store {
 /// Moves the store settings from `given` to `ours`. Paths are relative to `folder`.
 pub fn translate(given: &mut Properties, folder: &Path, ours: &mut Properties) -> Result<()> {
     let key_password = given.get("ssl.key.password").cloned().unwrap_or_default();
-    let trust = take(given, "truststore", &["certificates"], folder, "")?;
+    let trust = take_truststore(given, folder)?;
     let identity = take(given, "keystore", &["certificate.chain", "key"], folder, &key_password)?;
     if let Some(trust) = trust {
-        ours.insert("ssl.ca.pem".to_owned(), pem(&trust.certificates)?);
+        ours.insert("ssl.ca.pem".to_owned(), trust);
     }
     if let Some(identity) = identity {
         let key =
@@ -30,7 +30,7 @@ pub fn translate(given: &mut Properties, folder: &Path, ours: &mut Properties) -
         ours.insert("ssl.certificate.pem".to_owned(), pem(&identity.certificates)?);
         given.remove("ssl.key.password");
     }
-    for key in ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"] {
+    for key in ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "https.ca.location"] {
         if let Some(path) = given.get_mut(key).filter(|path| *path != "probe") {
             let whole = std::path::absolute(folder.join(&*path))?;
             ensure!(whole.exists(), "`{key}`: {} does not exist", whole.display());
@@ -38,6 +38,12 @@ pub fn translate(given: &mut Properties, folder: &Path, ours: &mut Properties) -
         }
     }
     Ok(())
+}
+
+/// The certificates of the truststore that `given` names, as PEM.
+pub fn take_truststore(given: &mut Properties, folder: &Path) -> Result<Option<String>> {
+    let store = take(given, "truststore", &["certificates"], folder, "")?;
+    store.map(|store| pem(&store.certificates)).transpose()
 }
 
 fn take(

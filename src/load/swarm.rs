@@ -88,9 +88,9 @@ pub fn produce(
     control: &Control,
 ) -> Result<()> {
     let load = &swarm.load;
-    let config = connection.client(&swarm.client_properties());
+    let own = swarm.client_properties();
     let mine = (0..load.producers.0).filter(|producer| producer % swarm.shares == swarm.share);
-    let clients = mine.map(|_| Outbox::new(&config, &swarm.topic)).collect::<Result<Vec<_>>>()?;
+    let clients = mine.map(|_| Outbox::new(connection, &own, &swarm.topic)).collect::<Result<Vec<_>>>()?;
     Outbox::connect_all(&clients, swarm.partitions)?;
     let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed);
     let mut producers = Producers {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Error;
-use crate::kafka::{Connection, PropertiesFile};
+use crate::kafka::{Connection, PropertiesFile, TokenCommand, Tokens};
 use crate::servers::RedisAddress;
 
 /// The servers of a run. Each field but the first is the flag of `lagbench run` with that name.
@@ -15,6 +15,7 @@ pub struct Options {
     /// `embedded`, `local` or `HOST:PORT,..`. Unset, the scenario decides.
     pub kafka: Option<String>,
     pub kafka_config: Option<PathBuf>,
+    pub kafka_token_command: Option<String>,
     pub redis: Option<String>,
     pub redis_ca: Option<PathBuf>,
     /// 0 runs everything on this machine.
@@ -31,38 +32,54 @@ pub enum Broker {
 impl Options {
     /// Options that let lagbench start its own servers.
     pub fn new(binary: impl Into<PathBuf>) -> Options {
-        let (binary, pool) = (binary.into(), "default".to_owned());
-        Options { binary, kafka: None, kafka_config: None, redis: None, redis_ca: None, agents: 0, pool }
+        Options {
+            binary: binary.into(),
+            kafka: None,
+            kafka_config: None,
+            kafka_token_command: None,
+            redis: None,
+            redis_ca: None,
+            agents: 0,
+            pool: "default".to_owned(),
+        }
     }
 
-    /// The broker that was asked for, if any. `say` hears what became of the properties file.
+    /// The broker that was asked for, if any, with the first token if it takes tokens. `say` hears
+    /// what became of the properties file.
     pub(super) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<Broker>, Error> {
-        let file = self.kafka_config.as_deref().map(PropertiesFile::read).transpose().map_err(bad)?;
-        let named = self.kafka.as_ref().or(file.as_ref().and_then(|file| file.brokers.as_ref()));
+        let command =
+            self.kafka_token_command.as_deref().map(TokenCommand::parse).transpose().map_err(bad)?;
+        let tokens = if command.is_some() { Tokens::FromCommand } else { Tokens::FromIssuer };
+        let file = match &self.kafka_config {
+            Some(path) => PropertiesFile::read(path, tokens),
+            None => PropertiesFile::absent(tokens),
+        };
+        let file = file.map_err(bad)?;
+        for note in &file.notes {
+            say(&format!("--kafka-config: {note}"));
+        }
+        let named = self.kafka.as_ref().or(file.brokers.as_ref());
         let named = named.map(|text| text.split_whitespace().collect::<String>().to_lowercase());
-        Ok(match (named.as_deref(), file) {
-            (None, None) => None,
-            (Some("embedded"), None) => Some(Broker::Embedded),
-            (Some("local"), None) => Some(Broker::Local),
-            (None | Some("embedded" | "local"), Some(_)) => {
-                return Err(bad(
-                    "--kafka-config is for your own cluster: add --kafka HOST:PORT, or bootstrap.servers to the file",
-                ));
+        let started = match named.as_deref() {
+            None => None,
+            Some("embedded") => Some(Broker::Embedded),
+            Some("local") => Some(Broker::Local),
+            Some(brokers) if brokers.trim_end_matches(',').split(',').all(is_address) => {
+                let mut connection = Connection::new(brokers, file.properties);
+                connection.log_in(command)?;
+                return Ok(Some(Broker::Own(connection)));
             }
-            (Some(brokers), file) => {
-                let is_address = |one: &str| {
-                    one.rsplit_once(':').is_some_and(|(host, port)| {
-                        !host.is_empty() && !host.contains('@') && port.parse::<u16>().is_ok()
-                    })
-                };
-                if !brokers.trim_end_matches(',').split(',').all(is_address) {
-                    return Err(bad("--kafka takes embedded, local, or brokers as HOST:PORT,HOST:PORT"));
-                }
-                let file = file.unwrap_or_default();
-                file.notes.iter().for_each(|note| say(&format!("--kafka-config: {note}")));
-                Some(Broker::Own(Connection { brokers: brokers.to_owned(), properties: file.properties }))
-            }
-        })
+            Some(_) => return Err(bad("--kafka takes embedded, local, or brokers as HOST:PORT,HOST:PORT")),
+        };
+        if self.kafka_config.is_some() {
+            return Err(bad(
+                "--kafka-config is for your own cluster: add --kafka HOST:PORT, or bootstrap.servers to the file",
+            ));
+        }
+        if command.is_some() {
+            return Err(bad("--kafka-token-command is for your own cluster: add --kafka HOST:PORT"));
+        }
+        Ok(started)
     }
 
     pub(super) fn own_redis(&self) -> Result<Option<RedisAddress>, Error> {
@@ -77,6 +94,11 @@ impl Options {
             .transpose()
             .map_err(bad)
     }
+}
+
+fn is_address(text: &str) -> bool {
+    text.rsplit_once(':')
+        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('@') && port.parse::<u16>().is_ok())
 }
 
 pub fn bad(error: impl std::fmt::Display) -> Error {

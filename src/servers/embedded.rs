@@ -39,7 +39,7 @@ impl Embedded {
         let brokers = unsafe { CStr::from_ptr(c::rd_kafka_mock_cluster_bootstraps(self.cluster)) };
         // This broker never wakes a parked fetch, so the wait would count as latency.
         let properties = properties([("fetch.wait.max.ms", "10")]);
-        Connection { brokers: brokers.to_string_lossy().into_owned(), properties }
+        Connection::new(&brokers.to_string_lossy(), properties)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
 use super::{Jars, Server, free_ports};
 use crate::kafka::{Admin, Connection, Offsets, Properties, properties};
@@ -62,7 +63,7 @@ impl LocalKafka {
     }
 
     pub fn connection(&self) -> Connection {
-        Connection::to(&self.address)
+        Connection::new(&self.address, Properties::new())
     }
 
     /// Brings the broker back if a fault left it down.
@@ -81,9 +82,9 @@ impl LocalKafka {
         admin.create_topic(NAME, 2, &Properties::new())?;
         Offsets::start(&connection, NAME, NAME, 2)?;
         let small = properties([("batch.num.messages", "10"), ("linger.ms", "1")]);
-        let producer: BaseProducer = connection.client(&small).create()?;
+        let producer: Arc<BaseProducer> = connection.client(&small, DefaultProducerContext)?;
         let group = properties([("group.id", NAME), ("max.partition.fetch.bytes", "4096")]);
-        let consumer: BaseConsumer = connection.client(&group).create()?;
+        let consumer: Arc<BaseConsumer> = connection.client(&group, DefaultConsumerContext)?;
         consumer.subscribe(&[NAME])?;
         for _ in 0..MESSAGES {
             producer.send(BaseRecord::<(), _>::to(NAME).payload(&[b'.'; 100])).map_err(|(error, _)| error)?;

@@ -46,10 +46,8 @@ impl Member {
         if !context.kafka.properties.contains_key("client.id") {
             own.entry("client.id".to_owned()).or_insert(format!("lagbench-{:03}", context.index + 1));
         }
-        let consumer: BaseConsumer<GroupEvents> =
-            context.kafka.client(&own).create_with_context(GroupEvents::new(context))?;
+        let consumer: Arc<BaseConsumer<_>> = context.kafka.client(&own, GroupEvents::new(context))?;
         consumer.subscribe(&[&topic])?;
-        let consumer = Arc::new(consumer);
         let poll_interval = own.get("max.poll.interval.ms").and_then(|millis| millis.parse().ok());
         Ok(MEMBER.get_or_init(|| Member {
             assignment: Assignment::new(&consumer, context),

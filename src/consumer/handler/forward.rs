@@ -1,6 +1,7 @@
 //! Passes a failed message on to a retry topic or the dead-letter topic, with its origin and error.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ pub const FETCHED: &CStr = c"lagbench-fetched";
 pub const PARTITION: &CStr = c"lagbench-origin-partition";
 pub const OFFSET: &CStr = c"lagbench-origin-offset";
 
-pub struct Forwarder(ThreadedProducer<Replies>);
+pub struct Forwarder(Arc<ThreadedProducer<Replies>>);
 
 struct Replies;
 
@@ -39,7 +40,7 @@ impl ProducerContext for Replies {
 impl Forwarder {
     pub fn new(context: &Context) -> Result<Forwarder> {
         let own = properties([("linger.ms", "0"), ("message.max.bytes", "16000000")]);
-        let producer: ThreadedProducer<Replies> = context.kafka.client(&own).create_with_context(Replies)?;
+        let producer: Arc<ThreadedProducer<Replies>> = context.kafka.client(&own, Replies)?;
         for role in context.setup.design.relays() {
             producer.client().fetch_metadata(Some(&context.setup.topic(role)), Duration::from_secs(5)).ok();
         }

@@ -95,7 +95,7 @@ impl LocalMachine {
     fn secrets(&self) -> Vec<String> {
         let Some((_, access)) = &self.trial else { return Vec::new() };
         let redis = access.redis.as_ref().and_then(|redis| redis.password());
-        access.kafka.secrets().map(str::to_owned).chain(redis).filter(|secret| !secret.is_empty()).collect()
+        access.kafka.secrets().into_iter().chain(redis).filter(|secret| !secret.is_empty()).collect()
     }
 }
 

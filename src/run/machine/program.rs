@@ -48,6 +48,7 @@ pub fn command(
         ("LAGBENCH_INSTANCE", (index + 1).to_string()),
     ];
     public.extend(config.map(|path| ("LAGBENCH_KAFKA_CONFIG", shown(path))));
+    public.extend(access.kafka.token_file().map(|path| ("LAGBENCH_KAFKA_TOKEN_FILE", shown(path))));
     let properties = with_long_pem_in_files(access.kafka.properties.clone(), files)?;
     let mut secret = vec![("LAGBENCH_KAFKA_PROPERTIES", serde_json::to_string(&properties)?)];
     if let Some(redis) = &access.redis {

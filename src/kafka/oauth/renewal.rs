@@ -1,0 +1,90 @@
+//! Fetches each token before the last one expires, and keeps it in a private file.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+
+use super::command::TokenCommand;
+use super::issuer::Issuer;
+use super::token::Token;
+use crate::process::Scratch;
+use crate::sync::locked;
+
+/// A source that hands out one token until its very end is asked no more often than this.
+const SOONEST: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const FILE_NAME: &str = "token";
+
+pub enum TokenSource {
+    Issuer(Box<Issuer>),
+    Command(TokenCommand),
+}
+
+/// Goes on until it is dropped.
+pub struct Renewal {
+    history: Arc<Mutex<History>>,
+    _stop: Sender<()>,
+    folder: Scratch,
+}
+
+#[derive(Default)]
+struct History {
+    tokens: Vec<String>,
+    /// Why the last try failed, if it did.
+    failure: Option<String>,
+}
+
+impl Renewal {
+    /// Returns once the first token is in the file.
+    pub fn start(source: TokenSource) -> Result<Renewal> {
+        let (stop, stopped) = bounded(0);
+        let renewal = Renewal { history: Arc::default(), _stop: stop, folder: Scratch::new()? };
+        let folder = renewal.folder.path().to_owned();
+        let history = Arc::clone(&renewal.history);
+        let mut pause = renew(&source, &folder, &history)?;
+        std::thread::spawn(move || {
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                let outcome = renew(&source, &folder, &history);
+                locked(&history).failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
+                pause = outcome.unwrap_or(AFTER_FAILURE);
+            }
+        });
+        Ok(renewal)
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.folder.path().join(FILE_NAME)
+    }
+
+    /// Every token so far.
+    pub fn tokens(&self) -> Vec<String> {
+        locked(&self.history).tokens.clone()
+    }
+
+    /// Why the last renewal failed, if it did.
+    pub fn failure(&self) -> Option<String> {
+        locked(&self.history).failure.clone()
+    }
+}
+
+/// Returns the time until the next renewal: half the token's life. Clients log in again when nine
+/// tenths of it have passed, so that leaves room for a slow or failed try.
+fn renew(source: &TokenSource, folder: &Path, history: &Mutex<History>) -> Result<Duration> {
+    let Token { value, lifetime } = match source {
+        TokenSource::Issuer(issuer) => issuer.request()?,
+        TokenSource::Command(command) => command.run(folder)?,
+    };
+    let mut history = locked(history);
+    if history.tokens.last() != Some(&value) {
+        // By a rename, so that no reader sees half a token.
+        let draft = folder.join("draft");
+        fs::write(&draft, &value)?;
+        fs::rename(draft, folder.join(FILE_NAME))?;
+        history.tokens.push(value);
+    }
+    Ok((lifetime / 2).max(SOONEST))
+}
