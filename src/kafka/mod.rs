@@ -3,6 +3,7 @@
 mod admin;
 mod channel;
 mod connection;
+mod frameworks;
 mod groups;
 mod inbox;
 mod login;

@@ -1,14 +1,15 @@
-//! Reads a client properties file as providers hand it out, in Java's dialect or librdkafka's.
+//! Reads a client properties file as providers hand it out, in Java's dialect or librdkafka's,
+//! or an application's own.
 //!
 //! No message from here quotes a credential or a line that might hold one.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::login::{self, Tokens};
 use super::settings::{Properties, contradiction, is_credential, layered, property_error, renamed};
-use super::stores;
+use super::{frameworks, stores};
 
 /// What a properties file says, in librdkafka's words.
 #[derive(Clone, Default)]
@@ -42,6 +43,13 @@ impl PropertiesFile {
     pub fn read(path: &Path, tokens: Tokens) -> Result<PropertiesFile> {
         let folder = path.parent().unwrap_or(Path::new("."));
         let text = crate::text::read(path, 1 << 20)?;
+        let named_yaml = path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml");
+        ensure!(
+            !named_yaml && !is_nested(&text),
+            "{} is YAML, and --kafka-config reads only properties. Write its Kafka settings as lines such as \
+             `spring.kafka.bootstrap-servers=HOST:PORT` or `bootstrap.servers=HOST:PORT`, in a .properties file",
+            path.display()
+        );
         PropertiesFile::parse(&text, tokens, folder).with_context(|| path.display().to_string())
     }
 
@@ -61,13 +69,17 @@ impl PropertiesFile {
                 anyhow!("line {line} is not `key=value`; write a backslash as \\\\")
             })?;
 
+        let mut notes = Vec::new();
+        if frameworks::is_application_file(&given) {
+            (given, notes) = frameworks::client_properties(&given, &|name| std::env::var(name).ok())?;
+        }
         if let Some((first, second)) = contradiction(&given) {
             bail!("`{first}` and `{second}` are one setting, with two values: remove one of them");
         }
         let mut given = layered([&given]);
 
         let brokers = given.remove("bootstrap.servers");
-        let mut file = PropertiesFile { brokers, ..PropertiesFile::default() };
+        let mut file = PropertiesFile { brokers, notes, properties: Properties::new() };
         stores::translate(&mut given, folder, &mut file.properties)?;
         file.notes.extend(login::translate(&mut given, tokens, folder, &mut file.properties)?);
 
@@ -124,6 +136,17 @@ impl PropertiesFile {
     }
 }
 
+/// Whether a line is a bare `name:` with an indented one under it, as in YAML.
+fn is_nested(text: &str) -> bool {
+    let lines: Vec<&str> =
+        text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')).collect();
+    let is_heading = |line: &str| {
+        let name = line.trim_end().strip_suffix(':');
+        name.is_some_and(|name| !name.contains(['=', ':', ' ']))
+    };
+    lines.windows(2).any(|pair| is_heading(pair[0]) && pair[1].starts_with(' '))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -150,6 +173,37 @@ mod tests {
         assert!(!file.properties.contains_key("session.timeout.ms"));
         let notes = file.notes.join("\n");
         assert!(notes.contains("session.timeout.ms") && notes.contains("schema.registry.url"));
+    }
+
+    #[test]
+    fn springs_file_logs_in() {
+        let file = parse(
+            "spring.application.name=orders\nspring.kafka.bootstrap-servers=b:9092\n\
+             spring.kafka.consumer.group-id=orders\nspring.kafka.properties.security.protocol=SASL_PLAINTEXT\n\
+             spring.kafka.properties.sasl.mechanism=PLAIN\n\
+             spring.kafka.properties.sasl.jaas.config=x.PlainLoginModule required username='a' password='b';",
+        )
+        .unwrap();
+        assert_eq!(file.brokers.as_deref(), Some("b:9092"));
+        let expected = [
+            ("security.protocol", "SASL_PLAINTEXT"),
+            ("sasl.mechanism", "PLAIN"),
+            ("sasl.username", "a"),
+            ("sasl.password", "b"),
+        ];
+        assert_eq!(file.properties, properties(expected));
+    }
+
+    #[test]
+    fn yaml_is_named_by_its_ending_or_its_shape() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [("a.yml", "a: 'b'"), ("config", "spring:\n  kafka:\n    bootstrap-servers: b:1")]
+        {
+            let path = folder.path().join(name);
+            std::fs::write(&path, text).unwrap();
+            let error = PropertiesFile::read(&path, Tokens::FromIssuer).err().unwrap();
+            assert!(error.to_string().contains("is YAML"));
+        }
     }
 
     #[test]
