@@ -120,6 +120,9 @@ pub struct ServerFlags {
     /// A program that prints an OAUTHBEARER token, as for MSK IAM. No shell reads it
     #[arg(long, value_name = "CMD")]
     pub kafka_token_command: Option<String>,
+    /// Begin the names of topics and groups with this, where ACLs allow only some
+    #[arg(long, value_name = "TEXT")]
+    pub prefix: Option<String>,
     /// Your own Redis, in place of a private one. Put its password in LAGBENCH_REDIS_PASSWORD
     #[arg(long, value_name = "URL")]
     pub redis: Option<String>,
@@ -138,6 +141,7 @@ impl ServerFlags {
             kafka: self.kafka.clone(),
             kafka_config: self.kafka_config.clone(),
             kafka_token_command: self.kafka_token_command.clone(),
+            prefix: self.prefix.clone().unwrap_or_default(),
             redis: self.redis.clone(),
             redis_ca: self.redis_ca.clone(),
             agents,

@@ -8,13 +8,14 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Connection, ConnectionErrors, PATIENCE, Properties, groups};
+use super::{Connection, ConnectionErrors, PATIENCE, Prefix, Properties, groups};
 use crate::clock::{self, Nanos};
 
 pub struct Admin {
     client: Arc<AdminClient<ConnectionErrors>>,
     /// Any one broker, to ask for its settings.
     broker: i32,
+    prefix: Prefix,
     /// The median time of a metadata request.
     pub round_trip: Nanos,
 }
@@ -24,7 +25,8 @@ impl Admin {
     pub fn connect(connection: &Connection) -> Result<Admin> {
         let probe: Arc<BaseConsumer<_>> =
             connection.client(&Properties::new(), ConnectionErrors::default())?;
-        let ask = |limit| probe.fetch_metadata(Some("lagbench-probe"), limit);
+        let topic = format!("{}probe", connection.prefix);
+        let ask = |limit| probe.fetch_metadata(Some(&topic), limit);
         let answer = clock::poll(Duration::from_secs(9), Duration::from_millis(10), || {
             let metadata = ask(Duration::from_secs(1)).ok();
             // With no time to spend, a poll would stop at the first log line.
@@ -47,6 +49,7 @@ impl Admin {
         Ok(Admin {
             client: connection.client(&Properties::new(), ConnectionErrors::default())?,
             broker,
+            prefix: connection.prefix.clone(),
             round_trip: trips[4],
         })
     }
@@ -59,10 +62,9 @@ impl Admin {
             .context("the broker did not answer a request to create a topic: check that it is running")?;
         match results.into_iter().find_map(Result::err) {
             None => Ok(()),
-            Some((_, Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed)) => bail!(
-                "the cluster denies topic creation. This user needs Create, Write, Read, Describe and Delete \
-                 on topics, and Read, Describe and Delete on groups, with the prefix `lagbench-`"
-            ),
+            Some((_, Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed)) => {
+                bail!("the cluster denies topic creation. {}", self.prefix.rights())
+            }
             Some((_, code)) => bail!(
                 "the broker refuses to create a topic of {partitions} partitions: {code}. Check [topic] \
                  against the cluster's limits"

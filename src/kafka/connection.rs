@@ -9,6 +9,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use serde::{Deserialize, Serialize};
 
 use super::oauth::{self, EXTENSIONS, Issuer, NativeClient, Renewal, TokenCommand, TokenFile, TokenSource};
+use super::prefix::Prefix;
 use super::settings::{Properties, is_credential, layered};
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
@@ -17,6 +18,7 @@ pub struct Connection {
     pub brokers: String,
     /// From the user's properties file, or what the embedded broker needs.
     pub properties: Properties,
+    pub prefix: Prefix,
     token_file: Option<TokenFile>,
     /// Only in the process that logged in.
     #[serde(skip)]

@@ -10,6 +10,7 @@ mod login;
 mod oauth;
 mod offsets;
 mod outbox;
+mod prefix;
 mod properties;
 mod settings;
 mod stores;
@@ -29,6 +30,7 @@ pub use login::Tokens;
 pub use oauth::TokenCommand;
 pub use offsets::{Offsets, Positions, read_back};
 pub use outbox::{Outbox, Receipt, Record, headers};
+pub use prefix::Prefix;
 pub use properties::PropertiesFile;
 pub use settings::{
     ClientKind, Properties, allows_idempotence, check_properties, client_error, layered, properties,

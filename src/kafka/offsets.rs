@@ -48,10 +48,7 @@ impl Offsets {
             outcome.as_ref().ok().copied().or_else(|| is_denial(outcome.as_ref().err()?).then_some(()))
         });
         outcome.map_err(|error| match is_denial(&error) {
-            true => anyhow!(
-                "the cluster denies access ({error}). This user needs Read, Describe and Delete on groups, and \
-                 Read, Write and Describe on topics, with the prefix `lagbench-`"
-            ),
+            true => anyhow!("the cluster denies access ({error}). {}", connection.prefix.rights()),
             false => anyhow!("the new topic did not become usable: {error}. Check the cluster's health"),
         })?;
         Ok(offsets)

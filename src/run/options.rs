@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Error;
-use crate::kafka::{Connection, PropertiesFile, TokenCommand, Tokens};
+use crate::kafka::{Connection, Prefix, PropertiesFile, TokenCommand, Tokens};
 use crate::servers::RedisAddress;
 
 /// The servers of a run. Each field but the first is the flag of `lagbench run` with that name.
@@ -16,6 +16,7 @@ pub struct Options {
     pub kafka: Option<String>,
     pub kafka_config: Option<PathBuf>,
     pub kafka_token_command: Option<String>,
+    pub prefix: String,
     pub redis: Option<String>,
     pub redis_ca: Option<PathBuf>,
     /// 0 runs everything on this machine.
@@ -37,6 +38,7 @@ impl Options {
             kafka: None,
             kafka_config: None,
             kafka_token_command: None,
+            prefix: String::new(),
             redis: None,
             redis_ca: None,
             agents: 0,
@@ -66,6 +68,7 @@ impl Options {
             Some("local") => Some(Broker::Local),
             Some(brokers) if brokers.trim_end_matches(',').split(',').all(is_address) => {
                 let mut connection = Connection::new(brokers, file.properties);
+                connection.prefix = self.prefix()?;
                 connection.log_in(command)?;
                 return Ok(Some(Broker::Own(connection)));
             }
@@ -80,6 +83,10 @@ impl Options {
             return Err(bad("--kafka-token-command is for your own cluster: add --kafka HOST:PORT"));
         }
         Ok(started)
+    }
+
+    pub(super) fn prefix(&self) -> Result<Prefix, Error> {
+        Prefix::new(&self.prefix).map_err(bad)
     }
 
     pub(super) fn own_redis(&self) -> Result<Option<RedisAddress>, Error> {

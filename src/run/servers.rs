@@ -12,7 +12,7 @@ use super::{Error, Observer, Options, estimate, pool};
 use crate::analysis::BrokerKind;
 use crate::clock::{self, Nanos};
 use crate::consumer::{Design, RedisUse, client_properties};
-use crate::kafka::{Admin, Connection};
+use crate::kafka::{Admin, Connection, Prefix};
 use crate::process::Scratch;
 use crate::scenario::{Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
@@ -25,6 +25,7 @@ pub struct Servers {
     pub cluster: Option<Cluster>,
     pub local: Option<LocalKafka>,
     pub redis: Option<RedisAddress>,
+    pub prefix: Prefix,
     pub scratch: Scratch,
     pub round_trip: Nanos,
     pub redis_round_trip: Option<Nanos>,
@@ -56,6 +57,7 @@ impl Servers {
         observer: &dyn Observer,
     ) -> Result<Servers, Error> {
         let say = |text: &str| observer.say(text);
+        let prefix = options.prefix()?;
         let redis = options.own_redis()?;
         let broker = match (options.broker(&say)?, needs_real_kafka) {
             (Some(Broker::Embedded), Some(reason)) => {
@@ -107,7 +109,7 @@ impl Servers {
             }
             _ => vec![Box::new(LocalMachine::new(options)) as Box<dyn Machine>],
         };
-        Ok(Servers { machines, cluster, local, redis, scratch, round_trip, redis_round_trip })
+        Ok(Servers { machines, cluster, local, redis, prefix, scratch, round_trip, redis_round_trip })
     }
 
     pub fn kind(&self) -> BrokerKind {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use base64::Engine;
 use crossbeam_channel::RecvTimeoutError;
 
-use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, prefix};
+use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, topic_stem};
 use crate::clock::{self, MILLISECOND, MachineTime};
 use crate::control::Instruction;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
@@ -42,9 +42,10 @@ pub fn serve_as_agent(
     let admin = Admin::connect(&access.kafka)?;
     let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
     observer.say(&format!("Agent {name} waits in the pool {}", options.pool));
+    let stem = topic_stem(&access.kafka.prefix, &options.pool);
     let mut tried = HashSet::new();
     while !observer.is_interrupted() {
-        let fresh = |topic: &String| topic.starts_with(&prefix(&options.pool)) && tried.insert(topic.clone());
+        let fresh = |topic: &String| topic.starts_with(&stem) && tried.insert(topic.clone());
         let Some(topic) = admin.topics().into_iter().find(fresh) else {
             std::thread::sleep(Duration::from_millis(500));
             continue;
@@ -138,7 +139,7 @@ impl AgentSession<'_> {
             topics.push(&swarm.topic);
         }
         ensure!(
-            problems.0.is_empty() && topics.iter().all(|topic| topic.starts_with("lagbench-")),
+            problems.0.is_empty() && topics.iter().all(|topic| self.access.kafka.prefix.begins(topic)),
             "the task is not valid"
         );
         ensure!(

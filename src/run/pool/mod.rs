@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::machine::{ProcessRecord, Request, State};
 use crate::clock::{MachineTime, Nanos, SECOND};
+use crate::kafka::Prefix;
 pub use agent::{Permissions, serve_as_agent};
 pub use remote::connect_agents;
 
@@ -44,8 +45,9 @@ enum FromAgent {
     Finished(Vec<ProcessRecord>),
 }
 
-fn prefix(pool: &str) -> String {
-    format!("lagbench-pool.{pool}.")
+/// How the name of a pool's topic begins.
+fn topic_stem(prefix: &Prefix, pool: &str) -> String {
+    format!("{prefix}pool.{pool}.")
 }
 
 pub fn check_name(pool: &str) -> Result<()> {

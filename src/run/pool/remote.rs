@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use crossbeam_channel::{self as channel, unbounded};
 
-use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, prefix};
+use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, topic_stem};
 use crate::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
 use crate::kafka::{Admin, ChannelReader, ChannelWriter, Connection, Properties};
 use crate::process::Scratch;
@@ -53,7 +53,7 @@ pub fn connect_agents(
     observer: &dyn Observer,
 ) -> Result<Vec<Box<dyn Machine>>> {
     let (pool, wanted) = (&options.pool, options.agents);
-    let topic = format!("{}{}", prefix(pool), uuid::Uuid::new_v4().simple());
+    let topic = format!("{}{}", topic_stem(&connection.prefix, pool), uuid::Uuid::new_v4().simple());
     let (admin, sender) =
         (Admin::connect(connection)?, Arc::new(ChannelWriter::new(connection, &topic, ORDERS)?));
     admin.create_topic(&topic, 2, &Properties::new())?;
@@ -78,7 +78,7 @@ pub fn connect_agents(
     ensure!(
         machines.len() == wanted,
         "only {} of {wanted} agents joined the pool {pool}. On each machine, start lagbench {} with `lagbench agent \
-         --kafka HOST:PORT --pool {pool}`; an agent serves one run at a time",
+         --kafka HOST:PORT --pool {pool}` and the same --prefix, if any; an agent serves one run at a time",
         machines.len(),
         env!("CARGO_PKG_VERSION")
     );

@@ -47,7 +47,8 @@ impl TrialResources {
         let setup = Setup {
             design: spec.design.clone(),
             seed,
-            name: format!("lagbench-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
+            // `create` puts the servers' prefix before it.
+            name: uuid::Uuid::new_v4().simple().to_string()[..12].to_owned(),
             partitions: case.partitions(),
             hold: case.load.backlog.0 > 0,
             headers: case.needs_headers(),
@@ -75,6 +76,7 @@ impl TrialResources {
     }
 
     pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<()> {
+        self.setup.name.insert_str(0, &servers.prefix.to_string());
         let (setup, design) = (&self.setup, &plan.spec.design);
         let topics: Vec<_> = [(Role::Instance, setup.partitions)]
             .into_iter()
