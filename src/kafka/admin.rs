@@ -1,87 +1,140 @@
-//! Connects to a cluster, and creates and removes a trial's topics and groups.
+//! Administers a cluster. It waits as long as a job may need, but only while the cluster answers.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
-use super::{Connection, ConnectionErrors, PATIENCE, Prefix, Properties, groups};
+use super::probe::Probe;
+use super::topics::{Creation, NewTopic};
+use super::{Connection, PATIENCE, Prefix, Properties, groups, patience_for};
 use crate::clock::{self, Nanos};
+use crate::text;
+
+/// A reply that takes longer than this raises the question whether the cluster is alive.
+const SLOW: Duration = Duration::from_secs(1);
+/// No topic takes longer to delete on a broker that answers.
+const DELETING: Duration = Duration::from_secs(120);
 
 pub struct Admin {
-    client: Arc<AdminClient<ConnectionErrors>>,
-    /// Any one broker, to ask for its settings.
-    broker: i32,
+    client: Arc<AdminClient<DefaultClientContext>>,
+    probe: Probe,
     prefix: Prefix,
+    /// The ids of those that were up at first.
+    brokers: Vec<i32>,
     /// The median time of a metadata request.
     pub round_trip: Nanos,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum CreateError {
+    /// The topic was not made.
+    #[error("{0}")]
+    Refused(String),
+    /// It may have been made, or may yet be.
+    #[error("{0}")]
+    Unconfirmed(String),
+}
+
+/// A topic or group that is still there, and why.
+pub type Remainder = (String, Code);
+
 impl Admin {
     /// Fails within ten seconds, with the cause and a remedy.
     pub fn connect(connection: &Connection) -> Result<Admin> {
-        let probe: Arc<BaseConsumer<_>> =
-            connection.client(&Properties::new(), ConnectionErrors::default())?;
-        let topic = format!("{}probe", connection.prefix);
-        let ask = |limit| probe.fetch_metadata(Some(&topic), limit);
-        let answer = clock::poll(Duration::from_secs(9), Duration::from_millis(10), || {
-            let metadata = ask(Duration::from_secs(1)).ok();
-            // With no time to spend, a poll would stop at the first log line.
-            let patience = if metadata.is_some() { Duration::ZERO } else { Duration::from_millis(10) };
-            while probe.poll(patience).is_some() {}
-            let refused = matches!(probe.context().seen(), Some((Code::Authentication, _)));
-            (metadata.is_some() || refused).then_some(metadata)
-        });
-        let Some(metadata) = answer.flatten() else {
-            bail!(unreachable(&connection.brokers, probe.context().seen()));
-        };
-        let mut trips: Vec<Nanos> = (0..9)
-            .map(|_| {
-                let start = clock::machine();
-                ask(PATIENCE).map(|_| clock::machine() - start)
-            })
-            .collect::<Result<_, _>>()?;
-        trips.sort_unstable();
-        let broker = metadata.brokers().first().context("the cluster lists no broker")?.id();
+        let probe = Probe::connect(connection)?;
         Ok(Admin {
-            client: connection.client(&Properties::new(), ConnectionErrors::default())?,
-            broker,
+            client: connection.client(&Properties::new(), DefaultClientContext)?,
             prefix: connection.prefix.clone(),
-            round_trip: trips[4],
+            brokers: probe.brokers().context("the cluster does not list its brokers")?,
+            round_trip: probe.round_trip().context("the cluster stopped answering")?,
+            probe,
         })
     }
 
-    /// Replication follows the cluster's default.
-    pub fn create_topic(&self, name: &str, partitions: usize, settings: &Properties) -> Result<()> {
-        let mut topic = NewTopic::new(name, partitions as i32, TopicReplication::Fixed(-1));
-        topic.config = settings.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        let results = wait(self.client.create_topics([&topic], &options()))
-            .context("the broker did not answer a request to create a topic: check that it is running")?;
-        match results.into_iter().find_map(Result::err) {
-            None => Ok(()),
-            Some((_, Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed)) => {
-                bail!("the cluster denies topic creation. {}", self.prefix.rights())
+    pub fn broker_count(&self) -> usize {
+        self.brokers.len()
+    }
+
+    /// Kafka's release, as far as its requests tell.
+    pub fn version(&self) -> Option<String> {
+        self.probe.version()
+    }
+
+    /// Takes up to three seconds.
+    pub fn answers(&self) -> bool {
+        self.probe.answers()
+    }
+
+    /// Asks for a `reply`, with a time to wait, until there is one or the cluster has gone silent.
+    fn while_alive<T>(&self, mut reply: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+        let mut heard = clock::machine();
+        while clock::machine() - heard < clock::nanos(PATIENCE) {
+            if let Some(answer) = reply(SLOW) {
+                return Some(answer);
             }
-            Some((_, code)) => bail!(
-                "the broker refuses to create a topic of {partitions} partitions: {code}. Check [topic] \
-                 against the cluster's limits"
-            ),
+            if self.answers() {
+                heard = clock::machine();
+            }
         }
+        None
     }
 
-    /// Returns the topics that remain.
-    pub fn delete_topics(&self, names: &[String]) -> Vec<String> {
-        let asked: Vec<&str> = names.iter().map(String::as_str).collect();
-        remaining(names, || wait(self.client.delete_topics(&asked, &options())).ok())
+    fn wait<T>(&self, request: impl Future<Output = KafkaResult<T>>) -> Option<T> {
+        let mut request = pin!(request);
+        let pause = Duration::from_millis(1);
+        self.while_alive(|patience| clock::poll(patience, pause, || request.as_mut().now_or_never()))?.ok()
     }
 
-    /// Returns the groups that remain. One with a killed member stays until its session ends.
-    pub fn delete_groups(&self, names: &[String]) -> Vec<String> {
+    pub fn create_topic(&self, topic: &NewTopic) -> Result<(), CreateError> {
+        let NewTopic { name, partitions, .. } = topic;
+        // Twice over, as giving up leaves the broker at work on a topic that must then be removed.
+        let limit = 2 * patience_for(*partitions);
+        let creation = Creation::send(self.client.inner(), topic, limit);
+        let Some(outcome) = self.while_alive(|patience| creation.outcome(patience)) else {
+            return Err(CreateError::Unconfirmed(format!(
+                "the broker stopped answering while it created the topic {name}: check that it is running"
+            )));
+        };
+        outcome.map_err(|(code, reason)| match (code, text::printable(reason.trim_end_matches('.'))) {
+            (Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed, _) => {
+                CreateError::Refused(format!("the cluster denies topic creation. {}", self.prefix.rights()))
+            }
+            // librdkafka's own codes are negative, and say nothing of what the broker did.
+            (code, reason) if code == Code::RequestTimedOut || (code as i32) < 0 => {
+                CreateError::Unconfirmed(format!(
+                    "the cluster did not confirm the topic {name}, of {partitions} partitions, within {}s: \
+                     {reason}. Check its controller, or lower `topic.partitions`",
+                    limit.as_secs()
+                ))
+            }
+            (_, reason) => CreateError::Refused(format!(
+                "the broker refuses to create a topic of {partitions} partitions: {reason}. Check [topic] \
+                 against the cluster's limits"
+            )),
+        })
+    }
+
+    /// How many replicas a topic's partitions have.
+    pub fn replication(&self, topic: &str) -> Option<usize> {
+        let metadata = self.client.inner().fetch_metadata(Some(topic), PATIENCE).ok()?;
+        metadata.topics().first()?.partitions().iter().map(|partition| partition.replicas().len()).max()
+    }
+
+    pub fn delete_topics(&self, names: &[String]) -> Vec<Remainder> {
         let asked: Vec<&str> = names.iter().map(String::as_str).collect();
-        remaining(names, || wait(self.client.delete_groups(&asked, &options())).ok())
+        remaining(names, || self.wait(self.client.delete_topics(&asked, &options(DELETING))))
+    }
+
+    /// One with a killed member stays until its session ends.
+    pub fn delete_groups(&self, names: &[String]) -> Vec<Remainder> {
+        let asked: Vec<&str> = names.iter().map(String::as_str).collect();
+        remaining(names, || self.wait(self.client.delete_groups(&asked, &options(PATIENCE))))
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -90,9 +143,9 @@ impl Admin {
     }
 
     pub fn broker_setting(&self, name: &str) -> Option<String> {
-        let described =
-            wait(self.client.describe_configs([&ResourceSpecifier::Broker(self.broker)], &options()));
-        described.ok()?.pop()?.ok()?.get(name)?.value.clone()
+        let broker = ResourceSpecifier::Broker(*self.brokers.first()?);
+        let mut described = self.wait(self.client.describe_configs([&broker], &options(PATIENCE)))?;
+        described.pop()?.ok()?.get(name)?.value.clone()
     }
 
     /// Sets a group's own settings, or resets those without a value. False if the broker refuses.
@@ -106,41 +159,16 @@ impl Admin {
     }
 }
 
-fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+fn options(limit: Duration) -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(limit)).operation_timeout(Some(limit))
 }
 
-fn wait<T>(request: impl Future<Output = T>) -> T {
-    futures_executor::block_on(request)
-}
+type Deletions = Vec<Result<String, Remainder>>;
 
-type Deletions = Vec<Result<String, (String, Code)>>;
-
-fn remaining(names: &[String], delete: impl FnOnce() -> Option<Deletions>) -> Vec<String> {
-    let Some(results) = (!names.is_empty()).then(delete).flatten() else { return names.to_vec() };
+fn remaining(names: &[String], delete: impl FnOnce() -> Option<Deletions>) -> Vec<Remainder> {
+    let Some(results) = (!names.is_empty()).then(delete).flatten() else {
+        return names.iter().map(|name| (name.clone(), Code::OperationTimedOut)).collect();
+    };
     let absent = |code: &Code| matches!(code, Code::UnknownTopicOrPartition | Code::GroupIdNotFound);
-    results
-        .into_iter()
-        .filter_map(Result::err)
-        .filter(|(_, code)| !absent(code))
-        .map(|(name, _)| name)
-        .collect()
-}
-
-fn unreachable(brokers: &str, seen: Option<(Code, String)>) -> String {
-    match seen {
-        Some((Code::Authentication, reason)) => format!(
-            "Kafka at {brokers} refused the login: the user name, password, token or mechanism is \
-             wrong. Check them in the --kafka-config file.\n{reason}"
-        ),
-        Some((code, reason)) if code == Code::SSL || reason.contains("SSL routines") => format!(
-            "TLS with Kafka at {brokers} failed. Check the truststore, the client certificate and the \
-             host name in the --kafka-config file.\n{reason}"
-        ),
-        other => format!(
-            "cannot reach Kafka at {brokers}. Check the address and that the broker runs; if it needs TLS \
-             or a login, pass --kafka-config FILE. Or let lagbench start one with --kafka local.{}",
-            other.map(|(_, reason)| format!("\n{reason}")).unwrap_or_default()
-        ),
-    }
+    results.into_iter().filter_map(Result::err).filter(|(_, code)| !absent(code)).collect()
 }

@@ -1,37 +1,27 @@
 //! Two admin requests about consumer groups, which only librdkafka's C interface offers.
 
-use std::ffi::CString;
 use std::{ptr, slice};
 
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
 
-use super::{ConnectionErrors, PATIENCE};
+use super::PATIENCE;
+use super::request::{Request, c_text};
 
 /// Sends one request and hands its successful reply to `read`.
 fn request<T>(
-    client: &Client<ConnectionErrors>,
+    client: &Client,
     send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_queue_t),
     read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>,
 ) -> Option<T> {
-    // SAFETY: the queue and the event are made and destroyed here, while the client is borrowed.
-    unsafe {
-        let queue = c::rd_kafka_queue_new(client.native_ptr());
-        send(client.native_ptr(), queue);
-        let event = c::rd_kafka_queue_poll(queue, PATIENCE.as_millis() as i32);
-        let answered = !event.is_null() && c::rd_kafka_event_error(event) as i32 == 0;
-        let answer = if answered { read(event) } else { None };
-        c::rd_kafka_event_destroy(event);
-        c::rd_kafka_queue_destroy(queue);
-        answer
-    }
+    Request::send(client, send).reply(PATIENCE, |event| {
+        // SAFETY: the event is valid during this call.
+        let failed = unsafe { c::rd_kafka_event_error(event) } as i32 != 0;
+        if failed { None } else { read(event) }
+    })?
 }
 
-pub fn configure(
-    client: &Client<ConnectionErrors>,
-    group: &str,
-    settings: &[(&str, Option<String>)],
-) -> bool {
+pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>)]) -> bool {
     use c::rd_kafka_AlterConfigOpType_t::{
         RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
     };
@@ -62,7 +52,7 @@ pub fn configure(
     request(client, send, read).unwrap_or(false)
 }
 
-pub fn shares(client: &Client<ConnectionErrors>, group: &str) -> Option<Vec<usize>> {
+pub fn shares(client: &Client, group: &str) -> Option<Vec<usize>> {
     let group = c_text(group);
     // SAFETY: librdkafka copies the name before the call returns.
     let send = |client, queue| unsafe {
@@ -87,8 +77,4 @@ pub fn shares(client: &Client<ConnectionErrors>, group: &str) -> Option<Vec<usiz
         })
     };
     request(client, send, read)
-}
-
-fn c_text(text: &str) -> CString {
-    CString::new(text).expect("lagbench's own names hold no NUL")
 }

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::{Connection, PATIENCE, properties};
+use super::{Connection, PATIENCE, SIGN_OF_LIFE, patience_for, properties};
 use crate::clock;
+
+/// What a busy broker may take to look up one more partition's offset.
+const LOOK_UP: Duration = Duration::from_millis(2);
 
 /// One group on one topic.
 pub struct Offsets {
@@ -40,29 +43,48 @@ impl Offsets {
         let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
         let client = connection.client(&properties(own), DefaultConsumerContext)?;
         let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
-        let mut outcome = Ok(());
-        clock::poll(PATIENCE, Duration::from_millis(20), || {
-            outcome = offsets
-                .bounds(Offset::End, PATIENCE)
-                .and_then(|_| offsets.client().commit(&offsets.list(Offset::Offset(0))?, CommitMode::Sync));
-            outcome.as_ref().ok().copied().or_else(|| is_denial(outcome.as_ref().err()?).then_some(()))
-        });
-        outcome.map_err(|error| match is_denial(&error) {
-            true => anyhow!("the cluster denies access ({error}). {}", connection.prefix.rights()),
-            false => anyhow!("the new topic did not become usable: {error}. Check the cluster's health"),
-        })?;
+        let deadline = clock::machine() + clock::nanos(patience_for(partitions));
+        while let Err(error) = offsets.commit_zero() {
+            ensure!(
+                !is_denial(&error),
+                "the cluster denies access ({error}). {}",
+                connection.prefix.rights()
+            );
+            ensure!(
+                offsets.client().fetch_metadata(Some(topic), SIGN_OF_LIFE).is_ok(),
+                "the broker stopped answering before the new topic was usable: check that it is running"
+            );
+            ensure!(
+                clock::machine() < deadline,
+                "the new topic's {partitions} partitions did not become usable in {}s: {error}. Check the \
+                 cluster's health, or lower `topic.partitions`",
+                patience_for(partitions).as_secs()
+            );
+            std::thread::sleep(Duration::from_millis(20));
+        }
         Ok(offsets)
+    }
+
+    fn commit_zero(&self) -> KafkaResult<()> {
+        self.bounds(Offset::End, self.scaled(SIGN_OF_LIFE))?;
+        self.client().commit(&self.list(Offset::Offset(0))?, CommitMode::Sync)
+    }
+
+    /// The time for a question about all partitions, if one about a few takes `patience`.
+    fn scaled(&self, patience: Duration) -> Duration {
+        patience + LOOK_UP * self.partitions as u32
     }
 
     /// Commits are read first: they only grow, so the lag that results is never too small.
     pub fn positions(&self, patience: Duration) -> KafkaResult<Positions> {
+        let patience = self.scaled(patience);
         let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, patience)?)?;
         Ok(Positions { committed, ends: self.bounds(Offset::End, patience)? })
     }
 
     /// By partition, the first offset that the broker still has.
     pub fn starts(&self) -> KafkaResult<Vec<i64>> {
-        self.bounds(Offset::Beginning, PATIENCE)
+        self.bounds(Offset::Beginning, self.scaled(PATIENCE))
     }
 
     fn bounds(&self, which: Offset, patience: Duration) -> KafkaResult<Vec<i64>> {

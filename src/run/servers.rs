@@ -12,7 +12,7 @@ use super::{Error, Observer, Options, estimate, pool};
 use crate::analysis::BrokerKind;
 use crate::clock::{self, Nanos};
 use crate::consumer::{Design, RedisUse, client_properties};
-use crate::kafka::{Admin, Connection, Prefix};
+use crate::kafka::{Admin, Cluster, Connection, Obstacle, Prefix};
 use crate::process::Scratch;
 use crate::scenario::{Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
@@ -29,23 +29,6 @@ pub struct Servers {
     pub scratch: Scratch,
     pub round_trip: Nanos,
     pub redis_round_trip: Option<Nanos>,
-}
-
-pub struct Cluster {
-    pub connection: Connection,
-    pub admin: Admin,
-    /// What could not be removed yet.
-    pub topics: Vec<String>,
-    pub groups: Vec<String>,
-}
-
-impl Cluster {
-    /// True once nothing of ours remains.
-    pub fn tidy(&mut self) -> bool {
-        self.groups = self.admin.delete_groups(&self.groups);
-        self.topics = self.admin.delete_topics(&self.topics);
-        self.groups.is_empty() && self.topics.is_empty()
-    }
 }
 
 impl Servers {
@@ -93,23 +76,36 @@ impl Servers {
                 (Some(local.connection()), Some(local))
             }
         };
-        let cluster = connection.map(|connection| {
-            let admin = Admin::connect(&connection)?;
-            check_timeouts(scenario, &admin)?;
-            anyhow::Ok(Cluster { connection, admin, topics: Vec::new(), groups: Vec::new() })
-        });
-        let cluster = cluster.transpose()?;
+        let cluster = connection.map(Cluster::connect).transpose()?;
+        if let Some(cluster) = &cluster {
+            check_timeouts(scenario, &cluster.admin)?;
+        }
         let round_trip = match &cluster {
             Some(cluster) => cluster.admin.round_trip,
             None => Admin::connect(&Embedded::start("lagbench-probe", 1)?.connection())?.round_trip,
         };
-        let machines = match &cluster {
-            Some(cluster) if options.agents > 0 => {
-                pool::connect_agents(&cluster.connection, options, observer)?
-            }
-            _ => vec![Box::new(LocalMachine::new(options)) as Box<dyn Machine>],
+        let mut servers = Servers {
+            machines: Vec::new(),
+            cluster,
+            local,
+            redis,
+            prefix,
+            scratch,
+            round_trip,
+            redis_round_trip,
         };
-        Ok(Servers { machines, cluster, local, redis, prefix, scratch, round_trip, redis_round_trip })
+        let machines = match &mut servers.cluster {
+            Some(cluster) if options.agents > 0 => pool::connect_agents(cluster, options, observer),
+            _ => Ok(vec![Box::new(LocalMachine::new(options)) as Box<dyn Machine>]),
+        };
+        match machines {
+            Ok(machines) => servers.machines = machines,
+            Err(error) => {
+                servers.close(Duration::ZERO, observer);
+                return Err(error.into());
+            }
+        }
+        Ok(servers)
     }
 
     pub fn kind(&self) -> BrokerKind {
@@ -131,17 +127,44 @@ impl Servers {
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.
     pub fn close(mut self, patience: Duration, observer: &dyn Observer) {
         self.machines.clear();
-        let Some(cluster) = self.cluster.as_mut().filter(|_| self.local.is_none()) else { return };
-        if !cluster.tidy() {
+        let Some(cluster) = &mut self.cluster else { return };
+        cluster.end_run();
+        if self.local.is_some() {
+            // They go with the broker.
+            cluster.abandon();
+            return;
+        }
+        if let Some(failure) = cluster.connection.renewal_failure() {
+            observer.say(&format!("warning: the token for Kafka could not be renewed: {failure}"));
+        }
+        let mut obstacle = cluster.tidy();
+        if obstacle == Some(Obstacle::Members) {
             observer.say("Waiting for the last group members to expire, so that their groups can be removed");
-            if clock::poll(patience, Duration::from_millis(500), || cluster.tidy().then_some(())).is_none() {
-                let left = [&cluster.topics[..], &cluster.groups].concat().join(", ");
-                observer.say(&format!(
-                    "warning: these topics or groups could not be removed; delete them by hand: {left}"
-                ));
-            }
+        }
+        let deadline = clock::machine() + clock::nanos(patience);
+        while obstacle.is_some_and(Obstacle::may_pass) && clock::machine() < deadline {
+            std::thread::sleep(Duration::from_millis(500));
+            obstacle = cluster.tidy();
+        }
+        if let Some(obstacle) = obstacle {
+            observer.say(&left_behind(obstacle, cluster));
         }
     }
+}
+
+fn left_behind(obstacle: Obstacle, cluster: &mut Cluster) -> String {
+    let cause = match obstacle {
+        Obstacle::Silence => format!("Kafka at {} does not answer", cluster.connection.brokers),
+        Obstacle::Members => "some group members have not expired yet".to_owned(),
+        Obstacle::Denied(code) | Obstacle::Failed(code) => format!("the cluster answers {code}"),
+    };
+    let (topics, groups) = cluster.abandon();
+    let lists: Vec<String> = [("topics", topics), ("groups", groups)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(kind, names)| format!("{kind} {}", names.join(", ")))
+        .collect();
+    format!("warning: {cause}, so these could not be removed; delete them by hand: {}", lists.join("; "))
 }
 
 fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Result<()> {

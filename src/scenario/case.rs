@@ -157,6 +157,8 @@ impl Case {
                 "belongs to the connection: pass it with --kafka-config FILE",
             );
         }
+        let has_nul = self.topic.kafka.iter().any(|(key, value)| key.contains('\0') || value.contains('\0'));
+        problems.add_if(has_nul, "topic.kafka", "holds a NUL character");
         let compacted =
             self.topic.kafka.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
         problems.add_if(

@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
 use super::{Jars, Server, free_ports};
-use crate::kafka::{Admin, Connection, Offsets, Properties, properties};
+use crate::kafka::{Admin, Connection, NewTopic, Offsets, Properties, properties};
 use crate::process::Scratch;
 use crate::{clock, text};
 
@@ -79,7 +79,7 @@ impl LocalKafka {
         const MESSAGES: usize = 30_000;
         let connection = self.connection();
         let admin = Admin::connect(&connection)?;
-        admin.create_topic(NAME, 2, &Properties::new())?;
+        admin.create_topic(&NewTopic::plain(NAME, 2))?;
         Offsets::start(&connection, NAME, NAME, 2)?;
         let small = properties([("batch.num.messages", "10"), ("linger.ms", "1")]);
         let producer: Arc<BaseProducer> = connection.client(&small, DefaultProducerContext)?;

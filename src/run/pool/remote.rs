@@ -15,7 +15,7 @@ use crossbeam_channel::{self as channel, unbounded};
 
 use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, topic_stem};
 use crate::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
-use crate::kafka::{Admin, ChannelReader, ChannelWriter, Connection, Properties};
+use crate::kafka::{ChannelReader, ChannelWriter, Cluster, NewTopic};
 use crate::process::Scratch;
 use crate::run::machine::{Access, AgentLost, Machine, ProcessRecord, Request, State};
 use crate::run::{Observer, Options};
@@ -27,10 +27,8 @@ const PINGS: u32 = 30;
 /// Replies, each with when it came.
 type Replies = channel::Receiver<(TrialTime, FromAgent)>;
 
-/// The pool's topic, and the thread that reads it.
+/// The runner's ends of the pool's topic: a writer, and a thread that reads.
 struct PoolTopic {
-    topic: String,
-    admin: Admin,
     sender: Arc<ChannelWriter>,
     closing: Arc<AtomicBool>,
     listener: Option<JoinHandle<()>>,
@@ -43,22 +41,21 @@ impl Drop for PoolTopic {
         self.sender.flush().ok();
         // Time for the agents to read that they are released.
         std::thread::sleep(Duration::from_millis(300));
-        self.admin.delete_topics(std::slice::from_ref(&self.topic));
     }
 }
 
 pub fn connect_agents(
-    connection: &Connection,
+    cluster: &mut Cluster,
     options: &Options,
     observer: &dyn Observer,
 ) -> Result<Vec<Box<dyn Machine>>> {
     let (pool, wanted) = (&options.pool, options.agents);
-    let topic = format!("{}{}", topic_stem(&connection.prefix, pool), uuid::Uuid::new_v4().simple());
-    let (admin, sender) =
-        (Admin::connect(connection)?, Arc::new(ChannelWriter::new(connection, &topic, ORDERS)?));
-    admin.create_topic(&topic, 2, &Properties::new())?;
-    let mut line = PoolTopic { topic, admin, sender, closing: Arc::default(), listener: None };
-    let (receiver, (joined, recruits)) = (ChannelReader::new(connection, &line.topic, REPLIES)?, unbounded());
+    let topic = format!("{}{}", topic_stem(&cluster.connection.prefix, pool), uuid::Uuid::new_v4().simple());
+    cluster.create_run_topic(&NewTopic::plain(&topic, 2))?;
+    let sender = Arc::new(ChannelWriter::new(&cluster.connection, &topic, ORDERS)?);
+    let mut line = PoolTopic { sender, closing: Arc::default(), listener: None };
+    let receiver = ChannelReader::new(&cluster.connection, &topic, REPLIES)?;
+    let (joined, recruits) = unbounded();
     let (sender, closing) = (Arc::clone(&line.sender), Arc::clone(&line.closing));
     line.listener = Some(std::thread::spawn(move || listen(receiver, &sender, wanted, &joined, &closing)));
 

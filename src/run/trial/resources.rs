@@ -11,15 +11,19 @@ use crate::analysis::Aftermath;
 use crate::clock::{self, Epoch};
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::event::{ID_HEADER, MessageId};
-use crate::kafka::{self, Connection, Offsets, Positions, Properties};
+use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets, Positions};
 use crate::load::Traffic;
 use crate::run::{Observer, Plan, Servers};
-use crate::scenario::Action;
+use crate::scenario::{Action, Case};
 use crate::seed::Seed;
 use crate::servers::{Embedded, PrivateRedis, RedisAddress};
 
 /// What a group may set for itself under `group.protocol=consumer`.
 const SESSION: &str = "consumer.session.timeout.ms";
+/// How long a local broker may take to serve again after a fault.
+const RESTARTING: Duration = Duration::from_secs(60);
+/// How long the user's cluster may take: enough to replace a dead leader, which takes 9 s by default.
+const SILENCE: Duration = Duration::from_secs(15);
 
 pub struct TrialResources {
     pub setup: Setup,
@@ -30,7 +34,6 @@ pub struct TrialResources {
     /// The trial's own topic, and then each relay's, in the order that a message passes them.
     pub offsets: Arc<Vec<(Role, Offsets)>>,
     pub warnings: Vec<String>,
-    session_set: bool,
     embedded: Option<Embedded>,
 }
 
@@ -70,47 +73,32 @@ impl TrialResources {
             private_redis: None,
             offsets,
             warnings,
-            session_set: false,
             embedded: None,
         }
     }
 
     pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<()> {
         self.setup.name.insert_str(0, &servers.prefix.to_string());
-        let (setup, design) = (&self.setup, &plan.spec.design);
-        let topics: Vec<_> = [(Role::Instance, setup.partitions)]
-            .into_iter()
-            .chain(design.relays().into_iter().map(|role| (role, 1)))
-            .collect();
+        let design = &plan.spec.design;
+        let topics = topics(&self.setup, plan.case);
         if let Some(cluster) = &mut servers.cluster {
             self.kafka = cluster.connection.clone();
-            for (role, partitions) in &topics {
-                let name = setup.topic(*role);
-                let settings =
-                    if *role == Role::Instance { &plan.case.topic.kafka } else { &Properties::new() };
-                cluster.admin.create_topic(&name, *partitions, settings)?;
-                cluster.topics.push(name.clone());
-                cluster.groups.push(name);
-            }
-            if let Some(timeout) = design.timeout.filter(|_| design.has_broker_session()) {
-                self.session_set = cluster
-                    .admin
-                    .configure_group(&setup.name, &[(SESSION, Some(timeout.0.as_millis().to_string()))]);
-                if !self.session_set {
-                    let in_force = cluster.admin.broker_setting("group.consumer.session.timeout.ms");
-                    self.warnings.push(format!(
-                        "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
-                        in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
-                    ));
+            for (_, topic) in &topics {
+                cluster.create_trial_topic(topic)?;
+                // A local broker's groups go with it, and asking again for each would only cost time.
+                if servers.local.is_none() {
+                    cluster.expect_group(&topic.name);
                 }
             }
+            self.set_session(cluster);
         } else {
-            self.kafka = self.embedded.insert(Embedded::start(&setup.name, setup.partitions)?).connection();
+            let embedded = Embedded::start(&self.setup.name, self.setup.partitions)?;
+            self.kafka = self.embedded.insert(embedded).connection();
         }
-        let start = |(role, partitions): (Role, usize)| {
-            Ok((role, Offsets::start(&self.kafka, &setup.topic(role), &setup.topic(role), partitions)?))
+        let start = |(role, topic): &(Role, NewTopic)| {
+            Ok((*role, Offsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions)?))
         };
-        self.offsets = Arc::new(topics.into_iter().map(start).collect::<Result<_>>()?);
+        self.offsets = Arc::new(topics.iter().map(start).collect::<Result<_>>()?);
 
         self.redis = servers.redis.clone().filter(|_| design.redis() != RedisUse::Never);
         if let (RedisUse::Always(settings), None) = (design.redis(), &self.redis) {
@@ -121,6 +109,19 @@ impl TrialResources {
         design.work.sql.iter().try_for_each(|sql| sql.reach(true))
     }
 
+    /// Has the broker use the consumer's `timeout`, where the broker owns the session.
+    fn set_session(&mut self, cluster: &mut Cluster) {
+        let design = &self.setup.design;
+        let Some(timeout) = design.timeout.filter(|_| design.has_broker_session()) else { return };
+        if !cluster.configure_group(&self.setup.name, SESSION, timeout.0.as_millis().to_string()) {
+            let in_force = cluster.admin.broker_setting("group.consumer.session.timeout.ms");
+            self.warnings.push(format!(
+                "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
+                in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
+            ));
+        }
+    }
+
     pub fn queues(&self) -> Option<Queues> {
         self.redis.as_ref().map(|address| Queues::new(&self.setup, address))
     }
@@ -129,12 +130,12 @@ impl TrialResources {
     pub fn aftermath(&mut self, servers: &mut Servers) -> Result<(Aftermath, u64)> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
+        let patience = if servers.local.is_some() { RESTARTING } else { SILENCE };
         let (mut found, mut records) = (Aftermath::default(), 0);
         for (role, offsets) in self.offsets.iter() {
             let ask = || offsets.positions(Duration::from_secs(3)).ok();
-            let Positions { committed, ends } =
-                clock::poll(Duration::from_secs(60), Duration::from_millis(100), ask)
-                    .context("the broker stopped answering, so the trial cannot be audited")?;
+            let Positions { committed, ends } = clock::poll(patience, Duration::from_millis(100), ask)
+                .context("the broker stopped answering, so the trial cannot be audited")?;
             let (from, into) = match role {
                 Role::Retry(_) => (committed, &mut found.queued),
                 Role::DeadLetters => (vec![0], &mut found.dead),
@@ -157,24 +158,40 @@ impl TrialResources {
         Ok((found, records))
     }
 
-    pub fn remove(self, servers: &mut Servers, observer: &dyn Observer) {
-        let name = &self.setup.name;
+    pub fn remove(mut self, servers: &mut Servers, observer: &dyn Observer) {
         if let Some(cluster) = &mut servers.cluster {
-            if self.session_set {
-                cluster.admin.configure_group(name, &[(SESSION, None)]);
-            }
-            // A local broker's groups go with it, and asking again for each would only cost time.
-            cluster.groups.retain(|_| servers.local.is_none());
+            // What stays is tried again, and named, when the run ends.
             cluster.tidy();
         }
-        if let Some(Err(error)) =
-            self.redis.as_ref().filter(|_| self.private_redis.is_none()).map(|redis| redis.remove(name))
-        {
+        if let Err(error) = self.remove_redis_keys() {
             observer.say(&format!(
-                "warning: the Redis keys {name}:* could not be removed ({error}); delete them by hand"
+                "warning: the Redis keys {}:* could not be removed ({error}); delete them by hand",
+                self.setup.name
             ));
         }
     }
+
+    fn remove_redis_keys(&mut self) -> Result<()> {
+        match self.redis.take() {
+            Some(redis) if self.private_redis.is_none() => Ok(redis.remove(&self.setup.name)?),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// For a trial that ends by a panic. Its topics and groups go when the `Cluster` does.
+impl Drop for TrialResources {
+    fn drop(&mut self) {
+        self.remove_redis_keys().ok();
+    }
+}
+
+/// The trial's own topic, and then each relay's.
+fn topics(setup: &Setup, case: &Case) -> Vec<(Role, NewTopic)> {
+    let own =
+        NewTopic { settings: case.topic.kafka.clone(), ..NewTopic::plain(&setup.name, setup.partitions) };
+    let relays = setup.design.relays().into_iter().map(|role| (role, NewTopic::plain(&setup.topic(role), 1)));
+    [(Role::Instance, own)].into_iter().chain(relays).collect()
 }
 
 fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {

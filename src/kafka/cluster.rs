@@ -1,0 +1,152 @@
+//! A cluster, with a list of all that lagbench has made on it and must remove again.
+
+use anyhow::Result;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::admin::{Admin, CreateError, Remainder};
+use super::{Connection, NewTopic};
+use crate::clock::{self, MachineTime, Nanos, SECOND};
+
+/// A cluster that has only just failed to answer is not waited for again.
+const STILL_SILENT: Nanos = 3 * SECOND;
+
+pub struct Cluster {
+    pub connection: Connection,
+    pub admin: Admin,
+    /// Of the last trial's topic, as the cluster reports it.
+    pub replication: Option<usize>,
+    topics: Vec<String>,
+    groups: Vec<String>,
+    /// Those that are needed until the run ends.
+    run_topics: Vec<String>,
+    /// Groups, each with a setting of its own that must be reset.
+    group_settings: Vec<(String, &'static str)>,
+    silent_at: Option<MachineTime>,
+}
+
+/// Why something of lagbench's is still on the cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle {
+    /// The cluster does not answer.
+    Silence,
+    /// A group has members that were killed, and have not expired yet.
+    Members,
+    /// Asking again will not help.
+    Denied(Code),
+    /// It may pass, as when a coordinator moves.
+    Failed(Code),
+}
+
+impl Cluster {
+    pub fn connect(connection: Connection) -> Result<Cluster> {
+        Ok(Cluster {
+            admin: Admin::connect(&connection)?,
+            connection,
+            replication: None,
+            topics: Vec::new(),
+            groups: Vec::new(),
+            run_topics: Vec::new(),
+            group_settings: Vec::new(),
+            silent_at: None,
+        })
+    }
+
+    /// The next `tidy` removes it.
+    pub fn create_trial_topic(&mut self, topic: &NewTopic) -> Result<()> {
+        create(&self.admin, topic, &mut self.topics)
+    }
+
+    /// It stays until `end_run`.
+    pub fn create_run_topic(&mut self, topic: &NewTopic) -> Result<()> {
+        create(&self.admin, topic, &mut self.run_topics)
+    }
+
+    /// The next `tidy` removes this group, which a client is about to make.
+    pub fn expect_group(&mut self, name: &str) {
+        self.groups.push(name.to_owned());
+    }
+
+    /// Gives a group a setting until the next `tidy`. False if the broker refuses.
+    pub fn configure_group(&mut self, group: &str, name: &'static str, value: String) -> bool {
+        let accepted = self.admin.configure_group(group, &[(name, Some(value))]);
+        if accepted {
+            self.group_settings.push((group.to_owned(), name));
+        }
+        accepted
+    }
+
+    /// Lets the next `tidy` remove the run's own topics too.
+    pub fn end_run(&mut self) {
+        self.topics.append(&mut self.run_topics);
+    }
+
+    /// Tries once to remove all that is due. Returns what is in the way, if anything is left.
+    pub fn tidy(&mut self) -> Option<Obstacle> {
+        if self.topics.is_empty() && self.groups.is_empty() {
+            return None;
+        }
+        if self.is_silent() {
+            return Some(Obstacle::Silence);
+        }
+        for (group, name) in self.group_settings.drain(..) {
+            self.admin.configure_group(&group, &[(name, None)]);
+        }
+        let topics = self.admin.delete_topics(&self.topics);
+        let groups = self.admin.delete_groups(&self.groups);
+        let names = |left: &[Remainder]| left.iter().map(|(name, _)| name.clone()).collect();
+        (self.topics, self.groups) = (names(&topics), names(&groups));
+        let obstacles = topics.iter().chain(&groups).map(|(_, code)| Obstacle::of(*code));
+        // One that may pass comes first, so that the caller goes on trying for it.
+        obstacles.min_by_key(|obstacle| !obstacle.may_pass())
+    }
+
+    /// Gives up on what `tidy` could not remove, and returns its names: topics, and then groups.
+    pub fn abandon(&mut self) -> (Vec<String>, Vec<String>) {
+        (std::mem::take(&mut self.topics), std::mem::take(&mut self.groups))
+    }
+
+    /// Takes up to three seconds.
+    pub fn is_silent(&mut self) -> bool {
+        if self.silent_at.is_none_or(|at| clock::machine() - at > STILL_SILENT) {
+            self.silent_at = (!self.admin.answers()).then(clock::machine);
+        }
+        self.silent_at.is_some()
+    }
+}
+
+/// For a run that ends by a panic, or by an error before its first trial.
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.end_run();
+        self.tidy();
+    }
+}
+
+impl Obstacle {
+    fn of(code: Code) -> Obstacle {
+        match code {
+            Code::NonEmptyGroup => Obstacle::Members,
+            Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TopicDeletionDisabled
+            | Code::PolicyViolation
+            | Code::UnsupportedFeature => Obstacle::Denied(code),
+            _ => Obstacle::Failed(code),
+        }
+    }
+
+    /// Whether it is worth waiting for.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Obstacle::Members | Obstacle::Failed(_))
+    }
+}
+
+/// Only a refusal shows that the topic is not there. After a timeout it usually is.
+fn create(admin: &Admin, topic: &NewTopic, made: &mut Vec<String>) -> Result<()> {
+    let outcome = admin.create_topic(topic);
+    if !matches!(outcome, Err(CreateError::Refused(_))) {
+        made.push(topic.name.clone());
+    }
+    Ok(outcome?)
+}

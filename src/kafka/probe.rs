@@ -1,0 +1,125 @@
+//! First contact with a cluster, and later the question whether it still answers.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
+
+use super::version::ApiVersions;
+use super::{Connection, PATIENCE, SIGN_OF_LIFE, properties};
+use crate::clock::{self, Nanos};
+use crate::sync::locked;
+
+const CONNECTING: Duration = Duration::from_secs(9);
+/// With no time to spend, a poll would stop at the first log line.
+const POLL: Duration = Duration::from_millis(10);
+const ROUND_TRIPS: usize = 9;
+
+/// It has connections of its own, because a broker takes the requests of one connection in turn.
+pub struct Probe {
+    client: Arc<BaseConsumer<Observations>>,
+    /// It does not exist, so asking for it costs nothing on a cluster of any size.
+    topic: String,
+}
+
+/// What the client reports only in passing.
+#[derive(Default)]
+struct Observations {
+    /// The most telling of its connection errors.
+    error: Mutex<Option<(Code, String)>>,
+    versions: Mutex<ApiVersions>,
+}
+
+impl ClientContext for Observations {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
+        locked(&self.versions).read(line);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let mut seen = locked(&self.error);
+        if let Some(code) = error.rdkafka_error_code().filter(|code| *code != Code::AllBrokersDown)
+            && !matches!(*seen, Some((Code::Authentication, _)))
+        {
+            *seen = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Observations {}
+
+impl Probe {
+    /// Fails within ten seconds, with the cause and a remedy.
+    pub fn connect(connection: &Connection) -> Result<Probe> {
+        let mut config = connection.config(&properties([("debug", "feature"), ("log_level", "7")]));
+        config.set_log_level(RDKafkaLogLevel::Debug);
+        let probe = Probe {
+            client: connection.client_of(&config, Observations::default())?,
+            topic: format!("{}probe", connection.prefix),
+        };
+        let error = || locked(&probe.client.context().error).clone();
+        let connected = clock::poll(CONNECTING, POLL, || {
+            let answered = probe.ask(Duration::from_secs(1)).is_ok();
+            while probe.client.poll(POLL).is_some() {}
+            let refused = matches!(error(), Some((Code::Authentication, _)));
+            (answered || refused).then_some(answered)
+        });
+        if connected != Some(true) {
+            bail!(unreachable(&connection.brokers, error()));
+        }
+        Ok(probe)
+    }
+
+    fn ask(&self, patience: Duration) -> KafkaResult<Metadata> {
+        self.client.fetch_metadata(Some(&self.topic), patience)
+    }
+
+    pub fn answers(&self) -> bool {
+        self.ask(SIGN_OF_LIFE).is_ok()
+    }
+
+    /// The ids of the brokers that are up.
+    pub fn brokers(&self) -> Result<Vec<i32>> {
+        Ok(self.ask(PATIENCE)?.brokers().iter().map(|broker| broker.id()).collect())
+    }
+
+    /// The median time of a metadata request.
+    pub fn round_trip(&self) -> Result<Nanos> {
+        let mut trips = Vec::new();
+        for _ in 0..ROUND_TRIPS {
+            let start = clock::machine();
+            self.ask(PATIENCE)?;
+            trips.push(clock::machine() - start);
+        }
+        trips.sort_unstable();
+        Ok(trips[ROUND_TRIPS / 2])
+    }
+
+    /// Kafka's release, as far as its requests tell.
+    pub fn version(&self) -> Option<String> {
+        while self.client.poll(POLL).is_some() {}
+        locked(&self.client.context().versions).release()
+    }
+}
+
+fn unreachable(brokers: &str, seen: Option<(Code, String)>) -> String {
+    match seen {
+        Some((Code::Authentication, reason)) => format!(
+            "Kafka at {brokers} refused the login: the user name, password, token or mechanism is \
+             wrong. Check them in the --kafka-config file.\n{reason}"
+        ),
+        Some((code, reason)) if code == Code::SSL || reason.contains("SSL routines") => format!(
+            "TLS with Kafka at {brokers} failed. Check the truststore, the client certificate and the \
+             host name in the --kafka-config file.\n{reason}"
+        ),
+        other => format!(
+            "cannot reach Kafka at {brokers}. Check the address and that the broker runs; if it needs TLS \
+             or a login, pass --kafka-config FILE. Or let lagbench start one with --kafka local.{}",
+            other.map(|(_, reason)| format!("\n{reason}")).unwrap_or_default()
+        ),
+    }
+}

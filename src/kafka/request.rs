@@ -1,0 +1,51 @@
+//! An admin request through librdkafka's C interface, for what the rdkafka crate lacks or drops.
+
+use std::ffi::CString;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as c;
+use rdkafka::client::Client;
+
+/// One that has been sent.
+pub struct Request<'a> {
+    queue: *mut c::rd_kafka_queue_t,
+    client: PhantomData<&'a Client>,
+}
+
+impl<'a> Request<'a> {
+    /// `send` is given the client, and the queue that the reply must go to.
+    pub fn send(client: &'a Client, send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_queue_t)) -> Self {
+        // SAFETY: the client is borrowed until the queue has been destroyed.
+        let queue = unsafe { c::rd_kafka_queue_new(client.native_ptr()) };
+        send(client.native_ptr(), queue);
+        Request { queue, client: PhantomData }
+    }
+
+    /// Hands the reply to `read`, if it comes within `patience`. It is valid only during that call.
+    pub fn reply<T>(
+        &self,
+        patience: Duration,
+        read: impl FnOnce(*mut c::rd_kafka_event_t) -> T,
+    ) -> Option<T> {
+        // SAFETY: the queue is alive, and the event is destroyed once, after it has been read.
+        unsafe {
+            let event = NonNull::new(c::rd_kafka_queue_poll(self.queue, patience.as_millis() as i32))?;
+            let answer = read(event.as_ptr());
+            c::rd_kafka_event_destroy(event.as_ptr());
+            Some(answer)
+        }
+    }
+}
+
+impl Drop for Request<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner. librdkafka discards a reply that comes later.
+        unsafe { c::rd_kafka_queue_destroy(self.queue) }
+    }
+}
+
+pub fn c_text(text: &str) -> CString {
+    CString::new(text).expect("names and settings are checked for NUL")
+}
