@@ -49,6 +49,9 @@ pub struct Setup {
     pub hold: bool,
     /// Whether ids are in headers and not in payloads.
     pub headers: bool,
+    /// Whether the producers are idempotent without any fault, because leaders may move. A send that
+    /// is repeated then would otherwise count as a duplicate or a reordering by the consumer.
+    pub idempotent_load: bool,
     pub poison_keys: Vec<Vec<u8>>,
     /// When the work fails, from the start of the clock.
     pub outages: Vec<(Nanos, Nanos)>,

@@ -1,10 +1,12 @@
 //! A cluster, with a list of all that lagbench has made on it and must remove again.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{Admin, CreateError, Remainder};
-use super::{Connection, NewTopic};
+use super::{Connection, NewTopic, SIGN_OF_LIFE};
 use crate::clock::{self, MachineTime, Nanos, SECOND};
 
 /// A cluster that has only just failed to answer is not waited for again.
@@ -59,6 +61,12 @@ impl Cluster {
     /// It stays until `end_run`.
     pub fn create_run_topic(&mut self, topic: &NewTopic) -> Result<()> {
         create(&self.admin, topic, &mut self.run_topics)
+    }
+
+    /// Asks for the replication of a topic that has become usable, which a broker may hear of late.
+    pub fn note_replication(&mut self, topic: &str) {
+        self.replication =
+            clock::poll(SIGN_OF_LIFE, Duration::from_millis(20), || self.admin.replication(topic));
     }
 
     /// The next `tidy` removes this group, which a client is about to make.

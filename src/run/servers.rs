@@ -185,6 +185,13 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
         !(own_redis && hits(Target::Redis)),
         "a fault may hit only a Redis that lagbench started: leave out --redis"
     );
+    let replicated =
+        scenario.cases.iter().any(|case| case.topic.replication.is_some_and(|copies| copies.0 > 1));
+    ensure!(
+        own_kafka || !replicated,
+        "`topic.replication` needs that many brokers, and lagbench starts one: pass --kafka HOST:PORT, or \
+         --set topic.replication=1"
+    );
     let tuned = designs()
         .any(|design| design.needs_redis() && design.redis() != RedisUse::Always(RedisSettings::default()));
     ensure!(!(own_redis && tuned), "a consumer's `redis` table sets up a private Redis: leave out --redis");

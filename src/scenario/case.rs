@@ -53,6 +53,9 @@ pub fn head(root: &Value, findings: &mut Findings) -> Head {
 #[serde(default, deny_unknown_fields)]
 pub struct Topic {
     pub partitions: Count<1, 2000>,
+    /// Copies of each partition, also in retry and dead-letter topics. Unset, the cluster's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Count<1, 100>>,
     /// Topic settings for the broker.
     pub kafka: Properties,
 }

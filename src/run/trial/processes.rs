@@ -77,7 +77,8 @@ pub fn swarm(plan: Plan<'_>, setup: &Setup, share: u64, shares: u64) -> Swarm {
         shares,
         headers: setup.headers,
         stamped: case.consumers.iter().any(|spec| spec.design.expiry.is_some()),
-        idempotent: case.faults.iter().any(|fault| fault.action().target() == Some(Target::Broker)),
+        idempotent: setup.idempotent_load
+            || case.faults.iter().any(|fault| fault.action().target() == Some(Target::Broker)),
         epoch: setup.epoch,
     }
 }

@@ -17,6 +17,7 @@ use crate::run::{Observer, Plan, Servers};
 use crate::scenario::{Action, Case};
 use crate::seed::Seed;
 use crate::servers::{Embedded, PrivateRedis, RedisAddress};
+use crate::units::Count;
 
 /// What a group may set for itself under `group.protocol=consumer`.
 const SESSION: &str = "consumer.session.timeout.ms";
@@ -55,6 +56,7 @@ impl TrialResources {
             partitions: case.partitions(),
             hold: case.load.backlog.0 > 0,
             headers: case.needs_headers(),
+            idempotent_load: false,
             poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
             outages: outages
                 .map(|fault| {
@@ -99,6 +101,11 @@ impl TrialResources {
             Ok((*role, Offsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions)?))
         };
         self.offsets = Arc::new(topics.iter().map(start).collect::<Result<_>>()?);
+        if let Some(cluster) = &mut servers.cluster {
+            cluster.note_replication(&self.setup.name);
+            self.setup.idempotent_load =
+                cluster.admin.broker_count() > 1 && kafka::allows_idempotence(&self.kafka.properties);
+        }
 
         self.redis = servers.redis.clone().filter(|_| design.redis() != RedisUse::Never);
         if let (RedisUse::Always(settings), None) = (design.redis(), &self.redis) {
@@ -188,10 +195,12 @@ impl Drop for TrialResources {
 
 /// The trial's own topic, and then each relay's.
 fn topics(setup: &Setup, case: &Case) -> Vec<(Role, NewTopic)> {
-    let own =
-        NewTopic { settings: case.topic.kafka.clone(), ..NewTopic::plain(&setup.name, setup.partitions) };
-    let relays = setup.design.relays().into_iter().map(|role| (role, NewTopic::plain(&setup.topic(role), 1)));
-    [(Role::Instance, own)].into_iter().chain(relays).collect()
+    let topic = |role, partitions, settings| {
+        let replication = case.topic.replication.map(Count::get);
+        (role, NewTopic { name: setup.topic(role), partitions, replication, settings })
+    };
+    let relays = setup.design.relays().into_iter().map(|role| topic(role, 1, Default::default()));
+    [topic(Role::Instance, setup.partitions, case.topic.kafka.clone())].into_iter().chain(relays).collect()
 }
 
 fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {
