@@ -30,7 +30,7 @@ pub use inbox::{Inbox, Message, generation};
 pub use login::Tokens;
 pub use oauth::TokenCommand;
 pub use offsets::{Offsets, Positions, read_back};
-pub use outbox::{Outbox, Receipt, Record, headers};
+pub use outbox::{Outbox, Receipt, Record, explain, headers};
 pub use prefix::Prefix;
 pub use properties::PropertiesFile;
 pub use settings::{

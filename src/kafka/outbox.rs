@@ -43,6 +43,22 @@ pub fn headers(pairs: &[(&CStr, String)]) -> OwnedHeaders {
     })
 }
 
+/// Why a record was not written, with the remedy where the code does not suggest it.
+pub fn explain(code: RDKafkaErrorCode) -> String {
+    match code {
+        RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge => {
+            "a message or batch is too large: raise `topic.kafka.\"max.message.bytes\"`, or lower \
+             `load.kafka.\"batch.size\"`"
+                .to_owned()
+        }
+        RDKafkaErrorCode::NotEnoughReplicas | RDKafkaErrorCode::NotEnoughReplicasAfterAppend => {
+            "fewer replicas are in sync than `min.insync.replicas` asks: check the brokers and `topic.replication`"
+                .to_owned()
+        }
+        other => other.to_string(),
+    }
+}
+
 /// Lives until the process ends: closing hundreds of clients would only delay the exit.
 pub struct Outbox {
     producer: &'static BaseProducer<Tagged>,

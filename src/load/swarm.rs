@@ -15,7 +15,7 @@ use crate::control::Control;
 use crate::event::{Counter, ID_HEADER, MessageId, What};
 use crate::journal::Journal;
 use crate::kafka::{
-    Connection, Outbox, Properties, Receipt, Record, allows_idempotence, layered, properties,
+    Connection, Outbox, Properties, Receipt, Record, allows_idempotence, explain, layered, properties,
 };
 use crate::seed::Seed;
 
@@ -315,7 +315,7 @@ impl Producers<'_> {
 
     fn refused(&self, code: Code) {
         self.journal.add(Counter::Unsent, 1);
-        self.journal.note(&code.to_string());
+        self.journal.note(&explain(code));
     }
 }
 

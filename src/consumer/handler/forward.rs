@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rdkafka::ClientContext;
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::{Failure, Handler, Job};
 use crate::clock::{self, Nanos};
 use crate::consumer::{Context, Role};
 use crate::event::{Counter, ID_HEADER};
-use crate::kafka::properties;
+use crate::kafka::{explain, properties};
 
 /// The number of the next attempt.
 pub const ATTEMPT: &CStr = c"lagbench-attempt";
@@ -30,16 +31,18 @@ struct Replies;
 impl ClientContext for Replies {}
 
 impl ProducerContext for Replies {
-    type DeliveryOpaque = Box<SyncSender<Option<String>>>;
+    type DeliveryOpaque = Box<SyncSender<Option<KafkaError>>>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, reply: Self::DeliveryOpaque) {
-        reply.send(result.as_ref().err().map(|(error, _)| error.to_string())).ok();
+        reply.send(result.as_ref().err().map(|(error, _)| error.clone())).ok();
     }
 }
 
 impl Forwarder {
     pub fn new(context: &Context) -> Result<Forwarder> {
-        let own = properties([("linger.ms", "0"), ("message.max.bytes", "16000000")]);
+        // The topic's own limit on size is the one that counts. It is for a whole batch, so those are small.
+        let own =
+            properties([("linger.ms", "0"), ("message.max.bytes", "1000000000"), ("batch.size", "16384")]);
         let producer: Arc<ThreadedProducer<Replies>> = context.kafka.client(&own, Replies)?;
         for role in context.setup.design.relays() {
             producer.client().fetch_metadata(Some(&context.setup.topic(role)), Duration::from_secs(5)).ok();
@@ -71,10 +74,11 @@ impl Handler {
                 (job.key, Some(job.payload), Some(job.timestamp_ms));
             let error = match producer.send(record.headers(crate::kafka::headers(&headers))) {
                 Ok(()) => answer.recv().expect("every record gets a reply"),
-                Err((error, _)) => Some(error.to_string()),
+                Err((error, _)) => Some(error),
             };
             let Some(error) = error else { return self.count(Counter::Queue, &mut lap) };
-            self.context.journal.note(&format!("cannot write to {topic}: {error}"));
+            let reason = error.rdkafka_error_code().map_or(error.to_string(), explain);
+            self.context.journal.note(&format!("cannot write to {topic}: {reason}"));
             std::thread::sleep(Duration::from_millis(100));
         }
     }

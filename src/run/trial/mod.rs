@@ -8,6 +8,7 @@ mod processes;
 mod resources;
 mod sampler;
 mod startup;
+mod topics;
 mod watch;
 
 use anyhow::Result;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 
+use super::topics;
 use crate::analysis::Aftermath;
 use crate::clock::{self, Epoch};
 use crate::consumer::{Queues, RedisUse, Role, Setup};
@@ -14,10 +15,9 @@ use crate::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets, Positions};
 use crate::load::Traffic;
 use crate::run::{Observer, Plan, Servers};
-use crate::scenario::{Action, Case};
+use crate::scenario::Action;
 use crate::seed::Seed;
 use crate::servers::{Embedded, PrivateRedis, RedisAddress};
-use crate::units::Count;
 
 /// What a group may set for itself under `group.protocol=consumer`.
 const SESSION: &str = "consumer.session.timeout.ms";
@@ -82,7 +82,7 @@ impl TrialResources {
     pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<()> {
         self.setup.name.insert_str(0, &servers.prefix.to_string());
         let design = &plan.spec.design;
-        let topics = topics(&self.setup, plan.case);
+        let topics = topics::of(&self.setup, plan.case);
         if let Some(cluster) = &mut servers.cluster {
             self.kafka = cluster.connection.clone();
             for (_, topic) in &topics {
@@ -93,6 +93,11 @@ impl TrialResources {
                 }
             }
             self.set_session(cluster);
+            if design.expiry.is_some() && servers.local.is_none() && topics::broker_stamps(plan.case) {
+                self.warnings.push(
+                    "Under LogAppendTime, `expiry` reads the broker's clock against the consumer's: any difference between them is added to each age.".to_owned(),
+                );
+            }
         } else {
             let embedded = Embedded::start(&self.setup.name, self.setup.partitions)?;
             self.kafka = self.embedded.insert(embedded).connection();
@@ -191,16 +196,6 @@ impl Drop for TrialResources {
     fn drop(&mut self) {
         self.remove_redis_keys().ok();
     }
-}
-
-/// The trial's own topic, and then each relay's.
-fn topics(setup: &Setup, case: &Case) -> Vec<(Role, NewTopic)> {
-    let topic = |role, partitions, settings| {
-        let replication = case.topic.replication.map(Count::get);
-        (role, NewTopic { name: setup.topic(role), partitions, replication, settings })
-    };
-    let relays = setup.design.relays().into_iter().map(|role| topic(role, 1, Default::default()));
-    [topic(Role::Instance, setup.partitions, case.topic.kafka.clone())].into_iter().chain(relays).collect()
 }
 
 fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {
