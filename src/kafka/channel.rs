@@ -1,58 +1,107 @@
 //! Carries values of any size between machines over one partition of a topic.
+//!
+//! A value travels in pieces, numbered for each party. So the reader takes none twice, and knows
+//! when one is missing.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
-use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Connection, PATIENCE, properties};
+use crate::clock;
+use crate::sync::locked;
 
-/// Under the size that any broker accepts. A shorter record ends a value.
+/// Under the size that any broker accepts. A shorter piece ends a value.
 const PIECE: usize = 512 * 1024;
 
 pub struct ChannelWriter {
-    producer: Arc<ThreadedProducer<DefaultProducerContext>>,
+    producer: Arc<ThreadedProducer<FirstFailure>>,
     topic: String,
     partition: i32,
+    /// By party. It is locked for a whole value, so that two threads' pieces do not mix.
+    pieces_sent: Mutex<HashMap<String, u64>>,
+}
+
+#[derive(Default)]
+struct FirstFailure(OnceLock<String>);
+
+impl ClientContext for FirstFailure {}
+
+impl ProducerContext for FirstFailure {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = result {
+            self.0.get_or_init(|| error.to_string());
+        }
+    }
 }
 
 impl ChannelWriter {
     pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<ChannelWriter> {
-        let own = [("linger.ms", "0"), ("max.in.flight", "1"), ("socket.nagle.disable", "true")];
-        let producer = connection.client(&properties(own), DefaultProducerContext)?;
-        Ok(ChannelWriter { producer, topic: topic.to_owned(), partition })
+        // All that idempotence and a piece need is set here, as the user's file may say otherwise.
+        let own = properties([
+            ("enable.idempotence", "true"),
+            ("acks", "all"),
+            ("retries", "2147483647"),
+            ("max.in.flight", "5"),
+            ("message.max.bytes", "1000000"),
+            ("linger.ms", "0"),
+            ("socket.nagle.disable", "true"),
+        ]);
+        let producer = connection.client(&own, FirstFailure::default())?;
+        Ok(ChannelWriter { producer, topic: topic.to_owned(), partition, pieces_sent: Mutex::default() })
     }
 
-    /// `party` names the agent that the value is from or for.
+    /// `party` names the agent that the value is from or for. Fails if any earlier piece has.
     pub fn send(&self, party: &str, value: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(value)?;
+        let mut pieces_sent = locked(&self.pieces_sent);
+        let number = pieces_sent.entry(party.to_owned()).or_default();
         for start in (0..=bytes.len()).step_by(PIECE) {
             let piece = &bytes[start..bytes.len().min(start + PIECE)];
-            let record = BaseRecord::to(&self.topic).partition(self.partition).key(party).payload(piece);
+            let key = format!("{party} {number}");
+            *number += 1;
+            let record = BaseRecord::to(&self.topic).partition(self.partition).key(&key).payload(piece);
             self.producer.send(record).map_err(|(error, _)| anyhow!("cannot write to the pool: {error}"))?;
             if piece.len() > PIECE / 8 {
                 self.flush()?;
             }
         }
-        Ok(())
+        self.check()
     }
 
     pub fn flush(&self) -> Result<()> {
         let sent = || (self.producer.in_flight_count() == 0).then_some(());
-        crate::clock::poll(PATIENCE, Duration::from_millis(1), sent)
-            .ok_or_else(|| anyhow!("the broker does not take the pool's messages"))
+        ensure!(
+            clock::poll(PATIENCE, Duration::from_millis(1), sent).is_some(),
+            "the broker does not take the pool's messages"
+        );
+        self.check()
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.producer.context().0.get() {
+            Some(error) => bail!("the broker refused a message of the pool: {error}"),
+            None => Ok(()),
+        }
     }
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("a message of the pool's topic was lost on its way, so the records are incomplete")]
+pub struct MissingPiece;
+
 pub struct ChannelReader {
     consumer: Arc<BaseConsumer>,
-    unfinished: HashMap<String, Vec<u8>>,
+    parties: HashMap<String, Assembly>,
 }
 
 impl ChannelReader {
@@ -68,21 +117,84 @@ impl ChannelReader {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Beginning)?;
         consumer.assign(&list)?;
-        Ok(ChannelReader { consumer, unfinished: HashMap::new() })
+        Ok(ChannelReader { consumer, parties: HashMap::new() })
     }
 
-    /// The next value and its party. What cannot be understood is passed over.
-    pub fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> Option<(String, T)> {
+    /// A party and its next value. What cannot be understood is passed over.
+    pub fn receive<T: DeserializeOwned>(
+        &mut self,
+        patience: Duration,
+    ) -> Option<(String, Result<T, MissingPiece>)> {
         loop {
             let message = self.consumer.poll(patience)?.ok()?;
-            let party = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
-            let piece = message.payload().unwrap_or_default();
-            self.unfinished.entry(party.clone()).or_default().extend(piece);
-            if piece.len() < PIECE
-                && let Ok(value) = serde_json::from_slice(&self.unfinished.remove(&party)?)
-            {
-                return Some((party, value));
+            let Some((party, number)) = message.key().and_then(party_and_number) else { continue };
+            let assembly = self.parties.entry(party.to_owned()).or_default();
+            let value = match assembly.add(number, message.payload().unwrap_or_default()) {
+                Ok(whole) => whole.and_then(|bytes| serde_json::from_slice(&bytes).ok()).map(Ok),
+                Err(missing) => Some(Err(missing)),
+            };
+            if let Some(value) = value {
+                return Some((party.to_owned(), value));
             }
         }
+    }
+}
+
+fn party_and_number(key: &[u8]) -> Option<(&str, u64)> {
+    let (party, number) = str::from_utf8(key).ok()?.rsplit_once(' ')?;
+    Some((party, number.parse().ok()?))
+}
+
+/// Puts one party's pieces together.
+#[derive(Default)]
+struct Assembly {
+    next: u64,
+    bytes: Vec<u8>,
+}
+
+impl Assembly {
+    /// Returns a value's bytes with its last piece.
+    fn add(&mut self, number: u64, piece: &[u8]) -> Result<Option<Vec<u8>>, MissingPiece> {
+        if number < self.next {
+            return Ok(None);
+        }
+        let expected = std::mem::replace(&mut self.next, number.saturating_add(1));
+        if number > expected {
+            self.bytes.clear();
+            return Err(MissingPiece);
+        }
+        self.bytes.extend(piece);
+        Ok((piece.len() < PIECE).then(|| std::mem::take(&mut self.bytes)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::*;
+
+    #[test]
+    fn a_repeated_piece_counts_once_and_a_missing_one_is_noticed() {
+        let mut assembly = Assembly::default();
+        let full = vec![b'a'; PIECE];
+        assert_eq!(assembly.add(0, &full), Ok(None));
+        assert_eq!(assembly.add(0, &full), Ok(None));
+        assert_eq!(assembly.add(1, b"b").unwrap().unwrap().len(), PIECE + 1);
+        assert_eq!(assembly.add(1, b"b"), Ok(None));
+        assert_eq!(assembly.add(3, b"d"), Err(MissingPiece));
+    }
+
+    #[test]
+    fn the_writer_hears_of_a_refused_delivery() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("pool", 1, 1).unwrap();
+        let too_large = RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
+        cluster.request_errors(RDKafkaApiKey::Produce, &[too_large]);
+        let connection = Connection::new(&cluster.bootstrap_servers(), properties([("acks", "1")]));
+        let writer = ChannelWriter::new(&connection, "pool", 0).unwrap();
+        let outcome = writer.send("agent", &"journal").and_then(|()| writer.flush());
+        assert!(outcome.unwrap_err().to_string().contains("refused"));
     }
 }

@@ -58,11 +58,15 @@ pub fn serve_as_agent(
             sender,
             machine: LocalMachine::new(options),
         };
-        if session.serve(ChannelReader::new(&access.kafka, &topic, ORDERS)?, observer)? {
-            observer.say("The run has ended");
-            if once {
-                break;
-            }
+        match session.serve(ChannelReader::new(&access.kafka, &topic, ORDERS)?, observer) {
+            Ok(false) => continue,
+            Ok(true) => observer.say("The run has ended"),
+            Err(error) if once => return Err(error.into()),
+            // As when the runner has given up and removed the topic. The next run may go better.
+            Err(error) => observer.say(&format!("warning: left the run: {error:#}")),
+        }
+        if once {
+            break;
         }
     }
     Ok(())
@@ -91,13 +95,15 @@ impl AgentSession<'_> {
             if let Some((_, order)) =
                 orders.receive(Duration::from_millis(10)).filter(|(party, _)| party == self.name)
             {
-                if matches!(order, ToAgent::Release) {
+                if matches!(order, Ok(ToAgent::Release)) {
                     break;
                 }
                 if !std::mem::replace(&mut taken, true) {
                     observer.say("Joined a run");
                 }
-                self.execute(order).or_else(|error| self.reply(&FromAgent::Failed(format!("{error:#}"))))?;
+                if let Err(error) = order.map_err(Into::into).and_then(|order| self.execute(order)) {
+                    self.reply(&FromAgent::Failed(format!("{error:#}")))?;
+                }
                 heard = clock::machine();
             }
             if taken && clock::machine() - told > 100 * MILLISECOND {

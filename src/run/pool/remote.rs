@@ -93,7 +93,10 @@ fn listen(
     let mut agents: HashMap<String, channel::Sender<_>> = HashMap::new();
     let mut greeted = MachineTime::default();
     while !closing.load(Relaxed) {
-        match receiver.receive(Duration::from_millis(50)) {
+        let received = receiver.receive(Duration::from_millis(50));
+        match received
+            .map(|(name, reply)| (name, reply.unwrap_or_else(|gap| FromAgent::Failed(gap.to_string()))))
+        {
             Some((name, FromAgent::Offer(version)))
                 if agents.len() < wanted && version == env!("CARGO_PKG_VERSION") =>
             {
