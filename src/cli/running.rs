@@ -82,7 +82,8 @@ pub fn serve_as_agent(agent: &Agent) -> Result<(), Failure> {
 
 pub fn broker(properties: Option<&Path>, formatting: &[String]) -> anyhow::Result<()> {
     let more = properties.map(|path| text::read(path, 1 << 20)).transpose()?.unwrap_or_default();
-    let kafka = LocalKafka::start(&Jars::find(&super::say)?, &more, formatting)?;
+    let never = Default::default();
+    let kafka = LocalKafka::start(&Jars::find(&super::say, &never)?, &more, formatting, &never)?;
     print(format!("{}\n", kafka.connection().brokers));
     std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
     Ok(())

@@ -70,9 +70,9 @@ impl Servers {
             Broker::Embedded => (None, None),
             Broker::Own(connection) => (Some(connection), None),
             Broker::Local => {
-                let jars = Jars::find(&say)?;
+                let jars = Jars::find(&say, observer.interrupt())?;
                 say("Starting Apache Kafka");
-                let local = LocalKafka::start(&jars, "", &[])?;
+                let local = LocalKafka::start(&jars, "", &[], observer.interrupt())?;
                 (Some(local.connection()), Some(local))
             }
         };

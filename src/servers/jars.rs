@@ -1,16 +1,19 @@
 //! Finds Java and Apache Kafka's jars, and has Maven fetch the jars once if need be.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::wait_for;
 use crate::process::{self, ProcessGroup};
 use crate::text;
 
 const VERSION: &str = "4.3.1";
+const FETCHING: Duration = Duration::from_secs(900);
 const COPY: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 
 pub struct Jars {
@@ -19,7 +22,7 @@ pub struct Jars {
 }
 
 impl Jars {
-    pub fn find(say: &dyn Fn(&str)) -> Result<Jars> {
+    pub fn find(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<Jars> {
         let home = std::env::var_os("JAVA_HOME").map(|home| Path::new(&home).join("bin/java"));
         let java = home.filter(|java| java.exists()).or_else(|| which::which("java").ok()).context(
             "local Kafka needs Java 17 or later, and `java` is not on PATH. Install it (`apt-get install \
@@ -27,7 +30,7 @@ impl Jars {
         )?;
         let folder = match std::env::var_os("KAFKA_HOME") {
             Some(home) => std::path::absolute(home)?.join("libs"),
-            None => fetched(say)?,
+            None => fetched(say, interrupt)?,
         };
         let shown = folder.display();
         ensure!(
@@ -54,7 +57,7 @@ impl Jars {
     }
 }
 
-fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
+fn fetched(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<PathBuf> {
     let cache = process::cache()?;
     let folder = cache.join(format!("kafka-{VERSION}"));
     if folder.exists() {
@@ -68,7 +71,11 @@ fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
     fs::create_dir_all(&cache)?;
     // Two Mavens that download into one repository break each other's files.
     let lock = File::create(cache.join("maven.lock"))?;
-    lock.lock()?;
+    let try_lock = || match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => None,
+        outcome => Some(outcome),
+    };
+    wait_for(interrupt, FETCHING, try_lock)?.context("another lagbench is still fetching Kafka")??;
     if folder.exists() {
         return Ok(folder);
     }
@@ -79,7 +86,8 @@ fn fetched(say: &dyn Fn(&str)) -> Result<PathBuf> {
     let mut command = Command::new(maven);
     command.args(["-q", "-B", COPY, "-DincludeScope=runtime", "-DoutputDirectory=libs"]).current_dir(&work);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    let status = ProcessGroup::spawn(&mut command)?.wait(Duration::from_secs(900));
+    let mut process = ProcessGroup::spawn(&mut command)?;
+    let status = wait_for(interrupt, FETCHING, || process.exited())?;
     ensure!(
         status.is_some_and(|status| status.success()),
         "Maven could not fetch Kafka. Check the network, or set KAFKA_HOME to an unpacked Kafka.\n{}",

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ use base64::Engine;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::{Jars, Server, free_ports};
+use super::{Jars, Server, free_ports, wait_for};
 use crate::kafka::{Admin, Connection, NewTopic, Offsets, Properties, properties};
 use crate::process::Scratch;
 use crate::{clock, text};
@@ -25,7 +26,12 @@ pub struct LocalKafka {
 impl LocalKafka {
     /// `more` are further lines of server.properties, where `{port}` and `{controller}` stand for
     /// the chosen ports. `formatting` are further arguments for Kafka's storage tool.
-    pub fn start(jars: &Jars, more: &str, formatting: &[String]) -> Result<LocalKafka> {
+    pub fn start(
+        jars: &Jars,
+        more: &str,
+        formatting: &[String],
+        interrupt: &AtomicBool,
+    ) -> Result<LocalKafka> {
         let folder = Scratch::new()?;
         let [port, controller] = free_ports()?;
         let listeners = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
@@ -45,7 +51,7 @@ impl LocalKafka {
         format.args(["format", "--standalone", &format!("--cluster-id={id}"), "-c", "server.properties"]);
         format.args(formatting).current_dir(folder.path());
         let mut tool = Server::new(format, folder.path().join("format.log"))?;
-        let status = tool.process.as_mut().and_then(|process| process.wait(Duration::from_secs(90)));
+        let status = wait_for(interrupt, Duration::from_secs(90), || tool.process.as_mut()?.exited())?;
         ensure!(
             status.is_some_and(|status| status.success()),
             "Kafka could not format its storage. It needs Java 17 or later and Kafka 3.9 or later.\n{}",
@@ -57,8 +63,15 @@ impl LocalKafka {
         let server = Server::new(command, folder.path().join("kafka.log"))?;
         let address = format!("127.0.0.1:{port}");
         let mut kafka = LocalKafka { server, version: jars.version(), address, _folder: folder };
-        kafka.restore()?;
-        kafka.warm().context("local Kafka started but does not serve")?;
+        kafka.await_port(interrupt)?;
+        // On a thread that can be left behind, because a client's calls cannot be interrupted.
+        let connection = kafka.connection();
+        let warming = std::thread::spawn(move || warm(&connection));
+        wait_for(interrupt, Duration::MAX, || warming.is_finished().then_some(()))?;
+        warming
+            .join()
+            .expect("the warm-up does not panic")
+            .context("local Kafka started but does not serve")?;
         Ok(kafka)
     }
 
@@ -69,37 +82,41 @@ impl LocalKafka {
     /// Brings the broker back if a fault left it down.
     pub fn restore(&mut self) -> Result<()> {
         self.server.revive()?;
-        self.server
-            .wait_until("Kafka", Duration::from_secs(120), || TcpStream::connect(&self.address).is_ok())
+        self.await_port(&AtomicBool::new(false))
     }
 
-    /// A cold JVM is slow and its first group waits, which would count against the first consumer.
-    fn warm(&self) -> Result<()> {
-        const NAME: &str = "lagbench-warm-up";
-        const MESSAGES: usize = 30_000;
-        let connection = self.connection();
-        let admin = Admin::connect(&connection)?;
-        admin.create_topic(&NewTopic::plain(NAME, 2))?;
-        Offsets::start(&connection, NAME, NAME, 2)?;
-        let small = properties([("batch.num.messages", "10"), ("linger.ms", "1")]);
-        let producer: Arc<BaseProducer> = connection.client(&small, DefaultProducerContext)?;
-        let group = properties([("group.id", NAME), ("max.partition.fetch.bytes", "4096")]);
-        let consumer: Arc<BaseConsumer> = connection.client(&group, DefaultConsumerContext)?;
-        consumer.subscribe(&[NAME])?;
-        for _ in 0..MESSAGES {
-            producer.send(BaseRecord::<(), _>::to(NAME).payload(&[b'.'; 100])).map_err(|(error, _)| error)?;
-        }
-        let mut read = 0;
-        let finished = clock::poll(Duration::from_secs(60), Duration::ZERO, || {
-            producer.poll(Duration::ZERO);
-            read += usize::from(matches!(consumer.poll(Duration::from_millis(5)), Some(Ok(_))));
-            (read >= MESSAGES).then_some(())
-        });
-        finished.context("the warm-up messages did not come back")?;
-        producer.flush(Duration::from_secs(5))?;
-        drop(consumer);
-        admin.delete_groups(&[NAME.to_owned()]);
-        admin.delete_topics(&[NAME.to_owned()]);
-        Ok(())
+    /// Also returns once `interrupt` is set.
+    fn await_port(&mut self, interrupt: &AtomicBool) -> Result<()> {
+        let over = || interrupt.load(Relaxed) || TcpStream::connect(&self.address).is_ok();
+        self.server.wait_until("Kafka", Duration::from_secs(120), over)
     }
+}
+
+/// A cold JVM is slow and its first group waits, which would count against the first consumer.
+fn warm(connection: &Connection) -> Result<()> {
+    const NAME: &str = "lagbench-warm-up";
+    const MESSAGES: usize = 30_000;
+    let admin = Admin::connect(connection)?;
+    admin.create_topic(&NewTopic::plain(NAME, 2))?;
+    Offsets::start(connection, NAME, NAME, 2)?;
+    let small = properties([("batch.num.messages", "10"), ("linger.ms", "1")]);
+    let producer: Arc<BaseProducer> = connection.client(&small, DefaultProducerContext)?;
+    let group = properties([("group.id", NAME), ("max.partition.fetch.bytes", "4096")]);
+    let consumer: Arc<BaseConsumer> = connection.client(&group, DefaultConsumerContext)?;
+    consumer.subscribe(&[NAME])?;
+    for _ in 0..MESSAGES {
+        producer.send(BaseRecord::<(), _>::to(NAME).payload(&[b'.'; 100])).map_err(|(error, _)| error)?;
+    }
+    let mut read = 0;
+    let finished = clock::poll(Duration::from_secs(60), Duration::ZERO, || {
+        producer.poll(Duration::ZERO);
+        read += usize::from(matches!(consumer.poll(Duration::from_millis(5)), Some(Ok(_))));
+        (read >= MESSAGES).then_some(())
+    });
+    finished.context("the warm-up messages did not come back")?;
+    producer.flush(Duration::from_secs(5))?;
+    drop(consumer);
+    admin.delete_groups(&[NAME.to_owned()]);
+    admin.delete_topics(&[NAME.to_owned()]);
+    Ok(())
 }

@@ -9,9 +9,10 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
@@ -67,6 +68,20 @@ impl Server {
         }
         Ok(())
     }
+}
+
+/// Like `clock::poll`, but fails as soon as `interrupt` is set.
+fn wait_for<T>(
+    interrupt: &AtomicBool,
+    limit: Duration,
+    mut probe: impl FnMut() -> Option<T>,
+) -> Result<Option<T>> {
+    let interrupted = || interrupt.load(Relaxed);
+    let answer = clock::poll(limit, Duration::from_millis(10), || {
+        if interrupted() { Some(None) } else { probe().map(Some) }
+    });
+    ensure!(!interrupted(), "interrupted while Kafka started");
+    Ok(answer.flatten())
 }
 
 fn free_ports<const N: usize>() -> Result<[u16; N]> {
