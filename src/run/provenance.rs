@@ -16,7 +16,7 @@ pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
     let versions = [
         ("lagbench", Some(env!("CARGO_PKG_VERSION").to_owned())),
         ("librdkafka", Some(rdkafka::util::get_rdkafka_version().1)),
-        ("kafka", servers.local.as_ref().and_then(|local| local.version.clone())),
+        ("kafka", servers.kafka_version()),
     ];
     Run {
         format: Run::FORMAT,

@@ -116,6 +116,12 @@ impl Servers {
         }
     }
 
+    /// Exact for local Kafka. Of the user's own, only the least that its requests imply.
+    pub fn kafka_version(&self) -> Option<String> {
+        let exact = self.local.as_ref().and_then(|local| local.version.clone());
+        exact.or_else(|| self.cluster.as_ref()?.admin.version())
+    }
+
     pub fn has_own_redis(&self) -> bool {
         self.redis.is_some()
     }
