@@ -32,11 +32,41 @@ function offload() {
   return (job) => queue.add('message', job, { removeOnComplete: true });
 }
 
+/** TLS and the log-in of --kafka-config, from librdkafka's names. @type {() => Partial<import('kafkajs').KafkaConfig>} */
+function security() {
+  /** @type {Record<string, string | undefined>} */
+  const given = JSON.parse(env('KAFKA_PROPERTIES') || '{}');
+  const protocol = given['security.protocol']?.toLowerCase() ?? 'plaintext';
+  /** @type {(name: string) => string | undefined} */
+  const pem = (name) => {
+    const path = given[`ssl.${name}.location`];
+    return given[`ssl.${name}.pem`] ?? (path && path !== 'probe' ? fs.readFileSync(path, 'utf8') : undefined);
+  };
+  const ssl = protocol.endsWith('ssl') && {
+    ca: pem('ca'),
+    cert: pem('certificate'),
+    key: pem('key'),
+    passphrase: given['ssl.key.password'],
+    ...(given['ssl.endpoint.identification.algorithm'] === 'none' && { checkServerIdentity: () => undefined }),
+  };
+  if (!protocol.startsWith('sasl')) return { ssl };
+  const mechanism = given['sasl.mechanism']?.toLowerCase();
+  if (mechanism === 'oauthbearer') {
+    const pairs = (given['sasl.oauthbearer.extensions'] ?? '').split(',').filter(Boolean);
+    const extensions = Object.fromEntries(pairs.map((pair) => pair.split(/=(.*)/, 2).map((part) => part.trim())));
+    const oauthBearerProvider = async () => ({ value: fs.readFileSync(env('KAFKA_TOKEN_FILE'), 'utf8'), extensions });
+    return { ssl, sasl: { mechanism, oauthBearerProvider } };
+  }
+  const sasl = { mechanism, username: given['sasl.username'], password: given['sasl.password'] };
+  return { ssl, sasl: /** @type {import('kafkajs').SASLOptions} */ (sasl) };
+}
+
 /** @type {() => Promise<void>} */
 async function main() {
   const handle = design === 'offload' ? offload() : work;
   const manual = ['early-heartbeat', 'session-in-run', 'longer-session'].includes(design);
-  const consumer = new Kafka({ brokers: env('BROKERS').split(','), logLevel: logLevel.NOTHING }).consumer({
+  const kafka = new Kafka({ brokers: env('BROKERS').split(','), logLevel: logLevel.NOTHING, ...security() });
+  const consumer = kafka.consumer({
     groupId: env('GROUP'),
     sessionTimeout: design === 'longer-session' ? 30_000 : 6000,
     heartbeatInterval: 1000,
