@@ -80,6 +80,8 @@ impl Admin {
             }
             if self.answers() {
                 heard = clock::machine();
+                // The request may be waiting for a controller that has died. This finds the new one.
+                self.client.inner().fetch_metadata(Some(self.probe.topic()), SLOW).ok();
             }
         }
         None

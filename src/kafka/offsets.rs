@@ -13,7 +13,10 @@ use super::{Connection, PATIENCE, SIGN_OF_LIFE, patience_for, properties};
 use crate::clock;
 
 /// What a busy broker may take to look up one more partition's offset.
-const LOOK_UP: Duration = Duration::from_millis(2);
+const LOOK_UP: Duration = Duration::from_millis(5);
+
+/// The wait for the leaders after a failure. An answer that comes later still counts.
+const NEW_LEADERS: Duration = Duration::from_millis(500);
 
 /// One group on one topic.
 pub struct Offsets {
@@ -66,29 +69,34 @@ impl Offsets {
     }
 
     fn commit_zero(&self) -> KafkaResult<()> {
-        self.bounds(Offset::End, self.scaled(SIGN_OF_LIFE))?;
+        self.bounds(Offset::End, self.patience())?;
         self.client().commit(&self.list(Offset::Offset(0))?, CommitMode::Sync)
     }
 
-    /// The time for a question about all partitions, if one about a few takes `patience`.
-    fn scaled(&self, patience: Duration) -> Duration {
-        patience + LOOK_UP * self.partitions as u32
+    /// How long a healthy broker may take over a question about all the partitions.
+    pub fn patience(&self) -> Duration {
+        SIGN_OF_LIFE + LOOK_UP * self.partitions as u32
     }
 
     /// Commits are read first: they only grow, so the lag that results is never too small.
     pub fn positions(&self, patience: Duration) -> KafkaResult<Positions> {
-        let patience = self.scaled(patience);
         let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, patience)?)?;
         Ok(Positions { committed, ends: self.bounds(Offset::End, patience)? })
     }
 
     /// By partition, the first offset that the broker still has.
     pub fn starts(&self) -> KafkaResult<Vec<i64>> {
-        self.bounds(Offset::Beginning, self.scaled(PATIENCE))
+        self.bounds(Offset::Beginning, PATIENCE.max(self.patience()))
     }
 
     fn bounds(&self, which: Offset, patience: Duration) -> KafkaResult<Vec<i64>> {
-        numbers(&self.client().offsets_for_times(self.list(which)?, patience)?)
+        let found = self.client().offsets_for_times(self.list(which)?, patience);
+        let bounds = found.and_then(|list| numbers(&list));
+        if bounds.is_err() {
+            // A client that reads no topic keeps asking a dead leader, until it is made to look again.
+            self.client().fetch_metadata(Some(&self.topic), NEW_LEADERS).ok();
+        }
+        bounds
     }
 
     fn list(&self, offset: Offset) -> KafkaResult<TopicPartitionList> {

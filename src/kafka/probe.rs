@@ -74,6 +74,10 @@ impl Probe {
         Ok(probe)
     }
 
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
     fn ask(&self, patience: Duration) -> KafkaResult<Metadata> {
         self.client.fetch_metadata(Some(&self.topic), patience)
     }

@@ -145,7 +145,7 @@ impl TrialResources {
         let patience = if servers.local.is_some() { RESTARTING } else { SILENCE };
         let (mut found, mut records) = (Aftermath::default(), 0);
         for (role, offsets) in self.offsets.iter() {
-            let ask = || offsets.positions(Duration::from_secs(3)).ok();
+            let ask = || offsets.positions(offsets.patience()).ok();
             let Positions { committed, ends } = clock::poll(patience, Duration::from_millis(100), ask)
                 .context("the broker stopped answering, so the trial cannot be audited")?;
             let (from, into) = match role {
