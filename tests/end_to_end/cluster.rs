@@ -1,119 +1,13 @@
-//! The user's own cluster and Redis: logins, secrets, and leaving no trace.
+//! The user's own cluster and Redis: fitting in, failing brokers, and leaving no trace.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use redis::Commands;
 
-use crate::servers::{free_port, start_kafka, start_redis};
+use crate::servers::{Broker, free_port, kafka, on_kafka, start_brokers, start_kafka, start_redis};
 use crate::support::{TestDir, eventually, signal};
-
-const PASSWORD: &str = "hunter2-hunter2";
-const CERTIFICATES: &str = "
-    key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
-    openssl req -x509 $key -keyout ca.key -out ca.pem -subj /CN=authority -days 2
-    openssl req -x509 $key -keyout own.key -out own.pem -subj /CN=tester -days 2 -CA ca.pem -CAkey ca.key \
-      -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
-    openssl pkcs12 -export -in own.pem -inkey own.key -out own.p12 -passout pass:hunter2-hunter2";
-
-fn assert_no_secret(dir: &TestDir, more: &[&str]) {
-    let mut child = dir.runner(more).env("LAGBENCH_REDIS_PASSWORD", PASSWORD).spawn().unwrap();
-    while child.try_wait().unwrap().is_none() {
-        assert!(dir.processes().iter().all(|line| !line.contains(PASSWORD)));
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    let outcome = dir.finish(child).exits(0);
-    outcome.rows.iter().for_each(|row| row.assert_complete());
-    let files = std::fs::read_dir(dir.path("out"))
-        .unwrap()
-        .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
-    assert!(
-        files.chain([outcome.text]).all(|text| !text.contains(PASSWORD) && !text.contains("PRIVATE KEY"))
-    );
-    std::fs::remove_dir_all(dir.path("out")).unwrap();
-}
-
-#[test]
-#[ignore = "needs Java"]
-fn logins_work_from_a_providers_file_and_no_secret_shows() {
-    let dir = TestDir::new(
-        "load.backlog = 50
-        consumer = [{ strategy = 'offload', work.wait = '5ms' }]
-        sweep.'load.kafka.compression.type' = ['gzip', 'snappy', 'lz4', 'zstd']",
-    );
-    assert!(
-        Command::new("sh")
-            .args(["-ec", CERTIFICATES])
-            .current_dir(dir.path(""))
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    let (sasl, mutual, secure) = (free_port(), free_port(), free_port());
-    let file = |name| dir.path(name).display().to_string();
-    let listeners = format!(
-        "PLAINTEXT://127.0.0.1:{{port}},CONTROLLER://127.0.0.1:{{controller}},SASL_SSL://127.0.0.1:{sasl},SSL://127.0.0.1:{mutual}"
-    );
-    let broker = format!(
-        "listeners={listeners}\nadvertised.listeners={listeners}\nsasl.enabled.mechanisms=SCRAM-SHA-512,PLAIN
-        listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
-        listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_guest=\"{PASSWORD}\";
-        ssl.keystore.location={}\nssl.keystore.type=PKCS12\nssl.keystore.password={PASSWORD}
-        ssl.truststore.location={}\nssl.truststore.type=PEM\nlistener.name.ssl.ssl.client.auth=required
-        authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
-        super.users=User:ANONYMOUS;User:tester;User:CN=tester",
-        file("own.p12"),
-        file("ca.pem")
-    );
-    dir.write("broker.properties", &broker);
-    let user = format!("SCRAM-SHA-512=[name=tester,password={PASSWORD}]");
-    let _kafka = start_kafka(&["--properties", &file("broker.properties"), "--", "--add-scram", &user]);
-    let (port, certificate, key) = (secure.to_string(), file("own.pem"), file("own.key"));
-    let tls = [
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        &certificate,
-        "--tls-key-file",
-        &key,
-        "--tls-auth-clients",
-        "no",
-    ];
-    let _redis = start_redis(secure, &[&tls[..], &["--port", "0", "--requirepass", PASSWORD]].concat());
-
-    let login = |mechanism, user, password| {
-        let text = format!(
-            "bootstrap.servers=127.0.0.1:{sasl}\r\nsecurity.protocol=SASL_SSL\r\nsasl.mechanism={mechanism}\r\n\
-             sasl.jaas.config=x.LoginModule required \\\r\n username='{user}' password='{password}';\r\n\
-             ssl.truststore.location=ca.pem\r\nsession.timeout.ms=45000\r\nkey.serializer=x.Y\r\n"
-        );
-        dir.write("client.properties", &text);
-    };
-    let config = ["--kafka-config", "client.properties"];
-    login("SCRAM-SHA-512", "tester", PASSWORD);
-    assert_no_secret(
-        &dir,
-        &[&config[..], &["--redis", &format!("rediss://127.0.0.1:{secure}"), "--redis-ca", "ca.pem"]]
-            .concat(),
-    );
-
-    login("SCRAM-SHA-512", "tester", "wrong");
-    let start = Instant::now();
-    dir.run(&config).exits(3).says("refused the login");
-    assert!(start.elapsed().as_secs() < 15);
-    login("PLAIN", "guest", PASSWORD);
-    dir.run(&config).exits(3).says("denies topic creation");
-
-    let text = format!(
-        "security.protocol=SSL\nssl.truststore.location=ca.pem\nssl.keystore.location=own.p12\nssl.keystore.password={PASSWORD}"
-    );
-    dir.write("client.properties", &text);
-    dir.write("s.toml", crate::commands::SMALL);
-    assert_no_secret(&dir, &[&config[..], &["--kafka", &format!("127.0.0.1:{mutual}")]].concat());
-}
 
 #[test]
 #[ignore = "needs Java"]
@@ -159,4 +53,113 @@ fn a_finished_or_interrupted_run_leaves_shared_servers_as_they_were() {
         eventually("only their topic is left", || names() == ["lagbench-theirs"]);
         assert_eq!(keys.keys::<_, Vec<String>>("*").unwrap(), ["lagbench-theirs:1"]);
     }
+}
+
+/// The broker that leads the first partition of a topic with this prefix, once it has messages.
+fn await_leader<'a>(client: &BaseConsumer, prefix: &str, brokers: &'a [Broker]) -> &'a Broker {
+    let patience = Duration::from_secs(2);
+    let leader = || {
+        let metadata = client.fetch_metadata(None, patience).ok()?;
+        let topic = metadata.topics().iter().find(|topic| topic.name().starts_with(prefix))?;
+        let (_, end) = client.fetch_watermarks(topic.name(), 0, patience).ok()?;
+        let first = topic.partitions().iter().find(|partition| partition.id() == 0)?;
+        brokers.iter().find(|broker| broker.id == first.leader() && end >= 30)
+    };
+    let mut found = None;
+    eventually("the load has begun", || {
+        found = leader();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+#[ignore = "needs Java"]
+fn three_brokers_lose_a_leader_and_then_stop_answering() {
+    let files = TestDir::new("");
+    let brokers = start_brokers(&files);
+    let address = brokers.each_ref().map(|broker| broker.server.address.as_str()).join(",");
+    let client: BaseConsumer =
+        rdkafka::ClientConfig::new().set("bootstrap.servers", &address).create().unwrap();
+    let start = |prefix: &str, duration: &str, replication: u32| {
+        let dir = TestDir::new(&format!(
+            "topic = {{ partitions = 3, replication = {replication}, kafka.'min.insync.replicas' = '2' }}
+            load = {{ rate = '60/s', duration = '{duration}', keys = 30 }}
+            consumer = [{{ strategy = 'inline', work.wait = '1ms' }}]"
+        ));
+        let child = dir.runner(&["--kafka", &address, "--prefix", prefix]).spawn().unwrap();
+        (dir, child)
+    };
+
+    let (dir, child) = start("a.", "1s", 4);
+    dir.finish(child).exits(3).says("only 3 broker(s) are registered");
+
+    let (dir, child) = start("b.", "14s", 3);
+    await_leader(&client, "b.lagbench-", &brokers).signal(Signal::SIGKILL);
+    let outcome = dir.finish(child).exits(0);
+    outcome.rows[0].assert_complete();
+    assert_eq!(outcome.rows[0].counts(["sent", "unsent", "lost", "reordered"]), [840, 0, 0, 0]);
+    assert!(!outcome.text.contains("could not be removed"));
+
+    let (dir, child) = start("c.", "1m", 2);
+    await_leader(&client, "c.", &brokers);
+    for broker in &brokers {
+        broker.signal(Signal::SIGSTOP);
+    }
+    let frozen = Instant::now();
+    signal(&child, Signal::SIGTERM);
+    dir.finish(child).exits(130).says("does not answer").says("topics c.lagbench-");
+    assert!(frozen.elapsed().as_secs() < 15);
+}
+
+#[test]
+#[ignore = "needs Java"]
+fn large_messages_reach_the_dead_letter_topic_and_a_refusal_names_its_setting() {
+    let scenario = "load = { backlog = 3, size = '2MB' }
+        consumer = [{ strategy = 'inline', work.poison = '100%', retry = { attempts = 1, then = 'dead-letter' } }]";
+    let limit = |bytes: u32| format!("topic.kafka.'max.message.bytes' = '{bytes}'\n{scenario}");
+    // Room for the message, but not for the headers that forwarding adds.
+    assert_eq!(on_kafka(&limit(2_000_100)).exits(0).rows[0].count("dead_lettered"), 3);
+    on_kafka(&limit(1_000_000)).says("max.message.bytes");
+}
+
+#[test]
+#[ignore = "needs Java"]
+fn a_retry_topic_does_not_make_a_message_young_again() {
+    let outcome = on_kafka(
+        "topic.kafka.'message.timestamp.type' = 'LogAppendTime'
+        load = { rate = '50/s', duration = '100ms' }
+        [[consumer]]
+        strategy = 'inline'
+        work.fail = '100%'
+        retry = { via = 'topic', attempts = 3, backoff = '1s', factor = 1 }
+        expiry.after = '1800ms'",
+    );
+    assert_eq!(outcome.says("broker's clock").rows[0].counts(["expired", "skipped"]), [5, 0]);
+}
+
+#[test]
+#[ignore = "needs Java"]
+fn what_the_client_or_the_broker_refuses_is_quoted() {
+    let java =
+        "consumer.inline.kafka.partition.assignment.strategy=org.apache.kafka.clients.consumer.RangeAssignor";
+    let dir = TestDir::new("load.backlog = 1\nconsumer = [{ strategy = 'inline' }]");
+    dir.call(&["check", "s.toml", "--set", java]).exits(2).says("cooperative-sticky");
+    dir.run(&["--set", "topic.replication=3"]).exits(2).says("lagbench starts one");
+    let misspelt = ["--kafka", kafka(), "--set", "topic.kafka.retention.mss=1"];
+    dir.run(&misspelt).exits(3).says("Unknown topic config name: retention.mss");
+}
+
+#[test]
+#[ignore = "needs Java"]
+fn ctrl_c_does_not_wait_for_local_kafka_to_start() {
+    // So that the jars are there.
+    kafka();
+    let dir = TestDir::new("load.backlog = 1\nconsumer = [{ strategy = 'inline' }]");
+    let child = dir.runner(&["--kafka", "local"]).spawn().unwrap();
+    eventually("Kafka starts", || dir.processes().iter().any(|line| line.contains("kafka.Kafka")));
+    let interrupted = Instant::now();
+    signal(&child, Signal::SIGINT);
+    dir.finish(child).exits(130).says("Interrupted");
+    assert!(interrupted.elapsed().as_secs() < 5);
 }

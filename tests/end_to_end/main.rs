@@ -11,6 +11,7 @@ mod faults;
 mod interference;
 mod job_queues;
 mod lifecycle;
+mod logins;
 mod own_files;
 mod real_work;
 mod reports;

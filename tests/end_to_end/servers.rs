@@ -3,9 +3,12 @@
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::support::{BINARY, Outcome, TestDir, eventually};
 
@@ -56,6 +59,61 @@ fn keep(arguments: &[&str], signal: &str, port: u16, prepare: impl FnOnce(&mut C
     let server = Server { address: format!("127.0.0.1:{port}"), keeper: command.spawn().unwrap() };
     eventually(arguments[0], || TcpStream::connect(&server.address).is_ok());
     server
+}
+
+/// One of three, each a controller too.
+pub struct Broker {
+    pub id: i32,
+    pub server: Server,
+    process: Pid,
+}
+
+impl Broker {
+    /// One that has gone needs no signal.
+    pub fn signal(&self, signal: Signal) {
+        kill(self.process, signal).ok();
+    }
+}
+
+/// Where lagbench finds Kafka's jars.
+fn kafka_jars() -> PathBuf {
+    // Starting a broker fetches them.
+    kafka();
+    if let Some(home) = std::env::var_os("KAFKA_HOME") {
+        return Path::new(&home).join("libs");
+    }
+    let cache = std::env::var_os("LAGBENCH_CACHE").map(PathBuf::from);
+    let cache = cache.unwrap_or_else(|| dirs::cache_dir().unwrap().join("lagbench"));
+    let names = std::fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().file_name());
+    cache.join(names.filter(|name| name.to_string_lossy().starts_with("kafka-")).max().unwrap())
+}
+
+pub fn start_brokers(dir: &TestDir) -> [Broker; 3] {
+    const START: &str = r#"java="${JAVA_HOME:+$JAVA_HOME/bin/}java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx512m"
+        $java -cp "$1/*" kafka.tools.StorageTool format --cluster-id bGFnYmVuY2gtdGVzdHMtMQ -c "$2.properties"
+        echo $$ > "$2.pid"
+        exec $java -cp "$1/*" kafka.Kafka "$2.properties""#;
+    let jars = kafka_jars();
+    let nodes = [1, 2, 3].map(|id| (id, free_port(), free_port()));
+    let voters = nodes.map(|(id, _, controller)| format!("{id}@127.0.0.1:{controller}")).join(",");
+    let start = |(id, port, controller): (i32, u16, u16)| {
+        let settings = format!(
+            "node.id={id}\nprocess.roles=broker,controller\nlog.dirs=data-{id}
+            controller.quorum.voters={voters}\ncontroller.listener.names=CONTROLLER
+            listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
+            offsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
+            broker.heartbeat.interval.ms=500\nbroker.session.timeout.ms=4000"
+        );
+        dir.write(&format!("{id}.properties"), &settings);
+        let arguments = ["sh", "-c", START, "sh", jars.to_str().unwrap(), &id.to_string()];
+        let server = keep(&arguments, "KILL", port, |command| _ = command.current_dir(dir.path("")));
+        let process = std::fs::read_to_string(dir.path(&format!("{id}.pid"))).unwrap();
+        Broker { id, server, process: Pid::from_raw(process.trim().parse().unwrap()) }
+    };
+    // None opens its port before a majority is up.
+    std::thread::scope(|scope| {
+        nodes.map(|node| scope.spawn(move || start(node))).map(|starting| starting.join().unwrap())
+    })
 }
 
 pub fn start_redis(port: u16, more: &[&str]) -> Server {
