@@ -23,6 +23,9 @@ pub struct Run {
     /// The scenario after defaults and overrides, once for each swept combination.
     pub(crate) resolved: serde_json::Value,
     pub(crate) broker: BrokerKind,
+    /// How many were up when the run began.
+    #[serde(default)]
+    pub(crate) brokers: Option<usize>,
     pub(crate) versions: BTreeMap<String, String>,
     pub(crate) host: Host,
     pub(crate) caveats: Vec<Caveat>,
@@ -104,6 +107,8 @@ pub struct Trial {
     pub summary: Summary,
     /// The swept keys and their values.
     pub swept: Vec<(String, String)>,
+    /// Of the trial's topic, as the cluster reported it.
+    pub replication: Option<usize>,
     pub latency: Latency,
     pub timeline: Vec<Interval>,
     /// Faults and evictions.

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
 use super::probe::Probe;
 use super::topics::{Creation, NewTopic};
-use super::{Connection, PATIENCE, Prefix, Properties, groups, patience_for};
+use super::{Connection, PATIENCE, Prefix, Properties, SIGN_OF_LIFE, groups, patience_for};
 use crate::clock::{self, Nanos};
 use crate::text;
 
@@ -122,10 +122,12 @@ impl Admin {
         })
     }
 
-    /// How many replicas a topic's partitions have.
+    /// How many replicas a new topic's partitions have. The broker that is asked may hear of it late.
     pub fn replication(&self, topic: &str) -> Option<usize> {
-        let metadata = self.client.inner().fetch_metadata(Some(topic), PATIENCE).ok()?;
-        metadata.topics().first()?.partitions().iter().map(|partition| partition.replicas().len()).max()
+        clock::poll(SIGN_OF_LIFE, Duration::from_millis(20), || {
+            let metadata = self.client.inner().fetch_metadata(Some(topic), SIGN_OF_LIFE).ok()?;
+            metadata.topics().first()?.partitions().iter().map(|partition| partition.replicas().len()).max()
+        })
     }
 
     pub fn delete_topics(&self, names: &[String]) -> Vec<Remainder> {

@@ -1,12 +1,10 @@
 //! A cluster, with a list of all that lagbench has made on it and must remove again.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{Admin, CreateError, Remainder};
-use super::{Connection, NewTopic, SIGN_OF_LIFE};
+use super::{Connection, NewTopic};
 use crate::clock::{self, MachineTime, Nanos, SECOND};
 
 /// A cluster that has only just failed to answer is not waited for again.
@@ -15,8 +13,6 @@ const STILL_SILENT: Nanos = 3 * SECOND;
 pub struct Cluster {
     pub connection: Connection,
     pub admin: Admin,
-    /// Of the last trial's topic, as the cluster reports it.
-    pub replication: Option<usize>,
     topics: Vec<String>,
     groups: Vec<String>,
     /// Those that are needed until the run ends.
@@ -44,7 +40,6 @@ impl Cluster {
         Ok(Cluster {
             admin: Admin::connect(&connection)?,
             connection,
-            replication: None,
             topics: Vec::new(),
             groups: Vec::new(),
             run_topics: Vec::new(),
@@ -61,12 +56,6 @@ impl Cluster {
     /// It stays until `end_run`.
     pub fn create_run_topic(&mut self, topic: &NewTopic) -> Result<()> {
         create(&self.admin, topic, &mut self.run_topics)
-    }
-
-    /// Asks for the replication of a topic that has become usable, which a broker may hear of late.
-    pub fn note_replication(&mut self, topic: &str) {
-        self.replication =
-            clock::poll(SIGN_OF_LIFE, Duration::from_millis(20), || self.admin.replication(topic));
     }
 
     /// The next `tidy` removes this group, which a client is about to make.

@@ -26,6 +26,7 @@ pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         resolved: serde_json::to_value(&scenario.cases).unwrap_or_default(),
         broker: servers.kind(),
+        brokers: Some(servers.broker_count()),
         versions: versions
             .into_iter()
             .filter_map(|(name, version)| Some((name.to_owned(), version?)))

@@ -116,6 +116,10 @@ impl Servers {
         }
     }
 
+    pub fn broker_count(&self) -> usize {
+        self.cluster.as_ref().map_or(1, |cluster| cluster.admin.broker_count())
+    }
+
     /// Exact for local Kafka. Of the user's own, only the least that its requests imply.
     pub fn kafka_version(&self) -> Option<String> {
         let exact = self.local.as_ref().and_then(|local| local.version.clone());

@@ -62,6 +62,7 @@ pub fn gather(
     Ok(Trial {
         summary,
         swept: plan.case.swept.clone(),
+        replication: resources.replication,
         evidence: Evidence {
             expect: plan.spec.expect.clone(),
             consumer: consumer_facts(&plan.spec.design, &plan.spec.samples),

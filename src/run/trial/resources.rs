@@ -34,6 +34,8 @@ pub struct TrialResources {
     pub private_redis: Option<PrivateRedis>,
     /// The trial's own topic, and then each relay's, in the order that a message passes them.
     pub offsets: Arc<Vec<(Role, Offsets)>>,
+    /// Of the trial's own topic, as the broker reports it.
+    pub replication: Option<usize>,
     pub warnings: Vec<String>,
     embedded: Option<Embedded>,
 }
@@ -75,6 +77,7 @@ impl TrialResources {
             private_redis: None,
             offsets,
             warnings,
+            replication: None,
             embedded: None,
         }
     }
@@ -100,14 +103,15 @@ impl TrialResources {
             }
         } else {
             let embedded = Embedded::start(&self.setup.name, self.setup.partitions)?;
+            self.replication = Some(1);
             self.kafka = self.embedded.insert(embedded).connection();
         }
         let start = |(role, topic): &(Role, NewTopic)| {
             Ok((*role, Offsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions)?))
         };
         self.offsets = Arc::new(topics.iter().map(start).collect::<Result<_>>()?);
-        if let Some(cluster) = &mut servers.cluster {
-            cluster.note_replication(&self.setup.name);
+        if let Some(cluster) = &servers.cluster {
+            self.replication = cluster.admin.replication(&self.setup.name);
             self.setup.idempotent_load =
                 cluster.admin.broker_count() > 1 && kafka::allows_idempotence(&self.kafka.properties);
         }
