@@ -59,6 +59,8 @@ fn rerun(Race { choice, servers, agents, .. }: &Race, probe: Option<Span>) -> St
         servers.kafka.clone().map(|kafka| if kafka.contains(':') { "HOST:PORT".to_owned() } else { kafka }),
     );
     flag("kafka-config", servers.kafka_config.as_ref().map(|_| "FILE".to_owned()));
+    flag("kafka-token-command", servers.kafka_token_command.as_ref().map(|_| "CMD".to_owned()));
+    flag("prefix", servers.prefix.clone());
     flag("redis", servers.redis.as_ref().map(|_| "URL".to_owned()));
     flag("agents", agents.map(|count| count.to_string()));
     flag("repeats", choice.repeats.map(|count| count.to_string()));
