@@ -18,7 +18,7 @@ use crate::event::{Counter, Counters, MessageId, What};
 use crate::journal::Reader;
 use crate::kafka::Properties;
 use crate::run::machine::AgentLost;
-use crate::run::{Plan, Servers};
+use crate::run::{Observer, Plan, Servers};
 use crate::scenario::consumer_facts;
 use crate::units::Span;
 
@@ -50,8 +50,9 @@ pub fn gather(
     servers: &mut Servers,
     resources: &mut TrialResources,
     plan: Plan<'_>,
+    observer: &dyn Observer,
 ) -> Result<Trial> {
-    let (aftermath, records_in_topic) = resources.aftermath(servers)?;
+    let (aftermath, records_in_topic) = resources.aftermath(servers, observer)?;
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
     let sources = Sources { timeline, ended, totals, servers, resources, plan };
     let audited = sources.audit(aftermath).context("cannot read the trial's journals")?;

@@ -68,5 +68,5 @@ fn measure(
     if observer.is_interrupted() {
         return Ok(None);
     }
-    evidence::gather(timeline, &ended, servers, resources, plan).map(Some)
+    evidence::gather(timeline, &ended, servers, resources, plan, observer).map(Some)
 }

@@ -143,14 +143,18 @@ impl TrialResources {
     }
 
     /// Asks the servers where the unfinished messages are. Also gives the records in the topic.
-    pub fn aftermath(&mut self, servers: &mut Servers) -> Result<(Aftermath, u64)> {
+    pub fn aftermath(&mut self, servers: &mut Servers, observer: &dyn Observer) -> Result<(Aftermath, u64)> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
         let patience = if servers.local.is_some() { RESTARTING } else { SILENCE };
         let (mut found, mut records) = (Aftermath::default(), 0);
         for (role, offsets) in self.offsets.iter() {
-            let ask = || offsets.positions(offsets.patience()).ok();
+            let ask = || match offsets.positions(offsets.patience()) {
+                Ok(positions) => Some(Some(positions)),
+                Err(_) => observer.is_interrupted().then_some(None),
+            };
             let Positions { committed, ends } = clock::poll(patience, Duration::from_millis(100), ask)
+                .flatten()
                 .context("the broker stopped answering, so the trial cannot be audited")?;
             let (from, into) = match role {
                 Role::Retry(_) => (committed, &mut found.queued),
