@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use redis::Commands;
+use serde_json::{Value, json};
 
 use crate::servers::{Broker, free_port, kafka, on_kafka, start_brokers, start_kafka, start_redis};
 use crate::support::{TestDir, eventually, signal};
@@ -94,22 +95,34 @@ fn three_brokers_lose_a_leader_and_then_stop_answering() {
     let (dir, child) = start("a.", "1s", 4);
     dir.finish(child).exits(3).says("only 3 broker(s) are registered");
 
-    let (dir, child) = start("b.", "14s", 3);
+    let (dir, child) = start("b.", "8s", 3);
     await_leader(&client, "b.lagbench-", &brokers).signal(Signal::SIGKILL);
     let outcome = dir.finish(child).exits(0);
     outcome.rows[0].assert_complete();
-    assert_eq!(outcome.rows[0].counts(["sent", "unsent", "lost", "reordered"]), [840, 0, 0, 0]);
     assert!(!outcome.text.contains("could not be removed"));
+    let run: Value = serde_json::from_slice(&std::fs::read(dir.path("out/run.json")).unwrap()).unwrap();
+    assert_eq!((&run["brokers"], &run["trials"][0]["replication"]), (&json!(3), &json!(3)));
+    assert!(run["versions"]["kafka"].as_str().unwrap().ends_with("or later"));
+    // The trial that the kill hit is invalid, and has been replaced.
+    let hit = &run["trials"][0]["discarded"]["summary"];
+    let ledger = ["sent", "done", "unsent", "lost", "reordered"].map(|column| hit[column].as_u64().unwrap());
+    assert_eq!((ledger, hit["limit"].as_str()), ([480, 480, 0, 0, 0], Some("broker")));
 
-    let (dir, child) = start("c.", "1m", 2);
-    await_leader(&client, "c.", &brokers);
+    let (abandoned, terminated) = (start("c.", "1m", 2), start("d.", "1m", 2));
+    for prefix in ["c.", "d."] {
+        await_leader(&client, prefix, &brokers);
+    }
     for broker in &brokers {
         broker.signal(Signal::SIGSTOP);
     }
     let frozen = Instant::now();
-    signal(&child, Signal::SIGTERM);
-    dir.finish(child).exits(130).says("does not answer").says("topics c.lagbench-");
+    signal(&terminated.1, Signal::SIGTERM);
+    terminated.0.finish(terminated.1).exits(130).says("does not answer").says("topics d.lagbench-");
+    dbg!(frozen.elapsed());
     assert!(frozen.elapsed().as_secs() < 15);
+    abandoned.0.finish(abandoned.1).exits(3).says("stopped answering").says("topics c.lagbench-");
+    dbg!(frozen.elapsed());
+    assert!(frozen.elapsed().as_secs() < 30);
 }
 
 #[test]
@@ -161,5 +174,6 @@ fn ctrl_c_does_not_wait_for_local_kafka_to_start() {
     let interrupted = Instant::now();
     signal(&child, Signal::SIGINT);
     dir.finish(child).exits(130).says("Interrupted");
+    dbg!(interrupted.elapsed());
     assert!(interrupted.elapsed().as_secs() < 5);
 }
