@@ -5,13 +5,12 @@ use std::mem::discriminant;
 use super::prose::words::{self, list, name};
 use super::prose::{advice, problems};
 use super::table::Tone;
-use crate::analysis::{Bottleneck, Limit, Race, Standing, Verdict, group_by};
+use crate::analysis::{Bottleneck, Check, Goal, Limit, Race, Standing, Verdict, group_by};
 
 /// In a drain that several ran, one that is within this factor of the fastest needs no advice.
 const NEARLY_AS_FAST: f64 = 1.5;
 /// Consumers whose calls take times this close failed alike.
 const ALIKE: f64 = 1.25;
-const MOST_SHORTFALLS: usize = 3;
 
 pub struct Finding {
     /// Whom or what it is about.
@@ -65,32 +64,35 @@ fn invalid_trials(all: &[&Standing<'_>]) -> Vec<Finding> {
     groups.into_iter().filter_map(|group| Some(group.into_iter().next()?.1)).collect()
 }
 
+/// A line for each expectation. The table has each consumer's own figure.
 fn missed_expectations(all: &[&Standing<'_>]) -> Vec<Finding> {
     let mut missed = Vec::new();
+    let mut broke_down = Vec::new();
     for row in all.iter().filter(|row| row.met() == Some(false)) {
         let checks = row.trials.iter().flat_map(|trial| &trial.assessment.checks);
         let failed = group_by(checks.filter(|check| !check.passed), |check| check.goal);
-        for check in failed.iter().map(|repeats| repeats[0]) {
-            missed.push((problems::expectation(check), problems::shortfall(check), name(row)));
-        }
+        missed.extend(failed.iter().map(|repeats| (*row, repeats[0])));
         if failed.is_empty() {
-            missed.push(("[expect]".to_owned(), format!("it {}", words::result(row)), name(row)));
+            let text = format!("it {}.", words::result(row));
+            broke_down.push(finding(format!("{} FAILED [expect]", name(row)), text, Tone::Bad));
         }
     }
-    let line = |group: Vec<(String, String, String)>| {
-        let alike = group_by(&group, |(_, shortfall, _)| shortfall);
-        let mut parts: Vec<String> = alike
-            .iter()
-            .take(MOST_SHORTFALLS)
-            .map(|same| {
-                format!("{} for {}", same[0].1, list(&same.iter().map(|(.., name)| name).collect::<Vec<_>>()))
-            })
-            .collect();
-        let more: usize = alike.iter().skip(MOST_SHORTFALLS).map(Vec::len).sum();
-        parts.extend((more > 0).then(|| format!("and {more} more failed")));
-        finding(format!("FAILED {}", group[0].0), parts.join("; ") + ".", Tone::Bad)
+    let alike = group_by(missed, |(_, check)| problems::expectation(check));
+    alike.iter().map(|group| missed_expectation(group)).chain(broke_down).collect()
+}
+
+fn missed_expectation(group: &[(&Standing<'_>, &Check)]) -> Finding {
+    let gap =
+        |check: &Check| check.measured.map_or(f64::INFINITY, |measured| (measured - check.wanted).abs());
+    let (rows, mut checks): (Vec<&Standing<'_>>, Vec<&Check>) = group.iter().copied().unzip();
+    checks.sort_by(|a, b| gap(a).total_cmp(&gap(b)));
+    let closest = checks[0];
+    let text = match (rows.len(), closest.goal) {
+        (1, _) => problems::shortfall(closest),
+        (_, Goal::KeepsUp) => "they did not keep up".to_owned(),
+        (..) => format!("even for the closest, {}", problems::shortfall(closest)),
     };
-    group_by(missed, |(expectation, ..)| expectation.clone()).into_iter().map(line).collect()
+    finding(format!("{} FAILED {}", names(&rows), problems::expectation(closest)), text + ".", Tone::Bad)
 }
 
 fn needs_advice(row: &Standing<'_>, race: &Race<'_>) -> bool {
@@ -148,7 +150,7 @@ fn limits<'a>(rows: impl Iterator<Item = &'a Standing<'a>>) -> Vec<Finding> {
             (Some(breakdown), _) => breakdown,
             (None, Some(bottleneck)) => {
                 let advice = advice::of(bottleneck, trial);
-                format!("limit `{}`: {}. {}", bottleneck.limit(), advice.cause, advice.remedy)
+                format!("{} (limit: {}). {}", advice.cause, bottleneck.limit(), advice.remedy)
             }
             (None, None) => format!("{}. {}", words::result(group[0]), advice::without_cause(trial)),
         };

@@ -11,6 +11,9 @@ use crate::analysis::{Run, Standing, Trial};
 use crate::text::printable;
 
 const WIDTH: usize = 100;
+/// These stay on the line of their figure.
+const UNITS: [&str; 7] = ["ms", "s", "min", "h", "msg/s", "MB", "days"];
+const NO_BREAK: &str = "\u{a0}";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
@@ -19,9 +22,21 @@ pub enum Detail {
 }
 
 pub fn wrap(text: &str, first: &str, later: &str) -> String {
-    let text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
+    let text = text.lines().map(|line| keep_units(&printable(line))).collect::<Vec<_>>().join("\n");
     let options = textwrap::Options::new(WIDTH).initial_indent(first).subsequent_indent(later);
-    textwrap::fill(&text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+    textwrap::fill(&text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)).replace(NO_BREAK, " ")
+        + "\n"
+}
+
+fn keep_units(line: &str) -> String {
+    let is_unit = |word: &str| UNITS.contains(&word.trim_end_matches(['.', ',', ';', ':', ')']));
+    let mut words = line.split(' ');
+    let mut kept = words.next().unwrap_or_default().to_owned();
+    for word in words {
+        kept += if is_unit(word) { NO_BREAK } else { " " };
+        kept += word;
+    }
+    kept
 }
 
 /// Only the first column is ever broken over lines.

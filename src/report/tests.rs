@@ -21,11 +21,11 @@ fn consumers_that_failed_alike_share_one_line_with_the_limit_and_its_remedy() {
     assert!(text.contains("no clear difference in speed between it and d."), "{text}");
     assert!(
         text.contains(
-            "- a and b: limit `work`: a call takes 10.0 ms, so this load needs more than 2 at once."
+            "- a and b: a call takes 10.0 ms, so this load needs more than 2 at once (limit: work)."
         ),
         "{text}"
     );
-    assert_eq!(text.matches("limit `").count(), 1);
+    assert_eq!(text.matches("(limit: ").count(), 1);
 }
 
 #[test]
@@ -36,6 +36,23 @@ fn a_missed_expectation_reads_as_a_failure() {
         text.contains("FAILED max_lost = 0: 100 messages were lost") && !text.contains("kept up"),
         "{text}"
     );
+}
+
+#[test]
+fn consumers_that_miss_one_expectation_share_a_line_with_the_closest_figure() {
+    let losing =
+        |name, every| Queue { expect: "max_lost = 0", ..named(name, 4).with_every(every, Fate::Lost) };
+    let text = printed([losing("a", 6).trial(), losing("b", 60).trial()], Detail::OneScreen);
+    assert!(
+        text.contains("b and a FAILED max_lost = 0: even for the closest, 10 messages were lost."),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_figure_and_its_unit_stay_on_one_line() {
+    let wrapped = terminal::wrap(&format!("{} 12.5 ms.", "x".repeat(94)), "", "");
+    assert_eq!(wrapped.lines().last(), Some("12.5 ms."));
 }
 
 #[test]
@@ -66,7 +83,7 @@ fn an_invalid_trial_leaves_no_winner_and_no_advice() {
         text.contains("No winner is named") && text.contains("the broker did not answer for 2.50 s"),
         "{text}"
     );
-    assert!(!text.contains("ranks first") && !text.contains("limit `"), "{text}");
+    assert!(!text.contains("ranks first") && !text.contains("(limit: "), "{text}");
 }
 
 #[test]

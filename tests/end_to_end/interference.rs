@@ -23,7 +23,7 @@ fn start_loaded(consumer: &str, kafka: &str) -> (TestDir, Child) {
 #[track_caller]
 fn assert_blames(outcome: Outcome, cause: &str) {
     let outcome = outcome.says(cause).says("tried once more");
-    assert!(!outcome.text.contains("limit `") && !outcome.text.contains("fell behind"));
+    assert!(!outcome.text.contains("(limit: ") && !outcome.text.contains("fell behind"));
 }
 
 #[test]

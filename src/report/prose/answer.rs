@@ -107,7 +107,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
                 "Choose {}: the {which} that meets the expectations and {coping}.",
                 short(row)
             ));
-            sentences.push(format!("It {}.", performance(row)));
+            sentences.extend(speed(row).map(|speed| format!("It did {speed}.")));
         }
         Choice::BestRanked(row) if rows.len() == 1 => {
             sentences.push(format!("{} {}.", short(row), performance(row)))

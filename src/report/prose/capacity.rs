@@ -88,7 +88,7 @@ pub fn limit(run: &Run, found: &Capacity) -> Option<String> {
         let advice = advice::of(bottleneck, trial);
         let allow =
             if bottleneck == Bottleneck::GaveUp { " To accept that, set `expect.min_done`." } else { "" };
-        Some(format!(" Limit: {}: {}. {}{allow}", bottleneck.limit(), advice.cause, advice.remedy))
+        Some(format!(": {} (limit: {}). {}{allow}", advice.cause, bottleneck.limit(), advice.remedy))
     });
-    Some(format!("at {at} {reason}.{}", limit.unwrap_or_default()))
+    Some(format!("at {at} {reason}{}", limit.as_deref().unwrap_or(".")))
 }

@@ -68,9 +68,16 @@ pub fn swept(pairs: &[(String, String)]) -> String {
     named.collect::<Vec<_>>().join(", ")
 }
 
-/// A consumer's name, with its swept values.
+/// A consumer's name, with its swept values. Another consumer's key keeps that one's name.
 pub fn label(name: &str, pairs: &[(String, String)]) -> String {
-    if pairs.is_empty() { name.to_owned() } else { format!("{name} ({})", swept(pairs)) }
+    if pairs.is_empty() {
+        return name.to_owned();
+    }
+    let named = short_keys(pairs).into_iter().zip(pairs).map(|(short, (key, value))| {
+        let of_another = key.strip_prefix("consumer.").filter(|rest| !rest.starts_with(&format!("{name}.")));
+        format!("{}={value}", of_another.unwrap_or(short))
+    });
+    format!("{name} ({})", named.collect::<Vec<_>>().join(", "))
 }
 
 pub fn name(standing: &Standing<'_>) -> String {
