@@ -1,6 +1,7 @@
 """Measures lagbench against theory and against its own targets. Arguments name the checks to run."""
 
 import os
+import re
 import resource
 import statistics
 import sys
@@ -72,13 +73,16 @@ def key_counts(broker: str) -> Iterator[Figure]:
 def verdicts(_broker: str) -> Iterator[Figure]:
     same = different = 0
     for seed in range(20):
-        _, report = run(f"""seed = {seed}\nrepeats = 5\nload.backlog = 60
+        scenario = f"""seed = {seed}\nrepeats = 5\nload.backlog = 60
             defaults = {{ strategy = "inline", work.wait = {{ min = "1ms", max = "5ms" }} }}
             consumer = [
               {{ name = "a" }}, {{ name = "b" }}, {{ name = "c", work.wait = {{ min = "1200us", max = "6ms" }} }}
-            ]""")
-        same += " Rank no clear difference" in report.split(" c Rank")[0]
-        different += any(f" c Rank {leader} has" in report for leader in "ab")
+            ]"""
+        _, report = run(scenario)
+        tie = re.search(r"no clear difference in speed between it and ([^.]*)\.", report)
+        tied_with_first = tie[1].split(" and ") if tie else []
+        same += "a" in tied_with_first or "b" in tied_with_first
+        different += "c" not in tied_with_first and "c ranks first" not in report
     yield "runs of 20 with no clear difference between equals", same, 17, 20
     yield "runs of 20 that find a 20% difference", different, 17, 20
 
@@ -101,6 +105,27 @@ def capacities(broker: str) -> Iterator[Figure]:
                 1.1,
             )
             yield f"seconds to find it: {name}, search {attempt}", time.monotonic() - start, 0, 120
+
+
+def poisson_capacities(broker: str) -> Iterator[Figure]:
+    """The true capacity of a queue is its calls at once over the time of a call."""
+    designs = {
+        "inline": ('strategy = "inline", work.wait = "10ms"', 100),
+        "4 unordered threads": (
+            'strategy = "parallel", order = "none", concurrency = 4, work.wait = { min = "0ms", max = "20ms" }',
+            400,
+        ),
+        "offload at 4": ('strategy = "offload", concurrency = 4, work.wait = "40ms"', 100),
+    }
+    for name, (keys, ideal) in designs.items():
+        scenario = f"""load = {{ rate = "80/s", duration = "60s", arrivals = "poisson" }}
+            expect = {{ max_p99 = "2s" }}\nconsumer = [{{ {keys} }}]"""
+        (found,), _ = run(scenario, "--kafka", broker, command="capacity", table="capacity.csv")
+        capacity = float(found["capacity_per_s"])
+        yield f"capacity over the true one under Poisson arrivals: {name}", capacity / ideal, 0.85, 1
+        (row,), _ = run(scenario, "--kafka", broker, f"--set=load.rate={capacity}/s", "--set=seed=2")
+        held = row["pace"] == "kept-up" and row["met"] == "1"
+        yield f"60 s at that rate with another seed keeps up and meets [expect]: {name}", held, 1, 1
 
 
 def waits(broker: str) -> Iterator[Figure]:
@@ -155,7 +180,7 @@ def scale(broker: str) -> Iterator[Figure]:
         0,
         500,
     )
-    yield "scratch bytes a message: journals, and 20 for the audit", peak / 50e6 + 20, 0, 64
+    yield "scratch bytes a message: journals, and 24 for the audit", peak / 50e6 + 24, 0, 64
 
 
 def overhead(broker: str) -> Iterator[Figure]:
@@ -169,7 +194,7 @@ def overhead(broker: str) -> Iterator[Figure]:
 
 
 CHECKS: list[Callable[[str], Iterator[Figure]]] = [
-    queueing, ceiling, brokers, key_counts, verdicts, capacities, waits, pacing, scale, overhead
+    queueing, ceiling, brokers, key_counts, verdicts, capacities, poisson_capacities, waits, pacing, scale, overhead
 ]  # fmt: skip
 
 

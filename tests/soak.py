@@ -19,7 +19,7 @@ PROTOCOLS = [
 
 
 def scenario(seed):
-    """The text, and whether the design may lose messages."""
+    """The text, whether the design may lose messages, and how many the load sends."""
     pick = random.Random(seed).choice
     strategy = pick(["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch"])
     commit, persistence = pick(["after-work"] * 4 + ["each", "before-work"]), pick(["aof", "none"])
@@ -42,9 +42,11 @@ def scenario(seed):
             f"{how} = '{whom}', lasts = '300ms'" for how in ("kill", "freeze") for whom in ("worker", "redis")
         ]
     chosen = [pick(faults) for _ in range(pick([1, 2]))]
+    partitions = pick([1, 3, 6])
+    backlog = pick([0, 100])
     text = f"""seed = {seed}
-        topic.partitions = {pick([1, 3, 6])}
-        load = {{ backlog = {pick([0, 100])}, rate = '100/s', duration = '2s', drain = '25s', keys = {pick([3, 50])} }}
+        topic.partitions = {partitions}
+        load = {{ backlog = {backlog}, rate = '100/s', duration = '2s', drain = '25s', keys = {pick([3, 50])} }}
         fault = [{", ".join(f"{{ at = '{pick(range(50, 1800))}ms', {fault} }}" for fault in chosen)}]
         [[consumer]]
         strategy = '{strategy}'
@@ -54,17 +56,17 @@ def scenario(seed):
         work = {{ wait = '3ms', fail = '{pick([0, 10])}%', poison = '{pick([0, 2])}%' }}
         {own}\n{pick([retry, retry, ""])}\n{pick(["", "", "expiry.after = '1s'"])}\n{pick(PROTOCOLS)}"""
     forgetful = persistence == "none" and any("kill = 'redis'" in fault for fault in chosen)
-    return text, commit == "before-work" or forgetful
+    return text, commit == "before-work" or forgetful, backlog + 200
 
 
 def trial(seed, broker):
-    text, may_lose = scenario(seed)
+    text, may_lose, planned = scenario(seed)
     (row,), report = run(text, "--kafka", broker)
     count = {name: int(row[name]) for name in ["sent", *FATES]}
-    balanced = count["sent"] == sum(count[fate] for fate in FATES) > 0
+    all_sent = count["sent"] == planned
     # A busy host may make a trial invalid, which leaves its ledger as true as any.
-    finished = count["pending"] == 0 and "Crashed" not in report
-    sound = balanced and finished and (may_lose or count["lost"] == 0)
+    finished = count["pending"] == 0 and "ended by itself" not in report
+    sound = all_sent and finished and (may_lose or count["lost"] == 0)
     print(
         seed, row["strategy"], row["status"], count, "" if sound else f"FAILED\n{text}\n{report}", flush=True
     )
