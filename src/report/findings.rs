@@ -104,7 +104,9 @@ fn needs_advice(row: &Standing<'_>, race: &Race<'_>) -> bool {
     let among_the_fastest =
         race.standings.len() > 2 && row.throughput().is_some_and(|rate| rate * NEARLY_AS_FAST > fastest);
     let merely_drains = !row.is_paced() && row.holds() && row.limit() != Some(Limit::Evictions);
-    assessment.bottleneck.is_some() && !(merely_drains && among_the_fastest)
+    // Parsing is what remains when nothing else costs time.
+    let without_overhead = race.standings.len() > 2 && row.limit() == Some(Limit::Parse);
+    assessment.bottleneck.is_some() && !(merely_drains && (among_the_fastest || without_overhead))
 }
 
 /// Whether one sentence is true of both, to the precision that a reader needs.

@@ -67,13 +67,14 @@ fn all_instances_of_a_program_have_joined_before_any_gets_the_backlog() {
         [[consumer]]
         strategy = 'external'
         instances = 2
-        work.wait = '10ms'
-        command = ['sh', '-c', 'sleep $((LAGBENCH_INSTANCE * 3 - 3)); exec python3 \"$0\"', '{}']",
+        work.wait = '50ms'
+        command = ['sh', '-c', 'sleep $((LAGBENCH_INSTANCE * 5 - 5)); exec python3 \"$0\"', '{}']",
         repository("examples/python/consumer.py")
     ));
     let row = outcome.of("external");
     row.assert_complete();
-    assert!(row.number("done_per_s") > 105.0 && row.count("duplicates") == 0);
+    // One instance does at most 20 a second.
+    assert!(row.number("done_per_s") > 21.0 && row.count("duplicates") == 0);
 }
 
 #[test]

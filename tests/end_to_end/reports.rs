@@ -68,7 +68,7 @@ fn compare_exits_1_on_a_regression_and_warns_of_another_scenario() {
     );
     dir.run(&[]).exits(0);
     dir.call(&["run", "s.toml", "--out", "slow", "--set", "consumer.inline.work.wait=50ms"]).exits(0);
-    dir.call(&["compare", "out", "out"]).exits(0).says("with no regression");
+    dir.call(&["compare", "out", "out"]).exits(0).says("no regression");
     dir.call(&["compare", "out", "slow"])
         .exits(1)
         .says("WORSE")

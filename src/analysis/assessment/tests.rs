@@ -157,7 +157,10 @@ fn what_is_not_the_consumers_fault_gives_no_advice() {
         (|trial| trial.evidence.environment.broker_silence_s = 2.5, Some(Limit::Broker)),
         (|trial| trial.evidence.environment.redis_silence_s = 2.5, Some(Limit::Queue)),
         (|trial| trial.evidence.environment.dead_server = Some(ServerKind::Redis), Some(Limit::Queue)),
-        (|trial| trial.summary.producer_delay_p99_ms = Some(2000.0), Some(Limit::Host)),
+        (
+            |trial| trial.summary.producer_delay_p99_ms = trial.summary.p99_ms.map(|p99| p99 / 2.0),
+            Some(Limit::Host),
+        ),
         (|trial| trial.evidence.load.premature = 3, None),
     ];
     for (plant, limit) in cases {

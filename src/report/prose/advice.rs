@@ -88,7 +88,7 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             let cause = format!(
                 "{what} takes {}{}",
                 time_figure(each_ms),
-                needed.unwrap_or(" and all its slots are busy".to_owned())
+                needed.unwrap_or(", and the consumer is never idle".to_owned())
             );
             advice(
                 cause,
