@@ -50,6 +50,18 @@ fn consumers_that_miss_one_expectation_share_a_line_with_the_closest_figure() {
 }
 
 #[test]
+fn what_expiry_gains_and_costs_is_said_beside_the_winner() {
+    let mut expiring = named("expiring", 4).with_every(2, Fate::Skipped).audit();
+    expiring.summary.expired = std::mem::take(&mut expiring.summary.skipped);
+    let text = printed([named("all", 1).trial(), expiring.assessed()], Detail::OneScreen);
+    assert!(
+        text.contains("all ranks first") && text.contains("Expiry holds expiring to a p99 of 11"),
+        "{text}"
+    );
+    assert!(text.contains("but it finishes only 50.0%."), "{text}");
+}
+
+#[test]
 fn a_figure_and_its_unit_stay_on_one_line() {
     let wrapped = terminal::wrap(&format!("{} 12.5 ms.", "x".repeat(94)), "", "");
     assert_eq!(wrapped.lines().last(), Some("12.5 ms."));
@@ -84,6 +96,19 @@ fn an_invalid_trial_leaves_no_winner_and_no_advice() {
         "{text}"
     );
     assert!(!text.contains("ranks first") && !text.contains("(limit: "), "{text}");
+}
+
+#[test]
+fn trials_that_were_spoiled_alike_share_a_line_that_names_a_busy_host() {
+    let spoilt = |name| {
+        let mut trial = named(name, 4).audit();
+        trial.evidence.environment.broker_silence_s = 2.5;
+        trial.evidence.environment.host_load = Some(0.99);
+        trial.assessed()
+    };
+    let text = printed([spoilt("a"), spoilt("b")], Detail::OneScreen);
+    assert!(text.contains("- a and b: INVALID: in one of them, the broker did not answer"), "{text}");
+    assert!(text.contains("CPU was 99% busy, which may be the cause"), "{text}");
 }
 
 #[test]

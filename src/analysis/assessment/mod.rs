@@ -81,7 +81,8 @@ impl Assessment {
 pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Assessment {
     let spoilers = validity::spoilers(summary, evidence);
     if !spoilers.is_empty() {
-        return Assessment { status: Status::Invalid, spoilers, ..Assessment::default() };
+        let warnings = Vec::from_iter(warning::busy_host(evidence));
+        return Assessment { status: Status::Invalid, spoilers, warnings, ..Assessment::default() };
     }
     let status = status(summary, evidence);
     let pace = pace::pace(summary, evidence);

@@ -1,4 +1,4 @@
-//! What a user should know of a valid trial beside its result.
+//! What a user should know of a trial beside its result.
 
 use serde::{Deserialize, Serialize};
 
@@ -154,7 +154,12 @@ fn of_the_environment(summary: &Summary, evidence: &Evidence) -> impl Iterator<I
             .wait_ratio
             .filter(|ratio| *ratio > LONG_WAITS && !maybe_frozen)
             .map(|ratio| Warning::LongWaits { ratio }),
-        environment.host_load.filter(|load| *load > BUSY_HOST).map(|load| Warning::BusyHost { load }),
+        busy_host(evidence),
     ];
     found.into_iter().flatten()
+}
+
+/// The only warning that an invalid trial gets, as it may be the cause.
+pub fn busy_host(evidence: &Evidence) -> Option<Warning> {
+    evidence.environment.host_load.filter(|load| *load > BUSY_HOST).map(|load| Warning::BusyHost { load })
 }

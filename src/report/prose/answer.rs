@@ -6,13 +6,15 @@ use super::words::{self, counted, duration, list, name, percent, rate};
 use crate::analysis::{
     Activity, Bottleneck, Choice, Decision, Recovery, Run, Standing, Status, Summary, Verdict, faster_twin,
 };
-use crate::units::figure;
+use crate::units::{figure, grouped};
 
 /// An overhead that costs this factor in throughput is the answer, more than who was fastest.
 const DOMINANT: f64 = 5.0;
 
-/// Pauses within this factor tell consumers no further apart than chance does.
-const EQUAL_PAUSES: f64 = 1.1;
+/// Times within this factor tell consumers no further apart than chance does.
+const EQUAL: f64 = 1.1;
+/// A p99 that is lower by this factor may be worth the messages that it costs.
+const FRESHER: f64 = 2.0;
 
 type Rows<'a> = [Rc<Standing<'a>>];
 
@@ -128,6 +130,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
     }
     let named = decision.chosen().unwrap_or(best);
     sentences.extend(blemishes(named));
+    sentences.extend(fresher_by_shedding(rows, named, &short));
     sentences.extend(named.seconds_for_a_million().map(|seconds| {
         let load = if named.is_paced() { " under this load" } else { "" };
         format!("Projection: it would clear a backlog of a million messages in {}{load}.", duration(seconds))
@@ -150,6 +153,22 @@ fn who_kept_up(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String)
         Some(_) if all_known => format!("Only {} kept up.", list(&kept_up)),
         Some(_) => format!("{} kept up.", list(&kept_up)),
     })
+}
+
+/// The rank prefers finishing everything. A reader who would rather drop old messages needs this too.
+fn fresher_by_shedding(
+    rows: &Rows<'_>,
+    named: &Standing<'_>,
+    short: &dyn Fn(&Standing<'_>) -> String,
+) -> Option<String> {
+    let expiring = rows.iter().filter(|row| row.total(|summary| Some(summary.expired)) > Some(0));
+    let with_p99 = expiring.filter_map(|row| Some((row, row.latency.at(99.0)?)));
+    let (row, p99) =
+        with_p99.reduce(|best, next| if EQUAL * next.1.millis < best.1.millis { next } else { best })?;
+    let is_fresher = named.is_paced() && FRESHER * p99.millis < named.latency.at(99.0)?.millis;
+    let share = percent(row.done_share()?);
+    is_fresher
+        .then(|| format!("Expiry holds {} to a p99 of {p99}, but it finishes only {share}.", short(row)))
 }
 
 /// `None` if it finished nothing.
@@ -175,6 +194,8 @@ fn blemishes(row: &Standing<'_>) -> Option<String> {
         row.done_share()
             .filter(|share| *share > 0.0 && *share < 1.0)
             .map(|share| format!("finished only {} of the messages", percent(share))),
+        some(|summary| Some(summary.skipped)).map(|count| format!("skipped {} for good", grouped(count))),
+        some(|summary| Some(summary.dead_lettered)).map(|count| format!("dead-lettered {}", grouped(count))),
         some(|summary| summary.lost).map(|count| format!("lost {}", counted(count, "message"))),
         some(|summary| summary.duplicates).map(|count| format!("made {}", counted(count, "duplicate"))),
         some(|summary| summary.reordered)
@@ -186,8 +207,10 @@ fn blemishes(row: &Standing<'_>) -> Option<String> {
 
 fn anomalies(rows: &Rows<'_>) -> Vec<String> {
     type Count = fn(&Summary) -> Option<u64>;
-    let kinds: [(&str, &str, Count); 4] = [
+    let kinds: [(&str, &str, Count); 6] = [
         ("lost", "lost messages", |summary| summary.lost),
+        ("", "skipped failed messages", |summary| Some(summary.skipped)),
+        ("", "kept failed messages as dead letters", |summary| Some(summary.dead_lettered)),
         ("duplicated", "made duplicates", |summary| summary.duplicates),
         ("reordered", "broke order", |summary| summary.reordered),
         ("", "got evicted", |summary| summary.evictions),
@@ -226,7 +249,7 @@ fn faults(rows: &Rows<'_>) -> Vec<String> {
             duration(*pause),
             duration(seconds)
         )),
-        ([(shortest, _), .., (longest, _)], _) if *longest < EQUAL_PAUSES * shortest => {
+        ([(shortest, _), .., (longest, _)], _) if *longest < EQUAL * shortest => {
             sentences.push(format!(
                 "After the fault, a partition paused for about {} with each.",
                 duration(*longest)

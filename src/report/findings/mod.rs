@@ -1,6 +1,6 @@
 //! The lines under the answer. Consumers that failed alike, or have the same warning, share one.
 
-use std::mem::discriminant;
+mod invalid;
 
 use super::prose::words::{self, list, name};
 use super::prose::{advice, problems};
@@ -28,7 +28,7 @@ pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
         verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
     let needing_advice =
         verdict.races.iter().flat_map(|race| race.standings.iter().filter(|row| needs_advice(row, race)));
-    let mut findings = invalid_trials(&all);
+    let mut findings = invalid::trials(&all);
     findings.extend(missed_expectations(&all));
     findings.extend(limits(needing_advice.map(|row| &**row)));
     findings.extend(warnings(&all));
@@ -37,31 +37,6 @@ pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
 
 fn names(rows: &[&Standing<'_>]) -> String {
     list(&rows.iter().map(|row| name(row)).collect::<Vec<_>>())
-}
-
-fn invalid_trials(all: &[&Standing<'_>]) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for row in all {
-        for trial in row.every_trial() {
-            let spoilers = trial.discarded.as_ref().map(|first| &first.spoilers);
-            let first = spoilers.and_then(|spoilers| spoilers.first());
-            let (when, spoiler, tone) = match (first, trial.assessment.spoilers.first()) {
-                (None, None) => continue,
-                (Some(spoiler), None) => {
-                    ("a trial was invalid and was tried once more", spoiler, Tone::Neutral)
-                }
-                (Some(_), Some(spoiler)) => ("INVALID, also when tried once more", spoiler, Tone::Unknown),
-                (None, Some(spoiler)) => ("INVALID", spoiler, Tone::Unknown),
-            };
-            let earlier = first.filter(|first| discriminant(*first) != discriminant(spoiler));
-            let earlier = earlier.map(|first| format!(" The first time, {}", problems::spoiler(first)));
-            let text = format!("{when}: {}{}", problems::spoiler(spoiler), earlier.unwrap_or_default());
-            findings.push(((name(row), when, discriminant(spoiler)), finding(name(row), text, tone)));
-        }
-    }
-    // Repeats that were spoiled alike need one line.
-    let groups = group_by(findings, |(kind, _)| kind.clone());
-    groups.into_iter().filter_map(|group| Some(group.into_iter().next()?.1)).collect()
 }
 
 /// A line for each expectation. The table has each consumer's own figure.
