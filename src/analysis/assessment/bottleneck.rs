@@ -31,6 +31,8 @@ const CLEARLY_MORE: f64 = 1.25;
 const HOT_PARTITION: f64 = 1.5;
 /// A buffer starves a pool if it is full for this share of the time while threads have nothing to start.
 const STARVED: f64 = 0.3;
+/// In a drain that Kafka paces, the mean message waits there for half of it, and surely for this share.
+const FETCHED_THROUGHOUT: f64 = 0.25;
 /// Waits that take this many times as long as asked show threads that get no core.
 const STRETCHED_WAITS: f64 = 1.5;
 
@@ -357,8 +359,10 @@ impl Diagnosis<'_> {
         // Instances wait for a full queue, and for Kafka, whenever something else is the limit.
         let underfed = handler_use < MOSTLY_BUSY;
         let threads = |activity: Activity| match activity {
-            Activity::Fetch if underfed && self.pace.is_none_or(|pace| pace == Pace::FellBehind) => {
-                Some(calls.instances)
+            Activity::Fetch if underfed && self.was_fed_slowly() => Some(calls.instances),
+            // A pool's own threads write to retry and dead-letter topics.
+            Activity::Queue if matches!(calls.scheduling.concurrency, Concurrency::Threads(_)) => {
+                Some(calls.usable())
             }
             Activity::Queue if underfed || in_poll_loop => Some(calls.instances),
             Activity::Fetch | Activity::Queue => None,
@@ -376,6 +380,15 @@ impl Diagnosis<'_> {
         let (activity, seconds) =
             time.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, seconds)| *seconds > 0.0)?;
         Some((activity, seconds / total))
+    }
+
+    /// An instance that has fetched everything waits for Kafka too, while its threads finish the rest.
+    fn was_fed_slowly(&self) -> bool {
+        let spread_ms = FETCHED_THROUGHOUT * self.evidence.load.active_s * 1e3;
+        match self.pace {
+            Some(pace) => pace == Pace::FellBehind,
+            None => self.summary.kafka_wait_mean_ms.is_none_or(|waited| waited > spread_ms),
+        }
     }
 
     /// A busy host is the limit only if the consumer's own threads wanted more cores than it has.

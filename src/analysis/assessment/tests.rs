@@ -181,6 +181,7 @@ fn what_is_not_the_consumers_fault_gives_no_advice() {
 fn drain(scheduling: Scheduling, busy: f64, change: impl FnOnce(&mut Trial)) -> Option<Limit> {
     let trial = changed(healthy(), |trial| {
         trial.summary.partitions = Some(10);
+        trial.summary.kafka_wait_mean_ms = Some(5000.0);
         trial.evidence.consumer.scheduling = Some(scheduling);
         trial.evidence.time.insert(Activity::Work, busy * 10.0);
         let load = &mut trial.evidence.load;
@@ -243,6 +244,15 @@ fn the_activity_that_fills_the_time_is_the_limit() {
     ] {
         assert_eq!(drain(inline(), 0.1, |trial| _ = trial.evidence.time.insert(activity, 8.0)), Some(limit));
     }
+}
+
+#[test]
+fn an_instance_that_has_fetched_everything_is_not_held_back_by_kafka() {
+    let limit = drain(inline(), 0.1, |trial| {
+        trial.evidence.time.insert(Activity::Fetch, 8.0);
+        trial.summary.kafka_wait_mean_ms = Some(50.0);
+    });
+    assert_eq!(limit, Some(Limit::Work));
 }
 
 #[test]

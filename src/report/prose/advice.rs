@@ -217,9 +217,13 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
         Activity::Pool => {
             advice(spent("waiting for a database connection"), "Raise `work.sql.pool`, or batch the rows.")
         }
+        Activity::Queue if trial.evidence.consumer.workers > 0 => advice(
+            spent("adding jobs to Redis"),
+            "Add instances, or raise `concurrency` above 1, which adds many jobs at a time and gives up order.",
+        ),
         Activity::Queue => advice(
-            spent("handing messages to a queue"),
-            "Add instances. For offload, a `concurrency` above 1 also adds many jobs at a time.",
+            spent("writing failed messages to retry or dead-letter topics"),
+            "Run more calls at once, so that other messages go on meanwhile.",
         ),
         Activity::Fetch => advice(
             spent("waiting for Kafka"),
