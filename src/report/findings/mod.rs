@@ -2,6 +2,7 @@
 
 mod invalid;
 
+use super::prose::method::BRIEF_S;
 use super::prose::words::{self, list, name};
 use super::prose::{advice, problems};
 use super::table::Tone;
@@ -76,12 +77,14 @@ fn needs_advice(row: &Standing<'_>, race: &Race<'_>) -> bool {
         return true;
     }
     let fastest = race.standings.iter().filter_map(|other| other.throughput()).fold(0.0, f64::max);
-    let among_the_fastest =
-        race.standings.len() > 2 && row.throughput().is_some_and(|rate| rate * NEARLY_AS_FAST > fastest);
+    let nearly_fastest = row.throughput().is_some_and(|rate| rate * NEARLY_AS_FAST > fastest);
     let merely_drains = !row.is_paced() && row.holds() && row.limit() != Some(Limit::Evictions);
     // Parsing is what remains when nothing else costs time.
-    let without_overhead = race.standings.len() > 2 && row.limit() == Some(Limit::Parse);
-    assessment.bottleneck.is_some() && !(merely_drains && (among_the_fastest || without_overhead))
+    let without_overhead = row.limit() == Some(Limit::Parse);
+    let too_brief = row.mean(|summary| summary.window_s).is_some_and(|seconds| seconds < BRIEF_S);
+    let among_several = race.standings.len() > 2;
+    let needless = merely_drains && among_several && (nearly_fastest || without_overhead || too_brief);
+    assessment.bottleneck.is_some() && !needless
 }
 
 /// Whether one sentence is true of both, to the precision that a reader needs.

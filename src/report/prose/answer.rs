@@ -21,7 +21,11 @@ type Rows<'a> = [Rc<Standing<'a>>];
 /// A paragraph for each load, and one on what the consumers did to the messages.
 pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
     let mut paragraphs = Vec::from_iter(dominant_overhead(run, verdict));
-    for decision in &verdict.decisions {
+    // Those that are rid of the overhead differ by chance, so the first of them is no answer.
+    let names_the_bottleneck = !paragraphs.is_empty();
+    let adds_nothing =
+        |decision: &&Decision<'_>| names_the_bottleneck && matches!(decision.choice, Choice::BestRanked(_));
+    for decision in verdict.decisions.iter().filter(|decision| !adds_nothing(decision)) {
         let load = if decision.load.is_empty() {
             String::new()
         } else {

@@ -3,6 +3,9 @@
 use crate::analysis::{BrokerKind, Caveat, Run};
 use crate::units::time_figure;
 
+/// A trial that is shorter than this gives only the order of magnitude.
+pub const BRIEF_S: f64 = 1.0;
+
 /// A server this near is on the same machine. In production it would be further.
 const LOOPBACK_MS: f64 = 0.5;
 
@@ -96,7 +99,7 @@ pub fn notes(run: &Run) -> Vec<Note> {
             "Over {repeats} repeats, rates are means, counts are totals, and a result is the worst one."
         )),
     });
-    let brief = run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < 1.0));
+    let brief = run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < BRIEF_S));
     notes.extend(brief.then(|| pressing("Some trials took under a second, so their rates are rough.")));
     let drained = run.trials.iter().any(|trial| !trial.evidence.load.paced && trial.summary.sent > 0);
     notes.extend(drained.then(|| background("The load has no pace, so latency is drain time.")));
