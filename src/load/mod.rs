@@ -2,6 +2,7 @@
 
 mod dump;
 mod payloads;
+pub mod recording;
 mod schedule;
 mod settings;
 mod swarm;

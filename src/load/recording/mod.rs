@@ -1,0 +1,3 @@
+//! Traffic that was recorded from a real topic.
+
+pub mod capture_format;
