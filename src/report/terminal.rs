@@ -3,11 +3,12 @@
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::prose::method::GLOSSARY;
-use super::prose::words;
+use super::prose::{traffic, words};
 use super::review::Review;
 use super::table::Table;
 use super::tables::DISPENSABLE;
 use crate::analysis::{Run, Standing, Trial};
+use crate::load::recording::shape::TrafficShape;
 use crate::text::printable;
 
 const WIDTH: usize = 100;
@@ -80,6 +81,12 @@ pub fn report(run: &Run, detail: Detail) -> String {
     }
     blocks.retain(|block| !block.trim().is_empty());
     blocks.join("\n")
+}
+
+/// The rate, keys, partitions and sizes of recorded traffic, a line for each.
+#[allow(dead_code)]
+pub fn traffic_shape(shape: &TrafficShape) -> String {
+    traffic::shape(shape).iter().map(|(label, text)| labelled(label, text, 12)).collect()
 }
 
 /// One trial, as it ends.

@@ -1,3 +1,5 @@
 //! Traffic that was recorded from a real topic.
 
 pub mod capture_format;
+#[allow(dead_code)]
+pub mod shape;

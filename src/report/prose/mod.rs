@@ -6,4 +6,5 @@ pub mod capacity;
 pub mod details;
 pub mod method;
 pub mod problems;
+pub mod traffic;
 pub mod words;
