@@ -213,6 +213,8 @@ pub struct Anomaly {
     pub time_s: f64,
     /// The last fault before it.
     pub fault: Option<String>,
+    /// The value of its `load.id_field`.
+    pub own_id: Option<String>,
 }
 
 /// What a capacity search found for one consumer.

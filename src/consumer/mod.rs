@@ -52,6 +52,8 @@ pub struct Setup {
     /// Whether the producers are idempotent without any fault, because leaders may move. A send that
     /// is repeated then would otherwise count as a duplicate or a reordering by the consumer.
     pub idempotent_load: bool,
+    /// Which own ids the messages get under `load.id_field`. Each trial draws its own.
+    pub id_series: u32,
     pub poison_keys: Vec<Vec<u8>>,
     /// When the work fails, from the start of the clock.
     pub outages: Vec<(Nanos, Nanos)>,

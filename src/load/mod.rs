@@ -1,6 +1,7 @@
 //! The producer swarm: when messages are due, what they hold, and the clients that send them.
 
 mod dump;
+mod own_id;
 mod payloads;
 pub mod recording;
 mod schedule;

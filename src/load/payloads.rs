@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::dump::Dump;
+use super::own_id::IdForm;
 use crate::text::{self, line_of};
 
 const LARGEST_MESSAGE: usize = 8 << 20;
@@ -20,6 +21,8 @@ pub struct Payloads {
     /// In order of first appearance.
     pub keys: Vec<String>,
     pub format: Format,
+    /// With `load.id_field`.
+    pub id_form: Option<IdForm>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,9 +33,24 @@ pub enum Format {
 }
 
 impl Payloads {
-    pub fn read(path: &Path, key_field: Option<&str>) -> Result<Payloads> {
+    pub fn read(path: &Path, key_field: Option<&str>, id_field: Option<&str>) -> Result<Payloads> {
         let text = text::read(path, 128 << 20)?;
-        Payloads::parse(&text, key_field).with_context(|| path.display().to_string())
+        let named = || path.display().to_string();
+        let mut payloads = Payloads::parse(&text, key_field).with_context(named)?;
+        payloads.id_form =
+            id_field.map(|field| payloads.find_id_form(field)).transpose().with_context(named)?;
+        Ok(payloads)
+    }
+
+    /// Every message must have the field. The first that has a value in it gives the form.
+    fn find_id_form(&self, field: &str) -> Result<IdForm> {
+        let mut first = None;
+        for (number, (message, _)) in (1..).zip(&self.lines) {
+            let form =
+                IdForm::of(message.as_bytes(), field).map_err(|error| anyhow!("message {number} {error}"))?;
+            first = first.or(form);
+        }
+        first.with_context(|| format!("`{field}` is null in every message, so it cannot be `id_field`"))
     }
 
     fn parse(text: &str, key_field: Option<&str>) -> Result<Payloads> {
@@ -44,7 +62,7 @@ impl Payloads {
                     return Err(error);
                 }
                 let lines = lines(text).map(|line| (line.to_owned(), None)).collect();
-                Payloads { lines, keys: Vec::new(), format: Format::Text }
+                Payloads { lines, keys: Vec::new(), format: Format::Text, id_form: None }
             }
         };
         ensure!(!payloads.lines.is_empty(), "the file holds no message");

@@ -37,6 +37,9 @@ pub struct Load {
     pub payloads: Option<PathBuf>,
     /// The field of a payload that is its key. Dots go into nested objects.
     pub key_field: Option<String>,
+    /// The field of the user's messages that gets a unique value, of the same type, in each one that is sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_field: Option<String>,
     pub keys: Option<Keys>,
     /// Producer properties for librdkafka.
     pub kafka: Properties,
@@ -57,6 +60,7 @@ impl Default for Load {
             size: None,
             payloads: None,
             key_field: None,
+            id_field: None,
             keys: None,
             kafka: Properties::new(),
         }
@@ -206,6 +210,7 @@ impl Load {
         let from_file = self.payloads.is_some();
         problems.add_if(from_file && self.size.is_some(), "size", "cannot go with `payloads`: remove it");
         problems.add_if(!from_file && self.key_field.is_some(), "key_field", "needs `payloads`");
+        problems.add_if(!from_file && self.id_field.is_some(), "id_field", "needs `payloads`");
         let both = self.key_field.is_some() && self.keys.is_some();
         problems.add_if(both, "keys", "cannot go with `key_field`: keep one of them");
         let skew = self.key_spread().map_or(0.0, |(_, skew)| skew);

@@ -33,6 +33,8 @@ pub struct Swarm {
     pub load: Load,
     pub payloads: Option<Arc<Payloads>>,
     pub seed: Seed,
+    /// Which own ids the messages get.
+    pub id_series: u32,
     pub topic: String,
     pub partitions: usize,
     /// This process is number `share` of `shares`.
@@ -92,7 +94,7 @@ pub fn produce(
     let mine = (0..load.producers.0).filter(|producer| producer % swarm.shares == swarm.share);
     let clients = mine.map(|_| Outbox::new(connection, &own, &swarm.topic)).collect::<Result<Vec<_>>>()?;
     Outbox::connect_all(&clients, swarm.partitions)?;
-    let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed);
+    let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed).with_own_ids(swarm.id_series);
     let mut producers = Producers {
         swarm,
         traffic,

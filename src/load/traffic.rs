@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rand_distr::{Distribution, Zipf};
 
+use super::own_id::OwnIds;
 use super::{Load, Payloads};
 use crate::event::{ID_DIGITS, ID_OPENING, MessageId};
 use crate::seed::{Purpose, Seed};
@@ -17,6 +18,7 @@ pub struct Traffic {
     seed: Seed,
     keys: Keys,
     payloads: Option<Arc<Payloads>>,
+    own_ids: Option<OwnIds>,
     size: usize,
     bodies: Vec<u8>,
 }
@@ -41,7 +43,24 @@ impl Traffic {
         let size = load.generated_size();
         let count = if payloads.is_some() { 0 } else { VARIETY.div_ceil(size) as u64 };
         let bodies = (0..count).flat_map(|index| body(seed, index, size)).collect();
-        Traffic { seed, keys, payloads, size, bodies }
+        Traffic { seed, keys, payloads, own_ids: None, size, bodies }
+    }
+
+    /// Gives each message an own id of this series, if the load has an `id_field`.
+    pub fn with_own_ids(self, series: u32) -> Traffic {
+        let form = self.payloads.as_ref().and_then(|payloads| payloads.id_form.clone());
+        Traffic { own_ids: form.map(|form| OwnIds::new(form, series)), ..self }
+    }
+
+    pub fn own_ids(&self) -> Option<&OwnIds> {
+        self.own_ids.as_ref()
+    }
+
+    /// False without an `id_field`, and for a message that has no place for one, such as a tombstone.
+    pub fn has_own_id(&self, id: MessageId) -> bool {
+        let mut payload = Vec::new();
+        self.write_payload(id, &mut payload);
+        self.own_ids.as_ref().is_some_and(|own_ids| own_ids.fits_in(&payload))
     }
 
     pub fn key_count(&self) -> usize {
@@ -73,7 +92,11 @@ impl Traffic {
 
     pub fn write_payload(&self, id: MessageId, out: &mut Vec<u8>) {
         if let Some(payloads) = &self.payloads {
-            return out.extend(payloads.lines[id as usize % payloads.lines.len()].0.as_bytes());
+            let payload = payloads.lines[id as usize % payloads.lines.len()].0.as_bytes();
+            return match &self.own_ids {
+                Some(own_ids) => own_ids.write(id, payload, out),
+                None => out.extend(payload),
+            };
         }
         let body = id as usize % (self.bodies.len() / self.size) * self.size;
         let mut digit = out.len() + ID_OPENING.len() + ID_DIGITS;

@@ -23,10 +23,11 @@ impl Files<'_> {
 
     pub fn payloads(&mut self, load: &Load, problems: &mut Problems) -> Option<Arc<Payloads>> {
         let (path, field) = (self.folder.join(load.payloads.as_ref()?), load.key_field.as_deref());
+        let id_field = load.id_field.as_deref();
         let read = self
             .payloads
-            .entry(format!("{path:?}{field:?}"))
-            .or_insert_with(|| kept(Payloads::read(&path, field)));
+            .entry(format!("{path:?}{field:?}{id_field:?}"))
+            .or_insert_with(|| kept(Payloads::read(&path, field, id_field)));
         read.clone().map_err(|error| problems.add("payloads", error)).ok()
     }
 

@@ -71,5 +71,6 @@ fn describe(anomaly: AnomalyKind, id: MessageId, row: Row, at: TrialTime, histor
         offset: row.offset,
         time_s: seconds(at.max(fault.map_or(at, |(fault, _)| *fault)) - history.start),
         fault: fault.map(|(_, what)| what.clone()),
+        own_id: history.messages.own_id(id),
     }
 }

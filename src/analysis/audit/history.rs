@@ -47,6 +47,11 @@ pub trait Messages {
 
     fn key_text(&self, key: u32) -> String;
 
+    /// The value of its `load.id_field`, if it has one.
+    fn own_id(&self, _: MessageId) -> Option<String> {
+        None
+    }
+
     /// How long the scenario itself makes the message take once the consumer turns to it.
     fn planned_time(&self, id: MessageId) -> Nanos;
 

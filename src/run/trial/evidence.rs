@@ -121,6 +121,10 @@ impl Messages for TrialResources {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    fn own_id(&self, id: MessageId) -> Option<String> {
+        Some(self.traffic.own_ids().filter(|_| self.traffic.has_own_id(id))?.own_id(id))
+    }
+
     fn planned_time(&self, id: MessageId) -> Nanos {
         let setup = &self.setup;
         let work = &setup.design.work;

@@ -71,6 +71,7 @@ pub fn swarm(plan: Plan<'_>, setup: &Setup, share: u64, shares: u64) -> Swarm {
         load: case.load.clone(),
         payloads: case.payloads.clone(),
         seed: setup.seed,
+        id_series: setup.id_series,
         topic: setup.name.clone(),
         partitions: setup.partitions,
         share,

@@ -43,7 +43,8 @@ pub struct TrialResources {
 impl TrialResources {
     pub fn new(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> TrialResources {
         let seed = Seed::new(scenario.seed, repeat);
-        let traffic = Traffic::new(&case.load, case.payloads.clone(), seed);
+        let (id_series, ..) = uuid::Uuid::new_v4().as_fields();
+        let traffic = Traffic::new(&case.load, case.payloads.clone(), seed).with_own_ids(id_series);
         let key = |index| {
             let mut key = Vec::new();
             traffic.write_key(index, &mut key);
@@ -59,6 +60,7 @@ impl TrialResources {
             hold: case.load.backlog.0 > 0,
             headers: case.needs_headers(),
             idempotent_load: false,
+            id_series,
             poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
             outages: outages
                 .map(|fault| {

@@ -1,0 +1,203 @@
+//! `load.id_field`: the user's own id of each message, and the way back from it.
+//!
+//! An own id looks like the first one in the user's messages, but ends in ten digits that count up. Digits fit
+//! every alphabet that ids come in, so a UUID stays a UUID, and a number that fits 32 bits still does.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::event::MessageId;
+use crate::text;
+
+const DIGITS: usize = 10;
+/// A series starts between this and its double, which leaves 147 million ids below 2³¹.
+const LOWEST_START: u64 = 1_000_000_000;
+/// It starts at a multiple of this, so an own id ends in the same digits as its message's id.
+const START_STEP: u64 = 10_000;
+
+/// Where the user's messages have their id, and what it looks like.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IdForm {
+    field: String,
+    /// What comes before the digits.
+    head: String,
+    is_string: bool,
+}
+
+impl IdForm {
+    /// The form of the id in one message, or `None` for a tombstone or a null. An error follows the words
+    /// that name the message, such as "line 3".
+    pub fn of(payload: &[u8], field: &str) -> Result<Option<IdForm>> {
+        if payload.is_empty() {
+            return Ok(None);
+        }
+        let value = serde_json::from_slice(payload).ok().context("is not JSON, which `id_field` needs")?;
+        let missing = || format!("has no field `{field}`{}", hint(&value, field));
+        let Some(sample) = text::field(&value, field).with_context(missing)? else { return Ok(None) };
+        let Some(place) = place_of(payload, field) else {
+            bail!("has neither a string nor a number in `{field}`: `id_field` must name one")
+        };
+        let is_string = payload[place.start] == b'"';
+        let is_whole = sample.bytes().all(|byte| byte.is_ascii_digit());
+        let head = if is_string || is_whole { head_of(&sample) } else { "" };
+        Ok(Some(IdForm { field: field.to_owned(), head: head.to_owned(), is_string }))
+    }
+}
+
+/// An id keeps its length if it ends in enough letters and digits. A shorter one grows.
+fn head_of(sample: &str) -> &str {
+    let last_word = sample.len() - sample.trim_end_matches(|c: char| c.is_ascii_alphanumeric()).len();
+    if last_word >= DIGITS {
+        &sample[..sample.len() - DIGITS]
+    } else {
+        sample.trim_end_matches(|c: char| c.is_ascii_digit())
+    }
+}
+
+fn hint(value: &serde_json::Value, field: &str) -> String {
+    let fields = value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
+    let near = text::nearest(field, fields).map(text::excerpt);
+    near.map(|near| format!("; is `id_field` meant to be `{near}`?")).unwrap_or_default()
+}
+
+/// The own ids of one trial.
+#[derive(Clone, Debug)]
+pub struct OwnIds {
+    form: IdForm,
+    start: u64,
+}
+
+impl OwnIds {
+    /// Each trial has a `series` of its own, or a service that remembers ids would take them for repeats.
+    pub fn new(form: IdForm, series: u32) -> OwnIds {
+        let start = LOWEST_START + u64::from(series) * START_STEP % LOWEST_START;
+        OwnIds { form, start }
+    }
+
+    pub fn own_id(&self, id: MessageId) -> String {
+        format!("{}{}", self.form.head, self.start + id)
+    }
+
+    /// The message that would have this own id, if the load is that long. Case is ignored, since
+    /// databases change that of a UUID.
+    pub fn message_id(&self, own_id: &str) -> Option<MessageId> {
+        let (head, digits) = own_id.split_at_checked(self.form.head.len())?;
+        let fits = head.eq_ignore_ascii_case(&self.form.head) && digits.len() == DIGITS;
+        digits.parse::<u64>().ok().filter(|_| fits)?.checked_sub(self.start)
+    }
+
+    /// Whether `write` can give this payload an id.
+    pub fn fits_in(&self, payload: &[u8]) -> bool {
+        place_of(payload, &self.form.field).is_some()
+    }
+
+    /// Appends the payload with the message's own id in it. No other byte changes, and a payload
+    /// that has no id stays as it is.
+    pub fn write(&self, id: MessageId, payload: &[u8], out: &mut Vec<u8>) {
+        let Some(place) = place_of(payload, &self.form.field) else { return out.extend_from_slice(payload) };
+        out.extend_from_slice(&payload[..place.start]);
+        if self.form.is_string || payload[place.start] == b'"' {
+            serde_json::to_writer(&mut *out, &self.own_id(id)).expect("a vector takes any write");
+        } else {
+            write!(out, "{}", self.own_id(id)).expect("a vector takes any write");
+        }
+        out.extend_from_slice(&payload[place.end..]);
+    }
+}
+
+/// Where the string or number of a field lies in a JSON payload. Dots go into nested objects.
+fn place_of(payload: &[u8], field: &str) -> Option<Range<usize>> {
+    fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {
+        let members: HashMap<String, &RawValue> = serde_json::from_str(object).ok()?;
+        members.get(name).copied().map(RawValue::get)
+    }
+    let json = str::from_utf8(payload).ok()?;
+    let written = member(json, field).or_else(|| field.split('.').try_fold(json, member))?;
+    let start = written.as_ptr().addr() - json.as_ptr().addr();
+    let is_id = written.starts_with(|c: char| c == '"' || c == '-' || c.is_ascii_digit());
+    is_id.then_some(start..start + written.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ids(payload: &str, field: &str) -> OwnIds {
+        OwnIds::new(IdForm::of(payload.as_bytes(), field).unwrap().unwrap(), 2)
+    }
+
+    fn written(ids: &OwnIds, id: MessageId, payload: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        ids.write(id, payload, &mut out);
+        out
+    }
+
+    #[test]
+    fn an_id_keeps_its_type_and_form_and_leads_back_to_its_message() {
+        for (sample, expected) in [
+            ("17", "1000020007"),
+            ("-1.5e3", "1000020007"),
+            ("1790000000000123456", "1790000001000020007"),
+            (r#""17""#, r#""1000020007""#),
+            (r#""ord-0042""#, r#""ord-1000020007""#),
+            (r#""é\"""#, r#""é\"1000020007""#),
+            (r#""65f1c2a9e4b0a1b2c3d4e5f6""#, r#""65f1c2a9e4b0a11000020007""#),
+            (r#""3F2504E0-4F89-41D3-9A0C-0305E82C3301""#, r#""3F2504E0-4F89-41D3-9A0C-031000020007""#),
+        ] {
+            let payload = format!(r#"{{"id":{sample}}}"#);
+            let ids = ids(&payload, "id");
+            assert_eq!(written(&ids, 7, payload.as_bytes()), format!(r#"{{"id":{expected}}}"#).as_bytes());
+            for id in [0, 7, 1_999_999_999] {
+                assert_eq!(ids.message_id(&ids.own_id(id).to_ascii_lowercase()), Some(id));
+            }
+        }
+    }
+
+    #[test]
+    fn no_other_byte_changes() {
+        let around =
+            |id| format!(r#" {{ "id":1.50, "n":"\"id\":2", "order" : {{"\u0069d" : {id} , "b":1e2}} }}"#);
+        let ids = ids(&around(5), "order.id");
+        assert_eq!(written(&ids, 1, around(5).as_bytes()), around(1_000_020_001).as_bytes());
+    }
+
+    #[test]
+    fn a_payload_without_an_id_stays_as_it_is() {
+        let ids = ids(r#"{"id":1}"#, "id");
+        for payload in [&b""[..], b"\x00\xff", b"[1]", br#"{"id":null}"#, br#"{"a":{"id":1}}"#, br#"{"id":1"#]
+        {
+            assert!(!ids.fits_in(payload));
+            assert_eq!(written(&ids, 1, payload), payload);
+        }
+    }
+
+    #[test]
+    fn ids_of_other_trials_and_other_forms_are_unknown() {
+        let ids = ids(r#"{"id":"ord-1"}"#, "id");
+        for other in ["ord-1", "ord-1000010007", "inv-1000020007", "1000020007", "ord-10000200070", "oré", ""]
+        {
+            assert_eq!(ids.message_id(other), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn every_series_starts_within_32_bits() {
+        for series in [0, 99_999, 100_000, u32::MAX] {
+            let ids = OwnIds::new(ids(r#"{"id":1}"#, "id").form, series);
+            assert!(ids.own_id(100_000_000).parse::<i32>().is_ok());
+        }
+    }
+
+    #[test]
+    fn a_field_that_cannot_be_an_id_is_named() {
+        let error = |payload: &str| IdForm::of(payload.as_bytes(), "orderid").unwrap_err().to_string();
+        assert!(error(r#"{"orderId":1}"#).contains("is `id_field` meant to be `orderId`?"));
+        assert!(error(r#"{"orderid":{"a":1}}"#).contains("neither a string nor a number"));
+        assert!(error("up").contains("is not JSON"));
+    }
+}
