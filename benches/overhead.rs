@@ -11,6 +11,13 @@ mod clock;
 mod event;
 #[path = "../src/journal/mod.rs"]
 mod journal;
+#[path = "../src/load"]
+mod load {
+    pub mod recording {
+        pub mod facts;
+        pub mod shape;
+    }
+}
 #[path = "../src/scheduling.rs"]
 mod scheduling;
 #[path = "../src/seed.rs"]

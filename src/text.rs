@@ -25,6 +25,14 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Bytes as text. Those that are not text are written like `\xff`, so that different keys stay different.
+pub fn escaped(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains(char::is_control) => text.to_owned(),
+        _ => bytes.escape_ascii().to_string(),
+    }
+}
+
 /// The start of a cell or a name, short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
     const MOST_CHARACTERS: usize = 60;

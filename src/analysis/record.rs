@@ -9,6 +9,7 @@ use super::evidence::Evidence;
 use super::latency::{Histogram, Latency};
 use super::summary::Summary;
 use crate::event::MessageId;
+use crate::load::recording::facts::ReplayFacts;
 
 /// All trials of a scenario.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub struct Run {
     pub(crate) command: String,
     /// The scenario after defaults and overrides, once for each swept combination.
     pub(crate) resolved: serde_json::Value,
+    /// What was replayed, once for each different replay of a sweep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) replays: Vec<ReplayFacts>,
     pub(crate) broker: BrokerKind,
     /// How many were up when the run began.
     #[serde(default)]
@@ -228,6 +232,9 @@ pub struct Capacity {
     pub failed_per_s: Option<f64>,
     /// The rate of the long run that the capacity rests on.
     pub confirmed_per_s: Option<f64>,
+    /// Of a replay, whose rates here are means: its rate at scale 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unscaled_per_s: Option<f64>,
     /// Whether the producers, the broker or the host gave out before the consumer.
     pub harness_limited: bool,
     /// Which of the run's trials failed at the lowest rate, and which was the long run that held.
@@ -237,6 +244,13 @@ pub struct Capacity {
     #[serde(alias = "limit")]
     pub recorded_limit: String,
     pub probes: Vec<Probe>,
+}
+
+impl Capacity {
+    /// The `load.scale` of a replay at the capacity.
+    pub fn held_scale(&self) -> Option<f64> {
+        Some(self.held_per_s? / self.unscaled_per_s?)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Failure;
 use crate::clock::{MILLISECOND, Nanos};
 use crate::load::{Format, Payloads};
-use crate::report::terminal::wrap;
+use crate::report::terminal::{self, wrap};
 use crate::run::{self, TimeRange};
 use crate::scenario::{Case, SHIPPED, Scenario, shipped};
 use crate::units::{figure, grouped, time_figure};
@@ -71,6 +71,9 @@ fn describe(case: &Case) -> String {
     text += &keys("load", &resolved["load"]);
     if let Some(payloads) = &case.payloads {
         text += &wrap(&payloads_read(payloads), "payloads: ", "    ");
+    }
+    if let Some(replay) = &case.load.replayed {
+        text += &terminal::replay(&replay.facts());
     }
     for (spec, consumer) in case.consumers.iter().zip(resolved["consumer"].as_array().into_iter().flatten()) {
         let strategy = spec.design.strategy.name();

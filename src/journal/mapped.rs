@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 
-use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::{Mmap, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 const NO_ROOM: &str = "the scratch disk has no room for the audit: point LAGBENCH_SCRATCH at a larger disk";
 
@@ -61,6 +62,48 @@ impl ScratchMap {
     pub fn release(&mut self) -> io::Result<()> {
         // SAFETY: on a shared file mapping this advice loses no data, and nothing is borrowed.
         unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) }
+    }
+}
+
+/// A scratch file to read from, of which the process keeps only a few recent parts in memory.
+pub struct ReadMap {
+    map: Mmap,
+    /// Which parts were read since the last release, and how many.
+    touched: Vec<AtomicBool>,
+    touched_count: AtomicUsize,
+}
+
+impl ReadMap {
+    const PART: usize = 1 << 20;
+    const MOST_PARTS: usize = 48;
+
+    pub fn open(path: &Path) -> io::Result<ReadMap> {
+        // SAFETY: the file is in a private folder, and what is mapped of it is never written again or truncated.
+        let map = unsafe { Mmap::map(&File::open(path)?) }?;
+        let touched = (0..=map.len() / ReadMap::PART).map(|_| AtomicBool::new(false)).collect();
+        Ok(ReadMap { map, touched, touched_count: AtomicUsize::new(0) })
+    }
+
+    pub fn get(&self, range: Range<usize>) -> &[u8] {
+        for part in &self.touched[range.start / ReadMap::PART..=range.end / ReadMap::PART] {
+            if !part.load(Relaxed) {
+                if self.touched_count.fetch_add(1, Relaxed) >= ReadMap::MOST_PARTS {
+                    self.release();
+                }
+                part.store(true, Relaxed);
+            }
+        }
+        &self.map[range]
+    }
+
+    fn release(&self) {
+        // SAFETY: the mapping is read-only, so its pages come back from the file as they were. If the advice
+        // fails, they only stay in memory.
+        unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
+        for part in &self.touched {
+            part.store(false, Relaxed);
+        }
+        self.touched_count.store(0, Relaxed);
     }
 }
 

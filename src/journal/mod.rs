@@ -9,7 +9,7 @@ mod mapped;
 mod reader;
 mod writer;
 
-pub use mapped::ScratchMap;
+pub use mapped::{ReadMap, ScratchMap};
 pub use reader::{Reader, counters, note};
 pub use writer::Journal;
 

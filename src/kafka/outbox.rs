@@ -104,12 +104,27 @@ impl Outbox {
         timestamp_ms: i64,
         headers: &[(&CStr, String)],
     ) -> Result<(), RDKafkaErrorCode> {
-        let mut out = BaseRecord::<[u8], [u8], usize>::with_opaque_to(&self.name, record.id as usize);
-        out.key = record.key;
-        out.payload = Some(record.payload).filter(|payload| !payload.is_empty());
+        let value = Some(record.payload).filter(|payload| !payload.is_empty());
+        let headers = (!headers.is_empty()).then(|| self::headers(headers));
+        self.send_exactly(record.id, record.key, value, partition, timestamp_ms, headers)
+    }
+
+    /// An empty value stays empty, and only `None` is a tombstone.
+    pub fn send_exactly(
+        &self,
+        id: u64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        partition: Option<i32>,
+        timestamp_ms: i64,
+        headers: Option<OwnedHeaders>,
+    ) -> Result<(), RDKafkaErrorCode> {
+        let mut out = BaseRecord::<[u8], [u8], usize>::with_opaque_to(&self.name, id as usize);
+        out.key = key;
+        out.payload = value;
         out.partition = partition;
         out.timestamp = Some(timestamp_ms);
-        out.headers = (!headers.is_empty()).then(|| self::headers(headers));
+        out.headers = headers;
         self.producer
             .send(out)
             .map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))

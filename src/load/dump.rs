@@ -1,10 +1,18 @@
 //! Recognises a dump of a topic. Sent as payloads, it would put each record's envelope in its place.
 
+use std::io::Read;
+use std::path::Path;
+
 use serde_json::Value;
 
-/// The tool that wrote it, with the way to get the values out.
+/// A file's first record is looked for in this many bytes.
+const HEAD: u64 = 1 << 20;
+
+/// The tool that wrote it, with the way to send its messages.
 #[derive(Debug, thiserror::Error)]
 pub enum Dump {
+    #[error("this is a capture. {REPLAY}")]
+    Capture,
     #[error("{}", remedy("kcat -J", "jq -r .payload"))]
     Kcat,
     #[error("{}", remedy("rpk", "jq -r .value"))]
@@ -13,17 +21,31 @@ pub enum Dump {
     ConsoleConsumer,
 }
 
+const REPLAY: &str =
+    "To send its messages as they came, write `replay` in place of `payloads`, and remove `rate`";
+
 fn remedy(tool: &str, command: &str) -> String {
     format!(
-        "this is a dump by {tool}, with each message in an envelope. To send its messages, extract them with \
-         `{command} FILE > payloads.jsonl`, and name their key with `key_field`"
+        "this is a dump by {tool}, with each message in an envelope. {REPLAY}. To send only their values at a \
+         rate of your own, extract them with `{command} FILE > payloads.jsonl`"
     )
 }
 
 impl Dump {
+    /// For a file that cannot be read whole as text, as it is too large or holds binary values.
+    pub fn of_file(path: &Path) -> Option<Dump> {
+        let mut head = Vec::new();
+        std::fs::File::open(path).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
+        let text = String::from_utf8_lossy(&head);
+        let first = serde_json::Deserializer::from_str(&text).into_iter().next()?;
+        first.map_or_else(|_| Dump::of_text(&text), |record| Dump::of_json(&record))
+    }
+
     pub fn of_json(record: &Value) -> Option<Dump> {
         let has = |fields: &[&str]| fields.iter().all(|field| record.get(field).is_some());
-        if has(&["topic", "partition", "offset", "key", "payload"]) {
+        if has(&["lagbench_capture"]) {
+            Some(Dump::Capture)
+        } else if has(&["topic", "partition", "offset", "key", "payload"]) {
             Some(Dump::Kcat)
         } else if has(&["topic", "partition", "offset", "timestamp", "value"]) {
             Some(Dump::Rpk)

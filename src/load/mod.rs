@@ -1,15 +1,20 @@
 //! The producer swarm: when messages are due, what they hold, and the clients that send them.
 
+mod bodies;
 mod dump;
 mod own_id;
+mod partitioner;
 mod payloads;
 pub mod recording;
+mod replay;
+mod scaling;
 mod schedule;
 mod settings;
 mod swarm;
 mod traffic;
 
 pub use payloads::{Format, Payloads};
+pub use replay::{Playback, Replay, ReplayPlan};
 pub use schedule::Schedule;
 pub use settings::{Load, Pace};
 pub use swarm::{Swarm, produce};

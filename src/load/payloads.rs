@@ -34,8 +34,9 @@ pub enum Format {
 
 impl Payloads {
     pub fn read(path: &Path, key_field: Option<&str>, id_field: Option<&str>) -> Result<Payloads> {
-        let text = text::read(path, 128 << 20)?;
         let named = || path.display().to_string();
+        let unless_dump = |error| Dump::of_file(path).map_or(error, |dump| anyhow!(dump).context(named()));
+        let text = text::read(path, 128 << 20).map_err(unless_dump)?;
         let mut payloads = Payloads::parse(&text, key_field).with_context(named)?;
         payloads.id_form =
             id_field.map(|field| payloads.find_id_form(field)).transpose().with_context(named)?;
@@ -237,6 +238,8 @@ mod tests {
         let kcat = r#"{"topic":"t","partition":0,"offset":0,"ts":1,"key":"k","payload":"{}"}"#;
         let rpk = r#"{"topic":"t","value":"{}","timestamp":1,"partition":0,"offset":0}"#;
         assert!(error(kcat, None).contains("jq -r .payload"));
+        assert!(error(kcat, None).contains("write `replay` in place of `payloads`"));
+        assert!(error(r#"{"lagbench_capture":1}"#, None).contains("this is a capture. To send"));
         assert!(error(rpk, None).contains("jq -r .value"));
         assert!(error("CreateTime:1\tk\t{}", None).contains("console consumer"));
     }

@@ -1,13 +1,71 @@
 //! When each message of a paced load is due: a pure function of the load and the seed.
 //!
-//! Message `n` is due when the integral of the rate reaches its mark. Even marks are 0, 1, 2 and so
+//! Under a rate, message `n` is due when the rate's integral reaches its mark. Even marks are 0, 1, 2 and so
 //! on; Poisson marks are sums of exponential draws.
 
+use std::sync::Arc;
+
+use super::Replay;
 use super::settings::{Arrivals, Load, Pace};
 use crate::clock::{self, Nanos};
 use crate::seed::{Purpose, Seed};
 
-pub struct Schedule {
+pub enum Schedule {
+    Rates(Rates),
+    Replay(Arc<Replay>),
+}
+
+impl Schedule {
+    /// `None` unless the load is paced, and for a replay whose file has not been read.
+    pub fn of(load: &Load) -> Option<Schedule> {
+        load.replayed.clone().map(Schedule::Replay).or_else(|| Rates::of(load).map(Schedule::Rates))
+    }
+
+    /// The number of messages; for Poisson arrivals over a duration, on average.
+    pub fn expected(&self) -> f64 {
+        match self {
+            Schedule::Rates(rates) => rates.stretches.iter().map(Stretch::messages).sum(),
+            Schedule::Replay(replay) => replay.messages() as f64,
+        }
+    }
+
+    pub fn peak_rate(&self) -> f64 {
+        match self {
+            Schedule::Rates(rates) => {
+                rates.stretches.iter().map(|stretch| stretch.from.max(stretch.to)).fold(0.0, f64::max)
+            }
+            Schedule::Replay(replay) => replay.shape().peak_per_s,
+        }
+    }
+
+    /// For a count of Poisson arrivals, on average.
+    pub fn length(&self) -> Nanos {
+        match self {
+            Schedule::Rates(rates) => nanos(rates.stretches.iter().map(|stretch| stretch.lasts).sum()),
+            Schedule::Replay(replay) => replay.length(),
+        }
+    }
+
+    /// When the load ends with this seed.
+    pub fn end(&self, seed: Seed) -> Nanos {
+        match self {
+            Schedule::Rates(rates @ Rates { messages: Some(_), arrivals: Arrivals::Poisson, .. }) => {
+                rates.times(seed).last().unwrap_or(0)
+            }
+            _ => self.length(),
+        }
+    }
+
+    /// The due times, from the start of the clock.
+    pub fn times(&self, seed: Seed) -> Box<dyn Iterator<Item = Nanos> + '_> {
+        match self {
+            Schedule::Rates(rates) => Box::new(rates.times(seed)),
+            Schedule::Replay(replay) => Box::new((0..replay.messages()).map(|message| replay.due(message))),
+        }
+    }
+}
+
+pub struct Rates {
     stretches: Vec<Stretch>,
     arrivals: Arrivals,
     /// Set if the load ends by count. Its one stretch then goes on as long as it takes.
@@ -34,9 +92,8 @@ impl Stretch {
     }
 }
 
-impl Schedule {
-    /// `None` unless the load is paced.
-    pub fn of(load: &Load) -> Option<Schedule> {
+impl Rates {
+    fn of(load: &Load) -> Option<Rates> {
         let messages = load.messages.map(|count| count.0);
         let mut stretches = Vec::new();
         if let Some(Pace::Rate(rate)) = load.rate {
@@ -49,33 +106,10 @@ impl Schedule {
             let to = step.ramp_to.map_or(from, |rate| rate.0);
             stretches.push(Stretch { from, to, lasts: step.lasts.0.as_secs_f64() });
         }
-        (!stretches.is_empty()).then_some(Schedule { stretches, arrivals: load.arrivals, messages })
+        (!stretches.is_empty()).then_some(Rates { stretches, arrivals: load.arrivals, messages })
     }
 
-    /// The number of messages; for Poisson arrivals over a duration, on average.
-    pub fn expected(&self) -> f64 {
-        self.stretches.iter().map(Stretch::messages).sum()
-    }
-
-    pub fn peak_rate(&self) -> f64 {
-        self.stretches.iter().map(|stretch| stretch.from.max(stretch.to)).fold(0.0, f64::max)
-    }
-
-    /// For a count of Poisson arrivals, on average.
-    pub fn length(&self) -> Nanos {
-        nanos(self.stretches.iter().map(|stretch| stretch.lasts).sum())
-    }
-
-    /// When the load ends with this seed.
-    pub fn end(&self, seed: Seed) -> Nanos {
-        match (self.messages, self.arrivals) {
-            (Some(_), Arrivals::Poisson) => self.times(seed).last().unwrap_or(0),
-            _ => self.length(),
-        }
-    }
-
-    /// The due times, from the start of the clock.
-    pub fn times(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
+    fn times(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
         let (mut stretch, mut began, mut before, mut mark) = (0, 0.0, 0.0, 0.0);
         (0..self.messages.unwrap_or(u64::MAX)).map_while(move |index| {
             mark = match self.arrivals {

@@ -1,12 +1,14 @@
 //! The `[load]` table.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::Schedule;
+use super::recording::Window;
+use super::{Replay, Schedule};
 use crate::kafka::{self, Properties};
 use crate::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
 
@@ -19,6 +21,22 @@ pub struct Load {
     pub rate: Option<Pace>,
     /// Stretches of steady or ramping rate, in place of `rate` and `duration`.
     pub steps: Vec<Step>,
+    /// A capture or a dump of a topic, to send again as it came, in place of `rate` and `payloads`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<PathBuf>,
+    /// Replays only the window of this length that has most messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busiest: Option<Span>,
+    /// Starts the replay this long after the first record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Span>,
+    /// Replays this many times as fast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed: Option<f64>,
+    /// Replays this many times the messages in the same time, over as many times the keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<f64>,
+    /// How long to send or, of a replay, how much of the recording.
     pub duration: Option<Span>,
     /// How many messages to send, in place of `duration`.
     pub messages: Option<Count<1, MOST_MESSAGES>>,
@@ -43,6 +61,9 @@ pub struct Load {
     pub keys: Option<Keys>,
     /// Producer properties for librdkafka.
     pub kafka: Properties,
+    /// What `replay` names, once it has been read.
+    #[serde(skip)]
+    pub replayed: Option<Arc<Replay>>,
 }
 
 impl Default for Load {
@@ -50,6 +71,11 @@ impl Default for Load {
         Load {
             rate: None,
             steps: Vec::new(),
+            replay: None,
+            busiest: None,
+            from: None,
+            speed: None,
+            scale: None,
             duration: None,
             messages: None,
             warmup: Span::default(),
@@ -63,6 +89,7 @@ impl Default for Load {
             id_field: None,
             keys: None,
             kafka: Properties::new(),
+            replayed: None,
         }
     }
 }
@@ -131,7 +158,13 @@ impl<'de> Deserialize<'de> for Keys {
 
 impl Load {
     pub fn is_paced(&self) -> bool {
-        matches!(self.rate, Some(Pace::Rate(_))) || !self.steps.is_empty()
+        matches!(self.rate, Some(Pace::Rate(_))) || !self.steps.is_empty() || self.replay.is_some()
+    }
+
+    /// The part of the recording that is replayed.
+    pub fn window(&self) -> Window {
+        let part = Window::Part { from: self.from.unwrap_or_default(), duration: self.duration };
+        self.busiest.map_or(part, Window::Busiest)
     }
 
     pub fn has_poisson_arrivals(&self) -> bool {
@@ -153,16 +186,58 @@ impl Load {
 
     pub fn check(&self, problems: &mut Problems) {
         let before = problems.0.len();
-        self.check_pace(problems);
-        if problems.0.len() == before {
-            self.check_length(problems);
+        if self.replay.is_some() {
+            self.check_replay(problems);
+        } else {
+            self.check_pace(problems);
+            if problems.0.len() == before {
+                self.check_length(problems);
+            }
+            self.check_content(problems);
         }
-        self.check_content(problems);
         problems.add_if(self.drain < Span::millis(100), "drain", "must be at least 100ms");
         kafka::check_properties(&self.kafka, problems);
     }
 
+    fn check_replay(&self, problems: &mut Problems) {
+        let paces = "cannot go with `replay`, which has its own times: remove it, and use `speed` or `scale`";
+        let fills = "cannot go with `replay`, which has its own messages and keys: remove it";
+        let rivals = [
+            ("rate", self.rate.is_some(), paces),
+            ("steps", !self.steps.is_empty(), paces),
+            ("arrivals", self.arrivals != Arrivals::Even, paces),
+            ("messages", self.messages.is_some(), "cannot go with `replay`: use `duration` or `busiest`"),
+            ("size", self.size.is_some(), fills),
+            ("payloads", self.payloads.is_some(), fills),
+            ("key_field", self.key_field.is_some(), fills),
+            ("keys", self.keys.is_some(), fills),
+        ];
+        for (key, is_set, text) in rivals {
+            problems.add_if(is_set, key, text);
+        }
+        for (key, span) in [("from", self.from), ("duration", self.duration)] {
+            let both = self.busiest.is_some() && span.is_some();
+            problems.add_if(both, key, "cannot go with `busiest`: keep one of them");
+        }
+        for (key, span) in [("busiest", self.busiest), ("duration", self.duration)] {
+            problems.add_if(span == Some(Span::default()), key, "must be above 0s");
+        }
+        for (key, factor) in [("speed", self.speed), ("scale", self.scale)] {
+            let is_absurd = factor.is_some_and(|factor| !(1e-6..=1e6).contains(&factor));
+            problems.add_if(is_absurd, key, "must be from 0.000001 to 1000000");
+        }
+    }
+
     fn check_pace(&self, problems: &mut Problems) {
+        let of_a_replay = [
+            ("busiest", self.busiest.is_some()),
+            ("from", self.from.is_some()),
+            ("speed", self.speed.is_some()),
+            ("scale", self.scale.is_some()),
+        ];
+        for (key, is_set) in of_a_replay {
+            problems.add_if(is_set, key, "applies only to a `replay`: remove it");
+        }
         let ends = [("duration", self.duration.is_some()), ("messages", self.messages.is_some())];
         let given = ends.iter().filter(|(_, given)| *given).map(|(key, _)| *key);
         match (self.rate, self.steps.is_empty()) {
@@ -175,7 +250,8 @@ impl Load {
             },
             (None, false) => given.for_each(|key| problems.add(key, "cannot go with `steps`: remove it")),
             (None, true) if self.backlog.0 == 0 => {
-                problems.add("", "sends nothing: add `rate` and `duration`, `steps`, or a `backlog`");
+                problems
+                    .add("", "sends nothing: add `rate` and `duration`, `steps`, a `replay`, or a `backlog`");
             }
             (None, true) => {
                 given.for_each(|key| problems.add(key, "needs a `rate`: add one, or remove this"))
@@ -193,7 +269,8 @@ impl Load {
         }
     }
 
-    fn check_length(&self, problems: &mut Problems) {
+    /// A replay has a length only once it has been read.
+    pub fn check_length(&self, problems: &mut Problems) {
         let Some(schedule) = Schedule::of(self) else { return };
         let (count, length) = (schedule.expected(), schedule.length());
         problems.add_if(count < 1.0, "", "sends no message: raise the rate or the duration");
@@ -210,7 +287,7 @@ impl Load {
         let from_file = self.payloads.is_some();
         problems.add_if(from_file && self.size.is_some(), "size", "cannot go with `payloads`: remove it");
         problems.add_if(!from_file && self.key_field.is_some(), "key_field", "needs `payloads`");
-        problems.add_if(!from_file && self.id_field.is_some(), "id_field", "needs `payloads`");
+        problems.add_if(!from_file && self.id_field.is_some(), "id_field", "needs `payloads` or `replay`");
         let both = self.key_field.is_some() && self.keys.is_some();
         problems.add_if(both, "keys", "cannot go with `key_field`: keep one of them");
         let skew = self.key_spread().map_or(0.0, |(_, skew)| skew);

@@ -1,15 +1,20 @@
 //! Sends one process's share of the load through real clients, and records what the broker took.
 
+use std::ffi::CStr;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::message::{Header, OwnedHeaders};
 use serde::{Deserialize, Serialize};
 
+use super::recording::content::{Content, Value};
 use super::settings::MOST_MESSAGES;
-use super::{Load, Pace, Payloads, Schedule, Traffic};
+use super::traffic::Replayed;
+use super::{Load, Pace, Payloads, Replay, ReplayPlan, Schedule, Traffic};
 use crate::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::control::Control;
 use crate::event::{Counter, ID_HEADER, MessageId, What};
@@ -27,11 +32,16 @@ const HOPELESS: Nanos = 45 * SECOND;
 const MOST_REQUESTS: f64 = 5000.0;
 const LONG_TURN: Nanos = 5 * MILLISECOND;
 
+const RECEIPTS_EVERY: Nanos = 10 * MILLISECOND;
+
+const WORK_HEADER: &CStr = c"lagbench-work-us";
+
 /// One producer process's orders.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Swarm {
     pub load: Load,
     pub payloads: Option<Arc<Payloads>>,
+    pub replay: Option<ReplayPlan>,
     pub seed: Seed,
     /// Which own ids the messages get.
     pub id_series: u32,
@@ -49,6 +59,15 @@ pub struct Swarm {
 }
 
 impl Swarm {
+    /// In the producers' process: takes up the replay, if there is one, from its machine's copy of the tape.
+    pub fn open_replay(&mut self, tape: Option<&Path>) -> Result<()> {
+        if let Some(plan) = self.replay.take() {
+            let replay = Replay::open(plan, tape.context("this machine was not given the recording")?)?;
+            self.load.replayed = Some(Arc::new(replay));
+        }
+        Ok(())
+    }
+
     pub fn client_properties(&self) -> Properties {
         let mut own = Swarm::properties_for(&self.load, self.payloads.as_deref());
         if self.idempotent && allows_idempotence(&own) {
@@ -75,6 +94,9 @@ impl Swarm {
 
     /// In bytes.
     pub fn largest_payload(load: &Load, payloads: Option<&Payloads>) -> usize {
+        if let Some(replay) = &load.replayed {
+            return replay.excerpt().largest;
+        }
         payloads.map_or(load.generated_size(), |payloads| {
             payloads.lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0)
         })
@@ -97,7 +119,7 @@ pub fn produce(
     let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed).with_own_ids(swarm.id_series);
     let mut producers = Producers {
         swarm,
-        traffic,
+        traffic: &traffic,
         work_time,
         journal,
         clients,
@@ -110,8 +132,13 @@ pub fn produce(
 
     let first = load.backlog.0;
     let fitting = |bytes: u64, most: u64| (bytes / load.generated_size() as u64).min(most);
-    // A full batch for each partition costs the broker least.
-    producers.flood(0..first, fitting(950_000, 8192) * producers.stride().min(8) as u64, TrialTime::NEVER);
+    if traffic.replayed().is_some() {
+        producers.send_each(0..first);
+    } else {
+        // A full batch for each partition costs the broker least.
+        let block = fitting(950_000, 8192) * producers.stride().min(8) as u64;
+        producers.flood(0..first, block, TrialTime::NEVER);
+    }
     producers.await_receipts();
     ensure!(producers.in_flight == 0, "the broker stopped acknowledging the backlog");
     journal.set(Counter::Ready, 1);
@@ -132,9 +159,33 @@ pub fn produce(
     Ok(())
 }
 
+/// Whether this process sends a message that is not part of a block.
+fn is_mine(swarm: &Swarm, traffic: &Traffic, id: MessageId) -> bool {
+    let turn = || traffic.replayed().map_or(id, |replayed| producer_of(replayed.partition(id), swarm));
+    swarm.shares == 1 || turn() % swarm.shares == swarm.share
+}
+
+/// A replayed partition has one producer, so that its messages arrive in their recorded order.
+fn producer_of(partition: usize, swarm: &Swarm) -> u64 {
+    partition as u64 % swarm.load.producers.0
+}
+
+/// The recorded headers, and then lagbench's own. They replace those of a trial that was itself recorded.
+fn replayed_headers(content: &Content<'_>, own: &[(&CStr, String)]) -> OwnedHeaders {
+    let is_own = |name: &str| own.iter().any(|(own, _)| own.to_bytes() == name.as_bytes());
+    let mut all = OwnedHeaders::new_with_capacity(content.headers.len() + own.len());
+    for (key, value) in content.headers.iter().filter(|(name, _)| !is_own(name)) {
+        all = all.insert(Header { key, value: value.map(|value| value.0) });
+    }
+    for (key, value) in own {
+        all = all.insert(Header { key: &key.to_string_lossy(), value: Some(value) });
+    }
+    all
+}
+
 struct Producers<'a> {
     swarm: &'a Swarm,
-    traffic: Traffic,
+    traffic: &'a Traffic,
     work_time: &'a dyn Fn(MessageId) -> Nanos,
     journal: &'a Journal,
     clients: Vec<Outbox>,
@@ -150,18 +201,18 @@ struct Producers<'a> {
 impl Producers<'_> {
     /// Open loop: a late message is sent at once, and keeps the time that it was due.
     fn pace(&mut self, schedule: impl Iterator<Item = (MessageId, TrialTime)>, turn: Nanos) {
-        let (share, shares) = (self.swarm.share, self.swarm.shares);
-        let mut schedule = schedule.filter(|(id, _)| id % shares == share);
+        let (swarm, traffic) = (self.swarm, self.traffic);
+        let mut schedule = schedule.filter(|(id, _)| is_mine(swarm, traffic, *id));
         let mut collected = TrialTime::ORIGIN;
         let mut turn_ends = TrialTime::ORIGIN;
         while let Some((id, due)) = schedule.next() {
             loop {
                 let now = clock::now();
-                if now - collected > 10 * MILLISECOND {
+                if now - collected > RECEIPTS_EVERY {
                     self.collect(Duration::ZERO);
                     collected = now;
                 } else if now < due {
-                    std::thread::sleep(clock::duration((due - now).min(10 * MILLISECOND)));
+                    std::thread::sleep(clock::duration((due - now).min(RECEIPTS_EVERY)));
                 } else {
                     break;
                 }
@@ -181,25 +232,62 @@ impl Producers<'_> {
         self.turn = (self.turn + 1) % self.clients.len();
     }
 
-    /// Hands one message to the client whose turn it is, and returns when that was.
+    /// Hands one message to a client, and returns when that was.
     fn send(&mut self, id: MessageId, due: Option<TrialTime>) -> TrialTime {
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.clear();
-        let record = self.write(id, &mut bytes).record(&bytes);
-        let partition = record.key.is_none().then(|| (id % self.swarm.partitions as u64) as i32);
-        let headers = self.swarm.headers.then(|| {
-            let work = (self.work_time)(id) / MICROSECOND;
-            [(ID_HEADER, id.to_string()), (c"lagbench-work-us", work.to_string())]
-        });
+        let at = match self.traffic.replayed() {
+            Some(replayed) => self.send_replayed(replayed, id, due, &mut bytes),
+            None => {
+                let record = self.write(id, &mut bytes).record(&bytes);
+                let partition = record.key.is_none().then(|| (id % self.swarm.partitions as u64) as i32);
+                let headers = self.swarm.headers.then(|| self.own_headers(id));
+                let headers = headers.as_ref().map_or(&[][..], |all| all);
+                self.offer(id, due, |client, timestamp| client.send(record, partition, timestamp, headers))
+            }
+        };
+        self.bytes = bytes;
+        at
+    }
+
+    fn send_replayed(
+        &mut self,
+        replayed: &Replayed,
+        id: MessageId,
+        due: Option<TrialTime>,
+        bytes: &mut Vec<u8>,
+    ) -> TrialTime {
+        let (replay, message) = (&replayed.replay, replayed.message(id));
+        let content = replay.content(message);
+        let has_key = replay.write_key_of(message, bytes);
+        let key_length = bytes.len();
+        self.traffic.write_payload(id, bytes);
+        let (key, value) = bytes.split_at(key_length);
+        let key = has_key.then_some(key);
+        let value = (content.value != Value::Tombstone).then_some(value);
+        let partition = replay.partition(message);
+        let own_headers = self.own_headers(id);
+        self.turn = (producer_of(partition, self.swarm) / self.swarm.shares) as usize;
+        self.offer(id, due, |client, timestamp| {
+            let headers = replayed_headers(&content, &own_headers);
+            client.send_exactly(id, key, value, Some(partition as i32), timestamp, Some(headers))
+        })
+    }
+
+    fn own_headers(&self, id: MessageId) -> [(&'static CStr, String); 2] {
+        [(ID_HEADER, id.to_string()), (WORK_HEADER, ((self.work_time)(id) / MICROSECOND).to_string())]
+    }
+
+    /// Has `send` give a message, with its timestamp, to the client whose turn it is, once that has room.
+    fn offer(
+        &mut self,
+        id: MessageId,
+        due: Option<TrialTime>,
+        send: impl Fn(&Outbox, i64) -> Result<(), Code>,
+    ) -> TrialTime {
         let (at, outcome) = loop {
             let at = clock::now();
-            let timestamp = self.swarm.epoch.to_unix(at).millis();
-            match self.clients[self.turn].send(
-                record,
-                partition,
-                timestamp,
-                headers.as_ref().map_or(&[], |all| all),
-            ) {
+            match send(&self.clients[self.turn], self.swarm.epoch.to_unix(at).millis()) {
                 Err(Code::QueueFull) if !self.is_hopeless() => self.collect(Duration::from_millis(1)),
                 outcome => break (at, outcome),
             }
@@ -209,8 +297,23 @@ impl Producers<'_> {
             Ok(()) => self.in_flight += 1,
             Err(code) => self.refused(code),
         }
-        self.bytes = bytes;
         at
+    }
+
+    /// Sends this process's share one by one, as fast as the clients take.
+    fn send_each(&mut self, ids: Range<MessageId>) {
+        let (swarm, traffic) = (self.swarm, self.traffic);
+        let mut collected = clock::now();
+        for id in ids.filter(|id| is_mine(swarm, traffic, *id)) {
+            let now = self.send(id, None);
+            if now - collected > RECEIPTS_EVERY {
+                self.collect(Duration::ZERO);
+                collected = now;
+                if self.is_hopeless() {
+                    break;
+                }
+            }
+        }
     }
 
     /// Sends as fast as the clients take, in blocks of up to `fitting` that the processes share out.

@@ -1,26 +1,22 @@
 //! What each message holds: a pure function of the load, the seed and the message's id.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rand_distr::{Distribution, Zipf};
 
+use super::bodies::{Bodies, SizedBodies};
 use super::own_id::OwnIds;
-use super::{Load, Payloads};
-use crate::event::{ID_DIGITS, ID_OPENING, MessageId};
+use super::recording::content::{Raw, Value};
+use super::{Load, Payloads, Replay};
+use crate::event::MessageId;
 use crate::seed::{Purpose, Seed};
-
-/// Generated messages cycle through bodies of about this many bytes in all. That is several
-/// batches' worth, so that compression gains no more than on real text.
-const VARIETY: usize = 2 << 20;
 
 pub struct Traffic {
     seed: Seed,
     keys: Keys,
-    payloads: Option<Arc<Payloads>>,
+    values: Values,
     own_ids: Option<OwnIds>,
-    size: usize,
-    bodies: Vec<u8>,
 }
 
 enum Keys {
@@ -28,10 +24,46 @@ enum Keys {
     Uniform(u32),
     Skewed(u32, Zipf<f64>),
     FromPayloads(Arc<Payloads>),
+    Replayed(Replayed),
+}
+
+enum Values {
+    Generated(Bodies),
+    Payloads(Arc<Payloads>),
+    /// With the stand-ins for values that were not recorded, once one is needed.
+    Replayed(Replayed, OnceLock<SizedBodies>),
+}
+
+/// A replay after a backlog, which is the replay's own messages over and over.
+#[derive(Clone)]
+pub struct Replayed {
+    pub replay: Arc<Replay>,
+    backlog: u64,
+}
+
+impl Replayed {
+    /// The number in the replay of the message with this id.
+    pub fn message(&self, id: MessageId) -> u64 {
+        id.checked_sub(self.backlog).unwrap_or(id) % self.replay.messages()
+    }
+
+    pub fn partition(&self, id: MessageId) -> usize {
+        self.replay.partition(self.message(id))
+    }
 }
 
 impl Traffic {
     pub fn new(load: &Load, payloads: Option<Arc<Payloads>>, seed: Seed) -> Traffic {
+        if let Some(replay) = load.replayed.clone() {
+            let replayed = Replayed { replay, backlog: load.backlog.0 };
+            let keys = Keys::Replayed(replayed.clone());
+            return Traffic {
+                seed,
+                keys,
+                values: Values::Replayed(replayed, OnceLock::new()),
+                own_ids: None,
+            };
+        }
         let keys = match (load.key_spread(), &payloads) {
             (None, Some(payloads)) => Keys::FromPayloads(Arc::clone(payloads)),
             (None, None) => Keys::None,
@@ -40,15 +72,24 @@ impl Traffic {
                 Keys::Skewed(count, Zipf::new(count.into(), skew).expect("the scenario was checked"))
             }
         };
-        let size = load.generated_size();
-        let count = if payloads.is_some() { 0 } else { VARIETY.div_ceil(size) as u64 };
-        let bodies = (0..count).flat_map(|index| body(seed, index, size)).collect();
-        Traffic { seed, keys, payloads, own_ids: None, size, bodies }
+        let generated = || Values::Generated(Bodies::new(seed, load.generated_size()));
+        Traffic { seed, keys, values: payloads.map_or_else(generated, Values::Payloads), own_ids: None }
+    }
+
+    pub fn replayed(&self) -> Option<&Replayed> {
+        match &self.values {
+            Values::Replayed(replayed, _) => Some(replayed),
+            Values::Generated(_) | Values::Payloads(_) => None,
+        }
     }
 
     /// Gives each message an own id of this series, if the load has an `id_field`.
     pub fn with_own_ids(self, series: u32) -> Traffic {
-        let form = self.payloads.as_ref().and_then(|payloads| payloads.id_form.clone());
+        let form = match &self.values {
+            Values::Generated(_) => None,
+            Values::Payloads(payloads) => payloads.id_form.clone(),
+            Values::Replayed(replayed, _) => replayed.replay.excerpt().id_form.clone(),
+        };
         Traffic { own_ids: form.map(|form| OwnIds::new(form, series)), ..self }
     }
 
@@ -68,6 +109,7 @@ impl Traffic {
             Keys::None => 0,
             Keys::Uniform(count) | Keys::Skewed(count, _) => *count as usize,
             Keys::FromPayloads(payloads) => payloads.keys.len(),
+            Keys::Replayed(replayed) => replayed.replay.key_count(),
         }
     }
 
@@ -80,56 +122,47 @@ impl Traffic {
                 Some(zipf.sample(&mut self.seed.generator(Purpose::Key, id, 0)) as u32 - 1)
             }
             Keys::FromPayloads(payloads) => payloads.lines[id as usize % payloads.lines.len()].1,
+            Keys::Replayed(replayed) => replayed.replay.key(replayed.message(id)),
         }
     }
 
     pub fn write_key(&self, key: u32, out: &mut Vec<u8>) {
         match &self.keys {
             Keys::FromPayloads(payloads) => out.extend(payloads.keys[key as usize].bytes()),
+            Keys::Replayed(replayed) => replayed.replay.write_key(key, out),
             _ => write!(out, "key-{key}").expect("a vector takes any write"),
         }
     }
 
+    /// A tombstone adds nothing.
     pub fn write_payload(&self, id: MessageId, out: &mut Vec<u8>) {
-        if let Some(payloads) = &self.payloads {
-            let payload = payloads.lines[id as usize % payloads.lines.len()].0.as_bytes();
-            return match &self.own_ids {
-                Some(own_ids) => own_ids.write(id, payload, out),
-                None => out.extend(payload),
-            };
-        }
-        let body = id as usize % (self.bodies.len() / self.size) * self.size;
-        let mut digit = out.len() + ID_OPENING.len() + ID_DIGITS;
-        out.extend_from_slice(&self.bodies[body..][..self.size]);
-        let mut rest = id;
-        while rest > 0 {
-            digit -= 1;
-            out[digit] = b'0' + (rest % 10) as u8;
-            rest /= 10;
+        match &self.values {
+            Values::Generated(bodies) => bodies.write(id, out),
+            Values::Payloads(payloads) => {
+                self.write_users_own(
+                    id,
+                    payloads.lines[id as usize % payloads.lines.len()].0.as_bytes(),
+                    out,
+                );
+            }
+            Values::Replayed(replayed, stand_ins) => {
+                match replayed.replay.content(replayed.message(id)).value {
+                    Value::Tombstone => {}
+                    Value::Bytes(Raw(value)) => self.write_users_own(id, value, out),
+                    Value::OfSize(size) => {
+                        stand_ins.get_or_init(|| SizedBodies::new(self.seed)).write(id, size as usize, out);
+                    }
+                }
+            }
         }
     }
-}
 
-/// A JSON object of exactly `size` bytes with the id 0: typed fields while they fit, then a note.
-fn body(seed: Seed, index: u64, size: usize) -> Vec<u8> {
-    const LAST: &str = ",\"note\":\"\"}";
-    let word = |part: usize| seed.word(Purpose::Payload, index, part as u32);
-    let mut text = format!("{ID_OPENING}{:ID_DIGITS$}", 0);
-    for part in 0..64 {
-        let field = match part % 4 {
-            0 => format!(",\"user{part}\":\"u{:08x}\"", word(part) as u32),
-            1 => format!(",\"amount{part}\":{}.{:02}", word(part) % 1000, word(part) % 97),
-            2 => format!(",\"kind{part}\":\"{}\"", ["view", "click", "order"][word(part) as usize % 3]),
-            _ => format!(",\"paid{part}\":{}", word(part) % 2 == 0),
-        };
-        if text.len() + field.len() + LAST.len() > size {
-            break;
+    fn write_users_own(&self, id: MessageId, payload: &[u8], out: &mut Vec<u8>) {
+        match &self.own_ids {
+            Some(own_ids) => own_ids.write(id, payload, out),
+            None => out.extend_from_slice(payload),
         }
-        text += &field;
     }
-    let note: String =
-        (text.len() + LAST.len()..size).map(|at| char::from(b'a' + (word(at) % 26) as u8)).collect();
-    format!("{text},\"note\":\"{note}\"}}").into_bytes()
 }
 
 #[cfg(test)]

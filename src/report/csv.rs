@@ -126,6 +126,7 @@ pub fn capacity(run: &Run) -> Result<Vec<u8>> {
             "broker": run.broker,
             "limited_by": failed_trial(run, found).and_then(|trial| trial.summary.limit),
             "confirmed_per_s": found.confirmed_per_s,
+            "capacity_scale": found.held_scale(),
         });
         row([own], &found.swept)
     }))

@@ -5,6 +5,7 @@ use askama::Template;
 
 use super::chart::Chart;
 use super::prose::method::{GLOSSARY, provenance};
+use super::prose::replay::{Described, described};
 use super::prose::words;
 use super::review::Review;
 use super::table::Table;
@@ -18,6 +19,7 @@ struct Page<'a> {
     review: Review,
     chart: Chart,
     measurements: Option<Measurements>,
+    replays: Vec<(Described, Chart)>,
     provenance: String,
     resolved: String,
 }
@@ -65,9 +67,15 @@ fn examples(standing: &Standing<'_>) -> Option<String> {
 }
 
 pub fn report(run: &Run) -> Result<String> {
+    let review = Review::of(run);
     let page = Page {
         run,
-        review: Review::of(run),
+        replays: review
+            .replays
+            .iter()
+            .map(|facts| (described(facts), plots::traffic(&facts.shape)))
+            .collect(),
+        review,
         chart: plots::main(run),
         measurements: (!run.searches_capacity).then(|| Measurements::of(&Verdict::of(run))),
         provenance: provenance(run),

@@ -1,6 +1,7 @@
 //! `report.md`, to paste into a pull request.
 
 use super::prose::method::provenance;
+use super::prose::replay;
 use super::review::Review;
 use super::table::Table;
 use super::tables;
@@ -41,6 +42,14 @@ pub fn report(run: &Run) -> String {
             text.extend(lines.iter().map(|(label, line)| format!("  - {label}: {}\n", escape(line))));
         }
         text += &format!("\n{}", grid(&tables::ledger(&Verdict::of(run))));
+    }
+    if !review.replays.is_empty() {
+        text += "\n## The traffic\n";
+    }
+    for replay in review.replays.iter().map(replay::described) {
+        text += &format!("\n{}\n\n", escape(&replay.heading));
+        text.extend(replay.shape.iter().map(|(label, line)| format!("- {label}: {}\n", escape(line))));
+        text.extend(replay.remarks.iter().map(|remark| format!("- {}\n", escape(remark))));
     }
     text += "\n## Method\n\n";
     let notes = review.notes.iter().map(|note| note.text.clone()).chain([provenance(run)]);

@@ -3,6 +3,7 @@
 use super::chart::{Chart, Plot, Scale, Series};
 use super::prose::words::label;
 use crate::analysis::{Interval, Mark, Race, Run, Standing, Trial, Verdict, group_by};
+use crate::load::recording::shape::TrafficShape;
 
 fn plot<'a>(title: &str, x: (&'a str, Scale), y: (&'a str, Scale), series: Vec<Series>) -> Plot<'a> {
     Plot { title: title.to_owned(), x, y, series, marks: &[], small: false }
@@ -52,6 +53,20 @@ fn backlogs(race: &Race<'_>) -> Chart {
         ..plot("Backlog over time", ("seconds", Scale::Linear), ("messages", Scale::Linear), series)
     }
     .lay_out()
+}
+
+/// A replay's rate, level through each of its steps.
+pub fn traffic(shape: &TrafficShape) -> Chart {
+    let steps = shape.rates_per_s.len();
+    let edge = |step: usize| if step == steps { shape.seconds } else { step as f64 * shape.step_s };
+    let points = shape
+        .rates_per_s
+        .iter()
+        .enumerate()
+        .flat_map(|(step, rate)| [(edge(step), *rate), (edge(step + 1), *rate)]);
+    let series = vec![Series { name: format!("mean of {} s", shape.step_s), points: points.collect() }];
+    plot("Replayed traffic", ("seconds", Scale::Linear), ("messages a second", Scale::Linear), series)
+        .lay_out()
 }
 
 /// One consumer's throughput and backlog.

@@ -6,6 +6,9 @@ use super::prose::{answer, capacity, details, words};
 use super::table::{Table, Tone};
 use super::tables;
 use crate::analysis::{Choice, Decision, Run, Verdict};
+use crate::load::recording::facts::ReplayFacts;
+
+const MOST_REPLAYS: usize = 4;
 
 pub struct Review {
     pub title: String,
@@ -15,6 +18,8 @@ pub struct Review {
     pub tone: Tone,
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
+    /// The first few, if a sweep has many.
+    pub replays: Vec<ReplayFacts>,
     /// By consumer, as labelled lines.
     pub details: Vec<(String, Vec<(&'static str, String)>)>,
 }
@@ -47,6 +52,7 @@ impl Review {
             tone,
             findings: findings::of(&verdict),
             notes: method::notes(run),
+            replays: run.replays.iter().take(MOST_REPLAYS).cloned().collect(),
             details: details.collect(),
         }
     }
@@ -64,6 +70,7 @@ impl Review {
             tone: if any_held { Tone::Good } else { Tone::Bad },
             findings: limits.collect(),
             notes: method::notes(run),
+            replays: run.replays.iter().take(MOST_REPLAYS).cloned().collect(),
             details: Vec::new(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::prose::capacity::scale_figure;
 use super::prose::words::{self, duration, label, percent};
 use super::table::{Cell, Table, Tone};
 use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Summary, Verdict};
@@ -185,12 +186,18 @@ pub fn capacities(run: &Run) -> Table {
         vec![
             label(&found.consumer, &found.swept).into(),
             found.held_per_s.map(|rate| format!("{bound}{}", figure(rate))).into(),
+            found.held_scale().map(|scale| format!("{bound}{}", scale_figure(scale))).into(),
             found.confirmed_per_s.map(figure).into(),
             held.and_then(|probe| probe.p99_ms).map(time_figure).into(),
             found.failed_per_s.map(figure).into(),
             found.probes.len().to_string().into(),
         ]
     };
-    let header = ["consumer", "capacity, msg/s", "long run held", "with a p99 of", "failed at", "trials"];
-    Table::new(&header, run.capacities.iter().map(row))
+    let header =
+        ["consumer", "capacity, msg/s", "scale", "long run held", "with a p99 of", "failed at", "trials"];
+    let mut table = Table::new(&header, run.capacities.iter().map(row));
+    if run.replays.is_empty() {
+        table.remove_column("scale");
+    }
+    table
 }

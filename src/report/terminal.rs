@@ -3,11 +3,13 @@
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::prose::method::GLOSSARY;
+use super::prose::replay::{self, Described};
 use super::prose::{traffic, words};
 use super::review::Review;
 use super::table::Table;
 use super::tables::DISPENSABLE;
 use crate::analysis::{Run, Standing, Trial};
+use crate::load::recording::facts::ReplayFacts;
 use crate::load::recording::shape::TrafficShape;
 use crate::text::printable;
 
@@ -71,6 +73,7 @@ pub fn report(run: &Run, detail: Detail) -> String {
     match detail {
         Detail::OneScreen => blocks.push(wrap(&review.pressing_notes(), "", "")),
         Detail::Verbose => {
+            blocks.extend(review.replays.iter().map(replay));
             for (name, lines) in &review.details {
                 let lines = lines.iter().map(|(label, text)| labelled(label, text, 11));
                 blocks.push(wrap(name, "", "") + &lines.collect::<String>());
@@ -84,9 +87,15 @@ pub fn report(run: &Run, detail: Detail) -> String {
 }
 
 /// The rate, keys, partitions and sizes of recorded traffic, a line for each.
-#[allow(dead_code)]
 pub fn traffic_shape(shape: &TrafficShape) -> String {
     traffic::shape(shape).iter().map(|(label, text)| labelled(label, text, 12)).collect()
+}
+
+/// What a replay has read, and what it sends.
+pub fn replay(facts: &ReplayFacts) -> String {
+    let Described { heading, remarks, .. } = replay::described(facts);
+    let remarks: String = remarks.iter().map(|remark| wrap(remark, "  - ", "    ")).collect();
+    wrap(&heading, "replay: ", "  ") + &traffic_shape(&facts.shape) + &remarks
 }
 
 /// One trial, as it ends.

@@ -1,11 +1,13 @@
 //! Runs the probes that a capacity search asks for.
 
+use std::sync::Arc;
+
 use super::{Error, Observer, Options, Plan, fitness, keep, with_servers};
-use crate::analysis::{BrokerKind, CapacitySearch, ProbeKind, Run};
+use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
 use crate::clock;
-use crate::load::{Pace, Schedule};
+use crate::load::{Load, Pace, Schedule};
 use crate::scenario::{Case, ConsumerSpec, Scenario};
-use crate::units::{Count, Rate, Span, figure};
+use crate::units::{Count, Rate, Span, figure, time_figure};
 
 /// The run that confirms a rate lasts this many probes, and at most that long.
 const LONG_RUN_PROBES: u32 = 10;
@@ -24,27 +26,36 @@ pub fn capacity(
 ) -> Result<Run, Error> {
     let any_rate = options.kafka.is_none().then(|| "a capacity search may reach any rate".to_owned());
     let even_unloaded = |(case, spec)| {
-        fitness::case_needs_real_kafka(&probe_case(case, spec, CapacitySearch::LOWEST_RATE, length))
+        fitness::case_needs_real_kafka(&probe_case(case, spec, CapacitySearch::LOWEST_RATE, length)?)
     };
     let needs_real_kafka = any_rate.or_else(|| scenario.specs().find_map(even_unloaded));
     with_servers(scenario, options, needs_real_kafka, observer, |servers, run| {
         run.searches_capacity = true;
         for (case, spec) in scenario.specs() {
             let name = &spec.design.name;
-            let first_rate = Schedule::of(&case.load).map_or(FIRST_RATE, |schedule| schedule.peak_rate());
-            let mut search =
-                CapacitySearch::new(first_rate, scenario.repeats, case.load.has_poisson_arrivals());
+            if let Some(replay) = &case.load.replayed {
+                observer.say(&format!(
+                    "Each probe plays the whole replay, for {}. `load.busiest` shortens that.",
+                    time_figure(replay.shape().seconds * 1e3)
+                ));
+            }
+            let mut search = CapacitySearch::new(
+                first_rate(&case.load),
+                scenario.repeats,
+                case.load.has_poisson_arrivals(),
+            );
             while let Some(next) = search.next() {
                 let (length, purpose) = match next.kind {
                     ProbeKind::Short => (length, "trying"),
                     ProbeKind::Long => (Span(length.0 * LONG_RUN_PROBES).min(LONGEST_RUN), "confirming"),
                 };
-                let probe = probe_case(case, spec, next.rate, length);
-                if servers.kind() == BrokerKind::Embedded && fitness::case_needs_real_kafka(&probe).is_some()
-                {
+                let is_served = |probe: &Case| {
+                    servers.kind() != BrokerKind::Embedded || fitness::case_needs_real_kafka(probe).is_none()
+                };
+                let Some(probe) = probe_case(case, spec, next.rate, length).filter(is_served) else {
                     search.record_refusal(next);
                     continue;
-                }
+                };
                 let label = format!("{name}, {purpose} {} msg/s", figure(next.rate));
                 let plan = Plan {
                     scenario,
@@ -58,21 +69,40 @@ pub fn capacity(
                 let Some(trial) = keep(servers, plan, run, observer)? else { return Ok(()) };
                 search.record(next, trial, index);
             }
-            run.capacities.push(search.finish(name, &case.swept));
+            let unscaled_per_s = case.load.replayed.as_ref().map(|replay| replay.unscaled_per_s());
+            run.capacities.push(Capacity { unscaled_per_s, ..search.finish(name, &case.swept) });
         }
         Ok(())
     })
 }
 
-/// One consumer at one steady rate, without the scenario's faults and backlog.
-fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Case {
+fn first_rate(load: &Load) -> f64 {
+    match Schedule::of(load) {
+        Some(Schedule::Replay(replay)) => replay.shape().mean_per_s(),
+        Some(schedule) => schedule.peak_rate(),
+        None => FIRST_RATE,
+    }
+}
+
+/// One consumer at one steady rate, without the scenario's faults and backlog. A replay is played whole, scaled
+/// to that mean rate, as only its own bursts and lulls show what is absorbed. `None` if it cannot be scaled so far.
+fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Option<Case> {
     let design = &spec.design;
     let mut load = case.load.clone();
-    load.warmup = load.warmup.max(LEAST_WARMUP);
-    load.rate = Some(Pace::Rate(Rate(rate)));
-    load.duration = Some(Span(load.warmup.0 + length.0));
-    load.steps.clear();
-    load.messages = None;
+    let probed = if let Some(replay) = &case.load.replayed {
+        let scaled = replay.at_rate(rate).ok()?;
+        let scale = scaled.playback().scale;
+        load.scale = Some(scale);
+        load.replayed = Some(Arc::new(scaled));
+        ("load.scale".to_owned(), format!("{scale:.4}"))
+    } else {
+        load.warmup = load.warmup.max(LEAST_WARMUP);
+        load.rate = Some(Pace::Rate(Rate(rate)));
+        load.duration = Some(Span(load.warmup.0 + length.0));
+        load.steps.clear();
+        load.messages = None;
+        ("load.rate".to_owned(), Rate(rate).to_string())
+    };
     load.backlog = Count(0);
     if design.retry.is_none() && design.is_built_in() {
         // Long enough for the last messages of a consumer that keeps up, and no longer.
@@ -83,7 +113,7 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Case
     // Throughput is what is searched for.
     spec.expect.min_throughput = None;
     let mut swept = case.swept.clone();
-    swept.retain(|(key, _)| key != "load.rate");
-    swept.push(("load.rate".to_owned(), Rate(rate).to_string()));
-    Case { swept, load, consumers: vec![spec], faults: Vec::new(), ..case.clone() }
+    swept.retain(|(key, _)| *key != probed.0);
+    swept.push(probed);
+    Some(Case { swept, load, consumers: vec![spec], faults: Vec::new(), ..case.clone() })
 }

@@ -78,7 +78,8 @@ fn load_needs_real_kafka(case: &Case) -> Option<String> {
         || load
             .key_spread()
             .is_some_and(|(count, skew)| skew == 0.0 && f64::from(count) >= 100.0 * partitions);
-    let share = if evenly { (1.3 / partitions).min(1.0) } else { 1.0 };
+    // A replay's partitions are as uneven as they were recorded, in messages and in their sizes.
+    let share = if evenly && load.replay.is_none() { (1.3 / partitions).min(1.0) } else { 1.0 };
     (bytes * share > 0.95 * Embedded::PARTITION_BYTES as f64).then(|| {
         let most = bytesize::ByteSize((bytes * share) as u64);
         format!("a partition may get {most}, and the embedded broker silently drops what passes 5 MiB")

@@ -9,6 +9,7 @@ use super::servers::Servers;
 use crate::analysis::{BrokerKind, Caveat, Host, Run};
 use crate::clock::{MILLISECOND, Nanos};
 use crate::consumer::{Commit, Design};
+use crate::load::recording::facts::ReplayFacts;
 use crate::scenario::{Action, Case, Fault, Scenario, Target};
 use crate::units::Span;
 
@@ -25,6 +26,7 @@ pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
         seed: scenario.seed,
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         resolved: serde_json::to_value(&scenario.cases).unwrap_or_default(),
+        replays: replays(scenario),
         broker: servers.kind(),
         brokers: Some(servers.broker_count()),
         versions: versions
@@ -35,6 +37,16 @@ pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
         caveats: caveats(scenario, servers),
         ..Run::default()
     }
+}
+
+fn replays(scenario: &Scenario) -> Vec<ReplayFacts> {
+    let mut different = Vec::new();
+    for facts in scenario.cases.iter().filter_map(|case| Some(case.load.replayed.as_ref()?.facts())) {
+        if !different.contains(&facts) {
+            different.push(facts);
+        }
+    }
+    different
 }
 
 fn host() -> Host {

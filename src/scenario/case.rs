@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::consumers::{self, ConsumerSpec};
 use super::diagnostics::Findings;
 use super::fault::Fault;
-use super::files::Files;
+use super::files::{Files, MOST_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
 use crate::consumer::{Poison, client_properties};
@@ -52,7 +52,8 @@ pub fn head(root: &Value, findings: &mut Findings) -> Head {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Topic {
-    pub partitions: Count<1, 2000>,
+    /// Unset, 1 or those of the recording that is replayed.
+    pub partitions: Count<1, MOST_PARTITIONS>,
     /// Copies of each partition, also in retry and dead-letter topics. Unset, the cluster's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication: Option<Count<1, 100>>,
@@ -80,13 +81,22 @@ impl Case {
         files: &mut Files<'_>,
         findings: &mut Findings,
     ) -> Option<Case> {
-        let topic: Option<Topic> = findings.read(table(&root["topic"]), "topic", &[]);
-        let load: Option<Load> = findings.read(table(&root["load"]), "load", &[]);
+        let mut topic: Option<Topic> = findings.read(table(&root["topic"]), "topic", &[]);
+        let mut load: Option<Load> = findings.read(table(&root["load"]), "load", &[]);
         let mut payloads = None;
-        if let Some(load) = &load {
+        if let Some(load) = &mut load {
             findings.check("load", |problems| {
                 load.check(problems);
                 payloads = files.payloads(load, problems);
+                if let Some(topic) = topic.as_mut().filter(|_| load.replay.is_some() && problems.0.is_empty())
+                {
+                    let chosen = root["topic"].get("partitions").map(|_| topic.partitions.get());
+                    load.replayed = files.replay(load, chosen, problems);
+                    load.check_length(problems);
+                    if let Some(replay) = &load.replayed {
+                        topic.partitions = Count(replay.playback().partitions as u64);
+                    }
+                }
             });
         }
         let consumers = consumers::resolve(root, files, findings);
@@ -107,17 +117,25 @@ impl Case {
     }
 
     pub fn key_count(&self) -> usize {
+        if let Some(replay) = &self.load.replayed {
+            return replay.key_count();
+        }
         let from_file = self.payloads.as_ref().map_or(0, |payloads| payloads.keys.len());
         self.load.key_spread().map_or(from_file, |(count, _)| count as usize)
     }
 
     /// Headers slow the producers, so all consumers of a case get them or none does.
     pub fn needs_headers(&self) -> bool {
-        self.payloads.is_some() || self.consumers.iter().any(|spec| spec.design.program().is_some())
+        self.payloads.is_some()
+            || self.load.replay.is_some()
+            || self.consumers.iter().any(|spec| spec.design.program().is_some())
     }
 
     /// The mean bytes of a message.
     pub fn message_bytes(&self) -> u64 {
+        if let Some(replay) = &self.load.replayed {
+            return replay.mean_bytes();
+        }
         self.payloads.as_ref().map_or(self.load.generated_size(), |payloads| {
             payloads.lines.iter().map(|(line, _)| line.len()).sum::<usize>() / payloads.lines.len()
         }) as u64

@@ -6,19 +6,30 @@ use std::sync::Arc;
 
 use crate::clock::Nanos;
 use crate::consumer::{Design, Wait};
-use crate::load::{Load, Payloads};
+use crate::load::recording::Recording;
+use crate::load::{Load, Payloads, Playback, Replay};
 use crate::units::Problems;
+
+pub const MOST_PARTITIONS: u64 = 2000;
 
 /// Each is read once, however often it is swept.
 pub struct Files<'a> {
     folder: &'a Path,
     payloads: HashMap<String, Result<Arc<Payloads>, String>>,
+    recordings: HashMap<String, Result<Arc<Recording>, String>>,
+    replays: HashMap<String, Result<Arc<Replay>, String>>,
     samples: HashMap<String, Result<Arc<Vec<Nanos>>, String>>,
 }
 
 impl Files<'_> {
     pub fn new(folder: &Path) -> Files<'_> {
-        Files { folder, payloads: HashMap::new(), samples: HashMap::new() }
+        Files {
+            folder,
+            payloads: HashMap::new(),
+            recordings: HashMap::new(),
+            replays: HashMap::new(),
+            samples: HashMap::new(),
+        }
     }
 
     pub fn payloads(&mut self, load: &Load, problems: &mut Problems) -> Option<Arc<Payloads>> {
@@ -29,6 +40,38 @@ impl Files<'_> {
             .entry(format!("{path:?}{field:?}{id_field:?}"))
             .or_insert_with(|| kept(Payloads::read(&path, field, id_field)));
         read.clone().map_err(|error| problems.add("payloads", error)).ok()
+    }
+
+    /// Unless the scenario sets the topic's `partitions`, it has the recorded ones.
+    pub fn replay(
+        &mut self,
+        load: &Load,
+        partitions: Option<usize>,
+        problems: &mut Problems,
+    ) -> Option<Arc<Replay>> {
+        let path = self.folder.join(load.replay.as_ref()?);
+        let id_field = load.id_field.as_deref();
+        let name = format!("{path:?}{:?}{id_field:?}", load.window());
+        let read = self
+            .recordings
+            .entry(name.clone())
+            .or_insert_with(|| kept(Recording::read(&path, load.window(), id_field)));
+        let recording = read.clone().map_err(|error| problems.add("replay", error)).ok()?;
+        let partitions = partitions.or(recording.excerpt.source.partitions).unwrap_or(1);
+        if partitions as u64 > MOST_PARTITIONS {
+            let text = format!(
+                "has {partitions} partitions, and the limit is {MOST_PARTITIONS}: set `topic.partitions`"
+            );
+            problems.add("replay", text);
+            return None;
+        }
+        let playback =
+            Playback { speed: load.speed.unwrap_or(1.0), scale: load.scale.unwrap_or(1.0), partitions };
+        let replay = self
+            .replays
+            .entry(format!("{name}{playback:?}"))
+            .or_insert_with(|| Replay::new(recording, playback).map(Arc::new).map_err(|why| why.to_string()));
+        replay.clone().map_err(|error| problems.add("replay", error)).ok()
     }
 
     pub fn samples(&mut self, design: &Design, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {

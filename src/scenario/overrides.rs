@@ -12,10 +12,13 @@ const MOST_COMBINATIONS: usize = 1000;
 const MOST_PARTS: usize = 32;
 
 /// Keys of `[load]` that cannot stand together, so that setting the first removes the others.
-const RIVALS: [(&str, &[&str]); 8] = [
+const RIVALS: [(&str, &[&str]); 11] = [
     ("rate", &["steps"]),
     ("steps", &["rate", "duration", "messages"]),
-    ("duration", &["messages"]),
+    ("replay", &["rate", "steps", "messages", "arrivals", "size", "payloads", "key_field", "keys"]),
+    ("busiest", &["from", "duration"]),
+    ("from", &["busiest"]),
+    ("duration", &["messages", "busiest"]),
     ("messages", &["duration"]),
     ("size", &["payloads", "key_field"]),
     ("payloads", &["size"]),
@@ -59,6 +62,10 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, Strin
         );
     }
     if let ([table, key], Some(load)) = (&parts[..], root.get_mut("load").and_then(Value::as_object_mut)) {
+        // The length of a rate says nothing of a recording.
+        if table == "load" && key == "replay" && load.contains_key("rate") {
+            load.shift_remove("duration");
+        }
         let rivals = RIVALS
             .iter()
             .filter(|(rival, _)| table == "load" && rival == key)

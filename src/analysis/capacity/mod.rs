@@ -113,7 +113,7 @@ impl CapacitySearch {
         });
     }
 
-    /// The broker cannot serve this probe.
+    /// The broker cannot serve this probe, or the load cannot reach its rate.
     pub fn record_refusal(&mut self, probe: NextProbe) {
         self.tried.push(Tried { rate: probe.rate, kind: probe.kind, miss: Some(Miss::Harness), trial: None });
     }
@@ -227,6 +227,7 @@ impl CapacitySearch {
             held_per_s: confirmed.map(|tried| (tried.rate * (1.0 - self.margin) * 10.0).floor() / 10.0),
             failed_per_s: failed.map(|tried| tried.rate),
             confirmed_per_s: confirmed.map(|tried| tried.rate),
+            unscaled_per_s: None,
             harness_limited: failed.is_some_and(|tried| tried.miss == Some(Miss::Harness)),
             failed_trial: failed.and_then(|tried| tried.trial),
             confirmed_trial: confirmed.and_then(|tried| tried.trial),

@@ -163,9 +163,8 @@ impl Handler {
     fn parse(&self, jobs: &[Job<'_>], lap: &mut TrialTime) {
         if self.work.parse {
             for job in jobs.iter().filter(|job| !job.is_tombstone()) {
-                std::hint::black_box(
-                    serde_json::from_slice::<Value>(job.payload).expect("payloads are JSON"),
-                );
+                // A replay may hold anything. The report says how much of it is not JSON.
+                std::hint::black_box(serde_json::from_slice::<Value>(job.payload).ok());
             }
             self.count(Counter::Parse, lap);
         }

@@ -2,7 +2,7 @@
 
 use super::words::{self, duration, label, percent, rate};
 use super::{advice, problems};
-use crate::analysis::{Bottleneck, Capacity, Pace, Run, Status, Trial};
+use crate::analysis::{Bottleneck, BrokerKind, Capacity, Pace, Run, Status, Trial};
 use crate::units::figure;
 
 pub fn answer(run: &Run) -> String {
@@ -33,13 +33,24 @@ pub fn answer(run: &Run) -> String {
             duration(seconds)
         )
     });
+    let scale = best
+        .held_scale()
+        .map(|scale| format!(" on average, which is the replay at `scale = {}`", scale_figure(scale)));
     format!(
-        "{} sustains {bound}{}{}.{}",
+        "{} sustains {bound}{}{}{}.{}",
         name(best),
         rate(*most),
+        scale.unwrap_or_default(),
         times.unwrap_or_default(),
         basis.unwrap_or_default()
     )
+}
+
+/// Three significant digits, rounded down so that the scale still holds, and as TOML spells a number.
+pub fn scale_figure(scale: f64) -> String {
+    let decimals = (2.0 - scale.log10().floor()).max(0.0);
+    let unit = 10_f64.powf(decimals);
+    format!("{:.*}", decimals as usize, (scale * unit).floor() / unit)
 }
 
 pub fn failed_trial<'a>(run: &'a Run, found: &Capacity) -> Option<&'a Trial> {
@@ -50,10 +61,12 @@ pub fn failed_trial<'a>(run: &'a Run, found: &Capacity) -> Option<&'a Trial> {
 pub fn reason(run: &Run, found: &Capacity) -> String {
     let Some(trial) = failed_trial(run, found) else {
         let refused = found.harness_limited && found.recorded_limit.is_empty();
-        return if refused {
-            "the embedded broker cannot serve it: use --kafka local".to_owned()
-        } else {
-            found.recorded_limit.clone()
+        return match run.broker {
+            _ if !refused => found.recorded_limit.clone(),
+            BrokerKind::Embedded => "the embedded broker cannot serve it: use --kafka local".to_owned(),
+            BrokerKind::Local | BrokerKind::External => {
+                "the replay would have too many messages or keys: shorten it with `load.busiest`".to_owned()
+            }
         };
     };
     let it = &trial.assessment;

@@ -1,5 +1,6 @@
 //! What the reader must know of how a run was measured.
 
+use super::replay;
 use crate::analysis::{BrokerKind, Caveat, Run};
 use crate::units::time_figure;
 
@@ -85,9 +86,15 @@ pub fn notes(run: &Run) -> Vec<Note> {
     let mut notes = Vec::from_iter(
         run.interrupted.then(|| pressing("The run was interrupted: these are the trials that had finished.")),
     );
+    notes.extend(run.replays.first().into_iter().flat_map(replay::in_brief).map(pressing));
+    if run.replays.len() > 1 {
+        notes.push(pressing(format!("That is the first of the sweep's {} replays.", run.replays.len())));
+    }
     notes.extend(run.caveats.iter().map(caveat));
     if run.searches_capacity {
-        notes.push(pressing("Each probe holds one steady rate, without the scenario's faults and backlog."));
+        let probe =
+            if run.replays.is_empty() { "holds one steady rate" } else { "scales the replay to a mean rate" };
+        notes.push(pressing(format!("Each probe {probe}, without the scenario's faults and backlog.")));
         return notes;
     }
     notes.push(match run.summaries().map(|summary| summary.repeat).max().unwrap_or(1) {

@@ -6,5 +6,6 @@ pub mod capacity;
 pub mod details;
 pub mod method;
 pub mod problems;
+pub mod replay;
 pub mod traffic;
 pub mod words;

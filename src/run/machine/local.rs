@@ -1,7 +1,7 @@
 //! Supervises a trial's processes on this machine.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ const GRACE: Nanos = 5 * SECOND;
 pub struct LocalMachine {
     binary: PathBuf,
     kafka_config: Option<PathBuf>,
+    tape: Option<PathBuf>,
     children: Vec<Child>,
     orders: Vec<Instruction>,
     trial: Option<(Scratch, Access)>,
@@ -47,6 +48,7 @@ impl LocalMachine {
         LocalMachine {
             binary: options.binary.clone(),
             kafka_config,
+            tape: None,
             children: Vec::new(),
             orders: Vec::new(),
             trial: None,
@@ -82,6 +84,7 @@ impl LocalMachine {
             task,
             access: access.clone(),
             journal: files.with_extension("journal"),
+            tape: self.tape.clone(),
             clock_offset: clock::offset(),
         };
         process.tell(&serde_json::to_string(&input)?);
@@ -130,6 +133,11 @@ impl Child {
 }
 
 impl Machine for LocalMachine {
+    fn provide_tape(&mut self, tape: &Path) -> Result<()> {
+        self.tape = Some(tape.to_owned());
+        Ok(())
+    }
+
     fn begin(&mut self, access: &Access) -> Result<Option<Nanos>> {
         self.children.clear();
         self.orders.clear();

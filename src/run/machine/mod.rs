@@ -6,7 +6,7 @@ mod meter;
 mod program;
 mod sink;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,9 @@ pub struct ProcessRecord {
 pub struct AgentLost(pub String);
 
 pub trait Machine {
+    /// Makes a replay's tape, a file of the caller's machine, the one that producers play from now on.
+    fn provide_tape(&mut self, tape: &Path) -> Result<()>;
+
     /// Starts a trial. Returns how far the machine's clock may be from the runner's.
     fn begin(&mut self, access: &Access) -> Result<Option<Nanos>>;
 

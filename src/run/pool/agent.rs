@@ -2,17 +2,19 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use crossbeam_channel::RecvTimeoutError;
 
-use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, topic_stem};
+use super::{FILE_PIECE, FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, topic_stem};
 use crate::clock::{self, MILLISECOND, MachineTime};
 use crate::control::Instruction;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
+use crate::process::Scratch;
 use crate::run::machine::{Access, LocalMachine, Machine, Part, Request, Task};
 use crate::run::options::{Broker, bad};
 use crate::run::{Error, Observer, Options};
@@ -57,6 +59,8 @@ pub fn serve_as_agent(
             permissions,
             sender,
             machine: LocalMachine::new(options),
+            arriving_tape: None,
+            tape: None,
         };
         match session.serve(ChannelReader::new(&access.kafka, &topic, ORDERS)?, observer) {
             Ok(false) => continue,
@@ -78,6 +82,23 @@ struct AgentSession<'a> {
     permissions: Permissions,
     sender: ChannelWriter,
     machine: LocalMachine,
+    arriving_tape: Option<TapeCopy>,
+    tape: Option<TapeCopy>,
+}
+
+/// The agent's copy of a replay's tape. It goes with the run.
+struct TapeCopy {
+    file: File,
+    path: PathBuf,
+    _folder: Scratch,
+}
+
+impl TapeCopy {
+    fn create() -> Result<TapeCopy> {
+        let folder = Scratch::new()?;
+        let path = folder.path().join("tape");
+        Ok(TapeCopy { file: File::create_new(&path)?, path, _folder: folder })
+    }
 }
 
 impl AgentSession<'_> {
@@ -121,6 +142,18 @@ impl AgentSession<'_> {
         match order {
             ToAgent::Stay | ToAgent::Release => Ok(()),
             ToAgent::Ping(number) => self.reply(&FromAgent::Pong(number, clock::machine())),
+            ToAgent::TapePiece(piece) => {
+                let mut copy = self.arriving_tape.take().map_or_else(TapeCopy::create, Ok)?;
+                let bytes = base64::prelude::BASE64_STANDARD.decode(piece)?;
+                copy.file.write_all(&bytes).context("its scratch disk has no room for the recording")?;
+                self.arriving_tape = Some(copy);
+                Ok(())
+            }
+            ToAgent::TapeEnd => {
+                let copy = self.tape.insert(self.arriving_tape.take().context("no recording came")?);
+                self.machine.provide_tape(&copy.path)?;
+                self.reply(&FromAgent::HasTape)
+            }
             ToAgent::Begin(offset) => {
                 clock::set_offset(offset);
                 self.machine.begin(self.access).map(drop)
@@ -174,7 +207,7 @@ impl AgentSession<'_> {
         })?;
         for record in all.iter().filter(|record| record.journal.exists()) {
             let (mut file, mut piece) = (File::open(&record.journal)?, Vec::new());
-            while (&mut file).take(360 << 10).read_to_end(&mut piece)? > 0 {
+            while (&mut file).take(FILE_PIECE).read_to_end(&mut piece)? > 0 {
                 self.reply(&FromAgent::Journal(record.id, base64::prelude::BASE64_STANDARD.encode(&piece)))?;
                 piece.clear();
             }

@@ -17,6 +17,8 @@ pub use remote::connect_agents;
 
 const ORDERS: i32 = 0;
 const REPLIES: i32 = 1;
+/// So many bytes of a file, in base64, fit one record of the pool's topic.
+const FILE_PIECE: u64 = 360 << 10;
 /// Either side takes this much silence for the other's death.
 const SILENCE: Nanos = 10 * SECOND;
 
@@ -25,6 +27,10 @@ enum ToAgent {
     /// The offer is taken. It is repeated as the runner's sign of life.
     Stay,
     Ping(u32),
+    /// The next part of a replay's tape, in base64.
+    TapePiece(String),
+    /// The pieces since the last of these are a whole tape.
+    TapeEnd,
     /// With what the agent must add to its clock.
     Begin(Nanos),
     Request(Request),
@@ -40,6 +46,7 @@ enum FromAgent {
     /// Also its sign of life.
     States(Vec<(usize, State)>),
     Failed(String),
+    HasTape,
     /// The next part of a process's journal, in base64.
     Journal(usize, String),
     Finished(Vec<ProcessRecord>),

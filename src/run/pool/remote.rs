@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use crossbeam_channel::{self as channel, unbounded};
 
-use super::{FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, topic_stem};
+use super::{FILE_PIECE, FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, topic_stem};
 use crate::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
 use crate::kafka::{ChannelReader, ChannelWriter, Cluster, NewTopic};
 use crate::process::Scratch;
@@ -70,6 +71,7 @@ pub fn connect_agents(
         states: Vec::new(),
         heard: clock::now(),
         folder: None,
+        tape: None,
     };
     let machines: Vec<AgentMachine> = recruits.try_iter().map(machine).collect();
     ensure!(
@@ -124,6 +126,8 @@ struct AgentMachine {
     states: Vec<(usize, State)>,
     heard: TrialTime,
     folder: Option<Scratch>,
+    /// The tape that the agent has a copy of.
+    tape: Option<PathBuf>,
 }
 
 impl AgentMachine {
@@ -167,6 +171,22 @@ impl AgentMachine {
 }
 
 impl Machine for AgentMachine {
+    fn provide_tape(&mut self, tape: &Path) -> Result<()> {
+        if self.tape.as_deref() == Some(tape) {
+            return Ok(());
+        }
+        let mut file = File::open(tape)?;
+        let mut piece = Vec::new();
+        while (&mut file).take(FILE_PIECE).read_to_end(&mut piece)? > 0 {
+            self.send(&ToAgent::TapePiece(base64::prelude::BASE64_STANDARD.encode(&piece)))?;
+            piece.clear();
+        }
+        self.send(&ToAgent::TapeEnd)?;
+        while !matches!(self.hear(Duration::from_millis(50))?, Some((_, FromAgent::HasTape))) {}
+        self.tape = Some(tape.to_owned());
+        Ok(())
+    }
+
     fn begin(&mut self, _: &Access) -> Result<Option<Nanos>> {
         let (uncertainty, offset) = self.clock_offset()?;
         self.send(&ToAgent::Begin(offset))?;

@@ -118,7 +118,7 @@ impl Messages for TrialResources {
     fn key_text(&self, key: u32) -> String {
         let mut bytes = Vec::new();
         self.traffic.write_key(key, &mut bytes);
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8(bytes).unwrap_or_else(|binary| crate::text::escaped(binary.as_bytes()))
     }
 
     fn own_id(&self, id: MessageId) -> Option<String> {

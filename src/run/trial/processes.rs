@@ -70,6 +70,7 @@ pub fn swarm(plan: Plan<'_>, setup: &Setup, share: u64, shares: u64) -> Swarm {
     Swarm {
         load: case.load.clone(),
         payloads: case.payloads.clone(),
+        replay: case.load.replayed.as_ref().map(|replay| replay.plan()),
         seed: setup.seed,
         id_series: setup.id_series,
         topic: setup.name.clone(),
@@ -90,6 +91,9 @@ impl<'a> ProcessSet<'a> {
     }
 
     pub fn begin(&mut self, access: &Access) -> Result<()> {
+        if let Some(replay) = &self.plan.case.load.replayed {
+            self.machines.iter_mut().try_for_each(|machine| machine.provide_tape(replay.tape().path()))?;
+        }
         let mut uncertainties =
             self.machines.iter_mut().map(|machine| machine.begin(access)).collect::<Result<Vec<_>>>()?;
         // A latency joins the clocks of two machines.

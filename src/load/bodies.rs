@@ -1,0 +1,130 @@
+//! Generated JSON messages.
+
+use crate::event::{ID_DIGITS, ID_OPENING, MessageId};
+use crate::seed::{Purpose, Seed};
+
+/// Generated messages cycle through bodies of about this many bytes in all. That is several
+/// batches' worth, so that compression gains no more than on real text.
+const VARIETY: usize = 2 << 20;
+/// What closes a body whose note is empty.
+const LAST: &str = ",\"note\":\"\"}";
+const MOST_FIELDS: usize = 64;
+/// A body of this size has them all.
+const WITH_ALL_FIELDS: usize = 1536;
+
+/// Messages of one size.
+pub struct Bodies {
+    size: usize,
+    all: Vec<u8>,
+}
+
+impl Bodies {
+    pub fn new(seed: Seed, size: usize) -> Bodies {
+        let all = (0..VARIETY.div_ceil(size) as u64).flat_map(|index| body(seed, index, size)).collect();
+        Bodies { size, all }
+    }
+
+    #[inline]
+    pub fn write(&self, id: MessageId, out: &mut Vec<u8>) {
+        write_with_id(self.of(id), id, out);
+    }
+
+    fn of(&self, id: MessageId) -> &[u8] {
+        &self.all[id as usize % (self.all.len() / self.size) * self.size..][..self.size]
+    }
+}
+
+/// Messages of any size, in place of values whose size alone was recorded.
+pub struct SizedBodies {
+    bodies: Bodies,
+    letters: Vec<u8>,
+}
+
+impl SizedBodies {
+    pub fn new(seed: Seed) -> SizedBodies {
+        let letters =
+            (0..VARIETY as u64).map(|at| letter(seed.word(Purpose::Payload, at, u32::MAX))).collect();
+        SizedBodies { bodies: Bodies::new(seed, WITH_ALL_FIELDS), letters }
+    }
+
+    /// What is too small for an object is a string, or a digit.
+    pub fn write(&self, id: MessageId, size: usize, out: &mut Vec<u8>) {
+        let end = out.len() + size;
+        let body = self.bodies.of(id);
+        // Fields are parted by commas, and hold none.
+        let room = size.checked_sub(LAST.len()).map_or(&[][..], |room| &body[..body.len().min(room + 1)]);
+        let closing = match room.iter().rposition(|byte| *byte == b',') {
+            Some(fields_end) => {
+                write_with_id(&body[..fields_end], id, out);
+                out.extend_from_slice(b",\"note\":\"");
+                "\"}"
+            }
+            None if size >= 2 => {
+                out.push(b'"');
+                "\""
+            }
+            None => &"0"[..size],
+        };
+        let mut from = id as usize * size % VARIETY;
+        while let missing @ 1.. = end - closing.len() - out.len() {
+            out.extend_from_slice(&self.letters[from..VARIETY.min(from + missing)]);
+            from = 0;
+        }
+        out.extend_from_slice(closing.as_bytes());
+    }
+}
+
+#[inline]
+fn write_with_id(body: &[u8], id: MessageId, out: &mut Vec<u8>) {
+    let mut digit = out.len() + ID_OPENING.len() + ID_DIGITS;
+    out.extend_from_slice(body);
+    let mut rest = id;
+    while rest > 0 {
+        digit -= 1;
+        out[digit] = b'0' + (rest % 10) as u8;
+        rest /= 10;
+    }
+}
+
+fn letter(word: u64) -> u8 {
+    b'a' + (word % 26) as u8
+}
+
+/// A JSON object of exactly `size` bytes with the id 0: typed fields while they fit, then a note.
+fn body(seed: Seed, index: u64, size: usize) -> Vec<u8> {
+    let word = |part: usize| seed.word(Purpose::Payload, index, part as u32);
+    let mut text = format!("{ID_OPENING}{:ID_DIGITS$}", 0);
+    for part in 0..MOST_FIELDS {
+        let field = match part % 4 {
+            0 => format!(",\"user{part}\":\"u{:08x}\"", word(part) as u32),
+            1 => format!(",\"amount{part}\":{}.{:02}", word(part) % 1000, word(part) % 97),
+            2 => format!(",\"kind{part}\":\"{}\"", ["view", "click", "order"][word(part) as usize % 3]),
+            _ => format!(",\"paid{part}\":{}", word(part) % 2 == 0),
+        };
+        if text.len() + field.len() + LAST.len() > size {
+            break;
+        }
+        text += &field;
+    }
+    let note: String = (text.len() + LAST.len()..size).map(|at| char::from(letter(word(at)))).collect();
+    format!("{text},\"note\":\"{note}\"}}").into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stand_in_is_json_of_exactly_the_recorded_size() {
+        let bodies = SizedBodies::new(Seed::new(1, 1));
+        for size in (0..100).chain([1500, 1547, 1548, 70_000, 5 << 20]) {
+            let mut out = b"key".to_vec();
+            bodies.write(1_234_567, size, &mut out);
+            assert_eq!(out.len(), 3 + size);
+            if size > 0 {
+                let value: serde_json::Value = serde_json::from_slice(&out[3..]).unwrap();
+                assert!(size < 32 || value["id"] == 1_234_567, "{size}");
+            }
+        }
+    }
+}

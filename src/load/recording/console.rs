@@ -1,0 +1,215 @@
+//! Reads a dump by Kafka's console consumer.
+//!
+//! A record is `CreateTime:MILLIS`, then any of `Partition:N`, `Offset:N`, the headers and the key, and last
+//! the value, with tabs between them. Nothing is escaped, so a record goes on until a line opens like the
+//! next, and the columns without a label are told from the first records together.
+
+use std::io::{BufRead, Read};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::content::{Content, Raw, Value};
+use super::facts::Remark;
+use super::spool::{LARGEST_RECORD, Position, Spool};
+
+const TIMESTAMPS: [&str; 2] = ["CreateTime:", "LogAppendTime:"];
+const NO_TIMESTAMP: &[u8] = b"NO_TIMESTAMP\t";
+const NO_HEADERS: &[u8] = b"NO_HEADERS";
+const NULL: &[u8] = b"null";
+/// The tool's last words, which `2>&1` puts in the file.
+const FAREWELL: &[u8] = b"Processed a total of ";
+/// The columns are told from this many records, or from fewer that have this many bytes.
+const SAMPLE_RECORDS: usize = 10_000;
+const SAMPLE_BYTES: usize = 16 << 20;
+/// A record with its labels.
+const LONGEST: usize = LARGEST_RECORD + 4096;
+
+/// Whether the text opens with a record. It is an error if the tool wrote it with other settings.
+pub fn opens_dump(text: &[u8]) -> Result<bool> {
+    let opens_with = |labels: &[&str]| labels.iter().any(|label| text.starts_with(label.as_bytes()));
+    if opens_with(&["Partition:", "Offset:"]) {
+        bail!("it has no timestamps: run the console consumer with print.timestamp=true");
+    }
+    let opens = timestamp(text).is_some();
+    ensure!(
+        opens || !opens_with(&TIMESTAMPS),
+        "its columns are not parted by tabs: run the console consumer without key.separator"
+    );
+    Ok(opens)
+}
+
+/// The number in a cell with this label, and the cells after it.
+fn labelled<'a, T: std::str::FromStr>(text: &'a [u8], label: &str) -> Option<(T, &'a [u8])> {
+    let (number, rest) = first_cell(text.strip_prefix(label.as_bytes())?)?;
+    Some((str::from_utf8(number).ok()?.parse().ok()?, rest))
+}
+
+fn first_cell(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let tab = text.iter().position(|byte| *byte == b'\t')?;
+    Some((&text[..tab], &text[tab + 1..]))
+}
+
+fn timestamp(text: &[u8]) -> Option<(Option<i64>, &[u8])> {
+    let stamped = TIMESTAMPS.iter().find_map(|label| labelled(text, label));
+    stamped.map(|(ms, rest)| (Some(ms), rest)).or_else(|| Some((None, text.strip_prefix(NO_TIMESTAMP)?)))
+}
+
+/// A record's labelled cells, and the others.
+fn position(text: &[u8]) -> (Position, &[u8]) {
+    let (ms, rest) = timestamp(text).expect("a record opens with its timestamp");
+    let (partition, after) = labelled(rest, "Partition:").unzip();
+    let rest = after.unwrap_or(rest);
+    let (offset, after) = labelled(rest, "Offset:").unzip();
+    (Position { ms, partition, offset }, after.unwrap_or(rest))
+}
+
+/// A record's lines, with their endings.
+struct Lines {
+    first: u64,
+    text: Vec<u8>,
+}
+
+struct Splitter<R> {
+    reader: R,
+    /// The line that was read last, which opens the next record, and its number.
+    ahead: Vec<u8>,
+    line: u64,
+}
+
+impl<R: BufRead> Splitter<R> {
+    fn read_line(&mut self) -> Result<()> {
+        self.ahead.clear();
+        self.line += 1;
+        (&mut self.reader)
+            .take(LONGEST as u64)
+            .read_until(b'\n', &mut self.ahead)
+            .context("it cannot be read")?;
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<Lines>> {
+        let mut record = Lines { first: self.line, text: Vec::new() };
+        while !self.ahead.is_empty() && (record.text.is_empty() || timestamp(&self.ahead).is_none()) {
+            let is_farewell =
+                self.ahead.starts_with(FAREWELL) && self.ahead.trim_ascii().ends_with(b" messages");
+            if !is_farewell {
+                record.text.extend(&self.ahead);
+            }
+            ensure!(record.text.len() < LONGEST, "line {}: it is over the limit of 8MiB", record.first);
+            self.read_line()?;
+        }
+        Ok((!record.text.is_empty()).then_some(record))
+    }
+}
+
+/// How the dump was made and saved.
+#[derive(Clone, Copy)]
+struct Layout {
+    headers: bool,
+    key: bool,
+    crlf: bool,
+}
+
+impl Layout {
+    fn of(sample: &[Lines]) -> Layout {
+        let unlabelled = || sample.iter().map(|record| position(&record.text).1);
+        let tabs = |cells: &[u8]| cells.iter().filter(|byte| **byte == b'\t').count();
+        let fewest_tabs = unlabelled().map(tabs).min().unwrap_or(0);
+        let first_cells = || unlabelled().map(|cells| first_cell(cells).unwrap_or_default().0);
+        // With one tab, `a:b` is more likely a key.
+        let headers = first_cells().any(|cell| cell == NO_HEADERS)
+            || fewest_tabs >= 2 && first_cells().all(|cell| cell.contains(&b':'));
+        let ended = || sample.iter().filter(|record| record.text.ends_with(b"\n"));
+        Layout {
+            headers,
+            key: fewest_tabs > usize::from(headers),
+            crlf: ended().all(|record| record.text.ends_with(b"\r\n")),
+        }
+    }
+}
+
+/// `reader` opens with a record, which is on line `first_line`.
+pub fn read(reader: impl BufRead, first_line: u64, spool: &mut Spool) -> Result<()> {
+    let mut splitter = Splitter { reader, ahead: Vec::new(), line: first_line - 1 };
+    splitter.read_line()?;
+    let mut sample = Vec::new();
+    let mut bytes = 0;
+    while sample.len() < SAMPLE_RECORDS
+        && bytes < SAMPLE_BYTES
+        && let Some(record) = splitter.next()?
+    {
+        bytes += record.text.len();
+        sample.push(record);
+    }
+    let layout = Layout::of(&sample);
+    for (remark, printed) in [(Remark::NoKeyColumn, layout.key), (Remark::NoHeaderColumn, layout.headers)] {
+        if !printed {
+            spool.source.note(remark);
+        }
+    }
+    for record in sample.into_iter().map(Ok).chain(std::iter::from_fn(|| splitter.next().transpose())) {
+        let Lines { first, text } = record?;
+        let text = if layout.crlf { with_plain_endings(&text) } else { text };
+        add(&text, layout, spool).with_context(|| format!("line {first}"))?;
+    }
+    Ok(())
+}
+
+fn with_plain_endings(text: &[u8]) -> Vec<u8> {
+    let is_kept = |at: &usize| !text[*at..].starts_with(b"\r\n");
+    (0..text.len()).filter(is_kept).map(|at| text[at]).collect()
+}
+
+fn add(text: &[u8], layout: Layout, spool: &mut Spool) -> Result<()> {
+    let (position, mut rest) = position(text.strip_suffix(b"\n").unwrap_or(text));
+    let mut take_cell = |is_printed: bool| {
+        if !is_printed {
+            return Ok(None);
+        }
+        let (cell, after) = first_cell(rest).context("it has fewer columns than the records before it")?;
+        rest = after;
+        anyhow::Ok(Some(cell))
+    };
+    let header_cell = take_cell(layout.headers)?.filter(|cell| *cell != NO_HEADERS);
+    let key = take_cell(layout.key)?;
+    let headers = header_cell.map(headers).unwrap_or_default();
+
+    // A tab in a key or a header shifts the columns, and a comma in a header starts another.
+    let has_spare_tab = (layout.key || layout.headers) && rest.contains(&b'\t');
+    if has_spare_tab || header_cell.is_some_and(|cell| is_binary(cell) && cell.contains(&b',')) {
+        spool.source.count(Remark::UnclearColumns);
+    }
+    let is_tombstone = rest.starts_with(NULL) && rest[NULL.len()..].iter().all(|byte| *byte == b'\n');
+    if !is_tombstone && rest.contains(&b'\n') {
+        spool.source.count(Remark::SeveralLines);
+    }
+    let value = Value::of((!is_tombstone).then_some(rest));
+    spool.add(position, &Content { key: key.and_then(unless_null), value, headers })
+}
+
+fn unless_null(cell: &[u8]) -> Option<Raw<'_>> {
+    (cell != NULL).then_some(Raw(cell))
+}
+
+fn is_binary(bytes: &[u8]) -> bool {
+    !str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control))
+}
+
+/// `name:value,name:value`. A comma that no name follows is part of a value.
+fn headers(cell: &[u8]) -> Vec<(&str, Option<Raw<'_>>)> {
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_./$@".contains(byte);
+    let opens_with_name = |text: &[u8]| {
+        let length = text.iter().take_while(is_in_name).count();
+        length > 0 && text.get(length) == Some(&b':')
+    };
+    let commas = (0..cell.len()).filter(|at| cell[*at] == b',' && opens_with_name(&cell[at + 1..]));
+    let mut headers = Vec::new();
+    let mut start = 0;
+    for end in commas.chain([cell.len()]) {
+        let mut parts = cell[start..end].splitn(2, |byte| *byte == b':');
+        let name = parts.next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default();
+        headers.push((name, parts.next().and_then(unless_null)));
+        start = end + 1;
+    }
+    headers
+}

@@ -1,0 +1,69 @@
+//! What one recorded message holds, and its compact form in scratch files.
+
+use serde::{Deserialize, Serialize, Serializer};
+
+/// The key comes first, so that it can be decoded alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Content<'a> {
+    #[serde(borrow)]
+    pub key: Option<Raw<'a>>,
+    pub value: Value<'a>,
+    /// Names and values, in order. A name may repeat.
+    pub headers: Vec<(&'a str, Option<Raw<'a>>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Value<'a> {
+    Tombstone,
+    Bytes(#[serde(borrow)] Raw<'a>),
+    /// Only its size was recorded.
+    OfSize(u32),
+}
+
+/// Bytes that are copied in one piece. Serde would take a plain slice byte by byte.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct Raw<'a>(pub &'a [u8]);
+
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
+
+const OWN_FILE: &str = "lagbench wrote the scratch file itself";
+
+impl<'a> Content<'a> {
+    pub fn encode(&self, out: Vec<u8>) -> Vec<u8> {
+        postcard::to_extend(self, out).expect("a vector takes any write")
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Content<'a> {
+        postcard::from_bytes(bytes).expect(OWN_FILE)
+    }
+
+    pub fn decode_key(bytes: &[u8]) -> Option<&[u8]> {
+        postcard::from_bytes(bytes).expect(OWN_FILE)
+    }
+
+    /// Of the key, the value and the headers together.
+    pub fn bytes(&self) -> usize {
+        let length = |raw: Option<Raw<'_>>| raw.map_or(0, |raw| raw.0.len());
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + length(*value)).sum();
+        length(self.key) + self.value.size().unwrap_or(0) as usize + headers
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn of(bytes: Option<&'a [u8]>) -> Value<'a> {
+        bytes.map_or(Value::Tombstone, |bytes| Value::Bytes(Raw(bytes)))
+    }
+
+    /// `None` for a tombstone.
+    pub fn size(self) -> Option<u32> {
+        match self {
+            Value::Tombstone => None,
+            Value::Bytes(raw) => Some(raw.0.len() as u32),
+            Value::OfSize(size) => Some(size),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What is known of a recording and its replay. It is saved in `run.json`, so what is added must have a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::shape::TrafficShape;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReplayFacts {
+    pub source: Source,
+    /// The part that is played, in the recording's own time from its first record.
+    pub window_from_s: f64,
+    pub window_s: f64,
+    pub speed: f64,
+    pub scale: f64,
+    /// Whether messages go to the partition that they were recorded in. Otherwise keys are hashed.
+    pub keeps_partitions: bool,
+    /// Of the messages as they are sent.
+    pub shape: TrafficShape,
+}
+
+/// The file that was read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    pub file: String,
+    pub tool: Tool,
+    pub topic: Option<String>,
+    /// `None` if the file names none.
+    pub partitions: Option<usize>,
+    pub records: u64,
+    pub seconds: f64,
+    /// Each with the number of records or lines that it is about, or 0 if it is about the whole file.
+    pub remarks: BTreeMap<Remark, u64>,
+}
+
+impl Source {
+    pub fn count(&mut self, remark: Remark) {
+        *self.remarks.entry(remark).or_default() += 1;
+    }
+
+    pub fn note(&mut self, remark: Remark) {
+        self.remarks.entry(remark).or_default();
+    }
+}
+
+/// What wrote a recording.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tool {
+    #[default]
+    Capture,
+    Kcat,
+    Rpk,
+    ConsoleConsumer,
+}
+
+impl std::fmt::Display for Tool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Tool::Capture => "lagbench capture",
+            Tool::Kcat => "kcat -J",
+            Tool::Rpk => "rpk",
+            Tool::ConsoleConsumer => "the console consumer",
+        })
+    }
+}
+
+/// A way in which a replay may differ from the traffic that was recorded. Earlier ones matter more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Remark {
+    /// The tool put U+FFFD for bytes that are not UTF-8.
+    ReplacedBytes,
+    /// The console consumer does not escape its separators.
+    UnclearColumns,
+    NoKeyColumn,
+    /// The tool wrote JSON in place of the bytes.
+    Decoded,
+    NotJson,
+    WithoutOwnId,
+    NoTimestamp,
+    Repeated,
+    CutShort,
+    Sampled,
+    NoContent,
+    NoHeaderColumn,
+    SeveralLines,
+    SkippedLines,
+}
