@@ -82,20 +82,30 @@ impl ShapeCounter {
 
     /// `ms` is since 1970. Keys are numbered from 0 with few gaps, and a tombstone has no `size`.
     pub fn add(&mut self, ms: i64, partition: usize, key: Option<u32>, size: Option<u32>) {
-        *self.bins.entry(ms.div_euclid(BIN_MS)).or_default() += 1;
+        self.add_arrivals(ms, 1);
+        self.add_alike(partition, key, size, 1);
+    }
+
+    /// The time of messages that `add_alike` describes.
+    pub fn add_arrivals(&mut self, ms: i64, count: u64) {
+        *self.bins.entry(ms.div_euclid(BIN_MS)).or_default() += count;
         self.first_ms = self.first_ms.min(ms);
         self.last_ms = self.last_ms.max(ms);
-        self.by_partition[partition] += 1;
+    }
+
+    /// All but the time of so many messages.
+    pub fn add_alike(&mut self, partition: usize, key: Option<u32>, size: Option<u32>, count: u64) {
+        self.by_partition[partition] += count;
         match key.map(|key| key as usize) {
             Some(key) => {
                 self.by_key.resize(self.by_key.len().max(key + 1), 0);
-                self.by_key[key] = self.by_key[key].saturating_add(1);
+                self.by_key[key] = self.by_key[key].saturating_add(count.try_into().unwrap_or(u32::MAX));
             }
-            None => self.keyless += 1,
+            None => self.keyless += count,
         }
         if let Some(size) = size.map(u64::from) {
-            self.sizes.record(size).expect("it grows as needed");
-            self.bytes += size;
+            self.sizes.record_n(size, count).expect("it grows as needed");
+            self.bytes += size * count;
             self.largest = self.largest.max(size);
         }
     }
