@@ -10,6 +10,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
+use super::group_state::{self, GroupMember};
 use super::probe::Probe;
 use super::topics::{Creation, NewTopic};
 use super::{Connection, PATIENCE, Prefix, Properties, SIGN_OF_LIFE, groups, patience_for};
@@ -144,6 +145,28 @@ impl Admin {
     pub fn topics(&self) -> Vec<String> {
         let metadata = self.client.inner().fetch_metadata(None, PATIENCE);
         metadata.iter().flat_map(|all| all.topics()).map(|topic| topic.name().to_owned()).collect()
+    }
+
+    /// How many partitions a topic has.
+    pub fn partitions(&self, topic: &str) -> Result<usize, Code> {
+        let metadata = self.client.inner().fetch_metadata(Some(topic), PATIENCE);
+        let metadata = metadata.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail))?;
+        let topic = metadata.topics().first().ok_or(Code::UnknownTopicOrPartition)?;
+        topic.error().map_or(Ok(topic.partitions().len()), |code| Err(code.into()))
+    }
+
+    pub fn group_members(&self, group: &str, topic: &str) -> Result<Vec<GroupMember>, Code> {
+        group_state::members(self.client.inner(), group, topic)
+    }
+
+    /// By partition, the next offset that the group would read, where it has committed one.
+    pub fn group_commits(
+        &self,
+        group: &str,
+        topic: &str,
+        partitions: usize,
+    ) -> Result<Vec<Option<i64>>, Code> {
+        group_state::commits(self.client.inner(), group, topic, partitions)
     }
 
     pub fn broker_setting(&self, name: &str) -> Option<String> {

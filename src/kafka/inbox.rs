@@ -70,10 +70,16 @@ pub struct Message(NonNull<c::rd_kafka_message_t>);
 
 // SAFETY: a message is never changed, and librdkafka lets any thread destroy it.
 unsafe impl Send for Message {}
-// SAFETY: all shared access reads, except `header`, which only the thread that took it calls.
+// SAFETY: all shared access reads, except for the headers, which only the thread that took it asks for.
 unsafe impl Sync for Message {}
 
 impl Message {
+    /// # Safety
+    /// Nothing else owns `message`, and the result is dropped before the client that fetched it.
+    pub(super) unsafe fn own(message: NonNull<c::rd_kafka_message_t>) -> Message {
+        Message(message)
+    }
+
     fn fields(&self) -> &c::rd_kafka_message_t {
         // SAFETY: valid until `drop`.
         unsafe { self.0.as_ref() }
@@ -101,7 +107,12 @@ impl Message {
     }
 
     pub fn payload(&self) -> &[u8] {
-        self.bytes(self.fields().payload, self.fields().len).unwrap_or_default()
+        self.value().unwrap_or_default()
+    }
+
+    /// None for a tombstone.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.bytes(self.fields().payload, self.fields().len)
     }
 
     /// The record's timestamp, in milliseconds since 1970.
@@ -119,6 +130,27 @@ impl Message {
                 && c::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) as i32 == 0
         };
         self.bytes(value, length).filter(|_| found)
+    }
+
+    /// All names and values, in order.
+    pub fn headers(&mut self) -> Vec<(String, Option<&[u8]>)> {
+        let (mut headers, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
+        let mut all = Vec::new();
+        // SAFETY: as in `header`. A name is a C string.
+        unsafe {
+            if c::rd_kafka_message_headers(self.0.as_ptr(), &mut headers) as i32 == 0 {
+                while c::rd_kafka_header_get_all(headers, all.len(), &mut name, &mut value, &mut length)
+                    as i32
+                    == 0
+                {
+                    all.push((
+                        CStr::from_ptr(name).to_string_lossy().into_owned(),
+                        self.bytes(value, length),
+                    ));
+                }
+            }
+        }
+        all
     }
 
     /// A header that holds decimal text.

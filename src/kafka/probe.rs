@@ -122,7 +122,7 @@ fn unreachable(brokers: &str, seen: Option<(Code, String)>) -> String {
         ),
         other => format!(
             "cannot reach Kafka at {brokers}. Check the address and that the broker runs; if it needs TLS \
-             or a login, pass --kafka-config FILE. Or let lagbench start one with --kafka local.{}",
+             or a login, pass --kafka-config FILE. A run can also start its own, with --kafka local.{}",
             other.map(|(_, reason)| format!("\n{reason}")).unwrap_or_default()
         ),
     }

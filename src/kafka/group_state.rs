@@ -1,0 +1,109 @@
+//! Who is in another application's consumer group, and what it has committed. Both are admin
+//! requests, so the client that asks has no `group.id`.
+
+use std::ffi::CStr;
+use std::{ptr, slice};
+
+use rdkafka::TopicPartitionList;
+use rdkafka::bindings as c;
+use rdkafka::client::Client;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::PATIENCE;
+use super::request::{Request, c_text};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupMember {
+    pub id: String,
+    /// Those of the topic that was asked about.
+    pub partitions: Vec<usize>,
+    pub reads_other_topics: bool,
+}
+
+pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMember>, Code> {
+    let group = c_text(group);
+    // SAFETY: librdkafka copies the name before the call returns.
+    let send = |client, queue| unsafe {
+        c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, ptr::null(), queue);
+    };
+    // SAFETY: the event is this request's reply and owns all that is reached from it. Without an
+    // error of its own, it has a result for the one group.
+    let read = |event: *mut c::rd_kafka_event_t| unsafe {
+        success(c::rd_kafka_event_error(event))?;
+        let mut count = 0;
+        let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(event, &mut count);
+        assert_eq!(count, 1, "a result for each group");
+        success(c::rd_kafka_error_code(c::rd_kafka_ConsumerGroupDescription_error(*groups)))?;
+        let mut members = Vec::new();
+        for index in 0..c::rd_kafka_ConsumerGroupDescription_member_count(*groups) {
+            let member = c::rd_kafka_ConsumerGroupDescription_member(*groups, index);
+            let assignment = c::rd_kafka_MemberDescription_assignment(member);
+            let held = elements(c::rd_kafka_MemberAssignment_partitions(assignment));
+            let ours = held.iter().filter(|held| CStr::from_ptr(held.topic).to_bytes() == topic.as_bytes());
+            let mut partitions: Vec<usize> = ours.map(|held| held.partition as usize).collect();
+            partitions.sort_unstable();
+            members.push(GroupMember {
+                id: CStr::from_ptr(c::rd_kafka_MemberDescription_consumer_id(member))
+                    .to_string_lossy()
+                    .into(),
+                reads_other_topics: held.len() > partitions.len(),
+                partitions,
+            });
+        }
+        members.sort();
+        Ok(members)
+    };
+    Request::send(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
+}
+
+/// By partition, the next offset that the group would read, where it has committed one.
+pub fn commits(
+    client: &Client,
+    group: &str,
+    topic: &str,
+    partitions: usize,
+) -> Result<Vec<Option<i64>>, Code> {
+    let group = c_text(group);
+    let mut asked = TopicPartitionList::new();
+    asked.add_partition_range(topic, 0, partitions as i32 - 1);
+    // SAFETY: librdkafka copies the name, the list and the request before the calls return.
+    let send = |client, queue| unsafe {
+        let mut request = c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), asked.ptr());
+        c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, ptr::null(), queue);
+        c::rd_kafka_ListConsumerGroupOffsets_destroy(request);
+    };
+    // SAFETY: as in `members`.
+    let read = |event: *mut c::rd_kafka_event_t| unsafe {
+        success(c::rd_kafka_event_error(event))?;
+        let mut count = 0;
+        let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(event, &mut count);
+        assert_eq!(count, 1, "a result for each group");
+        success(c::rd_kafka_error_code(c::rd_kafka_group_result_error(*groups)))?;
+        let mut commits = vec![None; partitions];
+        for element in elements(c::rd_kafka_group_result_partitions(*groups)) {
+            success(element.err)?;
+            commits[element.partition as usize] = (element.offset >= 0).then_some(element.offset);
+        }
+        Ok(commits)
+    };
+    Request::send(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
+}
+
+fn success(code: c::rd_kafka_resp_err_t) -> Result<(), Code> {
+    match Code::from(code) {
+        Code::NoError => Ok(()),
+        failure => Err(failure),
+    }
+}
+
+/// # Safety
+/// `list` is null, or valid for as long as the result is used.
+unsafe fn elements<'a>(
+    list: *const c::rd_kafka_topic_partition_list_t,
+) -> &'a [c::rd_kafka_topic_partition_t] {
+    // SAFETY: the caller's promise. A list that is not empty has `cnt` elements.
+    unsafe {
+        let filled = list.as_ref().filter(|list| list.cnt > 0);
+        filled.map_or(&[], |list| slice::from_raw_parts(list.elems, list.cnt as usize))
+    }
+}

@@ -1,0 +1,167 @@
+//! Reads a topic without a consumer group, through librdkafka's simple consumer. The rdkafka crate
+//! reads only with a `group.id`, and even the search for a group's coordinator can create a topic.
+
+use std::collections::VecDeque;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rdkafka::bindings as c;
+use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::request::c_text;
+use super::{Connection, Message, Properties, patience_for, properties};
+
+/// How many fetched records a partition takes from librdkafka at once.
+const BATCH: usize = 256;
+
+/// By partition, counted from 0.
+pub type PartitionOffsets = Vec<i64>;
+
+pub struct TopicReader {
+    handle: NonNull<c::rd_kafka_topic_t>,
+    client: Arc<BaseConsumer>,
+    topic: String,
+    partitions: usize,
+}
+
+// SAFETY: librdkafka's topic handles may be used from any thread.
+unsafe impl Sync for TopicReader {}
+
+impl TopicReader {
+    /// It reads committed records only, unless `own` says otherwise.
+    pub fn open(connection: &Connection, topic: &str, partitions: usize, own: &Properties) -> Result<Self> {
+        let mut settings = properties([
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("auto.offset.reset", "error"),
+            ("isolation.level", "read_committed"),
+            // A fetch that waits at the end of one partition holds up the broker's other partitions.
+            ("fetch.wait.max.ms", "10"),
+            ("fetch.min.bytes", "1"),
+            ("fetch.queue.backoff.ms", "5"),
+        ]);
+        settings.extend(own.clone());
+        let client: Arc<BaseConsumer> = connection.client(&settings, DefaultConsumerContext)?;
+        // SAFETY: the client is alive, and librdkafka copies the name.
+        let handle = unsafe {
+            c::rd_kafka_topic_new(client.client().native_ptr(), c_text(topic).as_ptr(), ptr::null_mut())
+        };
+        let handle = NonNull::new(handle).context("the Kafka client refuses the topic's name")?;
+        Ok(TopicReader { handle, client, topic: topic.to_owned(), partitions })
+    }
+
+    /// The first offsets that the broker still has.
+    pub fn starts(&self) -> Result<PartitionOffsets> {
+        self.look_up(Offset::Beginning)
+    }
+
+    /// The offsets after the last that can be read.
+    pub fn ends(&self) -> Result<PartitionOffsets> {
+        self.look_up(Offset::End)
+    }
+
+    /// The first offsets with a timestamp of `millis` or later, but no further than `ends`.
+    pub fn offsets_at(&self, millis: i64, ends: &[i64]) -> Result<PartitionOffsets> {
+        let found = self.look_up(Offset::Offset(millis))?;
+        Ok(found.iter().zip(ends).map(|(&at, &end)| if at < 0 { end } else { at.min(end) }).collect())
+    }
+
+    fn look_up(&self, which: Offset) -> Result<PartitionOffsets> {
+        let mut asked = TopicPartitionList::new();
+        for partition in 0..self.partitions {
+            asked.add_partition_offset(&self.topic, partition as i32, which)?;
+        }
+        let failed = || format!("the cluster does not tell the offsets of `{}`", self.topic);
+        let found =
+            self.client.offsets_for_times(asked, patience_for(self.partitions)).with_context(failed)?;
+        let mut offsets = vec![0; self.partitions];
+        for element in found.elements() {
+            element.error().with_context(failed)?;
+            offsets[element.partition() as usize] = element.offset().to_raw().unwrap_or(-1);
+        }
+        Ok(offsets)
+    }
+
+    /// Starts to fetch. A partition may have one reader at a time.
+    pub fn read(&self, partition: usize, offset: i64) -> Result<PartitionReader<'_>> {
+        let partition = partition as i32;
+        // SAFETY: the handle is alive.
+        let started = unsafe { c::rd_kafka_consume_start(self.handle.as_ptr(), partition, offset) } == 0;
+        ensure!(started, "the Kafka client cannot read partition {partition} of `{}`", self.topic);
+        Ok(PartitionReader { topic: self, partition, waiting: VecDeque::new(), current: None })
+    }
+}
+
+impl Drop for TopicReader {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner, and the client is dropped after it.
+        unsafe { c::rd_kafka_topic_destroy(self.handle.as_ptr()) }
+    }
+}
+
+/// It only lends its messages, so that none outlives the client.
+pub struct PartitionReader<'a> {
+    topic: &'a TopicReader,
+    partition: i32,
+    waiting: VecDeque<Message>,
+    current: Option<Message>,
+}
+
+pub enum Fetched<'a> {
+    Record(&'a mut Message),
+    EndOfPartition,
+    NothingYet,
+}
+
+impl PartitionReader<'_> {
+    pub fn next(&mut self, patience: Duration) -> Result<Fetched<'_>> {
+        if self.waiting.is_empty() {
+            self.take(BATCH, Duration::ZERO);
+        }
+        if self.waiting.is_empty() {
+            // The call waits for a full batch, so only a batch of one may wait.
+            self.take(1, patience);
+        }
+        self.current = self.waiting.pop_front();
+        let Some(message) = &mut self.current else { return Ok(Fetched::NothingYet) };
+        let topic = &self.topic.topic;
+        match message.error() {
+            None => Ok(Fetched::Record(message)),
+            Some(Code::PartitionEOF) => Ok(Fetched::EndOfPartition),
+            Some(Code::TopicAuthorizationFailed) => {
+                bail!(
+                    "the cluster denies reading `{topic}`: this log-in needs the Read permission on the topic"
+                )
+            }
+            Some(Code::AutoOffsetReset) => bail!(
+                "partition {} of `{topic}` lost records before they were read, as retention does: start later",
+                self.partition
+            ),
+            Some(code) => bail!("cannot read partition {} of `{topic}`: {code}", self.partition),
+        }
+    }
+
+    fn take(&mut self, most: usize, patience: Duration) {
+        let mut slots = [ptr::null_mut(); BATCH];
+        let (handle, millis) = (self.topic.handle.as_ptr(), patience.as_millis() as i32);
+        // SAFETY: the handle is alive, and there are at least as many slots as librdkafka may fill.
+        let count = unsafe {
+            c::rd_kafka_consume_batch(handle, self.partition, millis, slots.as_mut_ptr(), most.min(BATCH))
+        };
+        let taken = slots[..count.max(0) as usize].iter().filter_map(|message| NonNull::new(*message));
+        // SAFETY: each was just handed over, and is dropped with this reader, which borrows the client.
+        self.waiting.extend(taken.map(|message| unsafe { Message::own(message) }));
+    }
+}
+
+impl Drop for PartitionReader<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is alive, and the partition was started.
+        unsafe { c::rd_kafka_consume_stop(self.topic.handle.as_ptr(), self.partition) };
+    }
+}
