@@ -10,6 +10,7 @@
 //! ```
 
 mod analysis;
+mod capture;
 mod cli;
 mod clock;
 mod consumer;

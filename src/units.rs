@@ -89,18 +89,20 @@ impl FromStr for Span {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Span, Invalid> {
-        // Term by term, because humantime panics when a sum just overflows.
-        let ends_term = |last: &u8, next: &u8| last.is_ascii_alphabetic() && !next.is_ascii_alphabetic();
-        let mut sum = Duration::ZERO;
-        for term in text.trim().as_bytes().chunk_by(|last, next| !ends_term(last, next)) {
-            let term = humantime::parse_duration(&String::from_utf8_lossy(term));
-            sum = sum.saturating_add(term.map_err(|_| Invalid::Spelling)?);
-        }
-        if text.trim().is_empty() {
-            return Err(Invalid::Spelling);
-        }
+        let sum = duration(text).ok_or(Invalid::Spelling)?;
         within(Span(sum), Span(sum) <= Span::LONGEST, "at most 24h")
     }
+}
+
+/// A length of time without the limit of a [`Span`].
+pub fn duration(text: &str) -> Option<Duration> {
+    // Term by term, because humantime panics when a sum just overflows.
+    let ends_term = |last: &u8, next: &u8| last.is_ascii_alphabetic() && !next.is_ascii_alphabetic();
+    let mut sum = Duration::ZERO;
+    for term in text.trim().as_bytes().chunk_by(|last, next| !ends_term(last, next)) {
+        sum = sum.saturating_add(humantime::parse_duration(&String::from_utf8_lossy(term)).ok()?);
+    }
+    (!text.trim().is_empty()).then_some(sum)
 }
 
 impl fmt::Display for Span {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::capturing::CaptureFlags;
 use crate::report::terminal::Detail;
 use crate::run::{CHILD_COMMAND, Options};
 use crate::scenario::{BadScenario, Scenario};
@@ -25,6 +26,8 @@ pub struct Arguments {
 pub enum Command {
     /// Run a scenario and compare its consumers
     Run(Race),
+    /// Record the traffic of your own topic, and write a scenario that replays it. It only reads
+    Capture(CaptureFlags),
     /// Validate a scenario; print its trials, the broker it needs and the time it takes
     Check(Choice),
     /// List the built-in scenarios

@@ -1,6 +1,7 @@
 //! The command line: the only module that prints or exits.
 
 mod arguments;
+mod capturing;
 mod describe;
 mod progress;
 mod running;
@@ -82,6 +83,7 @@ fn execute(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run(race) => return running::race(&race, None),
         Command::Capacity { race, probe } => return running::race(&race, Some(probe)),
+        Command::Capture(flags) => return capturing::capture(&flags),
         Command::Check(choice) => print(describe::check(&choice.load()?)),
         Command::List => print(describe::list()?),
         Command::New { file, from } => describe::new(&file, &from)?,

@@ -44,6 +44,15 @@ impl Console {
         Ok(Console { bar, shown: Cell::new(clock::machine()), interrupt, detail, saving })
     }
 
+    /// Shows how far the work is, unless that was done a moment ago.
+    pub fn status(&self, line: impl FnOnce() -> String) {
+        let every = if self.bar.is_hidden() { LINE_EVERY } else { REDRAW_EVERY };
+        if clock::machine() - self.shown.get() >= every {
+            self.shown.set(clock::machine());
+            if self.bar.is_hidden() { self.say(&line()) } else { self.bar.set_message(line()) }
+        }
+    }
+
     pub fn clear(&self) {
         self.bar.finish_and_clear();
     }
@@ -55,19 +64,15 @@ impl Observer for Console {
     }
 
     fn progress(&self, Progress { label, phase, sent, settled, left }: &Progress<'_>) {
-        let every = if self.bar.is_hidden() { LINE_EVERY } else { REDRAW_EVERY };
-        if clock::machine() - self.shown.get() >= every {
-            self.shown.set(clock::machine());
+        self.status(|| {
             let left = left.map(|left| format!(", {left} left")).unwrap_or_default();
             let phase = match phase {
                 Phase::Starting => "starting",
                 Phase::Load => "sending",
                 Phase::Drain => "draining",
             };
-            let line =
-                format!("{label}: {phase}, {} sent, {} finished{left}", grouped(*sent), grouped(*settled));
-            if self.bar.is_hidden() { self.say(&line) } else { self.bar.set_message(line) }
-        }
+            format!("{label}: {phase}, {} sent, {} finished{left}", grouped(*sent), grouped(*settled))
+        });
     }
 
     fn record(&self, run: &mut Run) -> Result<()> {

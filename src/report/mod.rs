@@ -1,5 +1,6 @@
 //! Presents a run: on the terminal, and as the files of its folder.
 
+pub mod capture;
 mod chart;
 mod comparison;
 mod csv;

@@ -19,7 +19,7 @@ pub use capacity::capacity;
 pub use estimate::TimeRange;
 pub use fitness::needs_real_kafka;
 pub use machine::{CHILD_COMMAND, serve_as_child};
-pub use options::Options;
+pub use options::{Broker, Options};
 pub use pool::{Permissions, serve_as_agent};
 use servers::Servers;
 

@@ -48,7 +48,7 @@ impl Options {
 
     /// The broker that was asked for, if any, with the first token if it takes tokens. `say` hears
     /// what became of the properties file.
-    pub(super) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<Broker>, Error> {
+    pub(crate) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<Broker>, Error> {
         let command =
             self.kafka_token_command.as_deref().map(TokenCommand::parse).transpose().map_err(bad)?;
         let tokens = if command.is_some() { Tokens::FromCommand } else { Tokens::FromIssuer };

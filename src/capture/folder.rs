@@ -1,0 +1,112 @@
+//! Where a capture is saved. No file that is already there is ever written to.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::window::utc;
+use crate::text;
+
+pub const TRAFFIC: &str = "traffic.jsonl";
+const SCENARIO: &str = "scenario.toml";
+/// With `--payloads`, the traffic is production data.
+const OWNER_ONLY: u32 = 0o600;
+const AS_UMASK_ALLOWS: u32 = 0o666;
+
+/// Unless it is saved, all that it made is removed again.
+pub struct CaptureFolder {
+    pub path: PathBuf,
+    /// The deepest first.
+    made_folders: Vec<PathBuf>,
+    made_files: Vec<PathBuf>,
+}
+
+impl CaptureFolder {
+    /// Without a `chosen` path, a new folder named after the topic and the time. Returns the empty
+    /// traffic file with it.
+    pub fn claim(
+        chosen: Option<&Path>,
+        topic: &str,
+        now: i64,
+        payloads: bool,
+    ) -> Result<(CaptureFolder, File)> {
+        let path = chosen.map_or_else(|| unused_name(topic, now), Path::to_owned);
+        let missing =
+            path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());
+        let made_folders = missing.map(Path::to_owned).collect();
+        let mut folder = CaptureFolder { path, made_folders, made_files: Vec::new() };
+        fs::create_dir_all(&folder.path).with_context(|| folder.unwritable())?;
+        let traffic = folder.create(TRAFFIC, if payloads { OWNER_ONLY } else { AS_UMASK_ALLOWS })?;
+        folder.create(SCENARIO, AS_UMASK_ALLOWS)?;
+        Ok((folder, traffic))
+    }
+
+    fn create(&mut self, name: &str, mode: u32) -> Result<File> {
+        let path = self.path.join(name);
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists, and a capture overwrites nothing: choose another --out",
+            path.display()
+        );
+        let file = File::options().write(true).create_new(true).mode(mode).open(&path);
+        let file = file.with_context(|| self.unwritable())?;
+        self.made_files.push(path);
+        Ok(file)
+    }
+
+    fn unwritable(&self) -> String {
+        format!("cannot write in {}: choose another --out", self.path.display())
+    }
+
+    /// Keeps the traffic, with this scenario beside it. Returns the scenario's path.
+    pub fn save(mut self, scenario: &str) -> Result<PathBuf> {
+        self.made_files.clear();
+        self.made_folders.clear();
+        let path = self.path.join(SCENARIO);
+        let written =
+            File::options().append(true).open(&path).and_then(|mut file| file.write_all(scenario.as_bytes()));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+}
+
+impl Drop for CaptureFolder {
+    fn drop(&mut self) {
+        for file in &self.made_files {
+            fs::remove_file(file).ok();
+        }
+        for folder in &self.made_folders {
+            fs::remove_dir(folder).ok();
+        }
+    }
+}
+
+fn unused_name(topic: &str, now: i64) -> PathBuf {
+    let time = utc(now).replace(['-', ':', 'Z'], "").replace('T', "-");
+    let name = format!("captures/{}-{time}", text::slug(topic));
+    let names = (1..).map(|count| if count == 1 { name.clone() } else { format!("{name}-{count}") });
+    names.map(PathBuf::from).find(|path| !path.exists()).expect("the names never end")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_file_is_kept_and_an_unsaved_capture_leaves_nothing() {
+        let home = tempfile::tempdir().unwrap();
+        let names =
+            || fs::read_dir(home.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>();
+        drop(CaptureFolder::claim(Some(&home.path().join("a/b")), "orders", 0, false).unwrap());
+        assert!(names().is_empty());
+
+        fs::write(home.path().join(SCENARIO), "mine").unwrap();
+        let refusal = CaptureFolder::claim(Some(home.path()), "orders", 0, false).err().unwrap();
+        assert!(refusal.to_string().contains("scenario.toml exists"));
+        assert_eq!(names(), [SCENARIO]);
+        assert_eq!(fs::read_to_string(home.path().join(SCENARIO)).unwrap(), "mine");
+    }
+}

@@ -1,0 +1,98 @@
+//! How fast a capture may read, and its way of telling how far it is and of hearing Ctrl-C.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
+use crate::units::{Bandwidth, Rate};
+
+/// No wait is longer, so that Ctrl-C is heard.
+pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
+/// Time that was lost to a slow broker is made up only this far, so that no burst follows a pause.
+const MOST_CREDIT: Nanos = 100 * MILLISECOND;
+/// A shorter sleep would cost more than it holds back.
+const SHORTEST_SLEEP: Nanos = 2 * MILLISECOND;
+/// At full speed, progress is told once for so many records.
+const PROGRESS_EVERY: u64 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReadLimit {
+    Records(Rate),
+    /// Of keys and values, uncompressed.
+    Bytes(Bandwidth),
+}
+
+impl ReadLimit {
+    pub fn parse(text: &str) -> Result<ReadLimit, &'static str> {
+        let squeezed: String = text.to_lowercase().split_whitespace().collect();
+        let limit = if squeezed.ends_with("b/s") {
+            squeezed.parse().ok().map(ReadLimit::Bytes)
+        } else {
+            squeezed.parse().ok().filter(|rate| *rate >= Rate(1.0)).map(ReadLimit::Records)
+        };
+        limit.ok_or("write records or bytes a second, like 5000/s or 10MB/s, and at least 1/s")
+    }
+
+    /// The time that one record of this size uses up.
+    fn cost(self, bytes: usize) -> Nanos {
+        let seconds = match self {
+            ReadLimit::Records(Rate(per_second)) => 1.0 / per_second,
+            ReadLimit::Bytes(Bandwidth(per_second)) => bytes as f64 / per_second.0 as f64,
+        };
+        (seconds * SECOND as f64) as Nanos
+    }
+}
+
+pub struct Pacer<'a> {
+    limit: Option<ReadLimit>,
+    interrupt: &'a AtomicBool,
+    /// Hears how many records have been read.
+    progress: &'a dyn Fn(u64),
+    records: u64,
+    next_allowed: MachineTime,
+}
+
+impl<'a> Pacer<'a> {
+    pub fn new(limit: Option<ReadLimit>, interrupt: &'a AtomicBool, progress: &'a dyn Fn(u64)) -> Pacer<'a> {
+        Pacer { limit, interrupt, progress, records: 0, next_allowed: clock::machine() }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.load(Relaxed)
+    }
+
+    pub fn tell_progress(&self) {
+        (self.progress)(self.records);
+    }
+
+    /// Counts a record that was read, and waits until the limit allows another.
+    pub fn count(&mut self, bytes: usize) {
+        self.records += 1;
+        if self.records.is_multiple_of(PROGRESS_EVERY) {
+            self.tell_progress();
+        }
+        let Some(limit) = self.limit else { return };
+        self.next_allowed = self.next_allowed.max(clock::machine() - MOST_CREDIT) + limit.cost(bytes);
+        while let early @ SHORTEST_SLEEP.. = self.next_allowed - clock::machine()
+            && !self.is_interrupted()
+        {
+            self.tell_progress();
+            std::thread::sleep(Duration::from_nanos(early as u64).min(LONGEST_WAIT));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_is_in_records_or_in_bytes() {
+        let cost = |text| ReadLimit::parse(text).map(|limit| limit.cost(500));
+        assert_eq!(cost("2K / s"), Ok(MILLISECOND / 2));
+        assert_eq!(cost("1 MB/s"), Ok(MILLISECOND / 2));
+        for text in ["5000", "0/s", "0MB/s", "10MB", "fast"] {
+            assert!(cost(text).is_err(), "{text}");
+        }
+    }
+}

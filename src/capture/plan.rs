@@ -1,0 +1,191 @@
+//! Finds out what a capture will have to read, from offsets and a few records.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::Result;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::pace::{Pacer, ReadLimit};
+use super::peek;
+use super::scan::Source;
+use super::window::{Window, utc};
+use crate::kafka::{Admin, Connection, PartitionOffsets, Properties, TopicReader, properties};
+use crate::text::{excerpt, nearest};
+use crate::units::grouped;
+
+/// All partitions' fetches together. Each is held in memory, uncompressed, until its turn comes.
+const FETCH_BYTES: usize = 8 << 20;
+const LARGEST_FETCH: usize = 1 << 20;
+/// For a peek, where the rest of a fetch is thrown away.
+const SMALL_FETCH: usize = 16 << 10;
+/// librdkafka keeps more than this beside each record, so the number of tiny ones needs a limit too.
+const SMALL_RECORD: usize = 100;
+const LONGEST_TOPIC_NAME: usize = 249;
+
+/// The flags of `lagbench capture`.
+pub struct Request {
+    pub topic: String,
+    pub window: Window,
+    pub group: Option<String>,
+    pub payloads: bool,
+    pub limit: Option<ReadLimit>,
+    pub sample_above: u64,
+}
+
+/// The user asked for something that is not there.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(pub String);
+
+pub struct Plan {
+    pub request: Request,
+    pub(super) connection: Connection,
+    pub(super) admin: Admin,
+    /// It fetches little at a time.
+    pub(super) peeker: TopicReader,
+    /// By partition, from the first record in the window to the first after it.
+    pub(super) ranges: Vec<Range<i64>>,
+    /// Where the partitions ended when the capture began.
+    pub(super) ends: PartitionOffsets,
+    /// Partitions whose oldest remaining record is in the window.
+    pub trimmed_partitions: usize,
+    /// Offsets in the window that an open transaction hides.
+    pub uncommitted: u64,
+}
+
+impl Plan {
+    pub fn make(mut connection: Connection, request: Request, interrupt: &AtomicBool) -> Result<Plan> {
+        // Whatever the user's file says, asking about a topic must not create it.
+        connection.properties.extend(properties([("allow.auto.create.topics", "false")]));
+        let admin = Admin::connect(&connection)?;
+        let (topic, window) = (&request.topic, request.window);
+        let partitions = admin.partitions(topic).map_err(|code| unreadable(topic, code, &admin))?;
+        let peeker = TopicReader::open(&connection, topic, partitions, &fetching(SMALL_FETCH, 1))?;
+        let ends = peeker.ends()?;
+        let starts = peeker.starts()?;
+        let source = Source { reader: &peeker, window, payloads: false };
+        let pacer = &mut Pacer::new(request.limit, interrupt, &|_| {});
+        let firsts = peek::offsets_at(source, window.from, &ends, pacer)?;
+        let lasts =
+            if window.is_open() { ends.clone() } else { peek::offsets_at(source, window.to, &ends, pacer)? };
+        let is_trimmed = |&at: &usize| starts[at] > 0 && firsts[at] <= starts[at] && firsts[at] < lasts[at];
+        Ok(Plan {
+            uncommitted: uncommitted(&connection, &request, &peeker, partitions)?,
+            trimmed_partitions: (0..partitions).filter(is_trimmed).count(),
+            ranges: firsts.into_iter().zip(lasts).map(|(first, last)| first..last.max(first)).collect(),
+            request,
+            connection,
+            admin,
+            peeker,
+            ends,
+        })
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// About as many as there are records.
+    pub fn offsets(&self) -> u64 {
+        self.ranges.iter().map(|range| (range.end - range.start) as u64).sum()
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.offsets() > self.request.sample_above
+    }
+
+    pub fn records_to_read(&self) -> u64 {
+        self.offsets().min(self.request.sample_above)
+    }
+
+    /// A reader that fetches about so many bytes and records of each partition ahead, as memory allows.
+    pub(super) fn reader(&self, bytes: usize, records: usize) -> Result<TopicReader> {
+        let bytes = bytes.min(FETCH_BYTES / self.partitions()).clamp(SMALL_FETCH, LARGEST_FETCH);
+        let own = fetching(bytes, records.clamp(1, bytes / SMALL_RECORD));
+        TopicReader::open(&self.connection, &self.request.topic, self.partitions(), &own)
+    }
+
+    pub(super) fn source<'a>(&self, reader: &'a TopicReader) -> Source<'a> {
+        Source { reader, window: self.request.window, payloads: self.request.payloads }
+    }
+
+    /// Says where the topic's records are, as the window has none.
+    pub(super) fn explain_empty_window(&self, pacer: &mut Pacer<'_>) -> Result<NotFound> {
+        let Request { topic, window, .. } = &self.request;
+        let kept: Vec<_> =
+            self.peeker.starts()?.into_iter().zip(&self.ends).map(|(start, &end)| start..end).collect();
+        let records = peek::both_ends(self.source(&self.peeker), &kept, pacer)?;
+        let stamped = || records.iter().map(|record| record.ms).filter(|&stamp| stamp >= 0);
+        let whereabouts = match stamped().min().zip(stamped().max()) {
+            _ if self.uncommitted > 0 => {
+                format!(
+                    "An open transaction hides {} offsets: try again once it has ended",
+                    grouped(self.uncommitted)
+                )
+            }
+            Some((oldest, newest)) => format!(
+                "Its records run from {} to {}: choose a window with --last, or --from and --to",
+                utc(oldest),
+                utc(newest)
+            ),
+            None if records.is_empty() => "The topic holds no committed record".to_owned(),
+            None => "Its records have no timestamps, so their traffic cannot be replayed".to_owned(),
+        };
+        Ok(NotFound(format!(
+            "`{topic}` has no record from {} to {}. {whereabouts}",
+            utc(window.from),
+            utc(window.to)
+        )))
+    }
+}
+
+/// How many offsets of the window lie past what the `committed` reader is shown.
+fn uncommitted(
+    connection: &Connection,
+    request: &Request,
+    committed: &TopicReader,
+    partitions: usize,
+) -> Result<u64> {
+    let own = properties([("isolation.level", "read_uncommitted")]);
+    let all = TopicReader::open(connection, &request.topic, partitions, &own)?;
+    let written = all.offsets_at(request.window.to, &all.ends()?)?;
+    // These are asked for last, so that a record that arrives meanwhile does not count.
+    let ends = committed.ends()?;
+    Ok(written.iter().zip(ends).map(|(written, end)| (written - end).max(0) as u64).sum())
+}
+
+/// A partition fetches `bytes` at a time, and again once fewer than `records` are waiting.
+fn fetching(bytes: usize, records: usize) -> Properties {
+    properties([
+        ("max.partition.fetch.bytes", &*bytes.to_string()),
+        ("queued.min.messages", &*records.to_string()),
+        ("queued.max.messages.kbytes", &*(bytes >> 10).to_string()),
+        // Unset, librdkafka would lower it to the size of one partition's queue.
+        ("fetch.max.bytes", &*(2 * FETCH_BYTES).to_string()),
+    ])
+}
+
+pub fn topic_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    (is_legal && (1..=LONGEST_TOPIC_NAME).contains(&name.len()))
+        .then(|| name.to_owned())
+        .ok_or("a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores")
+}
+
+fn unreadable(topic: &str, code: Code, admin: &Admin) -> anyhow::Error {
+    match code {
+        Code::UnknownTopicOrPartition | Code::InvalidTopic => {
+            let topics = admin.topics();
+            let near = topics.iter().map(String::as_str).find(|name| name.eq_ignore_ascii_case(topic));
+            let near = near.or_else(|| nearest(topic, topics.iter().map(String::as_str)));
+            let hint = near.map(|name| format!(". Did you mean `{}`?", excerpt(name))).unwrap_or_default();
+            NotFound(format!("the cluster has no topic `{topic}`{hint}")).into()
+        }
+        Code::TopicAuthorizationFailed => anyhow::anyhow!(
+            "the cluster denies access to `{topic}`: this log-in needs the Describe and Read permissions on the topic"
+        ),
+        _ => anyhow::anyhow!("the cluster does not describe the topic `{topic}`: {code}"),
+    }
+}

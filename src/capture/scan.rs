@@ -1,0 +1,186 @@
+//! Reads a range of one partition's offsets, and gives the records that are in the window.
+
+use std::ops::{AddAssign, Range};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::key_numbers::KeyHash;
+use super::pace::{LONGEST_WAIT, Pacer};
+use super::window::Window;
+use crate::kafka::{Fetched, Message, PartitionReader, TopicReader};
+use crate::load::recording::capture_format::{Bytes, Content, Record};
+
+/// Long enough for a dead leader to be replaced.
+const SILENCE: Duration = Duration::from_secs(30);
+/// A producer whose clock is behind still writes into the window after the others have left it. So a
+/// partition is over only after this many records in a row from after the window.
+const LOOK_PAST_WINDOW: u64 = 1000;
+
+/// A record whose key has no number yet.
+pub struct Scanned {
+    pub record: Record,
+    pub key_hash: Option<KeyHash>,
+}
+
+/// What a scan came across, in or out of the window.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seen {
+    pub records: u64,
+    /// More than the records, where compaction or transactions have left gaps.
+    pub offsets: u64,
+    /// Records stamped outside the window that lay between two inside it.
+    pub strays: u64,
+    /// Records in the window that were given the time of the one before them.
+    pub unstamped: u64,
+}
+
+impl Seen {
+    /// The share of offsets that hold a record.
+    pub fn density(&self) -> f64 {
+        if self.offsets == 0 { 1.0 } else { self.records as f64 / self.offsets as f64 }
+    }
+}
+
+impl AddAssign for Seen {
+    fn add_assign(&mut self, other: Seen) {
+        self.records += other.records;
+        self.offsets += other.offsets;
+        self.strays += other.strays;
+        self.unstamped += other.unstamped;
+    }
+}
+
+/// What all the scans of a capture have in common.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub reader: &'a TopicReader,
+    pub window: Window,
+    pub payloads: bool,
+}
+
+pub struct Scan<'a> {
+    source: Source<'a>,
+    partition: usize,
+    /// Gone once the scan is over, which stops the fetching.
+    reader: Option<PartitionReader<'a>>,
+    /// Those not read yet.
+    offsets: Range<i64>,
+    last_stamp: Option<i64>,
+    /// None before the first record in the window.
+    outside_in_a_row: Option<u64>,
+    later_in_a_row: u64,
+    pub seen: Seen,
+}
+
+impl<'a> Scan<'a> {
+    pub fn start(source: Source<'a>, partition: usize, offsets: Range<i64>) -> Result<Scan<'a>> {
+        let reader =
+            (!offsets.is_empty()).then(|| source.reader.read(partition, offsets.start)).transpose()?;
+        Ok(Scan {
+            source,
+            partition,
+            reader,
+            offsets,
+            last_stamp: None,
+            outside_in_a_row: None,
+            later_in_a_row: 0,
+            seen: Seen::default(),
+        })
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.reader.is_none()
+    }
+
+    pub fn offsets_left(&self) -> u64 {
+        (self.offsets.end - self.offsets.start).max(0) as u64
+    }
+
+    /// The next record in the window. None once the scan is over, or after an interrupt.
+    pub fn next(&mut self, pacer: &mut Pacer<'_>) -> Result<Option<Scanned>> {
+        while let Some(scanned) = self.next_of_any_time(pacer)? {
+            if let Some(scanned) = self.in_window(scanned) {
+                return Ok(Some(scanned));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next record as it is, with a negative time if it has no timestamp.
+    pub fn next_of_any_time(&mut self, pacer: &mut Pacer<'_>) -> Result<Option<Scanned>> {
+        let mut waited = Duration::ZERO;
+        while let Some(reader) = self.reader.as_mut().filter(|_| !pacer.is_interrupted()) {
+            match reader.next(LONGEST_WAIT)? {
+                Fetched::Record(message) if message.offset() < self.offsets.end => {
+                    let scanned = scanned(message, self.source.payloads);
+                    pacer.count(scanned.record.key_size as usize + message.payload().len());
+                    self.seen.records += 1;
+                    self.advance_to(scanned.record.offset + 1);
+                    return Ok(Some(scanned));
+                }
+                Fetched::Record(_) | Fetched::EndOfPartition => self.advance_to(self.offsets.end),
+                Fetched::NothingYet => {
+                    waited += LONGEST_WAIT;
+                    pacer.tell_progress();
+                    ensure!(
+                        waited < SILENCE,
+                        "partition {} gave no record for {} s: check that its leader is up",
+                        self.partition,
+                        SILENCE.as_secs()
+                    );
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn advance_to(&mut self, offset: i64) {
+        self.seen.offsets += (offset - self.offsets.start).max(0) as u64;
+        self.offsets.start = offset;
+        if self.offsets.is_empty() {
+            self.reader = None;
+        }
+    }
+
+    fn in_window(&mut self, mut scanned: Scanned) -> Option<Scanned> {
+        let window = self.source.window;
+        let is_stamped = scanned.record.ms >= 0;
+        let millis = if is_stamped { scanned.record.ms } else { self.last_stamp? };
+        self.last_stamp = Some(millis);
+        if window.holds(millis) {
+            self.seen.unstamped += u64::from(!is_stamped);
+            self.seen.strays += self.outside_in_a_row.replace(0).unwrap_or(0);
+            self.later_in_a_row = 0;
+            scanned.record.ms = millis;
+            return Some(scanned);
+        }
+        self.outside_in_a_row = self.outside_in_a_row.map(|count| count + 1);
+        // A time that has not come yet is from a wrong clock, and says nothing of where the window ends.
+        self.later_in_a_row += u64::from((window.to..window.now).contains(&millis));
+        if self.later_in_a_row == LOOK_PAST_WINDOW {
+            self.reader = None;
+        }
+        None
+    }
+}
+
+fn scanned(message: &mut Message, payloads: bool) -> Scanned {
+    let bytes = |bytes: &[u8]| Bytes(bytes.to_vec());
+    let content = payloads.then(|| Content {
+        key: message.key().map(bytes),
+        value: message.value().map(bytes),
+        headers: message.headers().into_iter().map(|(name, value)| (name, value.map(bytes))).collect(),
+    });
+    let record = Record {
+        ms: message.timestamp(),
+        partition: message.partition() as u32,
+        offset: message.offset(),
+        key: None,
+        key_size: message.key().map_or(0, <[u8]>::len) as u32,
+        size: message.value().map(|value| value.len() as u32),
+        sample: None,
+        content,
+    };
+    Scanned { record, key_hash: message.key().map(KeyHash::of) }
+}

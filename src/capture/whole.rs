@@ -1,0 +1,41 @@
+//! Reads every record of the window. The partitions advance together in time, so that a capture
+//! that is cut short covers the same stretch of each.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use anyhow::Result;
+
+use super::pace::Pacer;
+use super::plan::Plan;
+use super::scan::Scan;
+use super::traffic_file::TrafficFile;
+
+pub fn read(plan: &Plan, pacer: &mut Pacer<'_>, file: &mut TrafficFile) -> Result<()> {
+    let reader = plan.reader(usize::MAX, usize::MAX)?;
+    let mut scans = Vec::new();
+    for (partition, (range, &end)) in plan.ranges.iter().zip(&plan.ends).enumerate() {
+        scans.push(Scan::start(plan.source(&reader), partition, range.start..end)?);
+    }
+    let outcome = merge(&mut scans, pacer, file);
+    for scan in scans {
+        file.tally.seen += scan.seen;
+    }
+    outcome
+}
+
+fn merge(scans: &mut [Scan<'_>], pacer: &mut Pacer<'_>, file: &mut TrafficFile) -> Result<()> {
+    let mut heads = Vec::new();
+    let mut earliest = BinaryHeap::new();
+    for (partition, scan) in scans.iter_mut().enumerate() {
+        let head = scan.next(pacer)?;
+        earliest.extend(head.as_ref().map(|head| Reverse((head.record.ms, partition))));
+        heads.push(head);
+    }
+    while let Some(Reverse((_, partition))) = earliest.pop().filter(|_| !pacer.is_interrupted()) {
+        file.write(heads[partition].take().expect("a partition in the heap has a record waiting"))?;
+        heads[partition] = scans[partition].next(pacer)?;
+        earliest.extend(heads[partition].as_ref().map(|head| Reverse((head.record.ms, partition))));
+    }
+    Ok(())
+}

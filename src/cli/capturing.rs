@@ -1,0 +1,139 @@
+//! `capture`: its flags, and its steps from the plan to the saved files.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::progress::Console;
+use super::{Failure, INTERRUPTED, print};
+use crate::capture::{
+    self, CaptureFolder, Ending, GroupWatch, NotFound, Plan, Progress, ReadLimit, Request, Window,
+};
+use crate::kafka::Connection;
+use crate::report::{self, terminal::Detail};
+use crate::run::{Broker, Observer, Options};
+use crate::units::grouped;
+
+#[derive(Args)]
+pub struct CaptureFlags {
+    #[arg(value_parser = capture::topic_name)]
+    topic: String,
+    /// Your cluster. Unset: bootstrap.servers of --kafka-config
+    #[arg(long, value_name = "HOST:PORT,..")]
+    kafka: Option<String>,
+    /// Client properties for your cluster, in Java's dialect or librdkafka's
+    #[arg(long, value_name = "FILE")]
+    kafka_config: Option<PathBuf>,
+    /// A program that prints an OAUTHBEARER token, as for MSK IAM. No shell reads it
+    #[arg(long, value_name = "CMD")]
+    kafka_token_command: Option<String>,
+    /// How far back to start, such as 15m or 2d [default: 1h]
+    #[arg(long, value_name = "LENGTH", conflicts_with = "from")]
+    last: Option<String>,
+    /// When to start: 2026-03-01T09:00:00Z, "yesterday 09:00 +02:00", "2h ago", or Unix time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<String>,
+    /// When to end [default: now]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<String>,
+    /// Measure this consumer group from outside, and make it the scenario's consumer `today`
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    group: Option<String>,
+    /// Also save keys, values and headers, byte for byte
+    #[arg(long)]
+    payloads: bool,
+    /// Read no faster than this, in records (5000/s) or bytes (10MB/s)
+    #[arg(long, value_name = "RATE", value_parser = ReadLimit::parse)]
+    max_rate: Option<ReadLimit>,
+    /// Of more records than this, read about this many, and count the rest by offsets
+    #[arg(long, value_name = "N", default_value = "10_000_000", value_parser = record_count)]
+    sample_above: u64,
+    /// Where to save traffic.jsonl and scenario.toml [default: captures/TOPIC-TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+fn record_count(text: &str) -> Result<u64, &'static str> {
+    let count = text.trim().replace(['_', ','], "").parse().ok();
+    count
+        .filter(|count| (1000..=1_000_000_000).contains(count))
+        .ok_or("write a number from 1000 to 1_000_000_000")
+}
+
+impl CaptureFlags {
+    fn request(&self) -> anyhow::Result<Request> {
+        let now = chrono::Local::now();
+        Ok(Request {
+            topic: self.topic.clone(),
+            window: Window::of_flags(self.last.as_deref(), self.from.as_deref(), self.to.as_deref(), &now)?,
+            group: self.group.clone(),
+            payloads: self.payloads,
+            limit: self.max_rate,
+            sample_above: self.sample_above,
+        })
+    }
+
+    fn connection(&self, console: &Console) -> Result<Connection, Failure> {
+        let options = Options {
+            kafka: self.kafka.clone(),
+            kafka_config: self.kafka_config.clone(),
+            kafka_token_command: self.kafka_token_command.clone(),
+            ..Options::new(PathBuf::new())
+        };
+        match options.broker(&|note| console.say(note))? {
+            Some(Broker::Own(connection)) => Ok(connection),
+            _ => Err(Failure::bad(
+                "capture reads your own cluster: pass --kafka HOST:PORT, or --kafka-config FILE",
+            )),
+        }
+    }
+}
+
+pub fn capture(flags: &CaptureFlags) -> Result<u8, Failure> {
+    let request = flags.request().map_err(Failure::bad)?;
+    let console = Console::new(None, Detail::OneScreen)?;
+    let (folder, file) =
+        CaptureFolder::claim(flags.out.as_deref(), &request.topic, request.window.now, request.payloads)
+            .map_err(Failure::bad)?;
+    let plan = Plan::make(flags.connection(&console)?, request, console.interrupt()).map_err(failure)?;
+    let watch =
+        flags.group.as_ref().map(|name| GroupWatch::start(&plan, name)).transpose().map_err(failure)?;
+    if plan.offsets() > 0 {
+        super::say(&report::capture::plan(&plan));
+    }
+    let show = |progress| console.status(|| progress_line(progress, &plan));
+    let outcome = capture::capture(&plan, watch, file, console.interrupt(), &show);
+    console.clear();
+    let Some(capture) = outcome.map_err(failure)? else {
+        console.say("Interrupted before any record was saved");
+        return Ok(INTERRUPTED);
+    };
+
+    let saved_in = folder.path.display().to_string();
+    let scenario = folder.save(&report::capture::scenario(&capture))?.display().to_string();
+    print(report::capture::summary(&plan, &capture));
+    let guess =
+        if capture.work_time().is_none() { "put your service's time in its `work.wait`, and " } else { "" };
+    print(format!(
+        "\nSaved the traffic and a scenario in {saved_in}.\nNext, {guess}race its consumers:\n  lagbench run {}\n",
+        shell_words::quote(&scenario)
+    ));
+    match capture.ending {
+        Ending::Failed(error) => Err(error.into()),
+        _ if console.is_interrupted() => Ok(INTERRUPTED),
+        _ => Ok(0),
+    }
+}
+
+fn failure(error: anyhow::Error) -> Failure {
+    if error.is::<NotFound>() { Failure::bad(error) } else { error.into() }
+}
+
+fn progress_line(progress: Progress, plan: &Plan) -> String {
+    match progress {
+        Progress::Reading(records) => {
+            format!("Read {} of about {} records", grouped(records), grouped(plan.records_to_read()))
+        }
+        Progress::WatchingGroup => "Watching the group's commits".to_owned(),
+    }
+}

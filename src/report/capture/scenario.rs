@@ -1,0 +1,78 @@
+//! The scenario that is saved beside a capture, and that runs as it is.
+
+use std::time::Duration;
+
+use crate::capture::{Capture, TRAFFIC, utc};
+use crate::clock::{MICROSECOND, Nanos};
+use crate::text::excerpt;
+use crate::units::Span;
+
+/// Of a longer capture only the busiest part is replayed, so that a first run takes minutes.
+const LONGEST_WHOLE_REPLAY_S: f64 = 120.0;
+const BUSIEST_S: f64 = 60.0;
+/// Well under what a replay can hold.
+const MOST_REPLAYED: f64 = 20e6;
+/// The limits of a scenario.
+const MOST_PARTITIONS: u32 = 2000;
+const MOST_INSTANCES: usize = 200;
+
+pub fn scenario(capture: &Capture) -> String {
+    let Capture { header, shape, .. } = capture;
+    let mut text = format!(
+        "# The topic's traffic from {} to {}.\n\
+         about = \"Which consumer design keeps up with the traffic of {}?\"\n\n",
+        utc(header.from_ms),
+        utc(header.to_ms),
+        header.topic
+    );
+    if header.partitions > MOST_PARTITIONS {
+        text += &format!(
+            "# The topic has {}, which is more than a trial may.\n[topic]\npartitions = {MOST_PARTITIONS}\n\n",
+            header.partitions
+        );
+    }
+    text += &format!("[load]\nreplay = \"{TRAFFIC}\"\n");
+    if shape.seconds > LONGEST_WHOLE_REPLAY_S || shape.messages as f64 > MOST_REPLAYED {
+        let seconds = (MOST_REPLAYED / shape.peak_per_s).clamp(1.0, BUSIEST_S) as u64;
+        text +=
+            &format!("busiest = \"{seconds}s\"   # or a part of your choice, with `from` and `duration`\n");
+    }
+    text += "# speed = 2       # twice as fast\n# scale = 3       # three times the messages and keys\n\n";
+    text + &consumers(capture)
+}
+
+fn consumers(capture: &Capture) -> String {
+    let mut text = String::new();
+    let mut shared_keys = String::new();
+    let members = capture.group.as_ref().map_or(0, |group| group.members.len());
+    if members > 0 {
+        let capped = if members > MOST_INSTANCES { format!("   # of {members}") } else { String::new() };
+        shared_keys += &format!("instances = {}{capped}\n", members.min(MOST_INSTANCES));
+    }
+    match capture.work_time() {
+        Some(time) => shared_keys += &format!("work = {{ wait = \"{}\" }}\n", rounded(time)),
+        None => {
+            text += "# A guess: put in the time that your service takes over a message.\n\
+                     [defaults]\nwork = { wait = \"10ms\" }\n\n";
+        }
+    }
+    text += &match &capture.group {
+        Some(group) => format!(
+            "# The group `{}`, taken to work on one message at a time in each member.\n[[consumer]]\nname = \"today\"\n",
+            excerpt(&group.name)
+        ),
+        None => "# One message at a time, in the poll loop.\n[[consumer]]\nname = \"inline\"\n".to_owned(),
+    };
+    text + &format!(
+        "strategy = \"inline\"\n{shared_keys}\n\
+         # The same work on a pool of threads, with each key's messages in order.\n\
+         [[consumer]]\nname = \"parallel\"\nstrategy = \"parallel\"\nconcurrency = 16\n{shared_keys}"
+    )
+}
+
+/// To three digits, which is more than the measurement can tell.
+fn rounded(time: Nanos) -> Span {
+    let micros = (time / MICROSECOND).max(1) as u64;
+    let step = 10_u64.pow(micros.ilog10().saturating_sub(2));
+    Span(Duration::from_micros((micros + step / 2) / step * step))
+}
