@@ -146,6 +146,7 @@ fn logins_work_from_a_providers_file_and_no_secret_shows() {
     write_password_login(&dir, "PLAIN", "guest", PASSWORD);
     let prefixed = [&CONFIG[..], &["--prefix", "team."]].concat();
     dir.run(&prefixed).exits(3).says("denies topic creation").says("`team.lagbench-`");
+    dir.call(&[&["capture", "orders"], &CONFIG[..]].concat()).exits(3).says("Describe and Read permissions");
 
     dir.write("s.toml", SMALL);
     let mutual = format!(

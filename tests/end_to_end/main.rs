@@ -3,6 +3,7 @@
 
 mod advice;
 mod agents;
+mod capture;
 mod cluster;
 mod commands;
 mod external;
@@ -13,6 +14,7 @@ mod job_queues;
 mod lifecycle;
 mod logins;
 mod own_files;
+mod past;
 mod real_work;
 mod reports;
 mod servers;
