@@ -1,8 +1,9 @@
-//! The servers that lagbench starts for a run. All listen on loopback only.
+//! The servers that lagbench starts for a run, which listen on loopback only, and the ways to the user's own.
 
 mod embedded;
 mod jars;
 mod local;
+pub mod postgres;
 mod redis;
 
 use std::fs::File;

@@ -1,7 +1,5 @@
 //! Real work: a PostgreSQL statement for each message, through a pool.
 
-mod address;
-
 use std::error::Error;
 
 use anyhow::{Context, Result, ensure};
@@ -16,10 +14,10 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Statement};
 
 use super::{Failure, Job};
+use crate::servers::postgres::{Address, told};
 use crate::sync::pipeline;
 use crate::text;
 use crate::units::{Count, Problems};
-use address::{Address, told};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 
@@ -83,8 +81,7 @@ impl Sql {
     }
 
     fn address(&self) -> Result<Address> {
-        let url = text::environment(&self.url_env, "work.sql.url_env")?;
-        Address::parse(&url).with_context(|| format!("cannot use the URL in {}", self.url_env))
+        Address::in_variable(&self.url_env, "work.sql.url_env")
     }
 
     async fn prepare(&self, client: &Client) -> Result<Statement> {

@@ -137,20 +137,28 @@ pub struct Address {
     config: Config,
     tls: TlsConnector,
     says_pooler: bool,
+    /// The scenario's key that names it.
+    key: &'static str,
 }
 
 impl Address {
-    pub fn parse(url: &str) -> Result<Address> {
+    /// The URL in the environment variable that the scenario's `key` names.
+    pub fn in_variable(name: &str, key: &'static str) -> Result<Address> {
+        Address::parse(&text::environment(name, key)?, key)
+            .with_context(|| format!("cannot use the URL in {name}"))
+    }
+
+    fn parse(url: &str, key: &'static str) -> Result<Address> {
         let (config, extras) = parse(url)?;
-        Ok(Address { config, tls: extras.tls()?, says_pooler: extras.pooler })
+        Ok(Address { config, tls: extras.tls()?, says_pooler: extras.pooler, key })
     }
 
     pub async fn connect(&self) -> Result<Client> {
         let attempt = self.config.connect(MakeTlsConnector::new(self.tls.clone()));
         let attempt = tokio::time::timeout(PATIENCE, attempt).await;
         let connected = attempt.map_err(anyhow::Error::from).and_then(|outcome| outcome.map_err(told));
-        let (client, connection) =
-            connected.context("cannot use PostgreSQL: check the URL that `work.sql.url_env` names")?;
+        let (client, connection) = connected
+            .with_context(|| format!("cannot use PostgreSQL: check the URL that `{}` names", self.key))?;
         tokio::spawn(connection);
         Ok(client)
     }
@@ -216,7 +224,7 @@ mod tests {
             ("postgres://u:hunter2@db/app?sslrootcert=/no/such.pem", "/no/such.pem"),
             ("mysql://u:hunter2@db/app?a=b", "write it like postgres://"),
         ] {
-            let error = format!("{:#}", Address::parse(written).err().unwrap());
+            let error = format!("{:#}", Address::parse(written, "url_env").err().unwrap());
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
         }
     }
