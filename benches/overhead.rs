@@ -91,6 +91,7 @@ fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
         faults: Vec::new(),
         samples: Vec::new(),
         by_commits: false,
+        effects: None,
         aftermath: Aftermath { committed: vec![MESSAGES as i64], starts: vec![0], ..Aftermath::default() },
     };
     analysis::measure(history, folder).expect("an audit").summary.done

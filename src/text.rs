@@ -69,6 +69,14 @@ pub fn hints_at_secret(text: &str) -> bool {
     words.iter().any(|word| text.to_lowercase().contains(word))
 }
 
+/// The password of a URL, as it is written there.
+pub fn password_in(url: &str) -> Option<String> {
+    let (_, rest) = url.split_once("://")?;
+    let before_host = rest.rsplit_once('@').and_then(|(user, _)| Some(user.split_once(':')?.1));
+    let in_query = || rest.split_once("password=")?.1.split('&').next();
+    before_host.or_else(in_query).filter(|password| !password.is_empty()).map(str::to_owned)
+}
+
 /// Text as part of a file name.
 pub fn slug(text: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };

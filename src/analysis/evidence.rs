@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::effects::EffectFacts;
 use super::expect::Expect;
 use super::summary::Status;
 use crate::event::MessageId;
@@ -21,6 +22,9 @@ pub struct Evidence {
     pub time: BTreeMap<Activity, f64>,
     pub incidents: Incidents,
     pub environment: Environment,
+    /// Set for a service that was observed by its effects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effects: Option<EffectFacts>,
     /// Set for a trial that was saved with its conclusions but without all their evidence.
     pub recorded: Option<Recorded>,
 }

@@ -7,6 +7,7 @@ mod assessment;
 mod audit;
 mod capacity;
 mod compare;
+mod effects;
 mod evidence;
 mod expect;
 mod latency;
@@ -19,10 +20,11 @@ mod summary;
 mod twins;
 mod verdict;
 
-pub use assessment::{Bottleneck, EvictionCause, Recovery, Spoiler, Warning};
+pub use assessment::{Bottleneck, EffectSpoiler, EffectWarning, EvictionCause, Recovery, Spoiler, Warning};
 pub use audit::{Aftermath, Events, History, Messages, Sample, Shape, measure};
 pub use capacity::{CapacitySearch, ProbeKind};
 pub use compare::{Change, Comparison, Difference, Figure, Outcome, Value, compare};
+pub use effects::{EffectFacts, EffectPlace, EffectView, OrderView};
 pub use evidence::{
     Activity, ConsumerFacts, Disruption, EndBacklog, Environment, Evidence, Exit, Incidents, LoadFacts,
     LogFacts, Recorded, ServerKind,

@@ -39,6 +39,8 @@ pub struct Queue {
     pub broker_stopped: (Nanos, Nanos),
     /// Reports nothing, and commits this often.
     pub commits_every: Option<Nanos>,
+    /// It is a program that is observed by these.
+    pub effects: Option<EffectFacts>,
     pub expect: &'static str,
 }
 
@@ -53,6 +55,10 @@ impl Messages for Queue {
 
     fn key_text(&self, _: u32) -> String {
         unreachable!("it has no keys")
+    }
+
+    fn own_id(&self, id: MessageId) -> Option<String> {
+        (!self.poisoned.contains(&id)).then(|| format!("ord-{id}"))
     }
 
     fn planned_time(&self, _: MessageId) -> Nanos {
@@ -86,6 +92,7 @@ impl Queue {
             fault: None,
             broker_stopped: (0, 0),
             commits_every: None,
+            effects: None,
             expect: "",
         }
     }
@@ -125,7 +132,7 @@ impl Queue {
         let deadline = self.load_end + self.drain;
         let finished_by = |time: Nanos| finished.partition_point(|at| *at <= time);
         let in_time = finished_by(deadline);
-        let inside = Some(Inside { queued: 0, worked: self.work });
+        let inside = self.effects.is_none().then_some(Inside { queued: 0, worked: self.work });
         let settled = (0..).zip(&finished[..in_time]).filter_map(|(id, at)| match self.fates[id as usize] {
             Fate::Done => Some(event(*at, What::Done { id, inside })),
             Fate::Skipped => Some(event(*at, What::Skipped { id })),
@@ -158,6 +165,7 @@ impl Queue {
                 .collect(),
             samples: commit_times.map(sample).collect(),
             by_commits: self.commits_every.is_some(),
+            effects: self.effects.clone(),
             aftermath: Aftermath { committed: vec![in_time as i64], starts: vec![0], ..Aftermath::default() },
         };
         let mut trial = measure(history, &std::env::temp_dir()).unwrap();
@@ -171,8 +179,10 @@ impl Queue {
         };
         let evidence = &mut trial.evidence;
         evidence.expect = toml::from_str(self.expect).unwrap();
-        evidence.consumer.scheduling = Some(pool(self.threads as u64, Order::None));
-        evidence.time.insert(Activity::Work, crate::clock::seconds(self.work) * in_time as f64);
+        if self.effects.is_none() {
+            evidence.consumer.scheduling = Some(pool(self.threads as u64, Order::None));
+            evidence.time.insert(Activity::Work, crate::clock::seconds(self.work) * in_time as f64);
+        }
         evidence.incidents.faults.extend(self.fault);
         trial
     }

@@ -156,6 +156,7 @@ impl<'a> Standing<'a> {
         let all = worst_first.flat_map(|trial| &trial.assessment.warnings);
         let kind = |warning: &&Warning| match warning {
             Warning::Note(text) => (discriminant(*warning), text.replace(|c: char| c.is_ascii_digit(), "")),
+            Warning::Effects(kind) => (discriminant(*warning), format!("{:?}", discriminant(kind))),
             other => (discriminant(*other), String::new()),
         };
         grouped(all, kind).into_iter().map(|same| same[0]).collect()

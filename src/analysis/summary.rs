@@ -137,6 +137,7 @@ pub struct Summary {
     pub pace: Option<Pace>,
     pub met: Option<bool>,
     pub limit: Option<Limit>,
+    pub(crate) unmatched_effects: Option<u64>,
 }
 
 impl Summary {

@@ -7,6 +7,7 @@ use super::progress::Console;
 use super::{Failure, INTERRUPTED, INVALID, MISSED, print};
 use crate::report::{Folder, terminal};
 use crate::run::{self, Observer, Permissions};
+use crate::scenario::without_secret;
 use crate::servers::{Jars, LocalKafka};
 use crate::text;
 use crate::units::Span;
@@ -66,7 +67,7 @@ fn rerun(Race { choice, servers, agents, .. }: &Race, probe: Option<Span>) -> St
     flag("repeats", choice.repeats.map(|count| count.to_string()));
     flag("probe", probe.map(|length| length.to_string()));
     choice.only.iter().for_each(|name| flag("only", Some(name.clone())));
-    choice.set.iter().for_each(|assignment| flag("set", Some(assignment.clone())));
+    choice.set.iter().for_each(|assignment| flag("set", Some(without_secret(assignment))));
     format!("lagbench {}", shell_words::join(words))
 }
 

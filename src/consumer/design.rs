@@ -79,6 +79,16 @@ impl Design {
         self.program().is_some_and(|program| program.observe == Observe::Commits)
     }
 
+    /// Whether what it writes to a topic or a table is all that is seen of its progress.
+    pub fn is_seen_by_effects(&self) -> bool {
+        self.program().is_some_and(|program| program.observe.is_by_effects())
+    }
+
+    /// As it may be printed and saved.
+    pub fn without_secrets(&self) -> Design {
+        Design { strategy: self.strategy.without_secrets(), ..self.clone() }
+    }
+
     pub fn workers(&self) -> u64 {
         match self.strategy.declare().handler {
             HandlerHost::Workers(count) => count,

@@ -23,7 +23,9 @@ pub use design::{Commit, Design};
 pub use feed::{client_properties, halt};
 pub use handler::{Log, Poison, Sink, Wait};
 pub use queues::Queues;
-pub use strategy::{External, RedisUse, SharedKeys, Strategy, StrategyKeys};
+pub use strategy::{
+    External, Observe, Output, RedisUse, SharedKeys, Strategy, StrategyKeys, Variables, fill_placeholders,
+};
 
 /// What a process does for its consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +65,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The topic that the user's own program writes to.
+    pub fn output_topic(&self) -> String {
+        format!("{}-output", self.name)
+    }
+
     /// The topic that a role reads. Its group has the same name.
     pub fn topic(&self, role: Role) -> String {
         match role {

@@ -119,7 +119,7 @@ impl Drop for Offsets {
 }
 
 /// Closing a consumer takes 100 ms at best and does not end while its broker is away.
-fn discard(client: Arc<BaseConsumer>) {
+pub(super) fn discard(client: Arc<BaseConsumer>) {
     std::thread::spawn(move || drop(client));
 }
 

@@ -13,6 +13,9 @@ mod settings;
 mod swarm;
 mod traffic;
 
+#[cfg(test)]
+pub use own_id::IdForm;
+pub use own_id::OwnIds;
 pub use payloads::{Format, Payloads};
 pub use replay::{Playback, Replay, ReplayPlan};
 pub use schedule::Schedule;

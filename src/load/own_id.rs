@@ -79,6 +79,10 @@ impl OwnIds {
         OwnIds { form, start }
     }
 
+    pub fn field(&self) -> &str {
+        &self.form.field
+    }
+
     pub fn own_id(&self, id: MessageId) -> String {
         format!("{}{}", self.form.head, self.start + id)
     }

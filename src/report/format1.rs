@@ -104,6 +104,7 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
             cores: run.host.cores,
             ..Environment::default()
         },
+        effects: None,
         recorded: Some(Recorded {
             status: summary.status,
             unmeasured: facts.unmeasured,

@@ -1,6 +1,7 @@
 //! A run: chooses the servers, and runs the trials one at a time.
 
 mod capacity;
+mod effects;
 mod estimate;
 mod fitness;
 mod machine;

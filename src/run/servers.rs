@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 
 use super::machine::{Access, LocalMachine, Machine};
 use super::options::{Broker, bad};
-use super::{Error, Observer, Options, estimate, pool};
+use super::{Error, Observer, Options, effects, estimate, pool};
 use crate::analysis::BrokerKind;
 use crate::clock::{self, Nanos};
 use crate::consumer::{Design, RedisUse, client_properties};
@@ -16,6 +16,7 @@ use crate::kafka::{Admin, Cluster, Connection, Obstacle, Prefix};
 use crate::process::Scratch;
 use crate::scenario::{Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
+use crate::text;
 use crate::units::{Problem, Problems};
 
 pub struct Servers {
@@ -65,6 +66,9 @@ impl Servers {
         let redis_round_trip = redis.as_ref().map(RedisAddress::round_trip).transpose()?;
         for (_, spec) in scenario.specs().filter(|_| options.agents == 0) {
             check_tools(&spec.design, &scenario.folder, redis.is_some())?;
+        }
+        for program in scenario.specs().filter_map(|(_, spec)| spec.design.program()) {
+            effects::reach(program)?;
         }
         let (connection, local) = match broker {
             Broker::Embedded => (None, None),
@@ -211,6 +215,13 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
             own_redis || !designs().any(Design::needs_redis),
             "agents need a Redis that they can all reach: pass --redis URL"
         );
+        if let Some(name) = designs().find_map(|design| design.program()?.env.likely_secret()) {
+            bail!(
+                "`env.{}` looks like a secret, and `env` reaches the agents through a topic: take it out, and \
+                 set it in each agent's environment, which the program inherits",
+                text::excerpt(name)
+            );
+        }
         pool::check_name(&options.pool)?;
     }
     Ok(())

@@ -168,6 +168,12 @@ impl Case {
                 let text = format!("names more keys than the load's {}: set `load.keys`", self.key_count());
                 problems.add_if(poison.keys.get() > self.key_count(), &path("work.poison"), text);
             }
+            problems.add_if(
+                design.is_seen_by_effects() && self.load.id_field.is_none(),
+                &path("observe"),
+                "matches effects to messages by `load.id_field`: set it to the field that identifies one of your \
+                 own messages, such as \"orderId\"",
+            );
             let threads = design.slots(self.partitions()).unwrap_or(0);
             let text = format!("makes {threads} threads in all, and the limit is 20,000: lower it");
             problems.add_if(threads > 20_000, &path("concurrency"), text);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::diagnostics::{Findings, suggestion};
@@ -19,11 +19,15 @@ const MOST_CONSUMERS: usize = 100;
 /// A consumer, and what is expected of it.
 #[derive(Clone, Serialize)]
 pub struct ConsumerSpec {
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "without_secrets")]
     pub design: Design,
     pub expect: Expect,
     #[serde(skip)]
     pub samples: Arc<Vec<Nanos>>,
+}
+
+fn without_secrets<S: Serializer>(design: &Design, serializer: S) -> Result<S::Ok, S::Error> {
+    design.without_secrets().serialize(serializer)
 }
 
 /// Which keys each strategy has.

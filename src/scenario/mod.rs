@@ -26,6 +26,7 @@ pub use consumers::ConsumerSpec;
 use diagnostics::Findings;
 pub use facts::consumer_facts;
 pub use fault::{Action, Fault, Target};
+pub use overrides::without_secret;
 pub use schema::schema;
 pub use shipped::{SHIPPED, shipped};
 use source::Source;

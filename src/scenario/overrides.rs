@@ -3,8 +3,9 @@
 use serde_json::{Map, Value};
 
 use super::diagnostics::{Findings, suggestion};
-use super::snippet::may_hold_secret;
+use super::snippet::{may_hold_secret, mentions_env};
 use super::source::{self, Source, spelling};
+use crate::consumer::Variables;
 
 const MOST_COMBINATIONS: usize = 1000;
 
@@ -31,7 +32,7 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
         return findings
             .add("", format!("--set takes KEY=VALUE, such as load.rate=500/s, not `{assignment}`"));
     };
-    let key = key.trim().to_lowercase();
+    let key = source::lower_case(key.trim());
     let value = source::typed(value.trim(), &key);
     match assign(&mut source.root, &key, value) {
         Ok(path) => {
@@ -45,6 +46,30 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
         }
         Err(text) => findings.add("", format!("--set `{}` {text}", crate::text::excerpt(&key))),
     }
+}
+
+/// An assignment as it may be saved: what it gives to `env` may be a secret.
+pub fn without_secret(assignment: &str) -> String {
+    let (key, value) = assignment.split_once('=').unwrap_or((assignment, ""));
+    let is_secret = match source::variable_in(key.trim()) {
+        Some(name) => !Variables::is_plain(name, value.trim()),
+        None => mentions_env(assignment),
+    };
+    if is_secret { format!("{key}=VALUE") } else { assignment.to_owned() }
+}
+
+/// Swept values are columns of the results, so they cannot be hidden.
+fn sweeps_a_secret(key: &str, values: &[Value]) -> bool {
+    let holds_one = |name: &str, value: &Value| {
+        Variables::is_likely_secret(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    };
+    values.iter().any(|value| match (source::variable_in(key), value.as_object()) {
+        (Some(name), _) => holds_one(name, value),
+        (None, Some(table)) if key.ends_with(".env") => {
+            table.iter().any(|(name, value)| holds_one(name, value))
+        }
+        (None, _) => false,
+    })
 }
 
 /// Returns the path that the key stands for.
@@ -119,7 +144,7 @@ fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
     while let Some((part, after)) = rest.split_once('.') {
         parts.push(spelling(part));
         rest = after;
-        if matches!(part, "kafka" | "sweep" | "headers" | "headers_env") {
+        if matches!(part, "kafka" | "sweep" | "headers" | "headers_env" | "env") {
             return Ok([parts, vec![rest.to_owned()]].concat());
         }
     }
@@ -143,6 +168,11 @@ pub fn combinations(root: &Value, findings: &mut Findings) -> Vec<Vec<(String, V
             );
         } else if values.is_empty() {
             findings.add(&path, "must be a list of values, such as [\"100/s\", \"400/s\"]");
+        } else if sweeps_a_secret(key, values) {
+            findings.add(
+                &path,
+                "looks like a secret, and swept values are shown in the results: use a consumer for each",
+            );
         } else if all.len() * values.len() > MOST_COMBINATIONS {
             findings.add(&path, format!("makes over {MOST_COMBINATIONS} combinations: sweep fewer values"));
         } else if (1..values.len()).any(|at| values[..at].contains(&values[at])) {

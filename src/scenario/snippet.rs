@@ -7,7 +7,21 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use crate::text;
 
 pub fn may_hold_secret(line: &str) -> bool {
-    text::hints_at_secret(line) || line.contains("://")
+    text::hints_at_secret(line) || line.contains("://") || mentions_env(line)
+}
+
+/// Any value in a consumer's `env` may be a secret.
+pub fn mentions_env(line: &str) -> bool {
+    line.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.eq_ignore_ascii_case("env"))
+}
+
+/// Whether the text ends inside an `env` table that has lines of its own.
+fn ends_in_env(text: &str) -> bool {
+    let header = text.lines().rfind(|line| line.trim_start().starts_with('['));
+    let (_, after_mention) = text.rsplit_once("env").unwrap_or_default();
+    let is_open = after_mention.trim_start_matches([' ', '=']).starts_with('{')
+        && after_mention.matches('{').count() > after_mention.matches('}').count();
+    is_open || header.is_some_and(mentions_env)
 }
 
 pub fn render(origin: &str, text: &str, message: &str, span: Option<Range<usize>>) -> String {
@@ -21,7 +35,7 @@ pub fn render(origin: &str, text: &str, message: &str, span: Option<Range<usize>
         )
     });
     match (span, lines) {
-        (Some(span), Some((_, shown))) if !may_hold_secret(&shown) => {
+        (Some(span), Some((_, shown))) if !may_hold_secret(&shown) && !ends_in_env(&text[..span.start]) => {
             let snippet = Snippet::source(text).path(origin).annotation(AnnotationKind::Primary.span(span));
             Renderer::plain().render(&[title.element(snippet)])
         }

@@ -79,18 +79,35 @@ pub fn spelling(key: &str) -> String {
     key.trim().to_lowercase().replace(['-', ' '], "_")
 }
 
+/// The name of the variable, if the path leads to one in a consumer's `env`.
+pub fn variable_in(path: &str) -> Option<&str> {
+    const TABLE: &str = ".env.";
+    let lower = path.to_ascii_lowercase();
+    // A consumer may be called `env` too.
+    let is_table = |at: &usize| {
+        lower[*at..].starts_with(TABLE) && !matches!(&lower[..*at], "consumer" | "sweep.consumer")
+    };
+    let at = lower.match_indices('.').map(|(at, _)| at).find(is_table)?;
+    Some(&path[at + TABLE.len()..])
+}
+
+/// A dotted key in lower case, but for the name of a variable.
+pub fn lower_case(key: &str) -> String {
+    let variable = variable_in(key).unwrap_or_default();
+    key[..key.len() - variable.len()].to_lowercase() + variable
+}
+
 fn last(path: &str) -> &str {
     path.rsplit('.').find(|part| part.parse::<usize>().is_err()).unwrap_or_default()
 }
 
 /// Gives a value the form that the key at `path` takes.
 pub fn conform(value: Value, path: &str) -> Value {
-    let is_property = path.contains(".kafka.") && !path.starts_with("sweep.");
-    let is_cell = path.contains(".where.");
+    let is_variable = variable_in(path).is_some();
+    let is_property = (is_variable || path.contains(".kafka.")) && !path.starts_with("sweep.");
+    let is_verbatim = is_property || is_variable || path.contains(".where.");
     match value {
-        Value::String(text)
-            if !is_property && !is_cell && KEYWORDS.contains(&spelling(last(path)).as_str()) =>
-        {
+        Value::String(text) if !is_verbatim && KEYWORDS.contains(&spelling(last(path)).as_str()) => {
             let word = Value::String(spelling(&text).replace('_', "-"));
             if path.ends_with(".check") { Value::Array(vec![word]) } else { word }
         }
@@ -139,13 +156,14 @@ impl Reader<'_> {
         conform(read, path)
     }
 
-    /// In `kafka` and `sweep`, dotted names are one key, with or without quotes.
+    /// In `kafka`, `env` and `sweep`, dotted names are one key, with or without quotes.
     fn table(&mut self, table: &DeTable<'_>, path: &str, prefix: &str, map: &mut Map<String, Value>) {
-        let is_flat = last(path) == "kafka" || path == "sweep";
+        let is_flat = matches!(last(path), "kafka" | "env") || path == "sweep";
         for (key, value) in table {
             let name = match last(path) {
                 "headers" | "headers_env" => key.get_ref().to_string(),
-                _ if is_flat => join(prefix, &key.get_ref().trim().to_lowercase()),
+                "env" => join(prefix, key.get_ref()),
+                _ if is_flat => lower_case(&join(prefix, key.get_ref().trim())),
                 _ => spelling(key.get_ref()),
             };
             if let (true, DeValue::Table(inner)) = (is_flat, value.get_ref()) {

@@ -163,3 +163,58 @@ fn the_schema_names_every_kind_of_key() {
     }
     assert!(schema["definitions"]["Load"]["properties"]["rate"].is_object());
 }
+
+const SERVICE: &str =
+    "load.backlog = 1\n[[consumer]]\nname = 'a'\nstrategy = 'external'\ncommand = ['true']\n";
+
+fn service_error(more: &str) -> String {
+    parse(&format!("{SERVICE}{more}"), &[]).err().expect("a refusal").to_string()
+}
+
+#[test]
+fn env_keeps_its_names_and_values_as_they_are_written() {
+    let text = format!(
+        "{SERVICE}env = {{ ORDER = 'By_Key', 'log-Level' = 3, spring.Profile = true }}
+        [defaults.env]\nShared = '{{LAGBENCH_TOPIC}}'\n[sweep]\n'Consumer.A.env.Pool' = [8]"
+    );
+    let scenario = parse(&text, &["Consumer.a.ENV.to=A_B"]).unwrap();
+    let env = &scenario.cases[0].consumers[0].design.program().unwrap().env;
+    let expected = serde_json::json!({
+        "ORDER": "By_Key", "log-Level": "3", "spring.Profile": "true", "Shared": "{LAGBENCH_TOPIC}", "Pool": "8", "to": "A_B"
+    });
+    assert_eq!(serde_json::json!(env), expected);
+}
+
+#[test]
+fn no_value_of_env_is_in_an_error_or_in_the_saved_scenario() {
+    for more in [
+        "env = { X = 'hunter2', Y = '{LAGBENCH_TOPICS}' }",
+        "env = {\n  X = ['hunter2'],\n}",
+        "[consumer.env]\nX = hunter2",
+        "[sweep]\n'consumer.a.env.DB_PASS' = ['hunter2']",
+    ] {
+        assert!(!service_error(more).contains("hunter2"), "{more}");
+    }
+    assert!(!resolved(SERVICE, &["consumer.a.env.X=hunter2"]).to_string().contains("hunter2"));
+    for (given, saved) in [
+        ("consumer.a.env.X=hunter2", "consumer.a.env.X=VALUE"),
+        ("defaults.env={X='hunter2'}", "defaults.env=VALUE"),
+        ("consumer.a.env.POOL=8", "consumer.a.env.POOL=8"),
+    ] {
+        assert_eq!(without_secret(given), saved);
+    }
+}
+
+#[test]
+fn a_service_that_could_not_be_observed_is_refused_with_the_key_to_set() {
+    for (more, remedy) in [
+        ("observe = 'topic'", "by `load.id_field`"),
+        ("observe = 'Table'\noutput.url_env = 'DB'", "`consumer.a.output.query` must give an id and a time"),
+        ("observe = 'table'\noutput.url_env = 'postgres://db'", "must name the environment variable"),
+        ("output.id_field = 'id'", "needs `observe = \"topic\"`"),
+        ("env.IN = '{LAGBENCH_TOPICS}'", "did you mean `{LAGBENCH_TOPIC}`?"),
+        ("env.LAGBENCH_GROUP = 'mine'", "is set by lagbench"),
+    ] {
+        assert!(service_error(more).contains(remedy), "{more}: {}", service_error(more));
+    }
+}

@@ -14,6 +14,8 @@ use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 /// A partition that pauses this long, and for this share of a drain, was stopped and not merely slow.
 const LONG_PAUSE_S: f64 = 1.0;
 const LONG_PAUSE_SHARE: f64 = 0.2;
+/// A fault that stops a consumer with capacity to spare delays no message by much more than the pause.
+const P99_OVER_PAUSE: f64 = 1.5;
 /// A message that is still unfinished after this many retries is taken to be poison.
 const POISON_RETRIES: u64 = 3;
 /// A dependency that fails more than this share of real calls is in trouble.
@@ -263,7 +265,15 @@ impl Diagnosis<'_> {
         });
         let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
         let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
-        ((stopped || absorbed) && !overloaded).then_some(Bottleneck::Fault(disruption))
+        let explains = !overloaded && !self.waited_beyond_the_pause();
+        ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
+    }
+
+    /// The only sign that a service would have been too slow without any fault, since its calls cannot be seen.
+    fn waited_beyond_the_pause(&self) -> bool {
+        let pause_ms = self.summary.longest_pause_s.unwrap_or(0.0) * 1e3;
+        let is_paced_service = self.evidence.effects.is_some() && self.evidence.load.paced;
+        is_paced_service && self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
     }
 
     fn evictions(&self) -> Option<Bottleneck> {
@@ -294,7 +304,8 @@ impl Diagnosis<'_> {
     }
 
     fn losses(&self) -> Option<Bottleneck> {
-        self.summary.lost.filter(|lost| *lost > 0)?;
+        // An effect that matches no message may be that of a lost one.
+        self.summary.lost.filter(|lost| *lost > self.summary.unmatched_effects.unwrap_or(0))?;
         let in_redis =
             self.evidence.was_hit(Disruption::Redis) && !self.evidence.consumer.commits_before_work;
         let reported_nothing = self.calls.is_none() && self.summary.done == 0;

@@ -1,6 +1,7 @@
 //! The one judge: a pure function from a trial's evidence to what it means.
 
 mod bottleneck;
+mod effects;
 mod pace;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use super::expect::Check;
 use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
 pub use bottleneck::{Bottleneck, EvictionCause};
+pub use effects::{EffectSpoiler, EffectWarning};
 pub use validity::Spoiler;
 pub use warning::Warning;
 
@@ -53,6 +55,11 @@ impl Recovery {
 impl Assessment {
     pub fn is_valid(&self) -> bool {
         self.status != Status::Invalid
+    }
+
+    /// Whether it is invalid for a reason that may pass.
+    pub fn deserves_another_try(&self) -> bool {
+        !self.is_valid() && !self.spoilers.iter().any(|spoiler| matches!(spoiler, Spoiler::Effects(_)))
     }
 
     pub fn stalled_or_crashed(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::effects::{self, EffectSpoiler};
 use crate::analysis::evidence::{Disruption, Evidence, Exit, ServerKind};
 use crate::analysis::summary::{Limit, Status, Summary};
 
@@ -49,6 +50,7 @@ pub enum Spoiler {
     PrematureCompletions {
         count: u64,
     },
+    Effects(EffectSpoiler),
     /// As an earlier format saved it.
     Recorded(String),
 }
@@ -68,7 +70,7 @@ impl Spoiler {
             | Spoiler::LagbenchPaused { .. }
             | Spoiler::ProducerCrashed(_)
             | Spoiler::LateProducers { .. } => Some(Limit::Host),
-            Spoiler::PrematureCompletions { .. } | Spoiler::Recorded(_) => None,
+            Spoiler::PrematureCompletions { .. } | Spoiler::Effects(_) | Spoiler::Recorded(_) => None,
         }
     }
 }
@@ -99,7 +101,9 @@ pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<Spoiler> {
         (!evidence.was_hit(Disruption::Redis)).then(|| redis_trouble(summary, evidence)).flatten(),
         (evidence.load.dropped > 0).then_some(Spoiler::BrokerDropped { messages: evidence.load.dropped }),
         (summary.unsent > 0 && !broker_hit).then_some(unsent),
-        (premature > 0).then_some(Spoiler::PrematureCompletions { count: premature }),
+        effects::spoiler(evidence)
+            .map(Spoiler::Effects)
+            .or((premature > 0).then_some(Spoiler::PrematureCompletions { count: premature })),
     ];
     found.into_iter().flatten().collect()
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::effects::{self, EffectWarning};
 use super::validity::PAUSE_S;
 use crate::analysis::evidence::{Disruption, Evidence};
 use crate::analysis::expect::Check;
@@ -43,6 +44,7 @@ pub enum Warning {
         count: u64,
     },
     SeenByCommits,
+    Effects(EffectWarning),
     PaceUnknown,
     JoinedLate,
     IgnoredSigterm,
@@ -82,6 +84,8 @@ pub fn warnings(
     match &evidence.recorded {
         Some(recorded) => all.extend(recorded.warnings.iter().cloned().map(Warning::Note)),
         None => {
+            let of_effects = evidence.effects.iter().flat_map(|facts| effects::warnings(summary, facts));
+            all.extend(of_effects.map(Warning::Effects));
             all.extend(of_the_consumer(summary, evidence, pace));
             all.extend(of_the_environment(summary, evidence));
             all.extend(incidents.setup_notes.iter().cloned().map(Warning::Note));
@@ -118,7 +122,7 @@ fn of_the_consumer(
     let incidents = &evidence.incidents;
     let by_commits = evidence.consumer.seen_by_commits;
     let built_in = evidence.consumer.scheduling.is_some();
-    let reports = !built_in && !by_commits;
+    let reports = !built_in && !by_commits && evidence.effects.is_none();
     let first_error = incidents.first_error.clone();
     let garbled = Warning::GarbledReport {
         lines: incidents.garbled_report_lines,

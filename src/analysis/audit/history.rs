@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
 
+use crate::analysis::effects::EffectFacts;
 use crate::clock::{Nanos, TrialTime};
 use crate::event::{Event, MessageId};
 
@@ -36,6 +37,8 @@ pub struct History<'a> {
     pub samples: Vec<Sample>,
     /// Whether completions must be read from the samples' commits.
     pub by_commits: bool,
+    /// Set if the consumer's events are a service's effects.
+    pub effects: Option<EffectFacts>,
     pub aftermath: Aftermath,
 }
 

@@ -3,6 +3,7 @@
 
 mod anomalies;
 mod commits;
+mod effects;
 mod flow;
 mod history;
 mod level;
@@ -22,6 +23,7 @@ use super::summary::Summary;
 use crate::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 use crate::event::{Event, Eviction, Inside, MessageId, What};
 use anomalies::Anomalies;
+use effects::EffectAudit;
 use flow::Flow;
 use history::merge;
 pub use history::{Aftermath, Events, History, Messages, Sample, Shape};
@@ -57,6 +59,7 @@ pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
         highest: vec![None; keys + history.partitions],
         key_counts: vec![0; keys],
         last_settled: vec![history.start; history.partitions],
+        effects: history.effects.clone().map(EffectAudit::new),
         history: &history,
     };
     for event in producers.into_iter().flatten() {
@@ -93,6 +96,7 @@ struct Audit<'a> {
     key_counts: Vec<u32>,
     /// By partition.
     last_settled: Vec<TrialTime>,
+    effects: Option<EffectAudit>,
 }
 
 impl Audit<'_> {
@@ -267,8 +271,13 @@ impl Audit<'_> {
     ) -> io::Result<()> {
         let history = self.history;
         let row = self.settle(id, at, finished, seen::DONE)?;
+        match (&mut self.effects, row.has(seen::ACKED)) {
+            (Some(effects), true) => effects.facts.matched += 1,
+            (Some(effects), false) => effects.facts.unknown += 1,
+            (None, true) => {}
+            (None, false) => self.facts.strays += 1,
+        }
         if !row.has(seen::ACKED) {
-            self.facts.strays += 1;
             return Ok(());
         }
         if row.has(seen::DONE) {
@@ -276,7 +285,9 @@ impl Audit<'_> {
             self.anomalies.add(AnomalyKind::Duplicate, id, row, at);
             return Ok(());
         }
-        self.facts.premature += u64::from(row.handed - at > CLOCK_SLACK + history.clock_uncertainty);
+        let of_effects = history.effects.as_ref().map_or(0, |effects| effects.view.clock_uncertainty);
+        self.facts.premature +=
+            u64::from(row.handed - at > CLOCK_SLACK + history.clock_uncertainty + of_effects);
         if !history.by_commits {
             self.check_order(id, row, at);
         }
@@ -302,6 +313,9 @@ impl Audit<'_> {
     fn check_order(&mut self, id: MessageId, row: Row, at: TrialTime) {
         let keyless_lane = self.key_counts.len() + usize::from(row.partition);
         let lane = self.history.messages.key(id).map_or(keyless_lane, |key| key as usize);
+        if self.effects.as_mut().is_some_and(|effects| !effects.is_in_sequence(lane, at)) {
+            return;
+        }
         match self.highest[lane] {
             Some((partition, offset)) if partition == row.partition && offset > row.offset => {
                 self.tally.reordered += 1;
@@ -352,10 +366,35 @@ impl Audit<'_> {
             self.given_up(id, history.end, AnomalyKind::DeadLettered, 0)?;
         } else if row.has(seen::SKIPPED) {
             ledger.skipped += 1;
+        } else if history.effects.is_some() && history.messages.own_id(id).is_none() {
+            self.unobservable(id, row);
         } else {
             self.unfinished(id, row);
         }
         Ok(())
+    }
+
+    /// No effect can be matched to a message without an own id, so none is expected of it.
+    fn unobservable(&mut self, id: MessageId, row: Row) {
+        let history = self.history;
+        self.effects.iter_mut().for_each(|effects| effects.facts.messages_without_id += 1);
+        self.poisoned += u64::from(!history.messages.is_poisoned(id));
+        if i64::from(row.offset) < history.aftermath.committed[usize::from(row.partition)] {
+            self.tally.ledger.skipped += 1;
+            self.never_waited(row);
+        } else {
+            self.facts.poisoned_pending += u64::from(!history.messages.is_poisoned(id));
+            self.unfinished(id, row);
+        }
+    }
+
+    /// Takes a message that left no trace out of the backlog, from the start.
+    fn never_waited(&mut self, row: Row) {
+        let arrived = self.arrived(row);
+        self.flow.lost(self.due(row));
+        if let Some(waiting) = &mut self.waiting {
+            waiting.lost(arrived);
+        }
     }
 
     fn unfinished(&mut self, id: MessageId, row: Row) {
@@ -373,11 +412,7 @@ impl Audit<'_> {
             self.tally.lost += 1;
             self.anomalies.add(AnomalyKind::Lost, id, row, due);
             if !row.has(seen::SETTLED) {
-                let arrived = self.arrived(row);
-                self.flow.lost(due);
-                if let Some(waiting) = &mut self.waiting {
-                    waiting.lost(arrived);
-                }
+                self.never_waited(row);
             }
         }
         if self.is_measured(row) {
@@ -448,15 +483,20 @@ impl Audit<'_> {
         });
         let mut marks: Vec<Mark> = self.marks.into_iter().chain(fault_marks).collect();
         marks.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
+        let summary = Summary { peak_backlog, backlog_growth_per_s, ..tally.summary(history, &latency) };
         Trial {
-            summary: Summary { peak_backlog, backlog_growth_per_s, ..tally.summary(history, &latency) },
+            summary: self.effects.iter().fold(summary, |summary, effects| effects.complete(summary)),
             latency,
             timeline,
             marks,
             partitions,
             examples: self.anomalies.examples(),
             anomalies: self.anomalies.rows(history),
-            evidence: Evidence { load, ..Evidence::default() },
+            evidence: Evidence {
+                load,
+                effects: self.effects.map(|effects| effects.facts),
+                ..Evidence::default()
+            },
             ..Trial::default()
         }
     }

@@ -89,6 +89,7 @@ impl Planted {
             faults: vec![(TrialTime(500 * MS), "kill consumer".to_owned())],
             samples: Vec::new(),
             by_commits: false,
+            effects: None,
             aftermath: self.aftermath,
         };
         measure(history, tempfile::tempdir().unwrap().path()).unwrap().assessed()

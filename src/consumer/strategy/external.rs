@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::declaration::KAFKA_COMMIT_INTERVAL;
+use super::output::{Observe, Output};
+use super::variables::Variables;
 use super::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys};
 use crate::servers::RedisSettings;
 use crate::units::{Problems, Span};
@@ -13,8 +15,14 @@ use crate::units::{Problems, Span};
 pub struct External {
     /// The program and its arguments. No shell reads them. It runs in the scenario's folder.
     pub command: Vec<String>,
+    /// Variables to add to its environment. `{LAGBENCH_TOPIC}` and the like stand for lagbench's own.
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub env: Variables,
     #[serde(default)]
     pub observe: Observe,
+    /// Where its effects are, under `observe = "topic"` or `"table"`.
+    #[serde(default, skip_serializing_if = "Output::is_unset")]
+    pub output: Output,
     /// How long the program may take to join the group.
     #[serde(default = "half_a_minute")]
     pub join_within: Span,
@@ -25,16 +33,6 @@ pub struct External {
 
 fn half_a_minute() -> Span {
     Span::secs(30)
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Observe {
-    /// The program appends a line to a file for each finished message.
-    #[default]
-    Report,
-    /// Progress is read from committed offsets.
-    Commits,
 }
 
 impl External {
@@ -50,7 +48,7 @@ impl External {
     ]);
 
     pub(super) fn declare(&self) -> Declaration<'_> {
-        let needs_redis = self.uses_redis || self.command.iter().any(|word| word.contains("LAGBENCH_REDIS"));
+        let needs_redis = self.uses_redis || self.mentions("LAGBENCH_REDIS");
         Declaration {
             handler: HandlerHost::Program(self),
             queues: JobQueues::Named("jobs"),
@@ -60,7 +58,18 @@ impl External {
         }
     }
 
+    fn mentions(&self, variable: &str) -> bool {
+        self.command.iter().chain(self.env.values()).any(|word| word.contains(variable))
+    }
+
+    /// A program that is observed in another way may still need a topic to write to.
+    pub fn has_output_topic(&self) -> bool {
+        self.observe == Observe::Topic || self.mentions("LAGBENCH_OUTPUT_TOPIC")
+    }
+
     pub fn check(&self, problems: &mut Problems) {
+        self.env.check(problems);
+        self.output.check(self.observe, problems);
         let named = self.command.first().is_some_and(|program| !program.trim().is_empty());
         problems.add_if(!named, "command", "is empty: write it like [\"node\", \"consumer.js\"]");
         problems.add_if(

@@ -5,7 +5,9 @@ mod declaration;
 mod external;
 mod inline;
 mod offload;
+mod output;
 mod parallel;
+mod variables;
 
 use std::time::Duration;
 
@@ -19,9 +21,11 @@ use super::{Context, Design};
 use crate::scheduling::Liveness;
 use crate::units::Problems;
 pub use declaration::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys, StrategyKeys};
-pub use external::{External, Observe};
+pub use external::External;
 use inline::Inline;
 use offload::Offload;
+pub use output::{Observe, Output};
+pub use variables::{Variables, fill_placeholders};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -59,6 +63,16 @@ impl Strategy {
     pub fn name(&self) -> String {
         let tagged = serde_json::to_value(self).unwrap_or_default();
         tagged.as_object().and_then(|tagged| tagged.keys().next().cloned()).unwrap_or_default()
+    }
+
+    /// As it may be printed and saved.
+    pub(super) fn without_secrets(&self) -> Strategy {
+        match self {
+            Strategy::External(external) => {
+                Strategy::External(External { env: external.env.without_secrets(), ..external.clone() })
+            }
+            built_in => built_in.clone(),
+        }
     }
 
     pub(super) fn declare(&self) -> Declaration<'_> {

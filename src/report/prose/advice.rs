@@ -19,6 +19,11 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     let summary = &trial.summary;
     let scheduling = trial.evidence.consumer.scheduling;
     match bottleneck {
+        Bottleneck::Fault(Disruption::InstanceLost) if scheduling.is_none() => Advice {
+            remedy: "A shorter session timeout shortens that, and spare capacity clears the backlog sooner."
+                .to_owned(),
+            ..fault(Disruption::InstanceLost)
+        },
         Bottleneck::Fault(disruption) => fault(disruption),
         Bottleneck::Evictions(cause) => evictions(cause, trial),
         Bottleneck::Poison { id, retries } => advice(
@@ -42,6 +47,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 counted(trial.evidence.consumer.attempts.into(), "failed attempt")
             ),
             "Raise `retry.attempts`, with a back-off that outlasts an outage.",
+        ),
+        Bottleneck::CommittedUnfinished if trial.evidence.effects.is_some() => advice(
+            "it committed messages that never had an effect, and anomalies.csv has their ids",
+            "Unless it drops those on purpose, commit a message only once its effect is written.",
         ),
         Bottleneck::CommittedUnfinished => advice(
             "it committed messages that it never finished, so they are lost",
@@ -247,6 +256,12 @@ fn log(spent: String, trial: &Trial) -> Advice {
 /// For a consumer that did badly where lagbench cannot see why.
 pub fn without_cause(trial: &Trial) -> String {
     let summary = &trial.summary;
+    if let (Some(_), Some(lost @ 1..), 0) = (&trial.evidence.effects, summary.lost, summary.pending) {
+        return format!(
+            "No effect was found for {}, whose ids are in anomalies.csv.",
+            counted(lost, "committed message")
+        );
+    }
     let left = match (summary.pending, summary.catch_up_s) {
         (0, Some(seconds)) if seconds > 0.0 => {
             format!("It caught up {} after the load ended. ", duration(seconds))

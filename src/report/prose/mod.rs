@@ -4,6 +4,7 @@ pub mod advice;
 pub mod answer;
 pub mod capacity;
 pub mod details;
+mod effects;
 pub mod method;
 pub mod problems;
 pub mod replay;

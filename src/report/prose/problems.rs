@@ -1,5 +1,6 @@
 //! Why a trial was invalid, which expectations it missed, and its warnings.
 
+use super::effects;
 use super::words::{counted, duration, percent, rate, rough_percent};
 use crate::analysis::{Check, Exit, Goal, ServerKind, Spoiler, Trial, Warning};
 use crate::text::printable;
@@ -69,6 +70,7 @@ pub fn spoiler(spoiler: &Spoiler) -> String {
             "the program dated {} before the message was sent. Report the time at which the work ends, in microseconds.",
             counted(*count, "completion")
         ),
+        Spoiler::Effects(spoiler) => effects::spoiler(spoiler),
         Spoiler::Recorded(text) => text.clone(),
     }
 }
@@ -170,6 +172,7 @@ pub fn warning(warning: &Warning) -> String {
         Warning::SeenByCommits => "seen through commits only, so done means committed, and latency includes the commit \
              interval. Losses, duplicates and order cannot be seen."
             .to_owned(),
+        Warning::Effects(warning) => effects::warning(warning),
         Warning::PaceUnknown => "it committed too seldom to tell whether it kept up. Make the load longer.".to_owned(),
         Warning::JoinedLate => "some instances began on the backlog before the others had joined, so its rate is too low \
              and includes a rebalance. Use a backlog of at most 200,000 messages and 100 MB."

@@ -1,5 +1,6 @@
 //! Supervises a trial's processes on this machine.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -38,6 +39,8 @@ struct Child {
     meter: Meter,
     /// Only an external program has one.
     report: Option<Report>,
+    /// Of the scenario, each with what stands in its place.
+    secrets: Vec<(String, String)>,
     grace: Nanos,
     exit: Option<(String, String)>,
 }
@@ -80,6 +83,7 @@ impl LocalMachine {
         let mut process =
             ProcessGroup::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
         let grace = GRACE + external.map_or(0, |_| design.work.longest(&task.setup.samples).min(30 * SECOND));
+        let secrets = external.map(|(external, _)| program::secrets(external)).unwrap_or_default();
         let input = ChildInput {
             task,
             access: access.clone(),
@@ -91,7 +95,16 @@ impl LocalMachine {
         for order in &self.orders {
             process.tell(&serde_json::to_string(order)?);
         }
-        self.children.push(Child { id, process, files, meter: Meter::default(), report, grace, exit: None });
+        self.children.push(Child {
+            id,
+            process,
+            files,
+            meter: Meter::default(),
+            report,
+            secrets,
+            grace,
+            exit: None,
+        });
         Ok(())
     }
 
@@ -111,7 +124,12 @@ impl Child {
 
     fn output(&self, bytes: u64, secrets: &[String]) -> String {
         let output = text::tail(&self.files.with_extension("output"), bytes);
-        secrets.iter().fold(output, |output, secret| output.replace(secret, "[secret]"))
+        let of_the_servers = secrets.iter().map(|secret| (secret, "[secret]"));
+        let of_the_scenario = self.secrets.iter().map(|(secret, shown)| (secret, shown.as_str()));
+        let mut all: Vec<_> = of_the_servers.chain(of_the_scenario).collect();
+        // One may be a part of another.
+        all.sort_by_key(|(secret, _)| Reverse(secret.len()));
+        all.into_iter().fold(output, |output, (secret, shown)| output.replace(secret, shown))
     }
 
     fn state(&mut self, secrets: &[String]) -> Result<State> {

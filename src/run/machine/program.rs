@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::{Access, Task};
 use crate::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, UnixTime};
-use crate::consumer::External;
+use crate::consumer::{External, fill_placeholders};
 use crate::event::{Counter, Event, Eviction, Stage, What};
 use crate::journal::Journal;
 use crate::kafka::Properties;
@@ -47,6 +47,7 @@ pub fn command(
         ("LAGBENCH_REPORT", shown(&files.with_extension("report"))),
         ("LAGBENCH_INSTANCE", (index + 1).to_string()),
     ];
+    public.extend(external.has_output_topic().then(|| ("LAGBENCH_OUTPUT_TOPIC", task.setup.output_topic())));
     public.extend(config.map(|path| ("LAGBENCH_KAFKA_CONFIG", shown(path))));
     public.extend(access.kafka.token_file().map(|path| ("LAGBENCH_KAFKA_TOKEN_FILE", shown(path))));
     let properties = with_long_pem_in_files(access.kafka.properties.clone(), files)?;
@@ -62,16 +63,23 @@ pub fn command(
     // An agent has not the runner's folders, and uses its own working directory.
     let folder = if task.folder.is_dir() { task.folder.clone() } else { std::env::current_dir()? };
     let mut command = Command::new(program(external, &folder)?);
-    let value =
-        |wanted: &str| public.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.clone());
+    let find = |among: &[(&str, String)], wanted: &str| {
+        among.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.clone())
+    };
     for word in &external.command[1..] {
-        let plain = public.iter().fold(word.clone(), |word, (name, _)| {
-            word.replace(&format!("${{{name}}}"), &format!("{{{name}}}"))
-        });
-        command.arg(text::fill(&plain, value));
+        command.arg(fill_placeholders(word, |name| find(&public, name)));
     }
+    command.envs(external.env.filled(|name| find(&public, name).or_else(|| find(&secret, name))));
     command.envs(public.into_iter().chain(secret)).current_dir(folder);
     Ok(command)
+}
+
+/// What the scenario gives the program that must not be saved with its output, each with what stands in its place.
+pub fn secrets(external: &External) -> Vec<(String, String)> {
+    let url_env = external.output.url_env.as_deref();
+    let password = url_env.and_then(|name| Some((text::password_in(&std::env::var(name).ok()?)?, name)));
+    let all = external.env.secrets().into_iter().chain(password);
+    all.map(|(secret, name)| (secret, format!("[secret in {name}]"))).collect()
 }
 
 /// Turns `ssl.ca.pem` into `ssl.ca.location`, and the like, where the text is too long to inherit.

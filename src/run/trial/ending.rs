@@ -45,6 +45,8 @@ pub enum Consumer {
         longest_silence: Nanos,
     },
     SeenByCommits,
+    /// Nothing tells how long its work may take, so an effect that is missing is awaited until the deadline.
+    SeenByEffects,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +96,7 @@ impl Moment {
                 quiet > if self.all_settled { QUIET } else { longest_silence }
             }
             Consumer::SeenByCommits => true,
+            Consumer::SeenByEffects => self.all_settled && quiet > QUIET,
         }
     }
 }
@@ -143,6 +146,14 @@ mod tests {
         assert_eq!(program.end(), Some(End::Finished));
         assert_eq!(Moment { all_settled: false, ..program }.end(), None);
         assert_eq!(Moment { all_settled: false, now: at(16), ..program }.end(), Some(End::Finished));
+    }
+
+    #[test]
+    fn a_service_that_has_committed_all_has_the_whole_drain_for_a_missing_effect() {
+        let service = Moment { consumer: Consumer::SeenByEffects, ..finished() };
+        assert_eq!(service.end(), Some(End::Finished));
+        assert_eq!(Moment { all_settled: false, now: at(39), ..service }.end(), None);
+        assert_eq!(Moment { all_settled: false, now: at(40), ..service }.end(), Some(End::Deadline));
     }
 
     #[test]

@@ -9,14 +9,15 @@ use super::processes::{self, EndedProcesses, Process};
 use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
-    self, Activity, Aftermath, Environment, Events, Evidence, Exit, History, Incidents, LoadFacts, Messages,
-    Shape, Summary, Trial,
+    self, Activity, Aftermath, EffectFacts, Environment, Events, Evidence, Exit, History, Incidents,
+    LoadFacts, Messages, Shape, Summary, Trial,
 };
 use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::{Role, client_properties};
 use crate::event::{Counter, Counters, MessageId, What};
 use crate::journal::Reader;
 use crate::kafka::Properties;
+use crate::run::effects::JournalFile;
 use crate::run::machine::AgentLost;
 use crate::run::{Observer, Plan, Servers};
 use crate::scenario::consumer_facts;
@@ -39,6 +40,8 @@ struct Sources<'a> {
     timeline: TrialTimeline,
     ended: &'a EndedProcesses,
     totals: Counters,
+    /// Of a service that is observed by them. Its instances' own reports then do not count.
+    effects: Option<(EffectFacts, JournalFile)>,
     servers: &'a Servers,
     resources: &'a TrialResources,
     plan: Plan<'a>,
@@ -54,7 +57,10 @@ pub fn gather(
 ) -> Result<Trial> {
     let (aftermath, records_in_topic) = resources.aftermath(servers, observer)?;
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
-    let sources = Sources { timeline, ended, totals, servers, resources, plan };
+    // A service that never began may not have made its table.
+    let effects = resources.effects.take().filter(|_| timeline.began);
+    let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;
+    let sources = Sources { timeline, ended, totals, effects, servers, resources, plan };
     let audited = sources.audit(aftermath).context("cannot read the trial's journals")?;
     let clients = sources.client_properties();
     let summary = sources.summary(audited.summary);
@@ -71,6 +77,7 @@ pub fn gather(
             time: sources.time(),
             incidents: sources.incidents(),
             environment: sources.environment(written_twice, &clients["producer"]),
+            effects: audited.evidence.effects,
             recorded: None,
         },
         clients,
@@ -148,6 +155,15 @@ impl Sources<'_> {
         kept.map(|(_, record)| Ok(Box::new(Reader::open(&record.journal)?) as Events<'_>)).collect()
     }
 
+    /// The journals that tell what the consumer did.
+    fn outcomes(&self) -> io::Result<Vec<Events<'static>>> {
+        match &self.effects {
+            Some((_, journal)) => Ok(vec![Box::new(Reader::open(&journal.path())?)]),
+            None if self.plan.spec.design.is_seen_by_commits() => Ok(Vec::new()),
+            None => self.journals(is_consumer),
+        }
+    }
+
     /// A program starts on its backlog as soon as it has joined, which is seen a moment later.
     fn released(&self) -> io::Result<TrialTime> {
         let start = self.timeline.start;
@@ -161,7 +177,7 @@ impl Sources<'_> {
                 _ => None,
             })
         };
-        Ok(self.journals(is_consumer)?.into_iter().filter_map(began_work).min().unwrap_or(start))
+        Ok(self.outcomes()?.into_iter().filter_map(began_work).min().unwrap_or(start))
     }
 
     fn audit(&self, aftermath: Aftermath) -> io::Result<Trial> {
@@ -169,11 +185,10 @@ impl Sources<'_> {
         let load = &self.plan.case.load;
         let design = &self.plan.spec.design;
         let by_commits = design.is_seen_by_commits();
-        let ids = self.ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids]).max();
         let history = History {
             producers: self.journals(|process| !is_consumer(process))?,
-            consumers: self.journals(|process| is_consumer(process) && !by_commits)?,
-            ids: ids.unwrap_or(0) as u64,
+            consumers: self.outcomes()?,
+            ids: ids_offered(self.ended),
             backlog: load.backlog.0,
             partitions: self.resources.setup.partitions,
             messages: self.resources,
@@ -193,6 +208,7 @@ impl Sources<'_> {
             faults: timeline.faults.iter().map(|fault| (fault.at, fault.text.clone())).collect(),
             samples: timeline.samples.clone(),
             by_commits,
+            effects: self.effects.as_ref().map(|(facts, _)| facts.clone()),
             aftermath,
         };
         analysis::measure(history, self.servers.scratch.path())
@@ -314,6 +330,11 @@ impl Sources<'_> {
         });
         named.collect()
     }
+}
+
+/// No message's id reaches this.
+fn ids_offered(ended: &EndedProcesses) -> u64 {
+    ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids] as u64).max().unwrap_or(0)
 }
 
 fn is_consumer(process: &Process) -> bool {

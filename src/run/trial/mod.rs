@@ -19,10 +19,10 @@ use crate::analysis::{Discarded, Trial};
 use processes::ProcessSet;
 use resources::TrialResources;
 
-/// An invalid trial is tried once more. `None` if it was interrupted.
+/// An invalid trial is tried once more, unless the scenario is at fault. `None` if it was interrupted.
 pub fn run(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Result<Option<Trial>> {
     let Some(first) = attempt(servers, plan, observer)? else { return Ok(None) };
-    if first.assessment.is_valid() || !first.evidence.is_measured() {
+    if !first.assessment.deserves_another_try() || !first.evidence.is_measured() {
         return Ok(Some(first));
     }
     observer.say(&format!("{} was invalid, and is tried once more", plan.label));

@@ -14,6 +14,7 @@ use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets, Positions};
 use crate::load::Traffic;
+use crate::run::effects::Effects;
 use crate::run::{Observer, Plan, Servers};
 use crate::scenario::Action;
 use crate::seed::Seed;
@@ -37,6 +38,8 @@ pub struct TrialResources {
     /// Of the trial's own topic, as the broker reports it.
     pub replication: Option<usize>,
     pub warnings: Vec<String>,
+    /// Of a service that is observed by them.
+    pub effects: Option<Effects>,
     embedded: Option<Embedded>,
 }
 
@@ -80,6 +83,7 @@ impl TrialResources {
             offsets,
             warnings,
             replication: None,
+            effects: None,
             embedded: None,
         }
     }
@@ -97,6 +101,9 @@ impl TrialResources {
                     cluster.expect_group(&topic.name);
                 }
             }
+            topics::output(&self.setup, plan.case)
+                .iter()
+                .try_for_each(|topic| cluster.create_trial_topic(topic))?;
             self.set_session(cluster);
             if design.expiry.is_some() && servers.local.is_none() && topics::broker_stamps(plan.case) {
                 self.warnings.push(
@@ -124,6 +131,7 @@ impl TrialResources {
             servers.redis_round_trip = Some(address.round_trip()?);
             self.redis = Some(address.clone());
         }
+        self.effects = Effects::start(&self.setup, &self.traffic, &self.kafka, servers.scratch.path())?;
         design.work.sql.iter().try_for_each(|sql| sql.reach(true))
     }
 
@@ -181,6 +189,7 @@ impl TrialResources {
     }
 
     pub fn remove(mut self, servers: &mut Servers, observer: &dyn Observer) {
+        self.effects = None;
         if let Some(cluster) = &mut servers.cluster {
             // What stays is tried again, and named, when the run ends.
             cluster.tidy();

@@ -16,6 +16,7 @@ use crate::consumer::Role;
 use crate::control::Instruction;
 use crate::event::Counter;
 use crate::load::Schedule;
+use crate::run::effects::{EffectProgress, Effects};
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
 /// A broker that is silent this long has gone. A new leader is elected sooner.
@@ -80,6 +81,7 @@ pub fn watch(
             ..TrialTimeline::default()
         });
     };
+    resources.effects.iter_mut().try_for_each(Effects::check)?;
     let load = &plan.case.load;
     let design = &plan.spec.design;
     let length = Schedule::of(load).map(|schedule| schedule.end(resources.setup.seed));
@@ -164,7 +166,8 @@ impl Watch<'_, '_> {
         self.dead_server = self.injector.unplanned_death(&mut started);
         self.check_broker()?;
 
-        let moment = self.moment();
+        let effects = self.effect_progress(resources);
+        let moment = self.moment(effects);
         self.sampler.hurry(moment.all_sent.is_some() && moment.all_settled);
         if moment.may_hurry_commits() && !self.commits_hurried {
             self.commits_hurried = true;
@@ -185,11 +188,20 @@ impl Watch<'_, '_> {
         Ok(())
     }
 
-    fn moment(&mut self) -> Moment {
+    fn effect_progress(&self, resources: &mut TrialResources) -> Option<EffectProgress> {
+        let effects = resources.effects.as_mut()?;
+        let empty_at = self.sampler.latest.empty_at;
+        let all_committed = self.processes.all_sent_at().is_some_and(|all_sent| empty_at > Some(all_sent));
+        let ids = self.processes.all.iter().map(|process| process.state.counters[Counter::Ids] as u64).max();
+        Some(effects.progress(ids.filter(|_| all_committed), &resources.traffic))
+    }
+
+    fn moment(&mut self, effects: Option<EffectProgress>) -> Moment {
         let now = clock::now();
         let totals = self.processes.totals();
-        if totals[Counter::Settled] > self.settled {
-            self.settled = totals[Counter::Settled];
+        let settled = effects.map_or(totals[Counter::Settled], |effects| effects.count as i64);
+        if settled > self.settled {
+            self.settled = settled;
             self.last_settled = now;
         }
         let all_sent = self.processes.all_sent_at();
@@ -203,7 +215,8 @@ impl Watch<'_, '_> {
             every_process_ended: self.processes.all.iter().all(|process| process.state.exit.is_some()),
             faults: self.injector.state(),
             rebalanced: assignments(self.processes) != self.assignments_at_start,
-            all_settled: self.settled >= totals[Counter::Acked],
+            all_settled: effects
+                .map_or(self.settled >= totals[Counter::Acked], |effects| !effects.awaits_more),
             last_settled: self.last_settled,
             servers_empty: self.sampler.latest.empty_at,
             consumer: self.consumer(),
@@ -217,6 +230,8 @@ impl Watch<'_, '_> {
             Consumer::BuiltIn { holding: running.any(|process| process.state.counters[Counter::Holding] > 0) }
         } else if spec.design.is_seen_by_commits() {
             Consumer::SeenByCommits
+        } else if spec.design.is_seen_by_effects() {
+            Consumer::SeenByEffects
         } else {
             Consumer::Reporting { longest_silence: PROGRAM_SILENCE + spec.design.work.longest(&spec.samples) }
         }
@@ -228,7 +243,12 @@ impl Watch<'_, '_> {
             TimeRange { least: (load_end - moment.now).max(0), most: (moment.deadline - moment.now).max(0) };
         let phase = if moment.all_sent.is_some() { Phase::Drain } else { Phase::Load };
         let sent = self.processes.totals()[Counter::Acked];
-        let committed: i64 = self.sampler.latest.sample.committed.iter().sum();
+        let sample = &self.sampler.latest.sample;
+        let committed: i64 = match (moment.consumer, sample.lag) {
+            // A table is not read during the load.
+            (Consumer::SeenByEffects, Some(lag)) => sent - lag as i64,
+            _ => sample.committed.iter().sum(),
+        };
         observer.progress(&self.plan.progress(phase, sent as u64, self.settled.max(committed) as u64, left));
     }
 }

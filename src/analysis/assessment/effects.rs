@@ -1,0 +1,178 @@
+//! What the effects of an unchanged service cannot show, and when they cannot be believed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::effects::{EffectFacts, EffectPlace, OrderView};
+use crate::analysis::evidence::Evidence;
+use crate::analysis::summary::Summary;
+
+/// Clocks that differ by less move no latency by more than rounding does.
+const TELLING_CLOCK_DIFFERENCE_MS: f64 = 10.0;
+
+/// The scenario reads the effects wrongly, so another try would end alike.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EffectSpoiler {
+    NoneMatches(Box<EffectFacts>),
+    /// Dated outside the trial, by this much after it.
+    Misdated {
+        count: u64,
+        seconds: f64,
+    },
+    /// Dated before their message was sent.
+    Premature {
+        count: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EffectWarning {
+    NoEffects(EffectPlace),
+    Unmatched(Box<EffectFacts>),
+    DuplicatesHidden,
+    /// The output topic has several partitions.
+    OrderHidden,
+    EqualTimes {
+        count: u64,
+    },
+    OpenTransaction {
+        records: u64,
+    },
+    DatedAtTransactionStart,
+    ClockCorrected {
+        ahead_ms: f64,
+    },
+    MessagesWithoutId {
+        count: u64,
+        field: String,
+    },
+}
+
+pub fn spoiler(evidence: &Evidence) -> Option<EffectSpoiler> {
+    let facts = evidence.effects.as_ref()?;
+    // A service that fell over may have written only its last words.
+    let ran = evidence.incidents.crashes.is_empty();
+    if facts.misdated > 0 {
+        Some(EffectSpoiler::Misdated { count: facts.misdated, seconds: facts.misdated_by_s })
+    } else if evidence.load.premature > 0 {
+        Some(EffectSpoiler::Premature { count: evidence.load.premature })
+    } else if ran && facts.matched == 0 && facts.unmatched() > 0 {
+        Some(EffectSpoiler::NoneMatches(Box::new(facts.clone())))
+    } else {
+        None
+    }
+}
+
+pub fn warnings(summary: &Summary, facts: &EffectFacts) -> impl Iterator<Item = EffectWarning> {
+    let view = &facts.view;
+    let any_matched = facts.matched > 0;
+    let wrote_nothing = !any_matched && facts.unmatched() + facts.uncommitted == 0;
+    let found = [
+        (wrote_nothing && summary.lost > Some(0)).then_some(EffectWarning::NoEffects(view.place)),
+        (facts.unmatched() > 0).then(|| EffectWarning::Unmatched(Box::new(facts.clone()))),
+        (facts.uncommitted > 0).then_some(EffectWarning::OpenTransaction { records: facts.uncommitted }),
+        (facts.messages_without_id > 0).then(|| EffectWarning::MessagesWithoutId {
+            count: facts.messages_without_id,
+            field: facts.load_field.clone(),
+        }),
+        summary.duplicates.is_none().then_some(EffectWarning::DuplicatesHidden),
+        (view.order == OrderView::None).then_some(EffectWarning::OrderHidden),
+        (facts.ties > 0).then_some(EffectWarning::EqualTimes { count: facts.ties }),
+        (any_matched && view.dated_at_transaction_start).then_some(EffectWarning::DatedAtTransactionStart),
+        (any_matched && view.clock_ahead_ms.abs() > TELLING_CLOCK_DIFFERENCE_MS)
+            .then_some(EffectWarning::ClockCorrected { ahead_ms: view.clock_ahead_ms }),
+    ];
+    found.into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::planted::{Fate, Queue};
+    use crate::analysis::{Disruption, EffectView, Limit, Pace, Spoiler, Status, Trial, Warning};
+    use crate::clock::SECOND;
+
+    fn service(rate: i64, threads: usize, work_ms: i64) -> Queue {
+        let effects = Some(EffectFacts::default());
+        Queue { work_is_planned: false, effects, ..Queue::even(rate, 10, threads, work_ms) }
+    }
+
+    fn seen(queue: Queue, view: EffectView) -> Trial {
+        Queue { effects: Some(EffectFacts { view, ..EffectFacts::default() }), ..queue }.trial()
+    }
+
+    fn pace_and_limit(queue: Queue) -> (Option<Pace>, Option<Limit>) {
+        let summary = queue.trial().summary;
+        (summary.pace, summary.limit)
+    }
+
+    #[test]
+    fn a_service_gets_its_true_pace_and_no_limit_that_cannot_be_seen() {
+        assert_eq!(pace_and_limit(service(90, 1, 10)), (Some(Pace::KeptUp), None));
+        assert_eq!(pace_and_limit(service(100, 300, 2000)), (Some(Pace::KeptUp), None));
+        assert_eq!(pace_and_limit(service(110, 1, 10)), (Some(Pace::FellBehind), None));
+    }
+
+    #[test]
+    fn a_fault_is_the_limit_only_of_a_service_that_is_otherwise_fast_enough() {
+        let killed = |rate| Queue {
+            stopped: (2 * SECOND, 4 * SECOND),
+            fault: Some(Disruption::InstanceLost),
+            expect: "max_p99 = '1s'",
+            ..service(rate, 1, 10)
+        };
+        assert_eq!(pace_and_limit(killed(40)), (Some(Pace::KeptUp), Some(Limit::Rebalance)));
+        assert_eq!(pace_and_limit(killed(150)), (Some(Pace::FellBehind), None));
+    }
+
+    #[test]
+    fn losses_are_put_down_to_commits_unless_unmatched_effects_may_be_theirs() {
+        let dropping = service(50, 1, 10).with_every(10, Fate::Lost);
+        assert_eq!(pace_and_limit(dropping.clone()), (Some(Pace::Shed), Some(Limit::Commit)));
+        let effects = Some(EffectFacts { without_id: 50, ..EffectFacts::default() });
+        let trial = Queue { effects, ..dropping }.trial();
+        assert_eq!((trial.summary.limit, trial.summary.unmatched_effects), (None, Some(50)));
+    }
+
+    #[test]
+    fn a_message_without_an_id_is_neither_lost_nor_shed() {
+        let poisoned = (0..500).step_by(10).collect();
+        let trial = Queue { poisoned, ..service(50, 1, 10).with_every(10, Fate::Lost) }.trial();
+        let summary = &trial.summary;
+        assert_eq!((summary.lost, summary.skipped, summary.pace), (Some(0), 50, Some(Pace::KeptUp)));
+        assert!(trial.anomalies.is_empty());
+    }
+
+    #[test]
+    fn what_a_view_cannot_show_is_empty_and_meets_no_expectation() {
+        let careful = Queue { expect: "max_duplicates = 0", ..service(50, 1, 10) };
+        let whole = careful.trial();
+        assert_eq!((whole.summary.duplicates, whole.summary.met), (Some(0), Some(true)));
+        assert_eq!(whole.assessment.warnings, []);
+
+        let view = EffectView { hides_duplicates: true, order: OrderView::None, ..EffectView::default() };
+        let blind = seen(careful, view);
+        assert_eq!((blind.summary.duplicates, blind.summary.reordered), (None, None));
+        assert_eq!(blind.summary.met, Some(false));
+        let said = [EffectWarning::DuplicatesHidden, EffectWarning::OrderHidden];
+        assert_eq!(blind.assessment.warnings, said.map(Warning::Effects));
+    }
+
+    #[test]
+    fn equal_times_hide_order() {
+        let by_time = || EffectView { order: OrderView::ByTime, ..EffectView::default() };
+        assert_eq!(seen(service(50, 1, 10), by_time()).summary.reordered, Some(0));
+        let at_once = Queue { stopped: (0, SECOND), ..service(50, 100, 10) };
+        assert_eq!(seen(at_once, by_time()).summary.reordered, None);
+    }
+
+    #[test]
+    fn effects_of_which_none_matches_are_no_losses_of_the_service() {
+        let effects = Some(EffectFacts { without_id: 500, ..EffectFacts::default() });
+        let assessment = Queue { effects, ..service(50, 1, 10).with_every(1, Fate::Lost) }.trial().assessment;
+        assert_eq!((assessment.status, assessment.limit()), (Status::Invalid, None));
+        assert!(matches!(assessment.spoilers[..], [Spoiler::Effects(EffectSpoiler::NoneMatches(_))]));
+        assert!(!assessment.deserves_another_try());
+    }
+}

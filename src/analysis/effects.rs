@@ -1,0 +1,82 @@
+//! What is known of the effects by which an unchanged service was observed. It is saved with the evidence.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Nanos;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EffectFacts {
+    pub view: EffectView,
+    /// `load.id_field`, and what it held in the first message.
+    pub load_field: String,
+    pub first_own_id: String,
+    /// Effects that have the id of a message that was sent, with repeats.
+    pub matched: u64,
+    /// Those that have no id, an id that was not sent, or no time. None of them counts for a message.
+    pub without_id: u64,
+    pub unknown: u64,
+    pub undated: u64,
+    pub unknown_example: Option<String>,
+    /// Those with a time outside the trial, and how far after its end the last of them was.
+    pub misdated: u64,
+    pub misdated_by_s: f64,
+    /// Records in or behind a transaction that was still open at the end.
+    pub uncommitted: u64,
+    /// Effects with the same time as another whose order against them matters.
+    pub ties: u64,
+    /// Messages that were sent without an id, such as tombstones.
+    pub messages_without_id: u64,
+}
+
+impl EffectFacts {
+    pub fn unmatched(&self) -> u64 {
+        self.without_id + self.unknown + self.undated
+    }
+
+    /// Whether a count of 0 would mean that no order was broken.
+    pub fn shows_order(&self) -> bool {
+        match self.view.order {
+            OrderView::Whole => true,
+            OrderView::ByTime => self.ties == 0,
+            OrderView::None => false,
+        }
+    }
+}
+
+/// Where the effects were read, and what can be seen there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EffectView {
+    pub place: EffectPlace,
+    /// The field or column that was taken for the id, and another that was seen to hold one.
+    pub id_field: String,
+    pub id_found_in: Option<String>,
+    pub order: OrderView,
+    /// A second effect would replace the first or be refused, as by an upsert.
+    pub hides_duplicates: bool,
+    pub dated_at_transaction_start: bool,
+    /// How far the clock of the effects' times was ahead of the trial's. They are corrected by that.
+    pub clock_ahead_ms: f64,
+    pub clock_uncertainty: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EffectPlace {
+    #[default]
+    Topic,
+    Table,
+}
+
+/// What tells the order of effects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OrderView {
+    /// They are in one sequence.
+    #[default]
+    Whole,
+    /// Only their times, which may be equal.
+    ByTime,
+    None,
+}

@@ -1,0 +1,82 @@
+//! `observe` and `output`: how lagbench learns what the user's own program has finished.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+use crate::units::{Count, Problems};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Observe {
+    /// The program appends a line to a file for each finished message.
+    #[default]
+    Report,
+    /// Progress is read from committed offsets.
+    Commits,
+    /// The program writes a record for each message to LAGBENCH_OUTPUT_TOPIC.
+    Topic,
+    /// The program writes a row for each message to PostgreSQL.
+    Table,
+}
+
+impl Observe {
+    /// Whether a message is done when something that the program wrote has its own id.
+    pub fn is_by_effects(self) -> bool {
+        match self {
+            Observe::Report | Observe::Commits => false,
+            Observe::Topic | Observe::Table => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Output {
+    /// For "topic": the field of a record that holds the id. Unset, as `load.id_field`.
+    pub id_field: Option<String>,
+    /// Of the output topic. Unset, 1: with more, order cannot be seen.
+    pub partitions: Option<Count<1, 2000>>,
+    /// For "table": the environment variable that holds the connection URL.
+    pub url_env: Option<String>,
+    /// For "table": statements to run before each trial.
+    pub setup: Vec<String>,
+    /// For "table": gives an id and a time for each effect.
+    pub query: Option<String>,
+}
+
+impl Output {
+    pub fn is_unset(&self) -> bool {
+        *self == Output::default()
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.partitions.map_or(1, Count::get)
+    }
+
+    pub(super) fn check(&self, observe: Observe, problems: &mut Problems) {
+        let keys = [
+            ("id_field", self.id_field.is_some(), Observe::Topic, "topic"),
+            ("partitions", self.partitions.is_some(), Observe::Topic, "topic"),
+            ("url_env", self.url_env.is_some(), Observe::Table, "table"),
+            ("setup", !self.setup.is_empty(), Observe::Table, "table"),
+            ("query", self.query.is_some(), Observe::Table, "table"),
+        ];
+        for (key, is_set, owner, word) in keys {
+            let text = format!("needs `observe = \"{word}\"`: set that, or remove this");
+            problems.add_if(is_set && observe != owner, &format!("output.{key}"), text);
+        }
+        if observe == Observe::Table {
+            problems.add_if(
+                !self.url_env.as_deref().is_some_and(text::is_variable_name),
+                "output.url_env",
+                "must name the environment variable that holds PostgreSQL's URL, such as DATABASE_URL",
+            );
+            problems.add_if(
+                self.query.as_deref().is_none_or(|query| query.trim().is_empty()),
+                "output.query",
+                "must give an id and a time for each effect, such as \"SELECT order_id, created_at FROM shipments\"",
+            );
+        }
+    }
+}

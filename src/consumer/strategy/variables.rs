@@ -1,0 +1,167 @@
+//! `env`: the variables that a scenario gives the user's own program. Any value may be a secret.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+use crate::units::Problems;
+
+const OWN_PREFIX: &str = "LAGBENCH_";
+/// lagbench's own variables, which `{NAME}` stands for.
+const PLACEHOLDERS: [&str; 12] = [
+    "LAGBENCH_BROKERS",
+    "LAGBENCH_TOPIC",
+    "LAGBENCH_GROUP",
+    "LAGBENCH_OUTPUT_TOPIC",
+    "LAGBENCH_INSTANCE",
+    "LAGBENCH_REPORT",
+    "LAGBENCH_KAFKA_CONFIG",
+    "LAGBENCH_KAFKA_PROPERTIES",
+    "LAGBENCH_KAFKA_TOKEN_FILE",
+    "LAGBENCH_REDIS_URL",
+    "LAGBENCH_REDIS_PREFIX",
+    "LAGBENCH_REDIS_CA",
+];
+/// A number up to this long is a setting, such as a pool's size or a timeout.
+const LONGEST_SETTING: usize = 6;
+/// Shorter text turns up in a log by chance, and is removed only under a name that hints at a secret.
+const SHORTEST_SECRET: usize = 8;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Variables(#[schemars(with = "BTreeMap<String, serde_json::Value>")] BTreeMap<String, String>);
+
+impl Variables {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &String> {
+        self.0.values()
+    }
+
+    /// With each placeholder replaced. One whose variable this trial lacks becomes empty.
+    pub fn filled(&self, own: impl Fn(&str) -> Option<String>) -> Vec<(&str, String)> {
+        let known = |name: &str| PLACEHOLDERS.contains(&name).then(|| own(name).unwrap_or_default());
+        self.0.iter().map(|(name, value)| (name.as_str(), fill_placeholders(value, known))).collect()
+    }
+
+    /// As they may be printed and saved: only placeholders, short numbers and truth values are kept.
+    pub fn without_secrets(&self) -> Variables {
+        let shown = |(name, value): (&String, &String)| {
+            (
+                name.clone(),
+                if Variables::is_plain(name, value) { value.clone() } else { "[hidden]".to_owned() },
+            )
+        };
+        Variables(self.0.iter().map(shown).collect())
+    }
+
+    /// The text to remove from the program's output, line by line, each with its variable's name.
+    pub fn secrets(&self) -> Vec<(String, &str)> {
+        let mut secrets = Vec::new();
+        for (name, value) in self.0.iter().filter(|(name, value)| !Variables::is_plain(name, value)) {
+            let shortest = if names_a_secret(name) { 1 } else { SHORTEST_SECRET };
+            let written =
+                fill_placeholders(value, |name| PLACEHOLDERS.contains(&name).then(|| "\n".to_owned()));
+            let pieces = written.lines().map(str::trim).filter(|piece| piece.len() >= shortest);
+            let found = pieces.map(text::printable).chain(text::password_in(value));
+            secrets.extend(found.map(|secret| (secret, name.as_str())));
+        }
+        secrets
+    }
+
+    /// The first variable that looks as if it held a secret.
+    pub fn likely_secret(&self) -> Option<&str> {
+        self.0
+            .iter()
+            .find(|(name, value)| Variables::is_likely_secret(name, value))
+            .map(|(name, _)| name.as_str())
+    }
+
+    pub fn is_likely_secret(name: &str, value: &str) -> bool {
+        names_a_secret(name) && !Variables::is_plain(name, value) || text::password_in(value).is_some()
+    }
+
+    /// Whether the value is one that cannot be a secret.
+    pub fn is_plain(name: &str, value: &str) -> bool {
+        let written = fill_placeholders(value, |name| PLACEHOLDERS.contains(&name).then(String::new));
+        let is_setting = written.len() <= LONGEST_SETTING && written.parse::<f64>().is_ok();
+        matches!(written.as_str(), "" | "true" | "false") || is_setting && !names_a_secret(name)
+    }
+
+    pub fn check(&self, problems: &mut Problems) {
+        for (name, value) in &self.0 {
+            let key = format!("env.{name}");
+            let is_name = !name.is_empty() && !name.contains(['=', '\0']);
+            problems.add_if(!is_name, &key, "is not the name of a variable");
+            problems.add_if(PLACEHOLDERS.contains(&name.as_str()), &key, "is set by lagbench: remove it");
+            problems.add_if(value.contains('\0'), &key, "holds a NUL character");
+            for unknown in placeholders(value).filter(|name| !PLACEHOLDERS.contains(name)) {
+                let meant = text::nearest(&unknown.to_uppercase(), PLACEHOLDERS).unwrap_or(PLACEHOLDERS[1]);
+                let unknown = text::excerpt(unknown);
+                problems.add(
+                    &key,
+                    format!("has `{{{unknown}}}`, which lagbench does not set: did you mean `{{{meant}}}`?"),
+                );
+            }
+        }
+    }
+}
+
+/// Replaces each `{NAME}` that `value` knows, and `${NAME}` as a shell would have it.
+pub fn fill_placeholders(template: &str, value: impl Fn(&str) -> Option<String>) -> String {
+    let known = PLACEHOLDERS.iter().filter(|name| value(name).is_some());
+    let plain = known.fold(template.to_owned(), |text, name| {
+        text.replace(&format!("${{{name}}}"), &format!("{{{name}}}"))
+    });
+    text::fill(&plain, value)
+}
+
+/// The names in braces that are meant for lagbench.
+fn placeholders(value: &str) -> impl Iterator<Item = &str> {
+    let names = value.split('{').skip(1).filter_map(|piece| Some(piece.split_once('}')?.0));
+    names.filter(|name| name.trim().to_uppercase().starts_with(OWN_PREFIX))
+}
+
+fn names_a_secret(name: &str) -> bool {
+    const WORDS: [&str; 8] = ["key", "pass", "passwd", "pwd", "pin", "salt", "credentials", "jaas"];
+    text::hints_at_secret(name) || text::words(name).iter().any(|word| WORDS.contains(&word.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn variables(table: serde_json::Value) -> Variables {
+        serde_json::from_value(table).unwrap()
+    }
+
+    #[test]
+    fn placeholders_are_filled_once_and_other_braces_stay() {
+        let env =
+            variables(json!({ "A": r#"{"t":"${LAGBENCH_TOPIC}"} ${HOME}"#, "B": "{LAGBENCH_REDIS_CA}" }));
+        let filled = env.filled(|name| (name == "LAGBENCH_TOPIC").then(|| "{LAGBENCH_GROUP}".to_owned()));
+        assert_eq!(filled, [("A", r#"{"t":"{LAGBENCH_GROUP}"} ${HOME}"#.to_owned()), ("B", String::new())]);
+    }
+
+    #[test]
+    fn only_what_cannot_be_a_secret_is_shown() {
+        let env =
+            json!({ "POOL": "20", "TLS": "true", "IN": "{LAGBENCH_TOPIC}", "PIN": "1234", "X": "hunter2" });
+        let shown = json!({ "POOL": "20", "TLS": "true", "IN": "{LAGBENCH_TOPIC}", "PIN": "[hidden]", "X": "[hidden]" });
+        assert_eq!(json!(variables(env).without_secrets()), shown);
+    }
+
+    #[test]
+    fn a_password_in_a_url_is_a_secret_by_itself_and_a_short_word_is_none() {
+        let env =
+            variables(json!({ "DB": "pg://u:pw@db/{LAGBENCH_INSTANCE}", "MODE": "fast", "API_KEY": "k1" }));
+        let secrets = [("k1", "API_KEY"), ("pg://u:pw@db/", "DB"), ("pw", "DB")];
+        assert_eq!(env.secrets(), secrets.map(|(secret, name)| (secret.to_owned(), name)));
+        assert_eq!(variables(json!({ "MODE": "production", "AUTH": "false" })).likely_secret(), None);
+    }
+}

@@ -1,0 +1,110 @@
+//! Reads all partitions of a topic as it is written, from outside any group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::offsets::discard;
+use super::{Connection, PATIENCE, layered, patience_for, properties};
+use crate::clock;
+
+/// A record is handed over as soon as the broker has it, whatever the user's file tunes for.
+const PROMPT: [(&str, &str); 5] = [
+    ("fetch.min.bytes", "1"),
+    ("fetch.wait.max.ms", "100"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.error.backoff.ms", "50"),
+    ("reconnect.backoff.max.ms", "100"),
+];
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy)]
+pub enum Isolation {
+    /// Nothing of an aborted transaction, and nothing behind an open one.
+    Committed,
+    Uncommitted,
+}
+
+pub struct Follower {
+    /// Always there until `drop`.
+    client: Option<Arc<BaseConsumer>>,
+    topic: String,
+    /// By partition, the offset after the last record that was visited.
+    pub next: Vec<i64>,
+}
+
+impl Follower {
+    /// `from` has an offset for each partition.
+    pub fn new(connection: &Connection, topic: &str, from: &[i64], isolation: Isolation) -> Result<Follower> {
+        let level = match isolation {
+            Isolation::Committed => "read_committed",
+            Isolation::Uncommitted => "read_uncommitted",
+        };
+        // librdkafka asks for a group's name, though none is joined and nothing is committed.
+        let own = properties([
+            ("group.id", topic),
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "earliest"),
+            ("enable.partition.eof", "true"),
+            ("isolation.level", level),
+        ]);
+        let client: Arc<BaseConsumer> =
+            connection.client(&layered([&properties(PROMPT), &own]), DefaultConsumerContext)?;
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in (0..).zip(from) {
+            list.add_partition_offset(topic, partition, Offset::Offset(*offset))?;
+        }
+        client.assign(&list)?;
+        Ok(Follower { client: Some(client), topic: topic.to_owned(), next: from.to_vec() })
+    }
+
+    /// Waits a moment for one record, and visits its value. The error says that a partition has no more,
+    /// or why none came.
+    pub fn poll(&mut self, visit: impl FnOnce(&[u8])) -> Option<Result<(), KafkaError>> {
+        let client = self.client.as_ref().expect("taken only by drop");
+        Some(client.poll(POLL)?.map(|message| {
+            visit(message.payload().unwrap_or_default());
+            if let Some(next) = self.next.get_mut(message.partition() as usize) {
+                *next = message.offset() + 1;
+            }
+        }))
+    }
+
+    /// Visits all that there is to read. A partition's end is told only once, so this must be the first reading.
+    pub fn read_to_end(&mut self, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let mut ended = vec![false; self.next.len()];
+        let mut heard = clock::machine();
+        let mut reason = String::new();
+        while ended.contains(&false) {
+            match self.poll(&mut visit) {
+                Some(Ok(())) => heard = clock::machine(),
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    ended.get_mut(partition as usize).into_iter().for_each(|ended| *ended = true);
+                }
+                Some(Err(error)) => reason = format!(": {error}"),
+                None => {}
+            }
+            let patience = clock::nanos(patience_for(ended.len()));
+            ensure!(clock::machine() - heard < patience, "the broker does not serve {}{reason}", self.topic);
+        }
+        Ok(())
+    }
+
+    /// By partition, the offset at which a reader with this isolation must stop.
+    pub fn ends(&self) -> Result<Vec<i64>> {
+        let client = self.client.as_ref().expect("taken only by drop");
+        let end = |partition| client.fetch_watermarks(&self.topic, partition, PATIENCE).map(|(_, end)| end);
+        let ends: Result<Vec<i64>, _> = (0..self.next.len() as i32).map(end).collect();
+        ends.with_context(|| format!("the broker does not tell where {} ends", self.topic))
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.client.take().into_iter().for_each(discard);
+    }
+}

@@ -1,0 +1,118 @@
+//! What is said of the effects by which an unchanged service was observed.
+
+use super::words::{counted, duration, list};
+use crate::analysis::{EffectFacts, EffectPlace, EffectSpoiler, EffectWarning};
+use crate::text::excerpt;
+use crate::units::time_figure;
+
+/// What happened, to follow a colon, and what to do.
+pub fn spoiler(spoiler: &EffectSpoiler) -> String {
+    match spoiler {
+        EffectSpoiler::NoneMatches(facts) => {
+            format!(
+                "no effect could be matched to a message. It wrote {}. {}",
+                unmatched(facts),
+                remedy(facts)
+            )
+        }
+        EffectSpoiler::Misdated { count, seconds } => format!(
+            "`output.query` dates {} about {} {} the trial. It must give the time at which the row was written. If \
+             that column has no time zone, name the service's, as in `created_at AT TIME ZONE 'UTC'`.",
+            counted(*count, "row"),
+            duration(seconds.abs()),
+            if *seconds > 0.0 { "after" } else { "before" }
+        ),
+        EffectSpoiler::Premature { count } => format!(
+            "{} dated before the message was sent. A time must be exact to the millisecond, and `now()` is the start \
+             of a transaction: use `clock_timestamp()`.",
+            counted(*count, "effect") + if *count == 1 { " is" } else { " are" }
+        ),
+    }
+}
+
+pub fn warning(warning: &EffectWarning) -> String {
+    match warning {
+        EffectWarning::NoEffects(EffectPlace::Topic) => {
+            "it committed its messages, but no committed record reached \
+             LAGBENCH_OUTPUT_TOPIC. Pass it that topic with `env` or in `command`."
+                .to_owned()
+        }
+        EffectWarning::NoEffects(EffectPlace::Table) => {
+            "it committed its messages, but `output.query` gives no row of \
+             this trial. Check that the service writes to that table, in that database."
+                .to_owned()
+        }
+        EffectWarning::Unmatched(facts) => {
+            format!(
+                "not counted for any message: {}. Their messages may be among the lost.",
+                unmatched(facts)
+            )
+        }
+        EffectWarning::DuplicatesHidden => {
+            "duplicates cannot be seen: `output.query` gives each id once at most, as \
+             after an upsert. If a repeat overwrites the time, latency and order are those of the last write."
+                .to_owned()
+        }
+        EffectWarning::OrderHidden => {
+            "order cannot be seen in an output topic with several partitions. Remove `output.partitions`."
+                .to_owned()
+        }
+        EffectWarning::EqualTimes { count } => format!(
+            "order cannot be seen for {} with the same time as another of the same key or partition. \
+             `clock_timestamp()` tells them apart.",
+            counted(*count, "row")
+        ),
+        EffectWarning::OpenTransaction { records } => format!(
+            "a transaction was still open at the end, and kept {} from being read. Their messages count as pending. \
+             Make `load.drain` longer than the service's `transaction.timeout.ms`.",
+            counted(*records, "output record")
+        ),
+        EffectWarning::DatedAtTransactionStart => {
+            "the time in `output.query` defaults to `now()`, which is the start of \
+             the transaction, so latency leaves out what it does after that. `clock_timestamp()` does not."
+                .to_owned()
+        }
+        EffectWarning::ClockCorrected { ahead_ms } => format!(
+            "PostgreSQL's clock is {} {} this machine's, and the rows' times were corrected by that. If the service \
+             sets them from its own clock, latency is off by as much.",
+            time_figure(ahead_ms.abs()),
+            if *ahead_ms > 0.0 { "ahead of" } else { "behind" }
+        ),
+        EffectWarning::MessagesWithoutId { count, field } => format!(
+            "no effect can be matched to {} without `{}`, such as tombstones. Once committed, they count as skipped.",
+            counted(*count, "message"),
+            excerpt(field)
+        ),
+    }
+}
+
+/// The effects that match no message, by kind.
+fn unmatched(facts: &EffectFacts) -> String {
+    let noun = match facts.view.place {
+        EffectPlace::Topic => "output record",
+        EffectPlace::Table => "row",
+    };
+    let field = excerpt(&facts.view.id_field);
+    let example = facts.unknown_example.as_ref().map(|id| format!(" (such as `{}`)", excerpt(id)));
+    let kinds = [
+        (facts.without_id, format!("without `{field}`")),
+        (facts.unknown, format!("whose `{field}` was never sent{}", example.unwrap_or_default())),
+        (facts.undated, "without a time".to_owned()),
+    ];
+    let some = kinds.into_iter().filter(|(count, _)| *count > 0);
+    list(&some.map(|(count, kind)| format!("{} {kind}", counted(count, noun))).collect::<Vec<_>>())
+}
+
+fn remedy(facts: &EffectFacts) -> String {
+    let id =
+        format!("the message's `{}`, such as `{}`", excerpt(&facts.load_field), excerpt(&facts.first_own_id));
+    match (facts.view.place, &facts.view.id_found_in) {
+        (EffectPlace::Topic, Some(field)) => {
+            format!("The id is in `{0}`: set `output.id_field = \"{0}\"`.", excerpt(field))
+        }
+        (EffectPlace::Topic, None) => {
+            format!("`output.id_field` must name the JSON field that repeats {id}.")
+        }
+        (EffectPlace::Table, _) => format!("`output.query` must give {id}, and then the time."),
+    }
+}

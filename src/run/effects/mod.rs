@@ -1,0 +1,108 @@
+//! Observes a service that was not changed, by its effects: what it wrote for each message.
+//!
+//! A `Source` knows where effects are. It hands each to the `Recorder`, which finds the message by its own id
+//! and keeps a journal like that of any instance. A new place for effects is one file, and an arm in `start`.
+
+mod recorder;
+mod source;
+mod table;
+mod topic;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+
+use crate::analysis::EffectFacts;
+use crate::consumer::{External, Observe, Setup};
+use crate::event::MessageId;
+use crate::kafka::Connection;
+use crate::load::Traffic;
+use crate::sync::locked;
+use recorder::Recorder;
+use source::Source;
+
+/// The effects of one trial, from before its processes start until they have gone.
+pub struct Effects {
+    source: Box<dyn Source>,
+    recorder: Arc<Mutex<Recorder>>,
+    journal: JournalFile,
+    /// Each message before this one has had an effect, or cannot have one.
+    first_awaited: MessageId,
+}
+
+/// It goes with its folder.
+pub struct JournalFile(tempfile::TempDir);
+
+impl JournalFile {
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("effects.journal")
+    }
+}
+
+/// How far the service has come, as far as a running trial can tell.
+#[derive(Clone, Copy)]
+pub struct EffectProgress {
+    /// Effects, of any id and with repeats.
+    pub count: u64,
+    /// Whether a message that was sent still lacks one.
+    pub awaits_more: bool,
+}
+
+/// Checks, before any trial, that the place of a program's effects lets lagbench in.
+pub fn reach(program: &External) -> Result<()> {
+    if program.observe == Observe::Table { table::reach(&program.output) } else { Ok(()) }
+}
+
+impl Effects {
+    /// `None` for a consumer that is observed in another way.
+    pub fn start(
+        setup: &Setup,
+        traffic: &Traffic,
+        kafka: &Connection,
+        scratch: &Path,
+    ) -> Result<Option<Effects>> {
+        let Some(program) = setup.design.program().filter(|program| program.observe.is_by_effects()) else {
+            return Ok(None);
+        };
+        let own_ids = traffic.own_ids().context("effects cannot be matched without `load.id_field`")?;
+        let journal = JournalFile(tempfile::tempdir_in(scratch)?);
+        let recorder = Arc::new(Mutex::new(Recorder::new(own_ids.clone(), &journal.path())?));
+        let shared = Arc::clone(&recorder);
+        let source: Box<dyn Source> = match program.observe {
+            Observe::Topic => Box::new(topic::start(&program.output, setup.output_topic(), kafka, shared)?),
+            Observe::Table => Box::new(table::start(&program.output, setup.epoch, shared)?),
+            Observe::Report | Observe::Commits => return Ok(None),
+        };
+        Ok(Some(Effects { source, recorder, journal, first_awaited: 0 }))
+    }
+
+    /// Once the service has joined its group, and so has set itself up.
+    pub fn check(&mut self) -> Result<()> {
+        self.source.check()
+    }
+
+    /// `ids` is the number of messages, once all are sent and committed. Until then no effect can end the trial.
+    pub fn progress(&mut self, ids: Option<u64>, traffic: &Traffic) -> EffectProgress {
+        let Some(ids) = ids else {
+            return EffectProgress { count: locked(&self.recorder).count(), awaits_more: true };
+        };
+        self.source.look();
+        // The lock is taken for each message, so that the source is never kept from noting a time.
+        let is_settled = |id| locked(&self.recorder).has_seen(id) || !traffic.has_own_id(id);
+        while self.first_awaited < ids && is_settled(self.first_awaited) {
+            self.first_awaited += 1;
+        }
+        let recorder = locked(&self.recorder);
+        // Waiting cannot mend a field that is misnamed.
+        let is_hopeless = recorder.matches_nothing() && recorder.count() >= ids;
+        EffectProgress { count: recorder.count(), awaits_more: self.first_awaited < ids && !is_hopeless }
+    }
+
+    /// Reads what is left, once the service has gone. No message's id reaches `ids`.
+    pub fn finish(self, ids: u64) -> Result<(EffectFacts, JournalFile)> {
+        locked(&self.recorder).limit_ids(ids);
+        let view = self.source.finish()?;
+        Ok((locked(&self.recorder).facts(view), self.journal))
+    }
+}

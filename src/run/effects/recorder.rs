@@ -1,0 +1,190 @@
+//! Matches effects to messages by their own ids, keeps them in a journal, and counts those that match none.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::analysis::{EffectFacts, EffectView};
+use crate::clock::{self, Nanos, SECOND, TrialTime};
+use crate::event::{MessageId, What};
+use crate::journal::Journal;
+use crate::load::OwnIds;
+use crate::text;
+
+/// A time this far outside the trial is not off by rounding or by drift, but on another clock.
+const OUTSIDE: Nanos = 2 * SECOND;
+
+pub struct Recorder {
+    own_ids: OwnIds,
+    journal: Journal,
+    began: TrialTime,
+    /// No message's id reaches this.
+    ids: u64,
+    /// A bit for each message that has had an effect. A mangled id may lie far beyond the others.
+    seen: HashMap<u64, u64>,
+    count: u64,
+    facts: EffectFacts,
+}
+
+impl Recorder {
+    pub fn new(own_ids: OwnIds, journal: &Path) -> Result<Recorder> {
+        Ok(Recorder {
+            facts: EffectFacts {
+                load_field: own_ids.field().to_owned(),
+                first_own_id: text::excerpt(&own_ids.own_id(0)),
+                ..EffectFacts::default()
+            },
+            own_ids,
+            journal: Journal::create(journal)?,
+            began: clock::now(),
+            ids: u64::MAX,
+            seen: HashMap::new(),
+            count: 0,
+        })
+    }
+
+    pub fn load_field(&self) -> &str {
+        self.own_ids.field()
+    }
+
+    pub fn limit_ids(&mut self, ids: u64) {
+        self.ids = ids;
+    }
+
+    /// An id may have been kept as JSON, in a padded column, or as a floating-point number.
+    pub fn message_id(&self, own_id: &str) -> Option<MessageId> {
+        let bare = || own_id.trim().trim_matches('"');
+        let whole =
+            || bare().split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+        let id = self.own_ids.message_id(own_id).or_else(|| self.own_ids.message_id(bare()));
+        id.or_else(|| self.own_ids.message_id(whole()?.0)).filter(|id| *id < self.ids)
+    }
+
+    /// One effect. `None` stands for an id or a time that it lacks.
+    pub fn record(&mut self, own_id: Option<&str>, at: Option<TrialTime>) {
+        let id = own_id.and_then(|own_id| self.message_id(own_id));
+        if id.is_none() && self.is_older(at) {
+            return;
+        }
+        self.count += 1;
+        match (own_id, id, at) {
+            (None, ..) => self.facts.without_id += 1,
+            (Some(own_id), None, _) => {
+                self.facts.unknown += 1;
+                self.facts.unknown_example.get_or_insert_with(|| text::excerpt(own_id));
+            }
+            (_, Some(_), None) => self.facts.undated += 1,
+            (_, Some(id), Some(at)) => self.matched(id, at),
+        }
+    }
+
+    fn matched(&mut self, id: MessageId, at: TrialTime) {
+        self.see(id);
+        let now = clock::now();
+        if (self.began - OUTSIDE..now + OUTSIDE).contains(&at) {
+            return self.journal.record(at, What::Done { id, inside: None });
+        }
+        self.facts.misdated += 1;
+        self.facts.misdated_by_s = clock::seconds(at.0.saturating_sub(now.0));
+        self.journal.record(now, What::Holding { id });
+    }
+
+    /// An effect that was written, but that an open transaction kept from being read. Its message is not lost.
+    pub fn record_uncommitted(&mut self, own_id: Option<&str>) {
+        self.facts.uncommitted += 1;
+        if let Some(id) = own_id.and_then(|own_id| self.message_id(own_id)) {
+            self.journal.record(clock::now(), What::Holding { id });
+        }
+    }
+
+    /// An effect that will be recorded later, and only tells a running trial how far the service has come.
+    /// False if it is not one of this trial.
+    pub fn glimpse(&mut self, own_id: Option<&str>, at: Option<TrialTime>) -> bool {
+        let id = own_id.and_then(|own_id| self.message_id(own_id));
+        if let (Some(id), Some(_)) = (id, at) {
+            self.see(id);
+        }
+        at.is_some() && !self.is_older(at)
+    }
+
+    /// The number of effects that a whole round of glimpses found.
+    pub fn set_count(&mut self, count: u64) {
+        self.count = count;
+    }
+
+    /// A table may still hold the rows of earlier trials.
+    fn is_older(&self, at: Option<TrialTime>) -> bool {
+        at.is_some_and(|at| at < self.began)
+    }
+
+    fn see(&mut self, id: MessageId) {
+        *self.seen.entry(id / 64).or_default() |= 1 << (id % 64);
+    }
+
+    pub fn has_seen(&self, id: MessageId) -> bool {
+        self.seen.get(&(id / 64)).is_some_and(|bits| bits >> (id % 64) & 1 == 1)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn matches_nothing(&self) -> bool {
+        self.seen.is_empty()
+    }
+
+    pub fn facts(&self, view: EffectView) -> EffectFacts {
+        EffectFacts { view, ..self.facts.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::Reader;
+    use crate::load::IdForm;
+
+    /// The recorder's facts and its journal, after these effects at these distances from now.
+    fn recorded(effects: &[(Option<&str>, Option<Nanos>)]) -> (EffectFacts, Vec<What>) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let form = IdForm::of(br#"{"id":1}"#, "id").unwrap().unwrap();
+        let mut recorder = Recorder::new(OwnIds::new(form, 0), &path).unwrap();
+        recorder.limit_ids(10);
+        for (own_id, distance) in effects {
+            recorder.record(*own_id, distance.map(|distance| clock::now() + distance));
+        }
+        let events = Reader::open(&path).unwrap().map(|event| event.unwrap().what).collect();
+        (recorder.facts(EffectView::default()), events)
+    }
+
+    #[test]
+    fn an_id_is_known_however_a_store_has_kept_it() {
+        let kept = ["1000000007", "\"1000000007\"", "1000000007.00", "1000000007  "];
+        let (facts, events) = recorded(&kept.map(|own_id| (Some(own_id), Some(0))));
+        assert_eq!((facts.unknown, events), (0, vec![What::Done { id: 7, inside: None }; 4]));
+    }
+
+    #[test]
+    fn effects_that_match_no_message_are_counted_unless_they_are_older_than_the_trial() {
+        let (facts, events) = recorded(&[
+            (None, Some(0)),
+            (Some("1000000007.5"), Some(0)),
+            (Some("1000000010"), Some(0)),
+            (Some("1000000003"), None),
+            (Some("1000000010"), Some(-SECOND)),
+        ]);
+        assert_eq!([facts.without_id, facts.unknown, facts.undated, facts.misdated], [1, 2, 1, 0]);
+        assert_eq!((facts.unknown_example.as_deref(), events), (Some("1000000007.5"), vec![]));
+    }
+
+    #[test]
+    fn a_time_from_another_zone_gives_no_latency() {
+        for hours in [-5.0, 9.0] {
+            let (facts, events) = recorded(&[(Some("1000000001"), Some(hours as Nanos * 3600 * SECOND))]);
+            assert_eq!((facts.misdated, events), (1, vec![What::Holding { id: 1 }]));
+            assert_eq!((facts.misdated_by_s / 3600.0).round(), hours);
+        }
+    }
+}

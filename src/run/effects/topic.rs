@@ -1,0 +1,109 @@
+//! Effects in the output topic: a committed record for each message.
+//!
+//! An effect's time is when lagbench could read it. A record's own timestamp would not do: Kafka Streams copies
+//! it from the input, the broker's is on another clock, and neither waits for the transaction to commit.
+
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use anyhow::Result;
+use crossbeam_channel::{Sender, TryRecvError};
+use serde_json::Value;
+
+use super::recorder::Recorder;
+use super::source::Source;
+use crate::analysis::{EffectPlace, EffectView, OrderView};
+use crate::clock;
+use crate::consumer::Output;
+use crate::kafka::{Connection, Follower, Isolation};
+use crate::sync::locked;
+use crate::text;
+
+/// Records without a known id are searched for one up to this many times, to tell the user where it is.
+const MOST_SEARCHES: u32 = 100;
+
+pub struct OutputTopic {
+    name: String,
+    kafka: Connection,
+    /// The thread follows the topic for as long as this lives.
+    following: Sender<()>,
+    thread: JoinHandle<(Follower, Records)>,
+}
+
+/// Finds the id in each record.
+struct Records {
+    id_field: String,
+    recorder: Arc<Mutex<Recorder>>,
+    searches: u32,
+    found_in: Option<String>,
+}
+
+pub fn start(
+    output: &Output,
+    name: String,
+    kafka: &Connection,
+    recorder: Arc<Mutex<Recorder>>,
+) -> Result<OutputTopic> {
+    let id_field = output.id_field.clone().unwrap_or_else(|| locked(&recorder).load_field().to_owned());
+    let mut records = Records { id_field, recorder, searches: 0, found_in: None };
+    let mut follower = Follower::new(kafka, &name, &vec![0; output.partitions()], Isolation::Committed)?;
+    // So that connecting is in no latency.
+    follower.read_to_end(|value| records.take(value))?;
+    let (following, dropped) = crossbeam_channel::bounded(0);
+    let thread = std::thread::spawn(move || {
+        while dropped.try_recv() == Err(TryRecvError::Empty) {
+            // The client recovers by itself, and what it has not read by the end is read then.
+            follower.poll(|value| records.take(value));
+        }
+        (follower, records)
+    });
+    Ok(OutputTopic { name, kafka: kafka.clone(), following, thread })
+}
+
+impl Source for OutputTopic {
+    fn finish(self: Box<Self>) -> Result<EffectView> {
+        drop(self.following);
+        let (followed, mut records) = self.thread.join().expect("following a topic does not panic");
+        let mut rest = Follower::new(&self.kafka, &self.name, &followed.next, Isolation::Committed)?;
+        let stable = rest.ends()?;
+        rest.read_to_end(|value| records.take(value))?;
+        Follower::new(&self.kafka, &self.name, &stable, Isolation::Uncommitted)?.read_to_end(|value| {
+            let own_id = text::field(&json(value), &records.id_field).flatten();
+            locked(&records.recorder).record_uncommitted(own_id.as_deref());
+        })?;
+        Ok(EffectView {
+            place: EffectPlace::Topic,
+            id_field: records.id_field,
+            id_found_in: records.found_in,
+            order: if stable.len() == 1 { OrderView::Whole } else { OrderView::None },
+            ..EffectView::default()
+        })
+    }
+}
+
+impl Records {
+    fn take(&mut self, value: &[u8]) {
+        let now = clock::now();
+        let value = json(value);
+        let own_id = text::field(&value, &self.id_field).flatten();
+        let mut recorder = locked(&self.recorder);
+        recorder.record(own_id.as_deref(), Some(now));
+        if recorder.matches_nothing() && self.found_in.is_none() && self.searches < MOST_SEARCHES {
+            self.searches += 1;
+            self.found_in = field_with(&value, &|text| recorder.message_id(text).is_some());
+        }
+    }
+}
+
+/// What is not JSON has no field.
+fn json(value: &[u8]) -> Value {
+    serde_json::from_slice(value).unwrap_or(Value::Bool(false))
+}
+
+/// The first field whose value is an id, with dots for nested objects.
+fn field_with(value: &Value, is_id: &dyn Fn(&str) -> bool) -> Option<String> {
+    value.as_object()?.iter().find_map(|(name, inner)| match inner {
+        Value::Object(_) => Some(format!("{name}.{}", field_with(inner, is_id)?)),
+        other => is_id(&other.to_string()).then(|| name.clone()),
+    })
+}
