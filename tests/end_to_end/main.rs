@@ -6,6 +6,7 @@ mod agents;
 mod capture;
 mod cluster;
 mod commands;
+mod effects;
 mod external;
 mod failures;
 mod faults;
