@@ -115,7 +115,7 @@ fn dropped_and_repeated_orders_are_named_through_a_topic_and_aborted_output_does
     let dir = service(
         &FATES,
         &format!(
-            "backlog = 20\ndrain = '8s'
+            "backlog = 20\ndrain = '12s'
             [[consumer]]\nname = 'atomic'\n{TO_TOPIC}\nenv = {{ NOTES = 'atomic', WRITES = 'transactions' }}"
         ),
     );
