@@ -131,6 +131,39 @@ pub struct LoadFacts {
     pub premature: u64,
     /// From the hand-off until the broker's acknowledgement, under a paced load.
     pub ack_p99_ms: Option<f64>,
+    /// Only of a replay that left a backlog.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub surge: Option<Surge>,
+}
+
+impl LoadFacts {
+    /// Among the messages that made the worst backlog, which under an even load are like all.
+    pub fn pressing_key_share(&self) -> Option<f64> {
+        self.surge.map_or(self.hottest_key_share, |surge| surge.hottest_key_share)
+    }
+
+    pub fn pressing_partition_share(&self) -> Option<f64> {
+        self.surge.map_or(self.hottest_partition_share, |surge| surge.hottest_partition_share)
+    }
+
+    /// Whether the worst backlog came of a burst, and not of most of the load.
+    pub fn had_a_burst(&self) -> bool {
+        self.surge.is_some_and(|surge| surge.build_up_s < self.load_end_s / 2.0)
+    }
+}
+
+/// A replay where its backlog was worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Surge {
+    /// How long the backlog took to reach its peak, and the shares among the messages that came meanwhile.
+    pub build_up_s: f64,
+    pub hottest_key_share: Option<f64>,
+    pub hottest_partition_share: Option<f64>,
+    pub follows_a_fault: bool,
+    /// All the time in which there was a backlog, and how many of the messages that came then were settled.
+    pub backlogged_s: f64,
+    pub handled: u64,
 }
 
 /// The messages that waited for the consumer as a paced load ended. It leaves out those that were

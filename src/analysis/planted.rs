@@ -42,19 +42,25 @@ pub struct Queue {
     /// It is a program that is observed by these.
     pub effects: Option<EffectFacts>,
     pub expect: &'static str,
+    /// Of a replay: each message's key.
+    pub replayed_keys: Vec<u32>,
 }
 
 impl Messages for Queue {
     fn key_count(&self) -> usize {
-        0
+        self.replayed_keys.iter().max().map_or(0, |key| *key as usize + 1)
     }
 
-    fn key(&self, _: MessageId) -> Option<u32> {
-        None
+    fn key(&self, id: MessageId) -> Option<u32> {
+        self.replayed_keys.get(id as usize).copied()
     }
 
-    fn key_text(&self, _: u32) -> String {
-        unreachable!("it has no keys")
+    fn key_text(&self, key: u32) -> String {
+        key.to_string()
+    }
+
+    fn are_replayed(&self) -> bool {
+        !self.replayed_keys.is_empty()
     }
 
     fn own_id(&self, id: MessageId) -> Option<String> {
@@ -94,6 +100,7 @@ impl Queue {
             commits_every: None,
             effects: None,
             expect: "",
+            replayed_keys: Vec::new(),
         }
     }
 

@@ -188,7 +188,7 @@ impl CallsAtOnce {
         };
         let load = &evidence.load;
         let hottest_partition =
-            load.hottest_partition_share.or((configured == 1).then(|| 1.0 / partitions as f64))?;
+            load.pressing_partition_share().or((configured == 1).then(|| 1.0 / partitions as f64))?;
         let hottest_instance =
             hottest_partition.max(partitions.div_ceil(instances) as f64 / partitions as f64);
         let by_assignment = match scheduling.concurrency {
@@ -199,7 +199,7 @@ impl CallsAtOnce {
         };
         let order = scheduling.effective_order(load.hottest_key_share.is_some());
         let by_order = if order == Order::Partition { 1.0 / hottest_partition } else { f64::INFINITY };
-        let hottest_key = load.hottest_key_share.filter(|_| order != Order::None);
+        let hottest_key = load.pressing_key_share().filter(|_| order != Order::None);
         Some(CallsAtOnce {
             scheduling,
             configured: configured as f64,
@@ -247,6 +247,25 @@ impl Diagnosis<'_> {
         Some(self.summary.offered_per_s.filter(|_| self.evidence.load.paced)? * self.seconds_each()?)
     }
 
+    /// The seconds in which the consumer had work waiting, and the calls that it had in progress in them.
+    fn under_pressure(&self, calls: CallsAtOnce) -> Option<(f64, f64)> {
+        let load = &self.evidence.load;
+        let Some(surge) = load.surge else {
+            return (load.active_s > 0.0).then(|| (load.active_s, self.handler_seconds() / load.active_s));
+        };
+        // A batch's calls cost less for each message under a backlog than on average.
+        let busy = surge.handled as f64 * self.seconds_each().unwrap_or(0.0) / surge.backlogged_s;
+        Some((surge.backlogged_s, busy.min(calls.configured)))
+    }
+
+    /// Whether the worst backlog was a replay's own: no fault acted, and the consumer was hard at work.
+    fn burst_outweighs_faults(&self) -> bool {
+        let was_busy =
+            |calls| self.under_pressure(calls).is_some_and(|(_, busy)| busy >= MOSTLY_BUSY * calls.usable());
+        self.evidence.load.surge.is_some_and(|surge| !surge.follows_a_fault)
+            && self.calls.is_some_and(was_busy)
+    }
+
     fn paused_for_long(&self) -> bool {
         let load = &self.evidence.load;
         let long = if load.paced { LONG_PAUSE_S } else { LONG_PAUSE_S.max(LONG_PAUSE_SHARE * load.active_s) };
@@ -265,7 +284,7 @@ impl Diagnosis<'_> {
         });
         let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
         let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
-        let explains = !overloaded && !self.waited_beyond_the_pause();
+        let explains = !overloaded && !self.waited_beyond_the_pause() && !self.burst_outweighs_faults();
         ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
     }
 
@@ -338,9 +357,8 @@ impl Diagnosis<'_> {
     fn slowness(&self) -> Option<Bottleneck> {
         let calls = self.calls?;
         let evidence = self.evidence;
-        let active_s = Some(evidence.load.active_s).filter(|seconds| *seconds > 0.0)?;
-        let busy = self.handler_seconds() / active_s;
-        let buffer_full = evidence.incidents.buffer_full_s / (calls.instances * active_s);
+        let (pressed_s, busy) = self.under_pressure(calls)?;
+        let buffer_full = evidence.incidents.buffer_full_s / (calls.instances * pressed_s);
         if buffer_full > STARVED && calls.usable() > CLEARLY_MORE * busy {
             return Some(Bottleneck::Buffer { busy, usable: calls.usable() });
         }
@@ -378,11 +396,13 @@ impl Diagnosis<'_> {
                 Some(calls.usable())
             }
         };
-        let time = self
-            .evidence
-            .time
-            .iter()
-            .filter_map(|(activity, seconds)| Some((*activity, seconds / threads(*activity)?)));
+        // In a replay's lulls there is nothing to fetch.
+        let load = &self.evidence.load;
+        let lulls_s = load.surge.map_or(0.0, |surge| (load.active_s - surge.backlogged_s).max(0.0));
+        let time = self.evidence.time.iter().filter_map(|(activity, seconds)| {
+            let idle_s = if *activity == Activity::Fetch { lulls_s } else { 0.0 };
+            Some((*activity, (seconds / threads(*activity)? - idle_s).max(0.0)))
+        });
         let total: f64 = time.clone().map(|(_, seconds)| seconds).sum();
         let (activity, seconds) =
             time.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, seconds)| *seconds > 0.0)?;
@@ -407,19 +427,23 @@ impl Diagnosis<'_> {
         let some_idle = calls.configured > CLEARLY_MORE * usable;
         let needs = self.calls_needed().filter(|needed| *needed > OVERLOADED * usable);
         // However many calls it had, it could use no more than the hottest key allows.
-        let wanted = needs.unwrap_or(0.0).max(CLEARLY_MORE);
-        let key_bound = calls.by_keys < wanted || some_idle && calls.by_keys < CLEARLY_MORE * usable;
+        let key_outgrows_a_thread = calls.by_keys.is_finite()
+            && needs.zip(load.hottest_key_share).is_some_and(|(needs, share)| needs * share > 1.0);
+        let key_bound = key_outgrows_a_thread
+            || calls.by_keys < CLEARLY_MORE
+            || some_idle && calls.by_keys < CLEARLY_MORE * usable;
         if key_bound && calls.scheduling.batch.is_none() {
-            return Some(Bottleneck::HotKey { share: load.hottest_key_share? });
+            return Some(Bottleneck::HotKey { share: load.pressing_key_share()? });
         }
         let partitions = self.summary.partitions? as f64;
-        let hot_partition = load.hottest_partition_share.filter(|share| share * partitions > HOT_PARTITION);
+        let hot_partition =
+            load.pressing_partition_share().filter(|share| share * partitions > HOT_PARTITION);
         Some(match hot_partition {
             Some(share) if some_idle => Bottleneck::HotPartition { share },
             None if some_idle => Bottleneck::FewPartitions { usable, configured: calls.configured as u64 },
             _ => {
                 let order = calls.scheduling.effective_order(load.hottest_key_share.is_some());
-                let partition_lanes = load.hottest_partition_share.map_or(partitions, f64::recip);
+                let partition_lanes = load.pressing_partition_share().map_or(partitions, f64::recip);
                 let partition_bound = order == Order::Partition
                     && partition_lanes < needs.unwrap_or(0.0).max(CLEARLY_MORE * usable);
                 let each_ms = if calls.scheduling.batch.is_some() {

@@ -4,6 +4,8 @@ mod bottleneck;
 mod effects;
 mod pace;
 #[cfg(test)]
+mod replay_tests;
+#[cfg(test)]
 mod tests;
 mod validity;
 mod warning;

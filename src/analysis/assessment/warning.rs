@@ -97,7 +97,8 @@ pub fn warnings(
 /// Each message waits longer than the one before by the time that the added backlog takes.
 fn latency_holds_for(summary: &Summary, evidence: &Evidence, checks: &[Check]) -> Option<Warning> {
     let latencies = checks.iter().filter(|check| check.goal.is_latency());
-    if latencies.clone().any(|check| !check.passed) {
+    // A burst's backlog would not go on growing.
+    if latencies.clone().any(|check| !check.passed) || evidence.load.had_a_burst() {
         return None;
     }
     let growth = summary.backlog_growth_per_s.filter(|growth| *growth > 0.0)?;

@@ -91,8 +91,17 @@ impl Flow {
             .collect()
     }
 
+    /// The length of each of `owed`'s bins.
+    pub fn bin(&self) -> Nanos {
+        self.backlog.bin
+    }
+
+    pub fn bin_of(&self, at: TrialTime) -> usize {
+        self.backlog.bin_of(at)
+    }
+
     /// The backlog without lost messages, which no consumer will ever take off it.
-    fn owed(&self) -> Vec<i64> {
+    pub fn owed(&self) -> Vec<i64> {
         self.backlog.values().into_iter().zip(self.lost.values()).map(|(all, lost)| all - lost).collect()
     }
 
@@ -109,19 +118,41 @@ impl Flow {
     }
 
     /// The longest time from a fault until the backlog, past its peak, had recovered. `None` if it never did.
-    pub fn back_after(&self, faults: &[TrialTime]) -> Option<Nanos> {
+    ///
+    /// A replay has backlogs of its own. So only one that is there while a fault acts, which is for `in_a_replay`,
+    /// is the fault's, and more traffic may keep more messages in progress.
+    pub fn back_after(&self, faults: &[TrialTime], in_a_replay: Option<Nanos>) -> Option<Nanos> {
         let owed = self.owed();
         let mut longest = None;
         for (index, fault) in faults.iter().enumerate() {
             let at = self.backlog.bin_of(*fault);
             let usual = owed[self.backlog.bin_of(*fault - BEFORE_A_FAULT)..=at].iter().max()? * 3 / 2 + 2;
-            let next = faults.get(index + 1).map_or(owed.len() - 1, |next| self.backlog.bin_of(*next));
+            let offered_before = self.offered_lately(at).max(1);
+            let is_usual = |bin: &usize| {
+                let offered = in_a_replay.map_or(0, |_| self.offered_lately(*bin));
+                owed[*bin] * offered_before <= usual * offered.max(offered_before)
+            };
+            let mut next = faults.get(index + 1).map_or(owed.len() - 1, |next| self.backlog.bin_of(*next));
+            if let Some(acts_for) = in_a_replay {
+                next = (self.backlog.bin_of(*fault + acts_for)..next).find(is_usual).unwrap_or(next);
+            }
             let peak = (at..=next).max_by_key(|bin| owed[*bin])?;
-            let back =
-                if owed[peak] <= usual { at } else { (peak..owed.len()).find(|bin| owed[*bin] <= usual)? };
+            let back = if is_usual(&peak) { at } else { (peak..owed.len()).find(is_usual)? };
             longest = longest.max(Some((back - at) as Nanos * self.backlog.bin));
         }
         longest
+    }
+
+    /// The messages that fell due in the intervals that cover `BEFORE_A_FAULT` up to a bin of the backlog.
+    fn offered_lately(&self, bin: usize) -> i64 {
+        let count = (BEFORE_A_FAULT / self.width).max(1) as usize;
+        let last = ((bin as Nanos * self.backlog.bin / self.width) as usize).max(count - 1);
+        self.intervals
+            .iter()
+            .take(last + 1)
+            .skip(last + 1 - count)
+            .map(|(interval, _)| interval.offered as i64)
+            .sum()
     }
 
     /// How long a first backlog of this size lasted, if it went before the load ended.

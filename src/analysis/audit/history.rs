@@ -55,6 +55,11 @@ pub trait Messages {
         None
     }
 
+    /// Whether they are recorded traffic, whose rate and keys may change at any moment.
+    fn are_replayed(&self) -> bool {
+        false
+    }
+
     /// How long the scenario itself makes the message take once the consumer turns to it.
     fn planned_time(&self, id: MessageId) -> Nanos;
 

@@ -7,6 +7,7 @@ mod effects;
 mod flow;
 mod history;
 mod level;
+mod surge;
 mod table;
 mod tally;
 #[cfg(test)]
@@ -74,6 +75,10 @@ pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
     }
     for id in 0..audit.table.len {
         audit.close(id)?;
+    }
+    if history.messages.are_replayed() {
+        let faults_last = audit.faults_last();
+        audit.facts.surge = surge::measure(&history, &audit.flow, &mut audit.table, faults_last)?;
     }
     Ok(audit.conclude())
 }
@@ -420,6 +425,11 @@ impl Audit<'_> {
         }
     }
 
+    /// For how long a fault may have kept messages waiting.
+    fn faults_last(&self) -> Nanos {
+        self.tally.resumed_after + FAULT_TAKES_EFFECT
+    }
+
     fn end_backlog(&self) -> Option<EndBacklog> {
         let history = self.history;
         let seen_until = history
@@ -442,6 +452,7 @@ impl Audit<'_> {
             });
         }
         let end_backlog = self.end_backlog();
+        let in_a_replay = self.history.messages.are_replayed().then(|| self.faults_last());
         let Audit { history, flow, tally, .. } = self;
         let paced = history.shape == Shape::Paced;
         let partitions = flow.partitions();
@@ -461,7 +472,9 @@ impl Audit<'_> {
             backlog_gone_s: flow.gone_after(history.backlog, history.load_end).filter(|_| paced).map(seconds),
             end_backlog,
             settled_late_in_drain: tally.last_settled.is_some_and(|at| at >= mid_drain),
-            backlog_back_after_s: flow.back_after(&faults).map(|time| seconds(time.max(tally.resumed_after))),
+            backlog_back_after_s: flow
+                .back_after(&faults, in_a_replay)
+                .map(|time| seconds(time.max(tally.resumed_after))),
             most_retried: tally
                 .retried
                 .iter()

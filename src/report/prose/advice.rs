@@ -18,6 +18,8 @@ fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
 pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     let summary = &trial.summary;
     let scheduling = trial.evidence.consumer.scheduling;
+    let had_a_burst = trial.evidence.load.had_a_burst();
+    let load = if had_a_burst { "the worst burst" } else { "the load" };
     match bottleneck {
         Bottleneck::Fault(Disruption::InstanceLost) if scheduling.is_none() => Advice {
             remedy: "A shorter session timeout shortens that, and spare capacity clears the backlog sooner."
@@ -70,14 +72,14 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
         ),
         Bottleneck::HotKey { share } => advice(
             format!(
-                "one key carries {} of the load, and its messages run one at a time in one partition",
+                "one key carries {} of {load}, and its messages run one at a time in one partition",
                 rough_percent(share)
             ),
             "Split that key, or give up its order. More threads or instances would not help.",
         ),
         Bottleneck::HotPartition { share } => advice(
             format!(
-                "one partition carries {} of the load, and the rest of the consumer idles",
+                "one partition carries {} of {load}, and the rest of the consumer idles",
                 rough_percent(share)
             ),
             format!("Spread the keys over the partitions{}.", or_finer_order(scheduling, trial)),
@@ -97,7 +99,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             let cause = format!(
                 "{what} takes {}{}",
                 time_figure(each_ms),
-                needed.unwrap_or(" and all its slots are busy".to_owned())
+                needed.unwrap_or(format!(
+                    " and all its slots are busy{}",
+                    if had_a_burst { " in a burst" } else { "" }
+                ))
             );
             advice(
                 cause,

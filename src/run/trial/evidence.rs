@@ -132,6 +132,10 @@ impl Messages for TrialResources {
         Some(self.traffic.own_ids().filter(|_| self.traffic.has_own_id(id))?.own_id(id))
     }
 
+    fn are_replayed(&self) -> bool {
+        self.traffic.replayed().is_some()
+    }
+
     fn planned_time(&self, id: MessageId) -> Nanos {
         let setup = &self.setup;
         let work = &setup.design.work;
