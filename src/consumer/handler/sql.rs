@@ -155,11 +155,10 @@ impl Pool {
     fn values(&self, job: &Job<'_>, response: Option<&str>) -> Vec<Text> {
         let parsed =
             std::cell::LazyCell::new(|| serde_json::from_slice::<Value>(job.payload).unwrap_or_default());
-        let lossy = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let value = |param: &String| match param.as_str() {
             "id" => Some(job.id.to_string()),
-            "key" => job.key.map(lossy),
-            "payload" => (!job.is_tombstone()).then(|| lossy(job.payload)),
+            "key" => job.key.map(text_or_hex),
+            "payload" => (!job.is_tombstone()).then(|| text_or_hex(job.payload)),
             "partition" => Some(job.partition.to_string()),
             "offset" => Some(job.offset.to_string()),
             "attempt" => Some(job.attempt.to_string()),
@@ -168,6 +167,14 @@ impl Pool {
             field => text::field(&parsed, field.strip_prefix("payload.")?).flatten(),
         };
         self.sql.params.iter().map(value).map(Text).collect()
+    }
+}
+
+/// PostgreSQL takes no NUL and no broken UTF-8. Its hex form suits both a `text` and a `bytea` column.
+fn text_or_hex(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => text.to_owned(),
+        _ => bytes.iter().fold("\\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
     }
 }
 

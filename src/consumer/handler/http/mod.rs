@@ -188,8 +188,12 @@ impl Caller {
             Some(plain.replace('+', "%20"))
         });
         let bodies = self.body.as_ref().map(|template| {
+            // A replayed payload need not be text, and only a body of its own can carry that.
+            if template == "{payload}" && !batched && !jobs[0].is_tombstone() {
+                return jobs[0].payload.to_vec();
+            }
             let all: Vec<String> = jobs.iter().map(|job| body(template, job)).collect();
-            if batched { format!("[{}]", all.join(",")) } else { all.concat() }
+            if batched { format!("[{}]", all.join(",")) } else { all.concat() }.into_bytes()
         });
         let mut request = Request::builder().method(&self.method).uri(url);
         request.headers_mut().into_iter().for_each(|headers| headers.clone_from(&self.headers));
@@ -198,7 +202,7 @@ impl Caller {
             other => Failure::new(format!("HTTP: {other}")),
         };
         let outcome = match bodies {
-            Some(text) => request.body(text).map(|request| self.agent.run(request)),
+            Some(bytes) => request.body(bytes).map(|request| self.agent.run(request)),
             None => request.body(()).map(|request| self.agent.run(request)),
         };
         let mut response = outcome.map_err(|error| broken(error.into()))?.map_err(broken)?;

@@ -17,6 +17,7 @@ use crate::clock::TrialTime;
 use crate::consumer::handler::{Job, Via};
 use crate::consumer::{Context, Design, Role};
 use crate::event::MessageId;
+use crate::load::recording::capture_format::Bytes;
 use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::servers::RedisSettings;
 use crate::units::{Count, Problems, Span};
@@ -122,8 +123,9 @@ impl Offload {
 #[derive(Serialize, Deserialize)]
 struct JobData {
     id: MessageId,
-    key: Option<String>,
-    payload: String,
+    /// Text where they are UTF-8, as a replay's need not be.
+    key: Option<Bytes>,
+    payload: Bytes,
     timestamp_ms: i64,
     partition: i32,
     offset: i64,
@@ -135,12 +137,12 @@ struct JobData {
 
 impl JobData {
     fn of(job: &Job<'_>) -> JobData {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let copy = |bytes: &[u8]| Bytes(bytes.to_vec());
         let Job { id, timestamp_ms, partition, offset, fetched, .. } = *job;
         JobData {
             id,
-            key: job.key.map(text),
-            payload: text(job.payload),
+            key: job.key.map(copy),
+            payload: copy(job.payload),
             timestamp_ms,
             partition,
             offset,
@@ -152,7 +154,7 @@ impl JobData {
     fn job(&self, attempts_made: u32) -> Job<'_> {
         let JobData { id, timestamp_ms, partition, offset, fetched, .. } = *self;
         let attempt = self.failed.as_ref().map_or(0, |(attempts, _)| *attempts) + attempts_made + 1;
-        let (key, payload) = (self.key.as_deref().map(str::as_bytes), self.payload.as_bytes());
+        let (key, payload) = (self.key.as_ref().map(|key| &key.0[..]), &self.payload.0[..]);
         Job { id, key, payload, timestamp_ms, partition, offset, fetched, attempt }
     }
 }
