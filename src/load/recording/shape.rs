@@ -55,8 +55,6 @@ impl TrafficShape {
 pub struct ShapeCounter {
     /// Messages by tenth of a second.
     bins: BTreeMap<i64, u64>,
-    first_ms: i64,
-    last_ms: i64,
     by_key: Vec<u32>,
     by_partition: Vec<u64>,
     keyless: u64,
@@ -69,8 +67,6 @@ impl ShapeCounter {
     pub fn new(partitions: usize) -> ShapeCounter {
         ShapeCounter {
             bins: BTreeMap::new(),
-            first_ms: i64::MAX,
-            last_ms: i64::MIN,
             by_key: Vec::new(),
             by_partition: vec![0; partitions],
             keyless: 0,
@@ -89,8 +85,6 @@ impl ShapeCounter {
     /// The time of messages that `add_alike` describes.
     pub fn add_arrivals(&mut self, ms: i64, count: u64) {
         *self.bins.entry(ms.div_euclid(BIN_MS)).or_default() += count;
-        self.first_ms = self.first_ms.min(ms);
-        self.last_ms = self.last_ms.max(ms);
     }
 
     /// All but the time of so many messages.
@@ -108,12 +102,6 @@ impl ShapeCounter {
             self.bytes += size * count;
             self.largest = self.largest.max(size);
         }
-    }
-
-    /// The shape from the first message to the last, as a replay of them all has it. `None` without any.
-    pub fn finish(self, key_name: impl Fn(u32) -> String) -> Option<TrafficShape> {
-        let window = (!self.bins.is_empty()).then(|| (self.first_ms, self.last_ms + 1))?;
-        Some(self.finish_within(window, key_name))
     }
 
     /// The shape over a window of milliseconds that holds every message.
@@ -196,7 +184,7 @@ mod tests {
             counter.add(START + index * 100, 0, (index > 0).then_some(index as u32 % 2), Some(100));
         }
         counter.add(START + 9999, 0, Some(1), None);
-        let shape = counter.finish(|key| format!("k{key}")).unwrap();
+        let shape = counter.finish_within((START, START + 10_000), |key| format!("k{key}"));
         assert_eq!(
             (shape.messages, shape.seconds, shape.peak_per_s, shape.peak_at_s),
             (201, 10.0, 110.0, 4.5)
@@ -210,12 +198,11 @@ mod tests {
     }
 
     #[test]
-    fn a_long_window_has_few_steps_and_nothing_has_no_shape() {
+    fn a_long_window_has_few_steps_and_tombstones_have_no_size() {
         let mut counter = ShapeCounter::new(1);
         counter.add(START + 1_800_000, 0, None, None);
         let shape = counter.finish_within((START, START + 3_600_000), |_| String::new());
         assert_eq!((shape.rates_per_s.len(), shape.step_s, shape.rates_per_s[60]), (120, 30.0, 1.0 / 30.0));
         assert_eq!(shape.sizes, None);
-        assert_eq!(ShapeCounter::new(1).finish(|_| String::new()), None);
     }
 }
