@@ -43,6 +43,7 @@ find_missing() {
   need "JDK 17 or later, on PATH (for Homebrew's, add \$(brew --prefix openjdk)/bin)" $jdk openjdk has_java
   need Maven maven maven command -v mvn
   need "PostgreSQL, with initdb on PATH" postgresql postgresql has_postgres
+  need kcat kcat kcat command -v kcat
   need PgBouncer pgbouncer pgbouncer has_pgbouncer
   need "Node 18 or later with npm, such as from nodejs.org" "nodejs npm" node has_node
   need "Python 3.10 or later, with venv" python3-venv python has_python
@@ -98,5 +99,6 @@ npm="npm install --silent --no-package-lock --no-audit --no-fund"
 [ -d node_modules ] || step $npm
 [ -d examples/kafkajs/node_modules ] || step $npm --prefix examples/kafkajs
 [ -d examples/java/libs ] || step mvn -q -B -f examples/java dependency:copy-dependencies -DoutputDirectory=libs
+[ -d tests/programs/kafka-tools/libs ] || step mvn -q -B -f tests/programs/kafka-tools dependency:copy-dependencies -DoutputDirectory=libs
 [ -d .venv ] || step python3 -m venv .venv
 [ -x .venv/bin/mypy ] || step .venv/bin/pip install -q -r examples/python/requirements.txt hdrhistogram ruff mypy

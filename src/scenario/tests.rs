@@ -218,3 +218,35 @@ fn a_service_that_could_not_be_observed_is_refused_with_the_key_to_set() {
         assert!(service_error(more).contains(remedy), "{more}: {}", service_error(more));
     }
 }
+
+const REPLAY: &str =
+    "[load]\nreplay = 'tests/fixtures/capture-1/traffic.jsonl'\n[[consumer]]\nstrategy = 'inline'\n";
+
+#[test]
+fn a_replay_gives_the_topic_its_partitions_unless_they_are_set() {
+    let case = |overrides| parse(REPLAY, overrides).unwrap().cases.remove(0);
+    let keeps = |case: Case| (case.partitions(), case.load.replayed.unwrap().facts().keeps_partitions);
+    assert_eq!(keeps(case(&[])), (3, true));
+    assert_eq!(keeps(case(&["topic.partitions=3"])), (3, true));
+    assert_eq!(keeps(case(&["topic.partitions=1"])), (1, false));
+    let in_place_of_a_rate = parse(BASE, &["load.replay=tests/fixtures/capture-1/traffic.jsonl"]).unwrap();
+    assert_eq!(in_place_of_a_rate.cases[0].load.replayed.as_ref().unwrap().messages(), 4);
+}
+
+#[test]
+fn what_cannot_go_with_a_replay_is_refused() {
+    for (assignment, cause) in [
+        ("load.rate=5/s", "`load.rate` cannot go with `replay`"),
+        ("load.keys=5", "`load.keys` cannot go with `replay`"),
+        ("load.scale=0", "`load.scale` must be from"),
+        ("load.scale=0.01", "sends no message"),
+        ("load.speed=0.00001", "lasts over 24h"),
+        ("load.from=2s", "past its end"),
+        ("load.warmup=2s", "covers the whole load"),
+        ("load.replay=absent", "cannot be read"),
+    ] {
+        let error = parse(REPLAY, &[assignment]).err().expect(assignment).to_string();
+        assert!(error.contains(cause), "{cause} in {error}");
+    }
+    assert!(parse(BASE, &["load.speed=2"]).err().unwrap().to_string().contains("only to a `replay`"));
+}

@@ -9,10 +9,10 @@ const SCENARIO: &str = "topic.partitions = 4
     load = { backlog = 600, keys = 50, producers = 3 }
     consumer = [{ strategy = 'parallel', instances = 2, timeout = '3s', work = { wait = '2ms', poison = '5%' } }]";
 
-struct Agent(TestDir, Child);
+pub struct Agent(TestDir, Child);
 
 impl Agent {
-    fn start(pool: &str, name: &str) -> Agent {
+    pub fn start(pool: &str, name: &str) -> Agent {
         let dir = TestDir::new("");
         let child =
             dir.command(&["agent", "--kafka", kafka(), "--pool", pool, "--name", name]).spawn().unwrap();

@@ -17,6 +17,7 @@ mod logins;
 mod own_files;
 mod past;
 mod real_work;
+mod replay;
 mod reports;
 mod servers;
 mod strategies;
