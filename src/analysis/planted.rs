@@ -39,6 +39,8 @@ pub struct Queue {
     pub broker_stopped: (Nanos, Nanos),
     /// Reports nothing, and commits this often.
     pub commits_every: Option<Nanos>,
+    /// It commits each message on arrival.
+    pub commits_first: bool,
     /// It is a program that is observed by these.
     pub effects: Option<EffectFacts>,
     pub expect: &'static str,
@@ -98,6 +100,7 @@ impl Queue {
             fault: None,
             broker_stopped: (0, 0),
             commits_every: None,
+            commits_first: false,
             effects: None,
             expect: "",
             replayed_keys: Vec::new(),
@@ -149,6 +152,7 @@ impl Queue {
             self.commits_every.into_iter().flat_map(|every| (0..=deadline).step_by(every as usize));
         let sample =
             |at| Sample { at: TrialTime(at), committed: vec![finished_by(at) as i64], ..Sample::default() };
+        let committed = if self.commits_first { self.due.len() } else { in_time };
         let history = History {
             producers: vec![Box::new(sent)],
             consumers: if self.commits_every.is_some() { Vec::new() } else { vec![Box::new(settled)] },
@@ -173,7 +177,11 @@ impl Queue {
             samples: commit_times.map(sample).collect(),
             by_commits: self.commits_every.is_some(),
             effects: self.effects.clone(),
-            aftermath: Aftermath { committed: vec![in_time as i64], starts: vec![0], ..Aftermath::default() },
+            aftermath: Aftermath {
+                committed: vec![committed as i64],
+                starts: vec![0],
+                ..Aftermath::default()
+            },
         };
         let mut trial = measure(history, &std::env::temp_dir()).unwrap();
         trial.summary = Summary {

@@ -323,8 +323,11 @@ impl Diagnosis<'_> {
     }
 
     fn losses(&self) -> Option<Bottleneck> {
-        // An effect that matches no message may be that of a lost one.
+        // An effect that matches no message may be that of a lost one, and so may one that is yet to come.
         self.summary.lost.filter(|lost| *lost > self.summary.unmatched_effects.unwrap_or(0))?;
+        if self.evidence.effects.as_ref().is_some_and(|effects| effects.still_at_work) {
+            return None;
+        }
         let in_redis =
             self.evidence.was_hit(Disruption::Redis) && !self.evidence.consumer.commits_before_work;
         let reported_nothing = self.calls.is_none() && self.summary.done == 0;

@@ -30,6 +30,8 @@ pub enum EffectSpoiler {
 pub enum EffectWarning {
     NoEffects(EffectPlace),
     Unmatched(Box<EffectFacts>),
+    /// Some of the lost may only be late.
+    StillAtWork,
     DuplicatesHidden,
     /// The output topic has several partitions.
     OrderHidden,
@@ -76,6 +78,7 @@ pub fn warnings(summary: &Summary, facts: &EffectFacts) -> impl Iterator<Item = 
             count: facts.messages_without_id,
             field: facts.load_field.clone(),
         }),
+        (facts.still_at_work && summary.lost > Some(0)).then_some(EffectWarning::StillAtWork),
         summary.duplicates.is_none().then_some(EffectWarning::DuplicatesHidden),
         (view.order == OrderView::None).then_some(EffectWarning::OrderHidden),
         (facts.ties > 0).then_some(EffectWarning::EqualTimes { count: facts.ties }),
@@ -133,6 +136,22 @@ mod tests {
         let effects = Some(EffectFacts { without_id: 50, ..EffectFacts::default() });
         let trial = Queue { effects, ..dropping }.trial();
         assert_eq!((trial.summary.limit, trial.summary.unmatched_effects), (None, Some(50)));
+    }
+
+    #[test]
+    fn a_service_that_commits_first_and_runs_out_of_time_fell_behind_and_lost_only_what_it_passed() {
+        let mut slow = Queue { drain: 2 * SECOND, commits_first: true, ..service(200, 1, 10) };
+        slow.fates[7] = Fate::Lost;
+        let trial = slow.trial();
+        let summary = &trial.summary;
+        assert_eq!((summary.status, summary.pace), (Status::Behind, Some(Pace::FellBehind)));
+        assert_eq!((summary.done, summary.lost, summary.pending), (1198, Some(1), 801));
+        assert_eq!(trial.assessment.warnings, [Warning::Effects(EffectWarning::StillAtWork)]);
+        assert_eq!(summary.limit, None);
+
+        let mut finished = Queue { drain: SECOND, commits_first: true, ..service(50, 1, 10) };
+        finished.fates[499] = Fate::Lost;
+        assert_eq!(finished.trial().summary.lost, Some(1));
     }
 
     #[test]

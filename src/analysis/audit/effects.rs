@@ -2,20 +2,55 @@
 
 use std::collections::HashSet;
 
+use super::history::History;
+use super::table::{Row, seen};
 use crate::analysis::effects::{EffectFacts, OrderView};
 use crate::analysis::summary::Summary;
-use crate::clock::TrialTime;
+use crate::clock::{Nanos, SECOND, TrialTime};
+
+/// A service is still at work if it has an effect this close to the deadline, and in this last part of the drain.
+const STILL_AT_WORK: Nanos = SECOND;
+const PARTS_OF_DRAIN: Nanos = 4;
 
 pub struct EffectAudit {
     pub facts: EffectFacts,
     /// The latest time of an effect, and the keys or partitions that have one at just that time.
     instant: TrialTime,
     lanes: HashSet<usize>,
+    /// By partition, the highest offset that had an effect in time.
+    reached: Vec<Option<u32>>,
+    closing: TrialTime,
 }
 
 impl EffectAudit {
-    pub fn new(facts: EffectFacts) -> EffectAudit {
-        EffectAudit { facts, instant: TrialTime::ORIGIN, lanes: HashSet::new() }
+    pub fn of(history: &History<'_>) -> Option<EffectAudit> {
+        let drain = history.deadline - history.load_end;
+        Some(EffectAudit {
+            facts: history.effects.clone()?,
+            instant: TrialTime::ORIGIN,
+            lanes: HashSet::new(),
+            reached: vec![None; history.partitions],
+            closing: history.deadline - STILL_AT_WORK.min(drain / PARTS_OF_DRAIN),
+        })
+    }
+
+    /// Takes note of an effect with the id of this row, which may come after the trial's `end`.
+    pub fn note(&mut self, row: Row, at: TrialTime, end: TrialTime) {
+        if !row.has(seen::ACKED) {
+            self.facts.unknown += 1;
+            return;
+        }
+        self.facts.matched += 1;
+        self.facts.still_at_work |= at >= self.closing;
+        if at <= end {
+            let reached = &mut self.reached[usize::from(row.partition)];
+            *reached = (*reached).max(Some(row.offset));
+        }
+    }
+
+    /// A service that commits first and runs out of time has not lost what it has not come to yet.
+    pub fn may_yet_come(&self, row: Row) -> bool {
+        self.facts.still_at_work && Some(row.offset) > self.reached[usize::from(row.partition)]
     }
 
     /// Takes note of a message's first effect, and tells whether its place among the others says anything.

@@ -60,7 +60,7 @@ pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
         highest: vec![None; keys + history.partitions],
         key_counts: vec![0; keys],
         last_settled: vec![history.start; history.partitions],
-        effects: history.effects.clone().map(EffectAudit::new),
+        effects: EffectAudit::of(&history),
         history: &history,
     };
     for event in producers.into_iter().flatten() {
@@ -166,6 +166,9 @@ impl Audit<'_> {
     }
 
     fn consumed(&mut self, Event { at, what }: Event) -> io::Result<()> {
+        if let (Some(effects), What::Done { id, .. }) = (&mut self.effects, what) {
+            effects.note(self.table.get(id)?, at, self.history.end);
+        }
         match what {
             // A consumer that is being stopped may finish more, but at the deadline it had not.
             What::Done { id, .. } | What::Expired { id, .. } | What::Skipped { id }
@@ -276,13 +279,8 @@ impl Audit<'_> {
     ) -> io::Result<()> {
         let history = self.history;
         let row = self.settle(id, at, finished, seen::DONE)?;
-        match (&mut self.effects, row.has(seen::ACKED)) {
-            (Some(effects), true) => effects.facts.matched += 1,
-            (Some(effects), false) => effects.facts.unknown += 1,
-            (None, true) => {}
-            (None, false) => self.facts.strays += 1,
-        }
         if !row.has(seen::ACKED) {
+            self.facts.strays += u64::from(self.effects.is_none());
             return Ok(());
         }
         if row.has(seen::DONE) {
@@ -408,7 +406,8 @@ impl Audit<'_> {
         let due = self.due(row);
         let committed = i64::from(row.offset) < history.aftermath.committed[partition];
         self.facts.dropped += u64::from(i64::from(row.offset) < history.aftermath.starts[partition]);
-        if !committed || row.has(seen::QUEUED) {
+        let may_yet_come = self.effects.as_ref().is_some_and(|effects| effects.may_yet_come(row));
+        if !committed || row.has(seen::QUEUED) || may_yet_come {
             self.tally.ledger.pending += 1;
             self.facts.poisoned_pending += u64::from(history.messages.is_poisoned(id));
             self.pause(row, history.end);

@@ -48,6 +48,9 @@ pub fn warning(warning: &EffectWarning) -> String {
                 unmatched(facts)
             )
         }
+        EffectWarning::StillAtWork => {
+            "it was still at work when the drain ended, so some of the lost may only be late. Raise `load.drain`.".to_owned()
+        }
         EffectWarning::DuplicatesHidden => {
             "duplicates cannot be seen: `output.query` gives each id once at most, as \
              after an upsert. If a repeat overwrites the time, latency and order are those of the last write."
