@@ -13,12 +13,35 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::Producer;
 use serde_json::json;
 
-use crate::past::{Counts, PATIENCE, Past, Traffic, client};
+use crate::past::{BUSY_MS, Counts, PATIENCE, Past, Traffic, client};
 use crate::servers::{kafka, start_kafka};
 use crate::support::{Outcome, TestDir, eventually, signal};
 
 /// Messages in each second: a burst, and a second without any.
 const BURSTY: [i64; 6] = [36, 54, 900, 360, 0, 90];
+
+/// A consumer that notes each record's partition and the time at which it was sent.
+const WITNESS: &str = r#"
+[[consumer]]
+name = "witness"
+strategy = "external"
+observe = "commits"
+command = ["sh", "-c", """exec kcat -quf '%p %T\n' -b $LAGBENCH_BROKERS -X auto.commit.interval.ms=200 \
+    -G $LAGBENCH_GROUP $LAGBENCH_TOPIC > seen"""]
+"#;
+
+fn witnessed(dir: &TestDir) -> Counts {
+    let text = std::fs::read_to_string(dir.path("peak/seen")).unwrap();
+    let numbers = |(partition, millis): (&str, &str)| (partition.parse().unwrap(), millis.parse().unwrap());
+    let seen: Vec<(i64, i64)> = text.lines().map(|line| numbers(line.split_once(' ').unwrap())).collect();
+    // The first may have been as late as any other.
+    let start = seen.iter().map(|(_, millis)| millis).min().unwrap() - (1000 - BUSY_MS) / 2;
+    let mut counts = Counts::new();
+    for (partition, millis) in seen {
+        *counts.entry((partition, (millis - start) / 1000)).or_default() += 1;
+    }
+    counts
+}
 
 fn capture(dir: &TestDir, topic: &str, out: &str, more: &[&str]) -> Outcome {
     dir.call(&[&["capture", topic, "--kafka", kafka(), "--out", out], more].concat())
@@ -67,6 +90,15 @@ fn a_bursty_skewed_past_is_captured_without_a_trace_and_replayed_alike() {
     let saved =
         ["traffic.jsonl", "scenario.toml"].map(|name| std::fs::read_to_string(dir.path("peak").join(name)));
     assert!(!outcome.text.contains("secret") && saved.iter().flatten().all(|text| !text.contains("secret")));
+
+    let scenario = std::fs::read_to_string(dir.path("peak/scenario.toml")).unwrap();
+    dir.write("peak/scenario.toml", &(scenario + WITNESS));
+    let run = ["run", "peak/scenario.toml", "--out", "out", "--only", "parallel", "--only", "witness"];
+    dir.call(&[&run[..], &["--kafka", &production.address]].concat())
+        .exits(0)
+        .of("parallel")
+        .assert_complete();
+    assert_eq!(witnessed(&dir), past.counts);
 }
 
 #[test]
@@ -139,6 +171,7 @@ fn wrong_clocks_change_no_count_whether_all_is_read_or_a_sample() {
     assert_eq!(sampled.counts(past.start), expected);
     let of_sound_partition = sampled.records.iter().filter(|record| record["partition"] == 2).count();
     assert!(of_sound_partition < 500, "{of_sound_partition} of 2,250");
+    dir.call(&["check", "some/scenario.toml"]).exits(0).says("13,502");
 }
 
 #[test]
@@ -184,6 +217,7 @@ fn the_read_rate_is_limited_and_ctrl_c_keeps_the_same_stretch_of_every_partition
     };
     assert!((2..99).contains(&last_second));
     assert_eq!(whole_seconds(traffic.counts(past.start)), whole_seconds(past.counts));
+    dir.call(&["check", "part/scenario.toml"]).exits(0);
 }
 
 #[test]
@@ -232,6 +266,7 @@ fn a_backlogged_groups_time_for_each_message_is_found_within_15_percent() {
     let found = humantime::parse_duration(today["work"]["wait"].as_str().unwrap()).unwrap();
     let real = Duration::from_micros(busy_micros.into_inner() / done.into_inner());
     assert!(found.abs_diff(real) < real.mul_f64(0.15), "{found:?} for {real:?}");
+    dir.call(&["check", "now/scenario.toml"]).exits(0);
 
     let outsider: BaseConsumer = client(kafka()).set("group.id", "captured-billing").create().unwrap();
     let mut partitions = TopicPartitionList::new();

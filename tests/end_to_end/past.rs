@@ -12,6 +12,9 @@ use crate::support::TestDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A second's messages are in its first part, so that a busy machine does not replay any in the next.
+pub const BUSY_MS: i64 = 400;
+
 /// Messages by partition and second.
 pub type Counts = BTreeMap<(i64, i64), u64>;
 
@@ -64,7 +67,7 @@ impl Past {
             for index in 0..count {
                 let key = if index % 2 == 0 { 0 } else { 1 + index / 2 % 9 };
                 let partition = [0, 1, 1, 1, 1, 1, 1, 2, 2, 2][key as usize];
-                self.send(partition, second * 1000 + index * 1000 / count, &format!("secret-key-{key}"));
+                self.send(partition, second * 1000 + index * BUSY_MS / count, &format!("secret-key-{key}"));
             }
         }
         self.flush();
