@@ -25,6 +25,14 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Bytes as text. Those that are not text are written like `\xff`, so that different keys stay different.
+pub fn escaped(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains(char::is_control) => text.to_owned(),
+        _ => bytes.escape_ascii().to_string(),
+    }
+}
+
 /// The start of a cell or a name, short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
     const MOST_CHARACTERS: usize = 60;
@@ -59,6 +67,14 @@ pub fn line_of(text: &str, part: &str) -> usize {
 pub fn hints_at_secret(text: &str) -> bool {
     let words = ["password", "sasl.", "secret", "auth", "token", "cookie", "api-key", "api_key", "apikey"];
     words.iter().any(|word| text.to_lowercase().contains(word))
+}
+
+/// The password of a URL, as it is written there.
+pub fn password_in(url: &str) -> Option<String> {
+    let (_, rest) = url.split_once("://")?;
+    let before_host = rest.rsplit_once('@').and_then(|(user, _)| Some(user.split_once(':')?.1));
+    let in_query = || rest.split_once("password=")?.1.split('&').next();
+    before_host.or_else(in_query).filter(|password| !password.is_empty()).map(str::to_owned)
 }
 
 /// Text as part of a file name.

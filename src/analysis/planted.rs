@@ -39,20 +39,34 @@ pub struct Queue {
     pub broker_stopped: (Nanos, Nanos),
     /// Reports nothing, and commits this often.
     pub commits_every: Option<Nanos>,
+    /// It commits each message on arrival.
+    pub commits_first: bool,
+    /// It is a program that is observed by these.
+    pub effects: Option<EffectFacts>,
     pub expect: &'static str,
+    /// Of a replay: each message's key.
+    pub replayed_keys: Vec<u32>,
 }
 
 impl Messages for Queue {
     fn key_count(&self) -> usize {
-        0
+        self.replayed_keys.iter().max().map_or(0, |key| *key as usize + 1)
     }
 
-    fn key(&self, _: MessageId) -> Option<u32> {
-        None
+    fn key(&self, id: MessageId) -> Option<u32> {
+        self.replayed_keys.get(id as usize).copied()
     }
 
-    fn key_text(&self, _: u32) -> String {
-        unreachable!("it has no keys")
+    fn key_text(&self, key: u32) -> String {
+        key.to_string()
+    }
+
+    fn are_replayed(&self) -> bool {
+        !self.replayed_keys.is_empty()
+    }
+
+    fn own_id(&self, id: MessageId) -> Option<String> {
+        (!self.poisoned.contains(&id)).then(|| format!("ord-{id}"))
     }
 
     fn planned_time(&self, _: MessageId) -> Nanos {
@@ -86,7 +100,10 @@ impl Queue {
             fault: None,
             broker_stopped: (0, 0),
             commits_every: None,
+            commits_first: false,
+            effects: None,
             expect: "",
+            replayed_keys: Vec::new(),
         }
     }
 
@@ -125,7 +142,7 @@ impl Queue {
         let deadline = self.load_end + self.drain;
         let finished_by = |time: Nanos| finished.partition_point(|at| *at <= time);
         let in_time = finished_by(deadline);
-        let inside = Some(Inside { queued: 0, worked: self.work });
+        let inside = self.effects.is_none().then_some(Inside { queued: 0, worked: self.work });
         let settled = (0..).zip(&finished[..in_time]).filter_map(|(id, at)| match self.fates[id as usize] {
             Fate::Done => Some(event(*at, What::Done { id, inside })),
             Fate::Skipped => Some(event(*at, What::Skipped { id })),
@@ -135,6 +152,7 @@ impl Queue {
             self.commits_every.into_iter().flat_map(|every| (0..=deadline).step_by(every as usize));
         let sample =
             |at| Sample { at: TrialTime(at), committed: vec![finished_by(at) as i64], ..Sample::default() };
+        let committed = if self.commits_first { self.due.len() } else { in_time };
         let history = History {
             producers: vec![Box::new(sent)],
             consumers: if self.commits_every.is_some() { Vec::new() } else { vec![Box::new(settled)] },
@@ -158,7 +176,12 @@ impl Queue {
                 .collect(),
             samples: commit_times.map(sample).collect(),
             by_commits: self.commits_every.is_some(),
-            aftermath: Aftermath { committed: vec![in_time as i64], starts: vec![0], ..Aftermath::default() },
+            effects: self.effects.clone(),
+            aftermath: Aftermath {
+                committed: vec![committed as i64],
+                starts: vec![0],
+                ..Aftermath::default()
+            },
         };
         let mut trial = measure(history, &std::env::temp_dir()).unwrap();
         trial.summary = Summary {
@@ -171,8 +194,10 @@ impl Queue {
         };
         let evidence = &mut trial.evidence;
         evidence.expect = toml::from_str(self.expect).unwrap();
-        evidence.consumer.scheduling = Some(pool(self.threads as u64, Order::None));
-        evidence.time.insert(Activity::Work, crate::clock::seconds(self.work) * in_time as f64);
+        if self.effects.is_none() {
+            evidence.consumer.scheduling = Some(pool(self.threads as u64, Order::None));
+            evidence.time.insert(Activity::Work, crate::clock::seconds(self.work) * in_time as f64);
+        }
         evidence.incidents.faults.extend(self.fault);
         trial
     }

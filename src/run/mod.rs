@@ -1,6 +1,7 @@
 //! A run: chooses the servers, and runs the trials one at a time.
 
 mod capacity;
+mod effects;
 mod estimate;
 mod fitness;
 mod machine;
@@ -19,7 +20,7 @@ pub use capacity::capacity;
 pub use estimate::TimeRange;
 pub use fitness::needs_real_kafka;
 pub use machine::{CHILD_COMMAND, serve_as_child};
-pub use options::Options;
+pub use options::{Broker, Options};
 pub use pool::{Permissions, serve_as_agent};
 use servers::Servers;
 

@@ -3,8 +3,10 @@
 
 mod advice;
 mod agents;
+mod capture;
 mod cluster;
 mod commands;
+mod effects;
 mod external;
 mod failures;
 mod faults;
@@ -13,7 +15,9 @@ mod job_queues;
 mod lifecycle;
 mod logins;
 mod own_files;
+mod past;
 mod real_work;
+mod replay;
 mod reports;
 mod servers;
 mod strategies;

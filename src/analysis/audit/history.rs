@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
 
+use crate::analysis::effects::EffectFacts;
 use crate::clock::{Nanos, TrialTime};
 use crate::event::{Event, MessageId};
 
@@ -36,6 +37,8 @@ pub struct History<'a> {
     pub samples: Vec<Sample>,
     /// Whether completions must be read from the samples' commits.
     pub by_commits: bool,
+    /// Set if the consumer's events are a service's effects.
+    pub effects: Option<EffectFacts>,
     pub aftermath: Aftermath,
 }
 
@@ -46,6 +49,16 @@ pub trait Messages {
     fn key(&self, id: MessageId) -> Option<u32>;
 
     fn key_text(&self, key: u32) -> String;
+
+    /// The value of its `load.id_field`, if it has one.
+    fn own_id(&self, _: MessageId) -> Option<String> {
+        None
+    }
+
+    /// Whether they are recorded traffic, whose rate and keys may change at any moment.
+    fn are_replayed(&self) -> bool {
+        false
+    }
 
     /// How long the scenario itself makes the message take once the consumer turns to it.
     fn planned_time(&self, id: MessageId) -> Nanos;

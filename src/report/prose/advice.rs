@@ -18,7 +18,14 @@ fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
 pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     let summary = &trial.summary;
     let scheduling = trial.evidence.consumer.scheduling;
+    let had_a_burst = trial.evidence.load.had_a_burst();
+    let load = if had_a_burst { "the worst burst" } else { "the load" };
     match bottleneck {
+        Bottleneck::Fault(Disruption::InstanceLost) if scheduling.is_none() => Advice {
+            remedy: "A shorter session timeout shortens that, and spare capacity clears the backlog sooner."
+                .to_owned(),
+            ..fault(Disruption::InstanceLost)
+        },
         Bottleneck::Fault(disruption) => fault(disruption),
         Bottleneck::Evictions(cause) => evictions(cause, trial),
         Bottleneck::Poison { id, retries } => advice(
@@ -43,6 +50,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             "Raise `retry.attempts`, with a back-off that outlasts an outage.",
         ),
+        Bottleneck::CommittedUnfinished if trial.evidence.effects.is_some() => advice(
+            "it committed messages that never had an effect, and anomalies.csv has their ids",
+            "Unless it drops those on purpose, commit a message only once its effect is written.",
+        ),
         Bottleneck::CommittedUnfinished => advice(
             "it committed messages that it never finished, so they are lost",
             "Commit only what is finished or durably queued.",
@@ -61,14 +72,14 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
         ),
         Bottleneck::HotKey { share } => advice(
             format!(
-                "one key carries {} of the load, and its messages run one at a time in one partition",
+                "one key carries {} of {load}, and its messages run one at a time in one partition",
                 rough_percent(share)
             ),
             "Split that key, or give up its order. More threads or instances would not help.",
         ),
         Bottleneck::HotPartition { share } => advice(
             format!(
-                "one partition carries {} of the load, and the rest of the consumer idles",
+                "one partition carries {} of {load}, and the rest of the consumer idles",
                 rough_percent(share)
             ),
             format!("Spread the keys over the partitions{}.", or_finer_order(scheduling, trial)),
@@ -88,7 +99,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             let cause = format!(
                 "{what} takes {}{}",
                 time_figure(each_ms),
-                needed.unwrap_or(", and the consumer is never idle".to_owned())
+                needed.unwrap_or(format!(
+                    ", and the consumer is never idle{}",
+                    if had_a_burst { " in a burst" } else { "" }
+                ))
             );
             advice(
                 cause,
@@ -251,6 +265,12 @@ fn log(spent: String, trial: &Trial) -> Advice {
 /// For a consumer that did badly where lagbench cannot see why.
 pub fn without_cause(trial: &Trial) -> String {
     let summary = &trial.summary;
+    if let (Some(_), Some(lost @ 1..), 0) = (&trial.evidence.effects, summary.lost, summary.pending) {
+        return format!(
+            "No effect was found for {}, whose ids are in anomalies.csv.",
+            counted(lost, "committed message")
+        );
+    }
     let left = match (summary.pending, summary.catch_up_s) {
         (0, Some(seconds)) if seconds > 0.0 => {
             format!("It caught up {} after the load ended. ", duration(seconds))

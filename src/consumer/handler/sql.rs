@@ -1,7 +1,5 @@
 //! Real work: a PostgreSQL statement for each message, through a pool.
 
-mod address;
-
 use std::error::Error;
 
 use anyhow::{Context, Result, ensure};
@@ -16,10 +14,10 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Statement};
 
 use super::{Failure, Job};
+use crate::servers::postgres::{Address, told};
 use crate::sync::pipeline;
 use crate::text;
 use crate::units::{Count, Problems};
-use address::{Address, told};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 
@@ -83,8 +81,7 @@ impl Sql {
     }
 
     fn address(&self) -> Result<Address> {
-        let url = text::environment(&self.url_env, "work.sql.url_env")?;
-        Address::parse(&url).with_context(|| format!("cannot use the URL in {}", self.url_env))
+        Address::in_variable(&self.url_env, "work.sql.url_env")
     }
 
     async fn prepare(&self, client: &Client) -> Result<Statement> {
@@ -158,11 +155,10 @@ impl Pool {
     fn values(&self, job: &Job<'_>, response: Option<&str>) -> Vec<Text> {
         let parsed =
             std::cell::LazyCell::new(|| serde_json::from_slice::<Value>(job.payload).unwrap_or_default());
-        let lossy = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let value = |param: &String| match param.as_str() {
             "id" => Some(job.id.to_string()),
-            "key" => job.key.map(lossy),
-            "payload" => (!job.is_tombstone()).then(|| lossy(job.payload)),
+            "key" => job.key.map(text_or_hex),
+            "payload" => (!job.is_tombstone()).then(|| text_or_hex(job.payload)),
             "partition" => Some(job.partition.to_string()),
             "offset" => Some(job.offset.to_string()),
             "attempt" => Some(job.attempt.to_string()),
@@ -171,6 +167,14 @@ impl Pool {
             field => text::field(&parsed, field.strip_prefix("payload.")?).flatten(),
         };
         self.sql.params.iter().map(value).map(Text).collect()
+    }
+}
+
+/// PostgreSQL takes no NUL and no broken UTF-8. Its hex form suits both a `text` and a `bytea` column.
+fn text_or_hex(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => text.to_owned(),
+        _ => bytes.iter().fold("\\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
     }
 }
 
