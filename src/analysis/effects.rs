@@ -23,6 +23,8 @@ pub struct EffectFacts {
     pub misdated_by_s: f64,
     /// Records in or behind a transaction that was still open at the end.
     pub uncommitted: u64,
+    /// Before any fault, the most that a message took longer than the quickest one before it.
+    pub queued_before_fault_s: f64,
     /// Whether effects were still coming at the deadline.
     pub still_at_work: bool,
     /// Effects with the same time as another whose order against them matters.

@@ -286,15 +286,19 @@ impl Diagnosis<'_> {
         });
         let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
         let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
-        let explains = !overloaded && !self.waited_beyond_the_pause() && !self.burst_outweighs_faults();
+        let explains = !overloaded && !self.service_is_slow_anyway() && !self.burst_outweighs_faults();
         ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
     }
 
-    /// The only sign that a service would have been too slow without any fault, since its calls cannot be seen.
-    fn waited_beyond_the_pause(&self) -> bool {
+    /// A service's calls cannot be seen. The signs that it would be too slow without the fault are a queue before
+    /// it, and waits that outlast the pause.
+    fn service_is_slow_anyway(&self) -> bool {
+        let Some(effects) = self.evidence.effects.as_ref().filter(|_| self.evidence.load.paced) else {
+            return false;
+        };
         let pause_ms = self.summary.longest_pause_s.unwrap_or(0.0) * 1e3;
-        let is_paced_service = self.evidence.effects.is_some() && self.evidence.load.paced;
-        is_paced_service && self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
+        effects.queued_before_fault_s * 1e3 > QUEUED_MS
+            || self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
     }
 
     fn evictions(&self) -> Option<Bottleneck> {

@@ -127,6 +127,8 @@ mod tests {
         };
         assert_eq!(pace_and_limit(killed(40)), (Some(Pace::KeptUp), Some(Limit::Rebalance)));
         assert_eq!(pace_and_limit(killed(150)), (Some(Pace::FellBehind), None));
+        let after_a_queue_has_built = Queue { stopped: (8 * SECOND, 20 * SECOND), ..killed(130) };
+        assert_eq!(pace_and_limit(after_a_queue_has_built), (Some(Pace::FellBehind), None));
     }
 
     #[test]

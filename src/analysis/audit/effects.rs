@@ -6,7 +6,7 @@ use super::history::History;
 use super::table::{Row, seen};
 use crate::analysis::effects::{EffectFacts, OrderView};
 use crate::analysis::summary::Summary;
-use crate::clock::{Nanos, SECOND, TrialTime};
+use crate::clock::{Nanos, SECOND, TrialTime, seconds};
 
 /// A service is still at work if it has an effect this close to the deadline, and in this last part of the drain.
 const STILL_AT_WORK: Nanos = SECOND;
@@ -20,6 +20,8 @@ pub struct EffectAudit {
     /// By partition, the highest offset that had an effect in time.
     reached: Vec<Option<u32>>,
     closing: TrialTime,
+    first_fault: TrialTime,
+    quickest: Nanos,
 }
 
 impl EffectAudit {
@@ -31,6 +33,8 @@ impl EffectAudit {
             lanes: HashSet::new(),
             reached: vec![None; history.partitions],
             closing: history.deadline - STILL_AT_WORK.min(drain / PARTS_OF_DRAIN),
+            first_fault: history.faults.first().map_or(TrialTime::ORIGIN, |(at, _)| *at),
+            quickest: Nanos::MAX,
         })
     }
 
@@ -42,6 +46,12 @@ impl EffectAudit {
         }
         self.facts.matched += 1;
         self.facts.still_at_work |= at >= self.closing;
+        if at < self.first_fault {
+            let took = at - row.acked();
+            self.quickest = self.quickest.min(took);
+            self.facts.queued_before_fault_s =
+                self.facts.queued_before_fault_s.max(seconds(took - self.quickest));
+        }
         if at <= end {
             let reached = &mut self.reached[usize::from(row.partition)];
             *reached = (*reached).max(Some(row.offset));

@@ -246,7 +246,7 @@ impl Watch<'_, '_> {
         let sample = &self.sampler.latest.sample;
         let committed: i64 = match (moment.consumer, sample.lag) {
             // A table is not read during the load.
-            (Consumer::SeenByEffects, Some(lag)) => sent - lag as i64,
+            (Consumer::SeenByEffects, Some(lag)) if self.settled == 0 => sent - lag as i64,
             _ => sample.committed.iter().sum(),
         };
         observer.progress(&self.plan.progress(phase, sent as u64, self.settled.max(committed) as u64, left));
