@@ -20,7 +20,7 @@ lint:
 	cargo clippy --release --locked --all-targets -- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
-	.venv/bin/mypy --strict examples/python benches
+	.venv/bin/mypy --strict examples/python examples/orders benches
 	npx eslint .
 	npx tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext --types node examples/kafkajs/consumer.js
 

@@ -295,3 +295,23 @@ fn orders_that_a_service_on_an_agent_drops_and_repeats_are_named_too_and_no_secr
     agent.wait().unwrap();
     assert_caught(&dir, &dir.outcome(output).exits(0), "external");
 }
+
+/// The steps of `docs/production.md`, on the first seconds of the sale.
+#[test]
+#[ignore = "needs Java and Python"]
+fn the_example_service_loses_orders_of_its_captured_sale_unless_it_works_in_batches() {
+    let dir = TestDir::new(&std::fs::read_to_string(repository("examples/orders/sale.toml")).unwrap());
+    std::fs::copy(repository("examples/orders/service.py"), dir.path("service.py")).unwrap();
+    let mut fill = Command::new(repository(".venv/bin/python3"));
+    assert!(fill.args([&repository("examples/orders/morning.py"), kafka()]).status().unwrap().success());
+    dir.call(&["capture", "orders", "--kafka", kafka(), "--last", "3h", "--payloads", "--out", "morning"])
+        .exits(0);
+
+    // One instance that stays away needs no wait for its session to end, and its queue goes with it.
+    let short = "--set load.busiest=4s --set defaults.instances=1 --set load.drain=1s --set fault.0.at=3s \
+        --set fault.0.restart_after=60s --only today --only batches-16";
+    let outcome = dir.run(&[vec!["--kafka", kafka()], short.split_whitespace().collect()].concat());
+    let [today, batches] = ["today", "batches-16"].map(|name| outcome.of(name));
+    assert!(today.count("lost") > 100 && today.count("done") > 0);
+    assert!(batches.counts(["lost", "reordered"]) == [0, 0] && batches.count("done") > 0);
+}
