@@ -24,6 +24,9 @@ use time::Time;
 /// Words in the name of a column that says what each row measures, as in k6's and InfluxDB's exports.
 const METRIC_WORDS: [&str; 7] = ["metric", "measurement", "field", "variable", "stat", "name", "unit"];
 
+/// Words in the name of a column that makes each row stand for many calls.
+const WEIGHT_WORDS: [&str; 6] = ["count", "frequency", "weight", "percentile", "quantile", "bucket"];
+
 /// How many of a column's values are gathered, to be named as choices.
 const MOST_CHOICES: usize = 100;
 
@@ -74,7 +77,7 @@ impl Samples {
         let table = Table::find(text, self.column.as_deref())?;
         let column = match &self.column {
             Some(name) => table.column(name)?,
-            None => only_column_of_times(&table)?,
+            None => require_a_call_a_row(&table).and_then(|()| only_column_of_times(&table))?,
         };
         let conditions = self.conditions.iter().map(|(name, wanted)| Condition::new(&table, name, wanted));
         let conditions = conditions.collect::<Result<Vec<_>>>()?;
@@ -113,6 +116,17 @@ fn chosen_rows(table: &Table<'_>, conditions: &[Condition]) -> impl Iterator<Ite
 fn states_unit(table: &Table<'_>, column: usize) -> bool {
     time::unit_of_column(table.name(column)).is_some()
         || table.first_cells(column).filter_map(Time::parse).any(|time| time.unit.is_some())
+}
+
+/// A histogram or a table of percentiles would give each of its rows the same weight.
+fn require_a_call_a_row(table: &Table<'_>) -> Result<()> {
+    let weighs = |name: &&str| words(name).iter().any(|word| WEIGHT_WORDS.contains(&word.as_str()));
+    let Some(name) = (0..table.width()).map(|column| table.name(column)).find(weighs) else { return Ok(()) };
+    bail!(
+        "column `{}` suggests that a row stands for many calls, but each row would count once. Write \
+         `wait = {{ p50 = \"..\", p99 = \"..\" }}` or, if each row is one call, name the times with `column`",
+        text::excerpt(name)
+    )
 }
 
 fn only_column_of_times(table: &Table<'_>) -> Result<usize> {

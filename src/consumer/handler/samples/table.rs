@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::time::Time;
+use super::time;
 use crate::text::{listed, words};
 
 /// The comma is last, because it also marks decimals and stands in prose.
@@ -59,7 +59,7 @@ impl<'a> Table<'a> {
         let has_name =
             |row: &Row| named.is_some_and(|name| row.iter().any(|cell| words(cell) == words(name)));
         let named_row = above.iter().position(has_name);
-        let has_number = |row: &usize| filled_cells(&above[*row]).any(|cell| Time::parse(cell).is_some());
+        let has_number = |row: &usize| filled_cells(&above[*row]).any(time::is_data);
         let rows_above = (named_row.map_or(0, |row| row + 1)..above.len()).find(has_number)?;
         let preview = above.split_off(rows_above);
         let header = named_row.map(|row| &above[row]).or_else(|| header_among(&above)).cloned();

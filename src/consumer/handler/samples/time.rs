@@ -28,6 +28,13 @@ impl Time {
     }
 }
 
+/// Whether a cell is a time, also in a spelling that is refused, such as `1m30s` or `1:30`. Taken for
+/// a title, its row would be left out unnoticed.
+pub fn is_data(cell: &str) -> bool {
+    let is_clock = cell.split(':').all(|part| part.parse::<f64>().is_ok());
+    Time::parse(cell).is_some() || is_clock || humantime::parse_duration(cell).is_ok()
+}
+
 /// `decimal_mark` is the one that the column has used so far.
 pub fn read(cell: &str, column_unit: Option<Nanos>, decimal_mark: &mut Option<char>) -> Result<Nanos> {
     let shown = || excerpt(cell);
