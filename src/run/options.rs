@@ -72,6 +72,11 @@ impl Options {
                 connection.log_in(command)?;
                 return Ok(Some(Broker::Own(connection)));
             }
+            Some(_) if self.kafka.is_none() => {
+                return Err(bad(
+                    "--kafka-config: write bootstrap.servers as HOST:PORT,HOST:PORT, without quotes",
+                ));
+            }
             Some(_) => return Err(bad("--kafka takes embedded, local, or brokers as HOST:PORT,HOST:PORT")),
         };
         if self.kafka_config.is_some() {
