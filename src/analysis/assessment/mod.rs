@@ -1,6 +1,8 @@
 //! The one judge: a pure function from a trial's evidence to what it means.
 
 mod bottleneck;
+mod calls;
+mod diagnosis;
 mod effects;
 mod pace;
 #[cfg(test)]
@@ -107,7 +109,7 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
         pace,
         keeps_up,
         recovery: recovery(summary, evidence),
-        bottleneck: bottleneck::find(summary, evidence, pace, &checks),
+        bottleneck: diagnosis::find(summary, evidence, pace, &checks),
         warnings: warning::warnings(summary, evidence, pace, &checks),
         checks,
     }

@@ -1,0 +1,72 @@
+//! How many calls a consumer can make at once, and how many its load needs.
+
+use crate::analysis::evidence::{Activity, Evidence};
+use crate::analysis::summary::Summary;
+use crate::scheduling::{Concurrency, Order, Scheduling};
+
+/// How many calls can be in progress at once, as far as each thing allows.
+#[derive(Clone, Copy)]
+pub struct CallsAtOnce {
+    pub scheduling: Scheduling,
+    pub configured: f64,
+    pub by_partitions: f64,
+    pub by_keys: f64,
+    /// The instances that have a partition.
+    pub instances: f64,
+}
+
+impl CallsAtOnce {
+    /// `None` for the user's own program, or where the spread of the load is not known and would matter.
+    pub fn of(summary: &Summary, evidence: &Evidence) -> Option<CallsAtOnce> {
+        let scheduling = evidence.consumer.scheduling?;
+        let instances = summary.instances?;
+        let partitions = summary.partitions?;
+        let configured = match scheduling.concurrency {
+            Concurrency::PollLoop => instances,
+            Concurrency::Threads(each) => each * instances,
+            Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) => {
+                scheduling.slots(instances, partitions)
+            }
+        };
+        let load = &evidence.load;
+        let hottest_partition =
+            load.pressing_partition_share().or((configured == 1).then(|| 1.0 / partitions as f64))?;
+        let hottest_instance =
+            hottest_partition.max(partitions.div_ceil(instances) as f64 / partitions as f64);
+        let by_assignment = match scheduling.concurrency {
+            Concurrency::PollLoop => 1.0 / hottest_instance,
+            Concurrency::Threads(each) => each as f64 / hottest_instance,
+            Concurrency::PerPartitionQueue(each) => each as f64 / hottest_partition,
+            Concurrency::SharedQueue(_) => f64::INFINITY,
+        };
+        let order = scheduling.effective_order(load.hottest_key_share.is_some());
+        let by_order = if order == Order::Partition { 1.0 / hottest_partition } else { f64::INFINITY };
+        let hottest_key = load.pressing_key_share().filter(|_| order != Order::None);
+        Some(CallsAtOnce {
+            scheduling,
+            configured: configured as f64,
+            by_partitions: by_assignment.min(by_order),
+            by_keys: hottest_key.map_or(f64::INFINITY, f64::recip),
+            instances: instances.min(partitions) as f64,
+        })
+    }
+
+    pub fn usable(self) -> f64 {
+        self.configured.min(self.by_partitions).min(self.by_keys)
+    }
+}
+
+pub fn handler_seconds(evidence: &Evidence) -> f64 {
+    Activity::IN_HANDLER.into_iter().map(|activity| evidence.seconds(activity)).sum()
+}
+
+/// The handler's time for each message that it got through.
+pub fn seconds_each(summary: &Summary, evidence: &Evidence) -> Option<f64> {
+    let handled = summary.done + summary.duplicates.unwrap_or(0) + summary.skipped + summary.dead_lettered;
+    (handled > 0).then(|| handler_seconds(evidence) / handled as f64)
+}
+
+/// The calls at once that the mean rate of a paced load keeps busy.
+pub fn needed(summary: &Summary, evidence: &Evidence) -> Option<f64> {
+    Some(summary.offered_per_s.filter(|_| evidence.load.paced)? * seconds_each(summary, evidence)?)
+}

@@ -1,0 +1,313 @@
+//! Finds what held a consumer back. What is not the design's fault is looked for first, then what stopped
+//! it, and last what made it slow.
+
+use super::bottleneck::{Bottleneck, EvictionCause};
+use super::calls::{self, CallsAtOnce, handler_seconds, seconds_each};
+use super::pace::sheds;
+use super::warning::BUSY_HOST;
+use crate::analysis::evidence::{Activity, Disruption, Evidence};
+use crate::analysis::expect::Check;
+use crate::analysis::summary::{Pace, Status, Summary};
+use crate::scheduling::{Concurrency, Liveness, Order};
+
+/// A partition that pauses this long, and for this share of a drain, was stopped and not merely slow.
+const LONG_PAUSE_S: f64 = 1.0;
+const LONG_PAUSE_SHARE: f64 = 0.2;
+/// A fault that stops a consumer with capacity to spare delays no message by much more than the pause.
+const P99_OVER_PAUSE: f64 = 1.5;
+/// A message that is still unfinished after this many retries is taken to be poison.
+const POISON_RETRIES: u64 = 3;
+/// A dependency that fails more than this share of real calls is in trouble.
+const FAILING_CALLS: f64 = 0.05;
+/// A burst made messages queue if the p90 is over a second, and this many times the slowest work.
+const QUEUED_MS: f64 = 1000.0;
+const QUEUED_OVER_WORK: f64 = 10.0;
+/// A load that needs this share of the calls at once would have been too much without any fault.
+const OVERLOADED: f64 = 0.95;
+/// Calls that are in progress for this share of the time set the pace, and not what feeds them.
+const MOSTLY_BUSY: f64 = 0.5;
+/// One number of calls at once is clearly above another by this factor. Hashing alone spreads keys less evenly than 1.1.
+const CLEARLY_MORE: f64 = 1.25;
+/// A partition is hot with this many times its even share.
+const HOT_PARTITION: f64 = 1.5;
+/// A buffer starves a pool if it is full for this share of the time while threads have nothing to start.
+const STARVED: f64 = 0.3;
+/// In a drain that Kafka paces, the mean message waits there for half of it, and surely for this share.
+const FETCHED_THROUGHOUT: f64 = 0.25;
+/// Waits that take this many times as long as asked show threads that get no core.
+const STRETCHED_WAITS: f64 = 1.5;
+
+pub fn find(
+    summary: &Summary,
+    evidence: &Evidence,
+    pace: Option<Pace>,
+    checks: &[Check],
+) -> Option<Bottleneck> {
+    let incidents = &evidence.incidents;
+    let saved_as_crashed = evidence.recorded.as_ref().is_some_and(|saved| saved.status == Status::Crashed);
+    if summary.sent == 0
+        || saved_as_crashed
+        || !incidents.crashes.is_empty()
+        || incidents.never_joined.is_some()
+    {
+        return None;
+    }
+    let diagnosis = Diagnosis { summary, evidence, pace, calls: CallsAtOnce::of(summary, evidence) };
+    let too_slow = checks.iter().any(|check| check.goal.is_speed() && !check.passed);
+    let held_back =
+        !evidence.load.paced || pace > Some(Pace::KeptUp) || too_slow || diagnosis.queued_for_long();
+    let fault = diagnosis.fault().filter(|_| held_back);
+    if let Some(server @ Bottleneck::Fault(Disruption::Broker | Disruption::Redis)) = fault {
+        return diagnosis.losses().or(Some(server));
+    }
+    let stopped = diagnosis.evictions().or_else(|| diagnosis.poison()).or_else(|| diagnosis.losses());
+    if stopped.is_some() || !held_back {
+        return stopped;
+    }
+    diagnosis.failing_dependency().or_else(|| diagnosis.gave_up()).or(fault).or_else(|| diagnosis.slowness())
+}
+
+/// One trial, as it is looked into.
+struct Diagnosis<'a> {
+    summary: &'a Summary,
+    evidence: &'a Evidence,
+    pace: Option<Pace>,
+    calls: Option<CallsAtOnce>,
+}
+
+impl Diagnosis<'_> {
+    /// A burst may come and go without leaving a backlog.
+    fn queued_for_long(&self) -> bool {
+        let usual_ms = self.summary.work_p99_ms.map(|work| QUEUED_MS.max(QUEUED_OVER_WORK * work));
+        let queued = self.summary.p90_ms.zip(usual_ms).is_some_and(|(p90, usual)| p90 > usual);
+        queued && self.evidence.incidents.faults.is_empty()
+    }
+
+    /// The seconds in which the consumer had work waiting, and the calls that it had in progress in them.
+    fn under_pressure(&self, calls: CallsAtOnce) -> Option<(f64, f64)> {
+        let load = &self.evidence.load;
+        let Some(surge) = load.surge else {
+            return (load.active_s > 0.0)
+                .then(|| (load.active_s, handler_seconds(self.evidence) / load.active_s));
+        };
+        // A batch's calls cost less for each message under a backlog than on average.
+        let busy = surge.handled as f64 * seconds_each(self.summary, self.evidence).unwrap_or(0.0)
+            / surge.backlogged_s;
+        Some((surge.backlogged_s, busy.min(calls.configured)))
+    }
+
+    /// Whether the worst backlog was a replay's own: no fault acted, and the consumer was hard at work.
+    fn burst_outweighs_faults(&self) -> bool {
+        let was_busy =
+            |calls| self.under_pressure(calls).is_some_and(|(_, busy)| busy >= MOSTLY_BUSY * calls.usable());
+        self.evidence.load.surge.is_some_and(|surge| !surge.follows_a_fault)
+            && self.calls.is_some_and(was_busy)
+    }
+
+    fn paused_for_long(&self) -> bool {
+        let load = &self.evidence.load;
+        let long = if load.paced { LONG_PAUSE_S } else { LONG_PAUSE_S.max(LONG_PAUSE_SHARE * load.active_s) };
+        self.summary.longest_pause_s > Some(long)
+    }
+
+    fn fault(&self) -> Option<Bottleneck> {
+        let disruption = self.evidence.incidents.faults.iter().copied().min()?;
+        let overloaded = calls::needed(self.summary, self.evidence)
+            .zip(self.calls)
+            .is_some_and(|(needed, calls)| needed > OVERLOADED * calls.usable());
+        // A busy consumer's partitions also pause, while it works through another's backlog.
+        let idle = self.calls.is_none_or(|calls| {
+            handler_seconds(self.evidence) < OVERLOADED * calls.usable() * self.evidence.load.active_s
+        });
+        let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
+        let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
+        let explains = !overloaded && !self.service_is_slow_anyway() && !self.burst_outweighs_faults();
+        ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
+    }
+
+    /// A service's calls cannot be seen. The signs that it would be too slow without the fault are a queue before
+    /// it, and waits that outlast the pause.
+    fn service_is_slow_anyway(&self) -> bool {
+        let Some(effects) = self.evidence.effects.as_ref().filter(|_| self.evidence.load.paced) else {
+            return false;
+        };
+        let pause_ms = self.summary.longest_pause_s.unwrap_or(0.0) * 1e3;
+        effects.queued_before_fault_s * 1e3 > QUEUED_MS
+            || self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
+    }
+
+    fn evictions(&self) -> Option<Bottleneck> {
+        self.summary.evictions.filter(|count| *count > 0)?;
+        let consumer = &self.evidence.consumer;
+        let missed_a_poll = self.evidence.load.poll_evictions > 0;
+        let long_call = consumer.poll_interval_s.is_some_and(|allowed| consumer.longest_call_s > allowed);
+        // A frozen instance is evicted whatever its design.
+        if self.evidence.was_hit(Disruption::InstanceLost)
+            && self.summary.evictions <= Some(self.evidence.incidents.faults.len() as u64)
+        {
+            return None;
+        }
+        Some(Bottleneck::Evictions(match consumer.scheduling.map(|scheduling| scheduling.liveness) {
+            None => EvictionCause::Unknown,
+            Some(_) if !missed_a_poll => EvictionCause::MissedHeartbeats,
+            Some(Liveness::AtPoll(records)) if records > 1 && !long_call => EvictionCause::LongPoll,
+            Some(Liveness::AtPoll(_) | Liveness::BeforeEachCall) => EvictionCause::LongCall,
+            Some(Liveness::Throughout) => EvictionCause::MissedHeartbeats,
+        }))
+    }
+
+    fn poison(&self) -> Option<Bottleneck> {
+        let (id, retries) = self.evidence.load.most_retried?;
+        let stuck = self.summary.pending > 0 && self.summary.longest_pause_s > Some(LONG_PAUSE_S);
+        let blameless = self.failing_dependency().is_some() || self.evidence.was_hit(Disruption::Outage);
+        (stuck && retries >= POISON_RETRIES && !blameless).then_some(Bottleneck::Poison { id, retries })
+    }
+
+    fn losses(&self) -> Option<Bottleneck> {
+        // An effect that matches no message may be that of a lost one, and so may one that is yet to come.
+        self.summary.lost.filter(|lost| *lost > self.summary.unmatched_effects.unwrap_or(0))?;
+        if self.evidence.effects.as_ref().is_some_and(|effects| effects.still_at_work) {
+            return None;
+        }
+        let in_redis =
+            self.evidence.was_hit(Disruption::Redis) && !self.evidence.consumer.commits_before_work;
+        let reported_nothing = self.calls.is_none() && self.summary.done == 0;
+        (!reported_nothing).then_some(if in_redis {
+            Bottleneck::LostInRedis
+        } else {
+            Bottleneck::CommittedUnfinished
+        })
+    }
+
+    fn failing_dependency(&self) -> Option<Bottleneck> {
+        let incidents = &self.evidence.incidents;
+        let share = incidents.failed_calls as f64 / incidents.calls.max(1) as f64;
+        let throttled = 2 * incidents.throttled_calls > incidents.failed_calls;
+        let cost_messages = incidents.failed_calls > 0 && self.gave_up().is_some();
+        (share > FAILING_CALLS || cost_messages).then_some(Bottleneck::Dependency { throttled, share })
+    }
+
+    fn gave_up(&self) -> Option<Bottleneck> {
+        let summary = self.summary;
+        let after_failures = summary.skipped + summary.dead_lettered > summary.expired;
+        (after_failures && sheds(summary, self.evidence) == Some(true)).then_some(Bottleneck::GaveUp)
+    }
+
+    /// Whether most of a message's latency is its own call.
+    fn slow_without_waiting(&self) -> bool {
+        self.summary.work_p99_ms.zip(self.summary.p99_ms).is_some_and(|(work, all)| work > MOSTLY_BUSY * all)
+    }
+
+    fn slowness(&self) -> Option<Bottleneck> {
+        let calls = self.calls?;
+        let evidence = self.evidence;
+        let (pressed_s, busy) = self.under_pressure(calls)?;
+        let buffer_full = evidence.incidents.buffer_full_s / (calls.instances * pressed_s);
+        if buffer_full > STARVED && calls.usable() > CLEARLY_MORE * busy {
+            return Some(Bottleneck::Buffer { busy, usable: calls.usable() });
+        }
+        let (activity, share) = self.busiest_activity(calls, busy / calls.usable())?;
+        if let Some(host) = self.short_of_cores(activity, busy) {
+            return Some(host);
+        }
+        Some(match activity {
+            Activity::Work if self.pace == Some(Pace::KeptUp) && self.slow_without_waiting() => {
+                Bottleneck::SlowCall { mean_ms: self.summary.work_mean_ms? }
+            }
+            Activity::Work | Activity::Parse => self.too_few_calls(calls, activity)?,
+            Activity::Fetch
+            | Activity::Log
+            | Activity::Pool
+            | Activity::Backoff
+            | Activity::Commit
+            | Activity::Queue => Bottleneck::Overhead { activity, share },
+        })
+    }
+
+    /// The activity that fills most of the threads that can do it, and its share of their busy time.
+    fn busiest_activity(&self, calls: CallsAtOnce, handler_use: f64) -> Option<(Activity, f64)> {
+        let in_poll_loop = calls.scheduling.concurrency == Concurrency::PollLoop;
+        // Instances wait for a full queue, and for Kafka, whenever something else is the limit.
+        let underfed = handler_use < MOSTLY_BUSY;
+        let threads = |activity: Activity| match activity {
+            Activity::Fetch if underfed && self.was_fed_slowly() => Some(calls.instances),
+            // A pool's own threads write to retry and dead-letter topics.
+            Activity::Queue if matches!(calls.scheduling.concurrency, Concurrency::Threads(_)) => {
+                Some(calls.usable())
+            }
+            Activity::Queue if underfed || in_poll_loop => Some(calls.instances),
+            Activity::Fetch | Activity::Queue => None,
+            Activity::Commit => Some(calls.instances),
+            Activity::Parse | Activity::Log | Activity::Work | Activity::Pool | Activity::Backoff => {
+                Some(calls.usable())
+            }
+        };
+        // In a replay's lulls there is nothing to fetch.
+        let load = &self.evidence.load;
+        let lulls_s = load.surge.map_or(0.0, |surge| (load.active_s - surge.backlogged_s).max(0.0));
+        let time = self.evidence.time.iter().filter_map(|(activity, seconds)| {
+            let idle_s = if *activity == Activity::Fetch { lulls_s } else { 0.0 };
+            Some((*activity, (seconds / threads(*activity)? - idle_s).max(0.0)))
+        });
+        let total: f64 = time.clone().map(|(_, seconds)| seconds).sum();
+        let (activity, seconds) =
+            time.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, seconds)| *seconds > 0.0)?;
+        Some((activity, seconds / total))
+    }
+
+    /// An instance that has fetched everything waits for Kafka too, while its threads finish the rest.
+    fn was_fed_slowly(&self) -> bool {
+        let spread_ms = FETCHED_THROUGHOUT * self.evidence.load.active_s * 1e3;
+        match self.pace {
+            Some(pace) => pace == Pace::FellBehind,
+            None => self.summary.kafka_wait_mean_ms.is_none_or(|waited| waited > spread_ms),
+        }
+    }
+
+    /// A busy host is the limit only if the consumer's own threads wanted more cores than it has.
+    fn short_of_cores(&self, activity: Activity, busy: f64) -> Option<Bottleneck> {
+        let environment = &self.evidence.environment;
+        let load = environment.host_load.filter(|load| *load > BUSY_HOST)?;
+        let computing =
+            activity == Activity::Parse || activity == Activity::Work && self.evidence.consumer.computes;
+        let more_threads_than_cores = computing && busy > 1.0 && busy > BUSY_HOST * environment.cores as f64;
+        let stretched = environment.wait_ratio > Some(STRETCHED_WAITS);
+        (more_threads_than_cores || stretched).then_some(Bottleneck::Host { load })
+    }
+
+    /// The calls are the limit. Names what keeps more of them from running at once.
+    fn too_few_calls(&self, calls: CallsAtOnce, activity: Activity) -> Option<Bottleneck> {
+        let load = &self.evidence.load;
+        let usable = calls.usable();
+        let some_idle = calls.configured > CLEARLY_MORE * usable;
+        let needs = calls::needed(self.summary, self.evidence).filter(|needed| *needed > OVERLOADED * usable);
+        // However many calls it had, it could use no more than the hottest key allows.
+        let key_outgrows_a_thread = calls.by_keys.is_finite()
+            && needs.zip(load.hottest_key_share).is_some_and(|(needs, share)| needs * share > 1.0);
+        let key_bound = key_outgrows_a_thread
+            || calls.by_keys < CLEARLY_MORE
+            || some_idle && calls.by_keys < CLEARLY_MORE * usable;
+        if key_bound && calls.scheduling.batch.is_none() {
+            return Some(Bottleneck::HotKey { share: load.pressing_key_share()? });
+        }
+        let partitions = self.summary.partitions? as f64;
+        let hot_partition =
+            load.pressing_partition_share().filter(|share| share * partitions > HOT_PARTITION);
+        Some(match hot_partition {
+            Some(share) if some_idle => Bottleneck::HotPartition { share },
+            None if some_idle => Bottleneck::FewPartitions { usable, configured: calls.configured as u64 },
+            _ => {
+                let order = calls.scheduling.effective_order(load.hottest_key_share.is_some());
+                let partition_lanes = load.pressing_partition_share().map_or(partitions, f64::recip);
+                let partition_bound = order == Order::Partition
+                    && partition_lanes < needs.unwrap_or(0.0).max(CLEARLY_MORE * usable);
+                let each_ms = if calls.scheduling.batch.is_some() {
+                    self.summary.work_mean_ms?
+                } else {
+                    seconds_each(self.summary, self.evidence)? * 1e3
+                };
+                Bottleneck::Calls { activity, each_ms, needs, partition_bound }
+            }
+        })
+    }
+}
