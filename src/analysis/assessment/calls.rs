@@ -70,3 +70,10 @@ pub fn seconds_each(summary: &Summary, evidence: &Evidence) -> Option<f64> {
 pub fn needed(summary: &Summary, evidence: &Evidence) -> Option<f64> {
     Some(summary.offered_per_s.filter(|_| evidence.load.paced)? * seconds_each(summary, evidence)?)
 }
+
+/// The share of all its calls at once that a paced load keeps busy. It is unknown for a program, for batches,
+/// which grow with a backlog, and under a fault, which adds to the time of a call.
+pub fn busy_share(summary: &Summary, evidence: &Evidence) -> Option<f64> {
+    let is_steady = evidence.consumer.scheduling?.batch.is_none() && evidence.incidents.faults.is_empty();
+    Some(needed(summary, evidence).filter(|_| is_steady)? / summary.total_concurrency? as f64)
+}

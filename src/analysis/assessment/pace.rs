@@ -1,5 +1,6 @@
 //! Whether a consumer kept up.
 
+use super::calls::busy_share;
 use crate::analysis::evidence::{EndBacklog, Evidence};
 use crate::analysis::summary::{Pace, Summary};
 
@@ -26,7 +27,9 @@ pub fn pace(summary: &Summary, evidence: &Evidence) -> Option<Pace> {
     if summary.expired as f64 > SHEDDING * summary.sent as f64 {
         return Some(Pace::Shed);
     }
-    if could_not_clear(load.end_backlog?, summary.sent, load.load_end_s) {
+    // Its backlog grows without end, however small a short load left it.
+    let overloaded = busy_share(summary, evidence) > Some(1.0);
+    if could_not_clear(load.end_backlog?, summary.sent, load.load_end_s) || overloaded {
         return Some(Pace::FellBehind);
     }
     Some(if sheds(summary, evidence)? { Pace::Shed } else { Pace::KeptUp })

@@ -256,6 +256,18 @@ fn an_instance_that_has_fetched_everything_is_not_held_back_by_kafka() {
 }
 
 #[test]
+fn a_consumer_that_needs_more_calls_than_it_has_fell_behind_however_short_the_load() {
+    let with_calls_of = |micros: i64| {
+        Queue::arriving((0..1200).map(|id| id * SECOND / 300).collect(), 4 * SECOND, 6, micros * 1000).trial()
+    };
+    assert_eq!(with_calls_of(20_060).summary.pace, Some(Pace::FellBehind));
+    let nearly_full = with_calls_of(19_000);
+    assert_eq!(nearly_full.summary.pace, Some(Pace::KeptUp));
+    assert!(matches!(nearly_full.assessment.warnings[..], [Warning::LittleHeadroom { busy: 0.94..0.96 }]));
+    assert_eq!(with_calls_of(15_000).assessment.warnings, []);
+}
+
+#[test]
 fn refused_calls_name_the_dependency() {
     let trial = changed(healthy().with_every(2, Fate::Skipped), |trial| {
         let incidents = &mut trial.evidence.incidents;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::calls::busy_share;
 use super::effects::{self, EffectWarning};
 use super::validity::PAUSE_S;
 use crate::analysis::evidence::{Disruption, Evidence};
@@ -12,6 +13,8 @@ use crate::analysis::summary::{Pace, Summary};
 const LONG_WAITS: f64 = 1.05;
 /// Above this share of the CPU, threads wait for a core.
 pub const BUSY_HOST: f64 = 0.9;
+/// With more than this share of its calls busy, a consumer's latency climbs steeply with the load.
+const NEARLY_FULL: f64 = 0.9;
 /// Fewer jobs than this are in Redis whenever a worker is busy.
 const FEW_JOBS: u64 = 10;
 
@@ -44,6 +47,10 @@ pub enum Warning {
         count: u64,
     },
     SeenByCommits,
+    /// It kept up, with this share of its calls at once busy.
+    LittleHeadroom {
+        busy: f64,
+    },
     Effects(EffectWarning),
     PaceUnknown,
     JoinedLate,
@@ -78,6 +85,9 @@ pub fn warnings(
     let of_the_design = [
         latency_holds_for(summary, evidence, checks).filter(|_| pace == Some(Pace::FellBehind)),
         backlog_in_redis(summary).filter(|_| pace == Some(Pace::FellBehind)),
+        busy_share(summary, evidence)
+            .filter(|busy| *busy > NEARLY_FULL && pace == Some(Pace::KeptUp))
+            .map(|busy| Warning::LittleHeadroom { busy }),
         (idle > 0).then(|| Warning::IdleInstances { idle, of: summary.instances.unwrap_or(idle) }),
     ];
     let mut all: Vec<Warning> = of_the_design.into_iter().flatten().collect();

@@ -153,6 +153,10 @@ pub fn warning(warning: &Warning) -> String {
             let lag = lag.map(|lag| format!(", while Kafka's lag peaked at {}", grouped(lag)));
             format!("the backlog moved to Redis: up to {} waited there{}.", counted(*jobs, "job"), lag.unwrap_or_default())
         }
+        Warning::LittleHeadroom { busy } => format!(
+            "it kept up with little headroom: this load keeps {} of its concurrency busy.",
+            percent(*busy)
+        ),
         Warning::IdleInstances { idle, of } => format!("{idle} of {of} instances had no partition."),
         Warning::RedisFull { refusals } => format!(
             "Redis hit its memory limit and refused a job {}. Each was tried again. Set `max_depth`.",
