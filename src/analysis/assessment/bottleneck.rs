@@ -45,6 +45,9 @@ pub enum Bottleneck {
         each_ms: f64,
         needs: Option<f64>,
         partition_bound: bool,
+        /// With more calls at once, one key would be the limit.
+        #[serde(default)]
+        key_outgrows_a_thread: bool,
     },
     /// Nothing waits, and the call itself is too slow for the expected latency.
     SlowCall {

@@ -284,7 +284,7 @@ impl Diagnosis<'_> {
         // However many calls it had, it could use no more than the hottest key allows.
         let key_outgrows_a_thread = calls.by_keys.is_finite()
             && needs.zip(load.hottest_key_share).is_some_and(|(needs, share)| needs * share > 1.0);
-        let key_bound = key_outgrows_a_thread
+        let key_bound = calls.by_keys <= usable
             || calls.by_keys < CLEARLY_MORE
             || some_idle && calls.by_keys < CLEARLY_MORE * usable;
         if key_bound && calls.scheduling.batch.is_none() {
@@ -306,7 +306,7 @@ impl Diagnosis<'_> {
                 } else {
                     seconds_each(self.summary, self.evidence)? * 1e3
                 };
-                Bottleneck::Calls { activity, each_ms, needs, partition_bound }
+                Bottleneck::Calls { activity, each_ms, needs, partition_bound, key_outgrows_a_thread }
             }
         })
     }

@@ -208,6 +208,19 @@ fn idle_threads_are_put_down_to_the_buffer_the_key_or_the_partitions() {
     assert_eq!(drain(pool(32, Order::None), 31.0, hot_key), Some(Limit::Work));
 }
 
+#[test]
+fn a_hot_key_is_the_limit_only_once_the_threads_are_not() {
+    let bottleneck = |threads| {
+        let hot_key = |trial: &mut Trial| {
+            trial.evidence.consumer.scheduling = Some(pool(threads, Order::Key));
+            trial.evidence.load.hottest_key_share = Some(0.41);
+        };
+        changed(Queue::even(300, 6, threads.min(2) as usize, 10), hot_key).assessment.bottleneck
+    };
+    assert!(matches!(bottleneck(2), Some(Bottleneck::Calls { key_outgrows_a_thread: true, .. })));
+    assert!(matches!(bottleneck(16), Some(Bottleneck::HotKey { .. })));
+}
+
 fn inline() -> Scheduling {
     Scheduling {
         concurrency: Concurrency::PollLoop,

@@ -92,24 +92,22 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             format!("Add partitions{}.", or_finer_order(scheduling, trial)),
         ),
-        Bottleneck::Calls { activity, each_ms, needs, partition_bound } => {
+        Bottleneck::Calls { activity, each_ms, needs, partition_bound, key_outgrows_a_thread } => {
             let what = if activity == Activity::Parse { "parsing a message" } else { "a call" };
             let needed =
                 needs.map(|needs| format!(", so this load needs more than {} at once", calls(needs)));
-            let cause = format!(
-                "{what} takes {}{}",
-                time_figure(each_ms),
-                needed.unwrap_or(format!(
-                    ", and the consumer is never idle{}",
-                    if had_a_burst { " in a burst" } else { "" }
-                ))
-            );
-            advice(
-                cause,
-                scheduling
-                    .map(|scheduling| more_calls(scheduling, partition_bound, trial))
-                    .unwrap_or_default(),
-            )
+            let busy = match trial.evidence.load.paced {
+                true => ", and messages queued whenever more came than it could work on",
+                false => ", and the consumer is never idle",
+            };
+            let cause = format!("{what} takes {}{}", time_figure(each_ms), needed.unwrap_or(busy.to_owned()));
+            let more = scheduling.map(|scheduling| more_calls(scheduling, partition_bound, trial));
+            let then = if key_outgrows_a_thread {
+                " One key alone needs more than one call at a time, so split it too."
+            } else {
+                ""
+            };
+            advice(cause, more.unwrap_or_default() + then)
         }
         Bottleneck::SlowCall { mean_ms } => advice(
             format!("little waits, and the call itself takes {} on average", time_figure(mean_ms)),
