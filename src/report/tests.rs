@@ -43,10 +43,7 @@ fn consumers_that_miss_one_expectation_share_a_line_with_the_closest_figure() {
     let losing =
         |name, every| Queue { expect: "max_lost = 0", ..named(name, 4).with_every(every, Fate::Lost) };
     let text = printed([losing("a", 6).trial(), losing("b", 60).trial()], Detail::OneScreen);
-    assert!(
-        text.contains("b and a FAILED max_lost = 0: even for the closest, 10 messages were lost."),
-        "{text}"
-    );
+    assert!(text.contains("b and a FAILED max_lost = 0: at best, 10 messages were lost."), "{text}");
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn missed_expectation(group: &[(&Standing<'_>, &Check)]) -> Finding {
     let text = match (rows.len(), closest.goal) {
         (1, _) => problems::shortfall(closest),
         (_, Goal::KeepsUp) => "they did not keep up".to_owned(),
-        (..) => format!("even for the closest, {}", problems::shortfall(closest)),
+        (..) => format!("at best, {}", problems::shortfall(closest)),
     };
     finding(format!("{} FAILED {}", names(&rows), problems::expectation(closest)), text + ".", Tone::Bad)
 }

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use super::words::{self, counted, duration, list, name, percent, rate};
 use crate::analysis::{
-    Activity, Bottleneck, Choice, Decision, Recovery, Run, Standing, Status, Summary, Verdict, faster_twin,
+    Activity, Bottleneck, Choice, Decision, Pace, Recovery, Run, Standing, Status, Summary, Verdict,
+    faster_twin,
 };
 use crate::units::{figure, grouped};
 
@@ -102,6 +103,11 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
             let closest =
                 if rows.len() > 1 { format!("The closest is {}: it", short(best)) } else { short(best) };
             sentences.push(format!("{closest} {}.", performance(best)));
+            let passes = best.met() == Some(true) && best.pace() == Some(Pace::Shed);
+            sentences.extend(
+                passes
+                    .then(|| "To make that a failure, add `keeps_up` or `min_done` to [expect].".to_owned()),
+            );
         }
         Choice::Cheapest(row) if rows.len() == 1 => {
             sentences.push(format!("{} meets the expectations: it {}.", short(row), performance(row)));
