@@ -72,8 +72,9 @@ pub fn needed(summary: &Summary, evidence: &Evidence) -> Option<f64> {
 }
 
 /// The share of all its calls at once that a paced load keeps busy. It is unknown for a program, for batches,
-/// which grow with a backlog, and under a fault, which adds to the time of a call.
+/// which grow with a backlog, under a fault, which adds to the time of a call, and where a dead-letter worker helped.
 pub fn busy_share(summary: &Summary, evidence: &Evidence) -> Option<f64> {
     let is_steady = evidence.consumer.scheduling?.batch.is_none() && evidence.incidents.faults.is_empty();
-    Some(needed(summary, evidence).filter(|_| is_steady)? / summary.total_concurrency? as f64)
+    let had_help = summary.recovered + summary.corrupted > 0;
+    Some(needed(summary, evidence).filter(|_| is_steady && !had_help)? / summary.total_concurrency? as f64)
 }

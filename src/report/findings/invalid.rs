@@ -10,8 +10,8 @@ use crate::report::table::Tone;
 /// What came of an invalid trial.
 #[derive(Clone, Copy, PartialEq)]
 enum Sequel {
-    ValidWhenRetried,
-    InvalidWhenRetried,
+    ValidSecondTry,
+    InvalidAgain,
     NotRetried,
 }
 
@@ -30,13 +30,13 @@ impl<'a> Spoiled<'a> {
         let first = trial.discarded.as_ref().and_then(|first| first.spoilers.first());
         let (sequel, spoiler) = match (first, trial.assessment.spoilers.first()) {
             (None, None) => return None,
-            (Some(spoiler), None) => (Sequel::ValidWhenRetried, spoiler),
-            (Some(_), Some(spoiler)) => (Sequel::InvalidWhenRetried, spoiler),
+            (Some(spoiler), None) => (Sequel::ValidSecondTry, spoiler),
+            (Some(_), Some(spoiler)) => (Sequel::InvalidAgain, spoiler),
             (None, Some(spoiler)) => (Sequel::NotRetried, spoiler),
         };
         let earlier = first.filter(|first| discriminant(*first) != discriminant(spoiler));
         let busy_host = trial.assessment.warnings.iter().find_map(|warning| match warning {
-            Warning::BusyHost { load } if sequel != Sequel::ValidWhenRetried => Some(*load),
+            Warning::BusyHost { load } if sequel != Sequel::ValidSecondTry => Some(*load),
             _ => None,
         });
         Some(Spoiled { row, sequel, spoiler, earlier, busy_host })
@@ -49,8 +49,8 @@ pub fn trials(all: &[&Standing<'_>]) -> Vec<Finding> {
     let line = |group: Vec<Spoiled<'_>>| {
         let Spoiled { sequel, spoiler, earlier, busy_host, .. } = group[0];
         let (what, tone) = match sequel {
-            Sequel::ValidWhenRetried => ("a trial was invalid and was tried once more", Tone::Neutral),
-            Sequel::InvalidWhenRetried => ("INVALID, also when tried once more", Tone::Unknown),
+            Sequel::ValidSecondTry => ("a trial was invalid and was tried once more", Tone::Neutral),
+            Sequel::InvalidAgain => ("INVALID, also when tried once more", Tone::Unknown),
             Sequel::NotRetried => ("INVALID", Tone::Unknown),
         };
         let which = if group.len() > 1 { "in one of them, " } else { "" };
