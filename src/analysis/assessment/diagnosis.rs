@@ -121,19 +121,21 @@ impl Diagnosis<'_> {
         });
         let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
         let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
-        let explains = !overloaded && !self.service_is_slow_anyway() && !self.burst_outweighs_faults();
+        let explains = !overloaded && !self.program_is_slow_anyway() && !self.burst_outweighs_faults();
         ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
     }
 
-    /// A service's calls cannot be seen. The signs that it would be too slow without the fault are a queue before
+    /// A program's calls cannot be seen. The signs that it would be too slow without the fault are a queue before
     /// it, and waits that outlast the pause.
-    fn service_is_slow_anyway(&self) -> bool {
-        let Some(effects) = self.evidence.effects.as_ref().filter(|_| self.evidence.load.paced) else {
+    fn program_is_slow_anyway(&self) -> bool {
+        let evidence = self.evidence;
+        if evidence.consumer.scheduling.is_some() || !evidence.load.paced {
             return false;
-        };
+        }
+        let queued_before =
+            evidence.effects.as_ref().is_some_and(|effects| effects.queued_before_fault_s * 1e3 > QUEUED_MS);
         let pause_ms = self.summary.longest_pause_s.unwrap_or(0.0) * 1e3;
-        effects.queued_before_fault_s * 1e3 > QUEUED_MS
-            || self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
+        queued_before || self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
     }
 
     fn evictions(&self) -> Option<Bottleneck> {
