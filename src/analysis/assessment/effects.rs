@@ -191,7 +191,9 @@ mod tests {
     #[test]
     fn effects_of_which_none_matches_are_no_losses_of_the_service() {
         let effects = Some(EffectFacts { without_id: 500, ..EffectFacts::default() });
-        let assessment = Queue { effects, ..service(50, 1, 10).with_every(1, Fate::Lost) }.trial().assessment;
+        let trial = Queue { effects, ..service(50, 1, 10).with_every(1, Fate::Lost) }.trial();
+        assert_eq!(trial.summary.lost, None);
+        let assessment = trial.assessment;
         assert_eq!((assessment.status, assessment.limit()), (Status::Invalid, None));
         assert!(matches!(assessment.spoilers[..], [Spoiler::Effects(EffectSpoiler::NoneMatches(_))]));
         assert!(!assessment.deserves_another_try());

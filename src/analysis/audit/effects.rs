@@ -77,7 +77,9 @@ impl EffectAudit {
     /// What was seen is counted. That nothing was seen counts only where it could have been.
     pub fn complete(&self, summary: Summary) -> Summary {
         let facts = &self.facts;
+        let none_matches = facts.matched == 0 && facts.unmatched() > 0;
         Summary {
+            lost: summary.lost.filter(|_| !none_matches),
             duplicates: summary.duplicates.filter(|count| *count > 0 || !facts.view.hides_duplicates),
             reordered: summary.reordered.filter(|count| *count > 0 || facts.shows_order()),
             unmatched_effects: Some(facts.unmatched()),
