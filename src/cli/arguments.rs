@@ -69,7 +69,6 @@ pub enum Command {
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Start a local Kafka, print its address, and keep it until standard input closes
-    #[command(hide = true)]
     Broker {
         /// Further lines of server.properties
         #[arg(long)]
