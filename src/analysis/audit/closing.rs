@@ -1,0 +1,199 @@
+//! The audit's last pass: gives each message its fate, and sums the trial up.
+
+use std::io;
+
+use super::table::{Row, seen};
+use super::{Audit, FAULT_TAKES_EFFECT, Shape, commits};
+use crate::analysis::evidence::{EndBacklog, Evidence, LoadFacts};
+use crate::analysis::latency::Latency;
+use crate::analysis::record::{AnomalyKind, Mark, Trial};
+use crate::analysis::summary::Summary;
+use crate::clock::{Nanos, TrialTime, seconds};
+use crate::event::MessageId;
+
+impl Audit<'_> {
+    /// Gives a message the first fate that it has evidence for.
+    pub(super) fn close(&mut self, id: MessageId) -> io::Result<()> {
+        let history = self.history;
+        let mut row = self.table.get(id)?;
+        if !row.has(seen::ACKED) {
+            return Ok(());
+        }
+        let partition = usize::from(row.partition);
+        if history.by_commits {
+            // What was committed only as the program was being stopped was pending at the deadline.
+            let commit = commits::of(&history.samples, history.released, partition, row.offset.into());
+            row.seen |= if commit.is_some() { seen::DONE } else { seen::QUEUED };
+            if let Some(commit) = commit {
+                self.done(id, commit.seen, commit.estimated, None)?;
+            }
+        }
+        if let Some(key) = history.messages.key(id) {
+            self.key_counts[key as usize] += 1;
+        }
+        let ledger = &mut self.tally.ledger;
+        ledger.sent += 1;
+        if row.has(seen::DONE) {
+            ledger.done += 1;
+            ledger.recovered += u64::from(row.has(seen::RECOVERED));
+            return Ok(());
+        }
+        self.poisoned += u64::from(history.messages.is_poisoned(id));
+        if row.has(seen::EXPIRED) {
+            ledger.expired += 1;
+            let stages =
+                [&mut ledger.expired_at_fetch, &mut ledger.expired_at_start, &mut ledger.expired_on_retry];
+            for (count, stage) in stages.into_iter().zip(seen::EXPIRED_AT) {
+                *count += u64::from(row.has(stage));
+            }
+        } else if row.has(seen::DEAD) {
+            ledger.dead_lettered += 1;
+            ledger.corrupted += u64::from(row.has(seen::CORRUPTED));
+            // BullMQ may fail a job without the consumer's word.
+            self.given_up(id, history.end, AnomalyKind::DeadLettered, 0)?;
+        } else if row.has(seen::SKIPPED) {
+            ledger.skipped += 1;
+        } else if history.effects.is_some() && history.messages.own_id(id).is_none() {
+            self.unobservable(id, row);
+        } else {
+            self.unfinished(id, row);
+        }
+        Ok(())
+    }
+
+    /// No effect can be matched to a message without an own id, so none is expected of it.
+    fn unobservable(&mut self, id: MessageId, row: Row) {
+        let history = self.history;
+        self.effects.iter_mut().for_each(|effects| effects.facts.messages_without_id += 1);
+        self.poisoned += u64::from(!history.messages.is_poisoned(id));
+        if i64::from(row.offset) < history.aftermath.committed[usize::from(row.partition)] {
+            self.tally.ledger.skipped += 1;
+            self.never_waited(row);
+        } else {
+            self.facts.poisoned_pending += u64::from(!history.messages.is_poisoned(id));
+            self.unfinished(id, row);
+        }
+    }
+
+    /// Takes a message that left no trace out of the backlog, from the start.
+    fn never_waited(&mut self, row: Row) {
+        let arrived = self.arrived(row);
+        self.flow.lost(self.due(row));
+        if let Some(waiting) = &mut self.waiting {
+            waiting.lost(arrived);
+        }
+    }
+
+    fn unfinished(&mut self, id: MessageId, row: Row) {
+        let history = self.history;
+        let partition = usize::from(row.partition);
+        let due = self.due(row);
+        let committed = i64::from(row.offset) < history.aftermath.committed[partition];
+        self.facts.dropped += u64::from(i64::from(row.offset) < history.aftermath.starts[partition]);
+        let may_yet_come = self.effects.as_ref().is_some_and(|effects| effects.may_yet_come(row));
+        if !committed || row.has(seen::QUEUED) || may_yet_come {
+            self.tally.ledger.pending += 1;
+            self.facts.poisoned_pending += u64::from(history.messages.is_poisoned(id));
+            self.pause(row, history.end);
+            self.anomalies.add(AnomalyKind::Pending, id, row, due);
+        } else {
+            self.tally.lost += 1;
+            self.anomalies.add(AnomalyKind::Lost, id, row, due);
+            if !row.has(seen::SETTLED) {
+                self.never_waited(row);
+            }
+        }
+        if self.is_measured(row) {
+            self.unfinished.record(history.deadline - due);
+        }
+    }
+
+    /// For how long a fault may have kept messages waiting.
+    pub(super) fn faults_last(&self) -> Nanos {
+        self.tally.resumed_after + FAULT_TAKES_EFFECT
+    }
+
+    fn end_backlog(&self) -> Option<EndBacklog> {
+        let history = self.history;
+        let seen_until = history
+            .by_commits
+            .then(|| commits::seen_until(&history.samples, history.start, history.load_end));
+        let halfway = history.start + (history.load_end - history.start) / 2;
+        let waiting = self.waiting.as_ref().filter(|_| seen_until.is_none_or(|until| until >= halfway))?;
+        Some(waiting.at_end(history.load_end, seen_until))
+    }
+
+    pub(super) fn conclude(mut self) -> Trial {
+        // A message that was given up may have been done after all, or never have reached its queue.
+        for (kind, evidence) in [
+            (AnomalyKind::DeadLettered, seen::DEAD),
+            (AnomalyKind::Skipped, seen::SKIPPED),
+            (AnomalyKind::Expired, seen::EXPIRED),
+        ] {
+            self.anomalies.retain(kind, |id| {
+                self.table.get(id).is_ok_and(|row| row.has(evidence) && !row.has(seen::DONE))
+            });
+        }
+        let end_backlog = self.end_backlog();
+        let in_a_replay = self.history.messages.are_replayed().then(|| self.faults_last());
+        let Audit { history, flow, tally, .. } = self;
+        let paced = history.shape == Shape::Paced;
+        let partitions = flow.partitions();
+        let share = |count: u64| count as f64 / tally.ledger.sent.max(1) as f64;
+        let faults: Vec<TrialTime> = history.faults.iter().map(|(at, _)| *at).collect();
+        let mid_drain = history.load_end + (history.deadline - history.load_end) / 2;
+        let load = LoadFacts {
+            paced,
+            load_end_s: seconds(history.load_end - history.start),
+            active_s: tally
+                .busy_until(history)
+                .map_or(0.0, |until| seconds(until - tally.first_fetch.unwrap_or(history.released))),
+            hottest_key_share: self.key_counts.iter().max().map(|count| share((*count).into())),
+            hottest_partition_share: partitions.iter().map(|totals| totals.sent).max().map(share),
+            poisoned: Some(self.poisoned),
+            backlog: history.backlog,
+            backlog_gone_s: flow.gone_after(history.backlog, history.load_end).filter(|_| paced).map(seconds),
+            end_backlog,
+            settled_late_in_drain: tally.last_settled.is_some_and(|at| at >= mid_drain),
+            backlog_back_after_s: flow
+                .back_after(&faults, in_a_replay)
+                .map(|time| seconds(time.max(tally.resumed_after))),
+            most_retried: tally
+                .retried
+                .iter()
+                .map(|(id, count)| (*id, *count))
+                .max_by_key(|(id, count)| (*count, !id)),
+            ack_p99_ms: tally.ack_delay.millis_at(99.0),
+            ..self.facts
+        };
+        let peak_backlog = flow.peak_backlog();
+        let backlog_growth_per_s =
+            flow.growth(history.start + history.warmup, history.load_end).filter(|_| paced);
+        let (timeline, mut all) = flow.into_timeline(&history.samples);
+        all.add(&self.unfinished);
+        let latency = Latency { all, unfinished: self.unfinished };
+        let fault_marks = history.faults.iter().map(|(at, what)| Mark {
+            time_s: seconds(*at - history.start),
+            fault: true,
+            text: what.clone(),
+        });
+        let mut marks: Vec<Mark> = self.marks.into_iter().chain(fault_marks).collect();
+        marks.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
+        let summary = Summary { peak_backlog, backlog_growth_per_s, ..tally.summary(history, &latency) };
+        Trial {
+            summary: self.effects.iter().fold(summary, |summary, effects| effects.complete(summary)),
+            latency,
+            timeline,
+            marks,
+            partitions,
+            examples: self.anomalies.examples(),
+            anomalies: self.anomalies.rows(history),
+            evidence: Evidence {
+                load,
+                effects: self.effects.map(|effects| effects.facts),
+                ..Evidence::default()
+            },
+            ..Trial::default()
+        }
+    }
+}
