@@ -1,7 +1,7 @@
 //! What was replayed, and how it may differ from what was recorded.
 
 use super::traffic;
-use super::words::{counted, duration, percent};
+use super::words::{counted, duration};
 use crate::load::recording::facts::{Remark, ReplayFacts, Source, Tool};
 use crate::load::recording::shape::TrafficShape;
 use crate::units::grouped;
@@ -29,10 +29,12 @@ pub fn described(facts: &ReplayFacts) -> Described {
 /// What a reader of the first screen must know: the traffic in a sentence, and where it is not as recorded.
 pub fn in_brief(facts: &ReplayFacts) -> Vec<String> {
     let shape = &facts.shape;
-    let key =
-        shape.hottest_keys.first().map(|(_, share)| format!(" The hottest key has {}.", percent(*share)));
+    let key = shape
+        .hottest_keys
+        .first()
+        .map(|(_, share)| format!(" The hottest key has {} of them.", traffic::share_figure(*share)));
     let partition = shape.hottest_partitions.first().filter(|_| shape.partitions > 1).map(|(_, share)| {
-        format!(" The hottest of {} partitions has {}.", shape.partitions, percent(*share))
+        format!(" The hottest of {} partitions has {}.", shape.partitions, traffic::share_figure(*share))
     });
     let summary = format!(
         "Replayed {}, {}.{}{}",

@@ -33,6 +33,11 @@ pub fn rates(shape: &TrafficShape) -> String {
     )
 }
 
+/// The hottest of a million keys may have far less than the least that `percent` shows.
+pub fn share_figure(share: f64) -> String {
+    if share < 0.001 { "under 0.1%".to_owned() } else { percent(share) }
+}
+
 /// A bar shows the highest rate of its steps, so that no burst is averaged away.
 fn bars(rates: &[f64]) -> String {
     let highest = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
@@ -45,7 +50,7 @@ fn keys(shape: &TrafficShape) -> String {
     if shape.keys == 0 {
         return "none".to_owned();
     }
-    let hottest = shape.hottest_keys.iter().map(|(key, share)| format!("{key} ({})", percent(*share)));
+    let hottest = shape.hottest_keys.iter().map(|(key, share)| format!("{key} ({})", share_figure(*share)));
     let keyless = match shape.keyless {
         0 => String::new(),
         count => format!("; {} without a key", counted(count, "message")),
@@ -60,7 +65,7 @@ fn partitions(shape: &TrafficShape) -> String {
     let hottest = shape
         .hottest_partitions
         .iter()
-        .map(|(partition, share)| format!("{partition} ({})", percent(*share)));
+        .map(|(partition, share)| format!("{partition} ({})", share_figure(*share)));
     format!("{}; hottest {}", grouped(shape.partitions as u64), hottest.collect::<Vec<_>>().join(", "))
 }
 
