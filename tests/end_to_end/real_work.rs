@@ -212,3 +212,41 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn replayed_bytes_that_are_not_text_reach_an_api_and_a_table_unchanged() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dir = TestDir::new(&format!(
+        "load.replay = 'dump'
+        consumer = [{{ strategy = 'offload' }}]
+        [defaults.work]
+        http.url = 'http://{}/'
+        sql = {{ url_env = 'DB', setup = ['CREATE TABLE IF NOT EXISTS avro (key bytea, value bytea)'], \
+                 statement = 'INSERT INTO avro VALUES ($1, $2)', params = ['key', 'payload'] }}",
+        listener.local_addr().unwrap()
+    ));
+    std::fs::write(dir.path("dump"), b"{\"ts\":1,\"key\":\"\xfe\",\"payload\":\"\\u0000\xff\\n\"}").unwrap();
+    let (bodies, received) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<String> =
+                (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let Some(length) = length else { continue };
+            let mut body = vec![0; length];
+            reader.read_exact(&mut body).unwrap();
+            bodies.send(body).unwrap();
+            write!(&stream, "HTTP/1.1 200 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+        }
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let postgres = start_postgres(folder.path());
+    let url = format!("postgres://tester@{}/postgres", postgres.address);
+    let outcome = dir.finish(dir.runner(&[]).env("DB", &url).spawn().unwrap());
+    assert_eq!(outcome.of("offload").counts(["sent", "done"]), [1, 1]);
+    assert_eq!(received.try_recv().unwrap(), b"\0\xff\n");
+    let rows = r"SELECT least(count(*), 1) FROM avro WHERE key = '\xfe' AND value = '\x00ff0a'";
+    assert_eq!(query(&url, rows), [1]);
+}
