@@ -20,6 +20,9 @@ use crate::support::{Outcome, TestDir, eventually, signal};
 /// Messages in each second: a burst, and a second without any.
 const BURSTY: [i64; 6] = [36, 54, 900, 360, 0, 90];
 
+/// How much earlier than most a message may be sent. The rest of its second's idle part is for late ones.
+const EARLY_MS: i64 = (1000 - BUSY_MS) / 6;
+
 /// A consumer that notes each record's partition and the time at which it was sent.
 const WITNESS: &str = r#"
 [[consumer]]
@@ -30,12 +33,20 @@ command = ["sh", "-c", """exec kcat -quf '%p %T\n' -b $LAGBENCH_BROKERS -X auto.
     -G $LAGBENCH_GROUP $LAGBENCH_TOPIC > seen"""]
 "#;
 
-fn witnessed(dir: &TestDir) -> Counts {
+fn witnessed(dir: &TestDir, past: &Past) -> Counts {
     let text = std::fs::read_to_string(dir.path("peak/seen")).unwrap();
     let numbers = |(partition, millis): (&str, &str)| (partition.parse().unwrap(), millis.parse().unwrap());
     let seen: Vec<(i64, i64)> = text.lines().map(|line| numbers(line.split_once(' ').unwrap())).collect();
-    // The first may have been as late as any other.
-    let start = seen.iter().map(|(_, millis)| millis).min().unwrap() - (1000 - BUSY_MS) / 2;
+    // A busy machine sends some late, so the start is where most messages put it.
+    let records = Traffic::read(dir, "peak").records;
+    let mut due: Vec<i64> =
+        records.iter().map(|record| record["ms"].as_i64().unwrap() - past.start).collect();
+    let mut sent: Vec<i64> = seen.iter().map(|(_, millis)| *millis).collect();
+    due.sort();
+    sent.sort();
+    let mut starts: Vec<i64> = sent.iter().zip(due).map(|(sent, due)| sent - due).collect();
+    starts.sort();
+    let start = starts[starts.len() / 2] - EARLY_MS;
     let mut counts = Counts::new();
     for (partition, millis) in seen {
         *counts.entry((partition, (millis - start) / 1000)).or_default() += 1;
@@ -98,7 +109,7 @@ fn a_bursty_skewed_past_is_captured_without_a_trace_and_replayed_alike() {
         .exits(0)
         .of("parallel")
         .assert_complete();
-    assert_eq!(witnessed(&dir), past.counts);
+    assert_eq!(witnessed(&dir, &past), past.counts);
 }
 
 #[test]
