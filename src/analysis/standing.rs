@@ -120,7 +120,7 @@ impl<'a> Standing<'a> {
     }
 
     pub fn done_share(&self) -> Option<f64> {
-        let sent = self.total(|summary| Some(summary.sent)).filter(|sent| *sent > 0)?;
+        let sent = self.total(|summary| Some(summary.observable())).filter(|sent| *sent > 0)?;
         Some(self.total(|summary| Some(summary.done))? as f64 / sent as f64)
     }
 

@@ -138,11 +138,22 @@ pub struct Summary {
     pub met: Option<bool>,
     pub limit: Option<Limit>,
     pub(crate) unmatched_effects: Option<u64>,
+    /// The part of `skipped` that has no id, and so could have no effect to be seen by.
+    pub(crate) without_id: Option<u64>,
 }
 
 impl Summary {
     pub(crate) fn done_share(&self) -> Option<f64> {
-        (self.sent > 0).then(|| self.done as f64 / self.sent as f64)
+        (self.observable() > 0).then(|| self.done as f64 / self.observable() as f64)
+    }
+
+    /// The messages that could be seen to be done.
+    pub(crate) fn observable(&self) -> u64 {
+        self.sent - self.without_id.unwrap_or(0)
+    }
+
+    pub(crate) fn skipped_after_failing(&self) -> u64 {
+        self.skipped - self.without_id.unwrap_or(0)
     }
 
     /// Messages that left the backlog without being done.

@@ -191,7 +191,7 @@ impl Diagnosis<'_> {
 
     fn gave_up(&self) -> Option<Bottleneck> {
         let summary = self.summary;
-        let after_failures = summary.skipped + summary.dead_lettered > summary.expired;
+        let after_failures = summary.skipped_after_failing() + summary.dead_lettered > summary.expired;
         (after_failures && sheds(summary, self.evidence) == Some(true)).then_some(Bottleneck::GaveUp)
     }
 

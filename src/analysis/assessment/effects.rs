@@ -162,7 +162,13 @@ mod tests {
         let trial = Queue { poisoned, ..service(50, 1, 10).with_every(10, Fate::Lost) }.trial();
         let summary = &trial.summary;
         assert_eq!((summary.lost, summary.skipped, summary.pace), (Some(0), 50, Some(Pace::KeptUp)));
+        assert_eq!((summary.without_id, summary.done_share()), (Some(50), Some(1.0)));
         assert!(trial.anomalies.is_empty());
+
+        let mut misnaming = service(50, 1, 10).with_every(5, Fate::Lost);
+        misnaming.poisoned = (0..500).step_by(10).collect();
+        misnaming.effects = Some(EffectFacts { unknown: 50, ..EffectFacts::default() });
+        assert_eq!(pace_and_limit(misnaming), (Some(Pace::Shed), None));
     }
 
     #[test]

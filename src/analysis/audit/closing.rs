@@ -68,6 +68,7 @@ impl Audit<'_> {
         self.poisoned += u64::from(!history.messages.is_poisoned(id));
         if i64::from(row.offset) < history.aftermath.committed[usize::from(row.partition)] {
             self.tally.ledger.skipped += 1;
+            self.effects.iter_mut().for_each(|effects| effects.committed_without_id += 1);
             self.never_waited(row);
         } else {
             self.facts.poisoned_pending += u64::from(!history.messages.is_poisoned(id));

@@ -14,6 +14,7 @@ const PARTS_OF_DRAIN: Nanos = 4;
 
 pub struct EffectAudit {
     pub facts: EffectFacts,
+    pub committed_without_id: u64,
     /// The latest time of an effect, and the keys or partitions that have one at just that time.
     instant: TrialTime,
     lanes: HashSet<usize>,
@@ -29,6 +30,7 @@ impl EffectAudit {
         let drain = history.deadline - history.load_end;
         Some(EffectAudit {
             facts: history.effects.clone()?,
+            committed_without_id: 0,
             instant: TrialTime::ORIGIN,
             lanes: HashSet::new(),
             reached: vec![None; history.partitions],
@@ -83,6 +85,7 @@ impl EffectAudit {
             duplicates: summary.duplicates.filter(|count| *count > 0 || !facts.view.hides_duplicates),
             reordered: summary.reordered.filter(|count| *count > 0 || facts.shows_order()),
             unmatched_effects: Some(facts.unmatched()),
+            without_id: Some(self.committed_without_id),
             ..summary
         }
     }

@@ -204,7 +204,8 @@ fn blemishes(row: &Standing<'_>) -> Option<String> {
         row.done_share()
             .filter(|share| *share > 0.0 && *share < 1.0)
             .map(|share| format!("finished only {} of the messages", percent(share))),
-        some(|summary| Some(summary.skipped)).map(|count| format!("skipped {} for good", grouped(count))),
+        some(|summary| Some(summary.skipped_after_failing()))
+            .map(|count| format!("skipped {}", counted(count, "failed message"))),
         some(|summary| Some(summary.dead_lettered)).map(|count| format!("dead-lettered {}", grouped(count))),
         some(|summary| summary.lost).map(|count| format!("lost {}", counted(count, "message"))),
         some(|summary| summary.duplicates).map(|count| format!("made {}", counted(count, "duplicate"))),
@@ -219,7 +220,7 @@ fn anomalies(rows: &Rows<'_>) -> Vec<String> {
     type Count = fn(&Summary) -> Option<u64>;
     let kinds: [(&str, &str, Count); 6] = [
         ("lost", "lost messages", |summary| summary.lost),
-        ("", "skipped failed messages", |summary| Some(summary.skipped)),
+        ("", "skipped failed messages", |summary| Some(summary.skipped_after_failing())),
         ("", "kept failed messages as dead letters", |summary| Some(summary.dead_lettered)),
         ("duplicated", "made duplicates", |summary| summary.duplicates),
         ("reordered", "broke order", |summary| summary.reordered),
