@@ -59,6 +59,14 @@ fn what_expiry_gains_and_costs_is_said_beside_the_winner() {
 }
 
 #[test]
+fn of_two_that_tie_the_one_without_duplicates_is_preferred() {
+    let mut repeating = named("a", 4).trial();
+    repeating.summary.duplicates = Some(600);
+    let text = printed([repeating, named("b", 4).trial()], Detail::OneScreen);
+    assert!(text.contains("It made 600 duplicates. Prefer b: it is as fast"), "{text}");
+}
+
+#[test]
 fn a_figure_and_its_unit_stay_on_one_line() {
     let wrapped = terminal::wrap(&format!("{} 12.5 ms.", "x".repeat(94)), "", "");
     assert_eq!(wrapped.lines().last(), Some("12.5 ms."));

@@ -140,6 +140,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
     }
     let named = decision.chosen().unwrap_or(best);
     sentences.extend(blemishes(named));
+    sentences.extend(as_fast_and_clean(decision, &short));
     sentences.extend(fresher_by_shedding(rows, named, &short));
     sentences.extend(named.seconds_for_a_million().map(|seconds| {
         let load = if named.is_paced() { " under this load" } else { "" };
@@ -162,6 +163,18 @@ fn who_kept_up(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String)
         Some(_) if kept_up.len() == rows.len() => "All kept up.".to_owned(),
         Some(_) if all_known => format!("Only {} kept up.", list(&kept_up)),
         Some(_) => format!("{} kept up.", list(&kept_up)),
+    })
+}
+
+/// Chance decides among those that tie, and the rank counts neither duplicates nor order.
+fn as_fast_and_clean(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String) -> Option<String> {
+    let Choice::BestRanked(best) = &decision.choice else { return None };
+    let flaws = |row: &Standing<'_>| {
+        [row.total(|summary| summary.duplicates), row.total(|summary| summary.reordered)]
+    };
+    let clean = decision.tied_with_best.iter().find(|row| flaws(row) == [Some(0); 2])?;
+    flaws(best).iter().any(|count| *count > Some(0)).then(|| {
+        format!("Prefer {}: it is as fast, with no duplicate and nothing out of order.", short(clean))
     })
 }
 
