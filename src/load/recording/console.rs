@@ -16,8 +16,6 @@ const TIMESTAMPS: [&str; 2] = ["CreateTime:", "LogAppendTime:"];
 const NO_TIMESTAMP: &[u8] = b"NO_TIMESTAMP\t";
 const NO_HEADERS: &[u8] = b"NO_HEADERS";
 const NULL: &[u8] = b"null";
-/// The tool's last words, which `2>&1` puts in the file.
-const FAREWELL: &[u8] = b"Processed a total of ";
 /// The columns are told from this many records, or from fewer that have this many bytes.
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 16 << 20;
@@ -90,9 +88,7 @@ impl<R: BufRead> Splitter<R> {
     fn next(&mut self) -> Result<Option<Lines>> {
         let mut record = Lines { first: self.line, text: Vec::new() };
         while !self.ahead.is_empty() && (record.text.is_empty() || timestamp(&self.ahead).is_none()) {
-            let is_farewell =
-                self.ahead.starts_with(FAREWELL) && self.ahead.trim_ascii().ends_with(b" messages");
-            if !is_farewell {
+            if !is_the_tools_own(&self.ahead) {
                 record.text.extend(&self.ahead);
             }
             ensure!(record.text.len() < LONGEST, "line {}: it is over the limit of 8MiB", record.first);
@@ -100,6 +96,15 @@ impl<R: BufRead> Splitter<R> {
         }
         Ok((!record.text.is_empty()).then_some(record))
     }
+}
+
+/// What the tool says as it ends, also by `--timeout-ms`. `2>&1` puts that in the file.
+fn is_the_tools_own(line: &[u8]) -> bool {
+    let line = line.trim_ascii();
+    let is_farewell = line.starts_with(b"Processed a total of ") && line.ends_with(b" messages");
+    let is_log_line = line.starts_with(b"[")
+        && (line.ends_with(b"ConsoleConsumer)") || line.ends_with(b"ConsoleConsumer$)"));
+    is_farewell || is_log_line || line == b"org.apache.kafka.common.errors.TimeoutException"
 }
 
 /// How the dump was made and saved.

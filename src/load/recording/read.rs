@@ -23,6 +23,9 @@ use crate::text::printable;
 /// No format has a record in fewer bytes.
 const SHORTEST_RECORD: u64 = 14;
 
+/// As milliseconds these are days of 1970, and as seconds the years from 2001.
+const LOOKS_LIKE_SECONDS: Range<i64> = 1_000_000_000..10_000_000_000;
+
 /// The chosen window of a file.
 pub struct Recording {
     pub tape: Tape,
@@ -87,6 +90,10 @@ fn spool(path: &Path, window: Window, scratch: &Path) -> Result<Spool> {
 }
 
 fn write_tape(sorted: Sorted, window: Window, id_field: Option<&str>, scratch: Scratch) -> Result<Recording> {
+    ensure!(
+        !LOOKS_LIKE_SECONDS.contains(&sorted.recorded.start),
+        "its timestamps begin in 1970, so they seem to be seconds: write milliseconds, as Kafka does"
+    );
     let window = window.choose(sorted.recorded.clone(), sorted.slots.iter().map(|slot| (slot.ms, 1)))?;
     let place_of = |ms: i64| sorted.slots.partition_point(|slot| slot.ms < ms);
     let slots = &sorted.slots[place_of(window.start)..place_of(window.end)];

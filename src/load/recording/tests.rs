@@ -124,8 +124,10 @@ fn what_the_tools_say_beside_the_records_is_passed_over() {
         messages(&replay(format!("{end}{}{end}", KCAT.replace("}\n{", &format!("}}\n{end}{{"))))),
         EXPECTED
     );
-    let console =
-        replay(format!("[2026-01-01 00:00:00,000] WARN slow\n{CONSOLE}Processed a total of 3 messages\n"));
+    let last_words = "[2026-01-01 00:00:09,000] ERROR Error processing message, terminating consumer process:  \
+        (org.apache.kafka.tools.consumer.ConsoleConsumer)\norg.apache.kafka.common.errors.TimeoutException\n\
+        Processed a total of 3 messages\n";
+    let console = replay(format!("[2026-01-01 00:00:00,000] WARN slow\n{CONSOLE}{last_words}"));
     assert_eq!(messages(&console), EXPECTED);
     assert_eq!(remarks(&console), [(Remark::SkippedLines, 1)]);
 }
@@ -190,6 +192,7 @@ fn records_span_the_chunks_in_which_a_file_is_read() {
 
 #[test]
 fn a_file_that_cannot_be_replayed_is_told_why() {
+    assert!(error("CreateTime:1780000000\t1\n").contains("seem to be seconds"));
     let one = kcat([(1, 0, 0, String::new())]);
     for (file, cause) in [
         (" \n".to_owned(), "holds no record"),
