@@ -55,9 +55,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn make(mut connection: Connection, request: Request, interrupt: &AtomicBool) -> Result<Plan> {
-        // Whatever the user's file says, asking about a topic must not create it.
-        connection.properties.extend(properties([("allow.auto.create.topics", "false")]));
+    pub fn make(connection: Connection, request: Request, interrupt: &AtomicBool) -> Result<Plan> {
         let admin = Admin::connect(&connection)?;
         let (topic, window) = (&request.topic, request.window);
         let partitions = admin.partitions(topic).map_err(|code| unreadable(topic, code, &admin))?;

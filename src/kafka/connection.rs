@@ -83,7 +83,7 @@ impl Connection {
     pub(super) fn config(&self, own: &Properties) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "lagbench");
-        config.set("enable.metrics.push", "false").set("allow.auto.create.topics", "false");
+        config.set("enable.metrics.push", "false");
         // A built-in OpenSSL looks for roots only under the prefix that it was built with. `probe`
         // finds the system's, but would override the variables by which a user names others.
         if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) {
@@ -91,6 +91,8 @@ impl Connection {
         }
         let for_issuer = |key: &str| key.starts_with("sasl.oauthbearer.") || key.starts_with("https.");
         config.extend(layered([&self.properties, own]).into_iter().filter(|(key, _)| !for_issuer(key)));
+        // Whatever the user's file says: asking about a topic must never create it.
+        config.set("allow.auto.create.topics", "false");
         config
     }
 
