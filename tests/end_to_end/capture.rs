@@ -177,7 +177,7 @@ fn wrong_clocks_change_no_count_whether_all_is_read_or_a_sample() {
     capture(&dir, past.topic, "some", &[&window[..], &["--sample-above", "1000"]].concat())
         .exits(0)
         .says("Sampled")
-        .says("The peak is 7,201 msg/s");
+        .says("The peak is at least 7,201 msg/s");
     let sampled = Traffic::read(&dir, "some");
     assert_eq!(sampled.counts(past.start), expected);
     let of_sound_partition = sampled.records.iter().filter(|record| record["partition"] == 2).count();

@@ -80,8 +80,10 @@ fn rates(Capture { header, shape, .. }: &Capture) -> String {
         return format!("unknown, as all came within {}", duration(period));
     }
     let busiest = if period == 1.0 { "second".to_owned() } else { duration(period) };
+    // A burst that lies across two slices shows as half of itself in each.
+    let bound = if header.slice_ms.is_some() { "at least " } else { "" };
     format!(
-        "{} on average. The peak is {}, in the {busiest} from {}",
+        "{} on average. The peak is {bound}{}, in the {busiest} from {}",
         rate(shape.mean_per_s()),
         rate(shape.peak_per_s),
         utc(header.from_ms + (shape.peak_at_s * 1e3).round() as i64)
