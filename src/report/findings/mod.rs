@@ -81,7 +81,9 @@ fn needs_advice(row: &Standing<'_>, race: &Race<'_>) -> bool {
     let merely_drains = !row.is_paced() && row.holds() && row.limit() != Some(Limit::Evictions);
     // Parsing is what remains when nothing else costs time.
     let without_overhead = row.limit() == Some(Limit::Parse);
-    let too_brief = row.mean(|summary| summary.window_s).is_some_and(|seconds| seconds < BRIEF_S);
+    let rests_on_timing = matches!(assessment.bottleneck, Some(Bottleneck::Overhead { .. }));
+    let too_brief =
+        rests_on_timing && row.mean(|summary| summary.window_s).is_some_and(|seconds| seconds < BRIEF_S);
     let among_several = race.standings.len() > 2;
     let needless = merely_drains && among_several && (nearly_fastest || without_overhead || too_brief);
     assessment.bottleneck.is_some() && !needless
