@@ -281,6 +281,16 @@ fn a_consumer_that_needs_more_calls_than_it_has_fell_behind_however_short_the_lo
 }
 
 #[test]
+fn a_burst_that_was_absorbed_is_said_to_have_waited_in_redis() {
+    let due = (0..100).chain((1..10).map(|second| second * SECOND)).collect();
+    let trial = changed(Queue::arriving(due, 10 * SECOND, 1, 20 * MS), |trial| {
+        trial.summary.peak_queue_depth = Some(90);
+    });
+    assert_eq!(trial.summary.pace, Some(Pace::KeptUp));
+    assert_eq!(trial.assessment.warnings, [Warning::BacklogInRedis { jobs: 90, lag: None }]);
+}
+
+#[test]
 fn refused_calls_name_the_dependency() {
     let trial = changed(healthy().with_every(2, Fate::Skipped), |trial| {
         let incidents = &mut trial.evidence.incidents;

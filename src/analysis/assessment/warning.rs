@@ -82,9 +82,11 @@ pub fn warnings(
 ) -> Vec<Warning> {
     let incidents = &evidence.incidents;
     let idle = incidents.idle_instances;
+    let over_a_second_of_load = summary.offered_per_s.is_some_and(|rate| summary.peak_backlog as f64 > rate);
+    let absorbed_a_burst = pace == Some(Pace::KeptUp) && over_a_second_of_load && incidents.faults.is_empty();
     let of_the_design = [
         latency_holds_for(summary, evidence, checks).filter(|_| pace == Some(Pace::FellBehind)),
-        backlog_in_redis(summary).filter(|_| pace == Some(Pace::FellBehind)),
+        backlog_in_redis(summary).filter(|_| pace == Some(Pace::FellBehind) || absorbed_a_burst),
         busy_share(summary, evidence)
             .filter(|busy| *busy > NEARLY_FULL && pace == Some(Pace::KeptUp))
             .map(|busy| Warning::LittleHeadroom { busy }),
