@@ -5,6 +5,8 @@
 
 #[path = "../src/analysis/mod.rs"]
 mod analysis;
+#[path = "../src/autoscale.rs"]
+mod autoscale;
 #[path = "../src/clock.rs"]
 mod clock;
 #[path = "../src/event.rs"]

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Nanos, TrialTime};
+use crate::scheduling::Guard;
 
 /// A message's place in the trial's schedule, from 0.
 pub type MessageId = u64;
@@ -79,6 +80,29 @@ pub enum What {
         generation: i32,
     },
     Evicted(Eviction),
+    /// The dependency took a call, to serve it now or in its turn.
+    CallAccepted,
+    CallRefused(Refusal),
+    CallServed(ServedCall),
+}
+
+/// Why the dependency did not take a call.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Refusal {
+    RateLimit,
+    QueueFull,
+    Outage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServedCall {
+    /// For a slot.
+    pub waited: Nanos,
+    /// How long the scenario makes it take, and how much longer it took.
+    pub asked: Nanos,
+    pub late: Nanos,
+    /// Its caller had given up.
+    pub wasted: bool,
 }
 
 /// A finished message's time inside the consumer.
@@ -113,6 +137,10 @@ pub enum Eviction {
 pub enum Counter {
     /// 1 once the process is connected and waits for the clock to start.
     Ready,
+    /// Where the dependency listens, once it does.
+    Port,
+    /// Connections that the dependency could not accept.
+    FailedAccepts,
     /// When the last message was acknowledged or given up.
     LoadEnded,
     /// One more than the highest id offered.
@@ -148,6 +176,10 @@ pub enum Counter {
     Queue,
     Backoff,
     PoolWait,
+    MaxRateWait,
+    RetryBudgetWait,
+    BreakerWait,
+    AdaptiveLimitWait,
     /// Threads had nothing to start while the instance could hold no more messages.
     BufferFull,
     WaitAsked,
@@ -156,11 +188,42 @@ pub enum Counter {
     Own,
 }
 
+impl Counter {
+    pub const fn waiting_for(guard: Guard) -> Counter {
+        match guard {
+            Guard::MaxRate => Counter::MaxRateWait,
+            Guard::RetryBudget => Counter::RetryBudgetWait,
+            Guard::Breaker => Counter::BreakerWait,
+            Guard::AdaptiveLimit => Counter::AdaptiveLimitWait,
+        }
+    }
+}
+
 pub const COUNTERS: usize = Counter::Own as usize + 1;
 
 /// The counters of one process, or the sum over several.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "Vec<i64>", into = "Vec<i64>")]
 pub struct Counters(pub [i64; COUNTERS]);
+
+impl Default for Counters {
+    fn default() -> Counters {
+        Counters([0; COUNTERS])
+    }
+}
+
+// Serde has no code for an array of this length.
+impl From<Vec<i64>> for Counters {
+    fn from(values: Vec<i64>) -> Counters {
+        Counters(std::array::from_fn(|index| values.get(index).copied().unwrap_or(0)))
+    }
+}
+
+impl From<Counters> for Vec<i64> {
+    fn from(counters: Counters) -> Vec<i64> {
+        counters.0.to_vec()
+    }
+}
 
 impl std::ops::Index<Counter> for Counters {
     type Output = i64;

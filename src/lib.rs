@@ -9,12 +9,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod alarm;
 mod analysis;
+mod autoscale;
 mod capture;
 mod cli;
 mod clock;
 mod consumer;
 mod control;
+mod dependency;
 mod event;
 mod journal;
 mod kafka;
@@ -28,6 +31,7 @@ mod seed;
 mod servers;
 mod sync;
 mod text;
+mod tokens;
 mod units;
 
 pub use analysis::{Limit, Pace, Run, Status, Summary};

@@ -14,6 +14,9 @@ pub struct Scheduling {
     /// Unfinished messages that an instance may hold for its threads to choose from.
     pub buffer: Option<u64>,
     pub liveness: Liveness,
+    /// Whether it finds its own limit on calls at once, below its concurrency.
+    #[serde(default)]
+    pub adaptive: bool,
 }
 
 /// The calls that may be in progress at once.
@@ -44,6 +47,8 @@ pub enum Order {
 pub struct Batching {
     pub size: u64,
     pub linger: Span,
+    #[serde(default)]
+    pub on_failure: OnFailure,
 }
 
 /// When an instance tells its group that it is alive.
@@ -55,6 +60,29 @@ pub enum Liveness {
     BeforeEachCall,
     /// Also during a call.
     Throughout,
+}
+
+/// What may make a call wait, to protect the dependency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Guard {
+    MaxRate,
+    RetryBudget,
+    Breaker,
+    AdaptiveLimit,
+}
+
+/// What one message that fails does to its batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    /// The others are done.
+    #[default]
+    Message,
+    /// They all fail.
+    Batch,
+    /// They all fail, and each half is then called for by itself.
+    Split,
 }
 
 impl Scheduling {

@@ -18,6 +18,8 @@ pub enum Purpose {
     Stall,
     Failure,
     Poison,
+    Jitter,
+    Dependency,
 }
 
 impl Seed {

@@ -71,6 +71,8 @@ pub enum EffectPlace {
     #[default]
     Topic,
     Table,
+    /// Those that the dependency served.
+    Calls,
 }
 
 /// What tells the order of effects.

@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::dependency::DependencyFacts;
 use super::effects::EffectFacts;
 use super::expect::Expect;
-use super::summary::Status;
+use super::summary::{Status, Summary};
+use crate::autoscale::Autoscale;
 use crate::event::MessageId;
-use crate::scheduling::Scheduling;
+use crate::scheduling::{Guard, Scheduling};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +27,11 @@ pub struct Evidence {
     /// Set for a service that was observed by its effects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effects: Option<EffectFacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<DependencyFacts>,
+    /// Set for a consumer with `autoscale`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaling: Option<ScalingFacts>,
     /// Set for a trial that was saved with its conclusions but without all their evidence.
     pub recorded: Option<Recorded>,
 }
@@ -37,6 +44,11 @@ impl Evidence {
     /// Whether a fault of the scenario hit this.
     pub fn was_hit(&self, disruption: Disruption) -> bool {
         self.incidents.faults.contains(&disruption)
+    }
+
+    /// The instances that the design stands for: those that it starts with, or the most that it was scaled to.
+    pub fn instances(&self, summary: &Summary) -> Option<u64> {
+        self.scaling.and(summary.peak_instances).or(summary.instances)
     }
 
     /// False if the journals could not be gathered, so that not even the counts are known.
@@ -59,6 +71,8 @@ pub enum Activity {
     Commit,
     /// Handing a message to Redis or to a retry topic.
     Queue,
+    /// Waiting until a guard lets a call begin.
+    Guard,
 }
 
 impl Activity {
@@ -80,7 +94,14 @@ pub struct ConsumerFacts {
     pub poll_interval_s: Option<f64>,
     /// A time that one call rarely passes.
     pub longest_call_s: f64,
+    /// The time that the scenario gives each message of a full batch.
+    pub least_each_s: Option<f64>,
+    /// Whether most of that is the message's own, which no larger batch would share out.
+    pub each_outweighs_call: bool,
+    /// Set if it commits periodically.
+    pub commit_interval_s: Option<f64>,
     pub attempts: u32,
+    pub has_retry_topics: bool,
     /// Whether its work is computation more than waiting.
     pub computes: bool,
     pub log: Option<LogFacts>,
@@ -92,6 +113,23 @@ pub struct LogFacts {
     pub reader_messages_per_s: Option<f64>,
     pub fsync: bool,
     pub buffered: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ScalingFacts {
+    pub settings: Autoscale,
+    pub first_rise: Option<Rise>,
+    /// The most instances that the autoscaler changed to, even if some never started.
+    pub most_wished: u64,
+    pub peak_offered_per_s: f64,
+}
+
+/// When the autoscaler added instances, the lag that it saw, and the messages that were really unfinished.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rise {
+    pub time_s: f64,
+    pub lag: u64,
+    pub backlog: u64,
 }
 
 /// What the audit found of the load, and of its way through the consumer.
@@ -113,6 +151,8 @@ pub struct LoadFacts {
     /// Messages that the scenario makes fail whatever is tried, and those of them that are pending.
     pub poisoned: Option<u64>,
     pub poisoned_pending: u64,
+    /// Pending messages that had left the topic, for Redis or a retry topic.
+    pub pending_elsewhere: u64,
     /// `None` without a pace, or if too little was seen to tell.
     pub end_backlog: Option<EndBacklog>,
     /// Whether a message settled for the first time in the second half of the drain.
@@ -202,6 +242,8 @@ pub struct Incidents {
     pub ignored_sigterm: bool,
     /// Seconds in which a pool's threads had nothing to start while its buffer was full.
     pub buffer_full_s: f64,
+    /// The guard that held calls back for longest.
+    pub strictest_guard: Option<Guard>,
     /// What the servers would not set up as the scenario asked.
     pub setup_notes: Vec<String>,
 }
@@ -218,6 +260,7 @@ pub enum Disruption {
     Rebalance,
     Worker,
     Outage,
+    FrozenDependency,
     Producer,
 }
 
@@ -240,6 +283,9 @@ pub struct Environment {
     pub records_written_twice: u64,
     /// The producers' linger and the way to the broker and back, which every acknowledgement takes.
     pub usual_ack_ms: f64,
+    /// The round trips of `[network]`.
+    pub added_to_kafka_ms: f64,
+    pub added_to_redis_ms: f64,
     /// A server of lagbench's own that ended while no fault had hit it.
     pub dead_server: Option<ServerKind>,
     /// The longest that each went without answering, beyond its usual time.
@@ -260,6 +306,7 @@ pub struct Environment {
 pub enum ServerKind {
     Broker,
     Redis,
+    Dependency,
 }
 
 /// The conclusions that an earlier format saved.

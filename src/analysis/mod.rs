@@ -7,6 +7,7 @@ mod assessment;
 mod audit;
 mod capacity;
 mod compare;
+mod dependency;
 mod effects;
 mod evidence;
 mod expect;
@@ -20,10 +21,17 @@ mod summary;
 mod twins;
 mod verdict;
 
-pub use assessment::{Bottleneck, EffectSpoiler, EffectWarning, EvictionCause, Recovery, Spoiler, Warning};
-pub use audit::{Aftermath, Events, History, Messages, Sample, Shape, measure};
+pub use assessment::{
+    Bottleneck, DependencyLimit, EffectSpoiler, EffectWarning, EvictionCause, Recovery, ScalingWarning,
+    Spoiler, Warning,
+};
+pub use audit::{
+    Aftermath, CallHistory, Events, History, InstanceHistory, Messages, Sample, ScalingStep, Shape,
+    add_calls, add_instances, measure,
+};
 pub use capacity::{CapacitySearch, ProbeKind};
 pub use compare::{Change, Comparison, Difference, Figure, Outcome, Value, compare};
+pub use dependency::DependencyFacts;
 pub use effects::{EffectFacts, EffectPlace, EffectView, OrderView};
 pub use evidence::{
     Activity, ConsumerFacts, Disruption, EndBacklog, Environment, Evidence, Exit, Incidents, LoadFacts,

@@ -214,6 +214,7 @@ pub fn pool(threads: u64, order: Order) -> Scheduling {
         batch: None,
         buffer: Some(1000),
         liveness: Liveness::Throughout,
+        adaptive: false,
     }
 }
 

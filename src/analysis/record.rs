@@ -80,6 +80,8 @@ pub enum Caveat {
     SimulatedWork,
     /// A simulated call for a whole batch takes as long as one for a single message.
     FreeBatches,
+    OwnDependency,
+    AddedRoundTrips,
     LogReaderIsAnInput,
     EmulatedHeartbeats,
     /// The local broker's heartbeat under `group.protocol=consumer` is far shorter than a stock one's.
@@ -144,6 +146,7 @@ impl Trial {
             met: assessment.met(),
             limit: assessment.limit(),
             recovery_s: assessment.recovery.and_then(Recovery::seconds),
+            lag_threshold: assessment.lag_threshold.map(|threshold| threshold.lowest),
             ..self.summary
         };
         Trial { summary, assessment, ..self }
@@ -168,6 +171,12 @@ pub struct Interval {
     pub queue_depth: Option<u64>,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
+    pub instances: Option<u64>,
+    pub calls: Option<u64>,
+    pub calls_served: Option<u64>,
+    pub calls_refused: Option<u64>,
+    pub calls_wasted: Option<u64>,
+    pub call_wait_mean_ms: Option<f64>,
     /// It goes to the trial's `.hlog`, and is then dropped.
     #[serde(skip)]
     pub histogram: Option<Histogram>,

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::assessment::{Recovery, Warning};
+use super::assessment::{LagThreshold, Recovery, Warning};
 use super::latency::Latency;
 use super::ratio::Ratio;
 use super::record::Trial;
@@ -115,6 +115,16 @@ impl<'a> Standing<'a> {
         self.trials.iter().map(|trial| count(&trial.summary)).sum()
     }
 
+    pub fn peak(&self, count: impl Fn(&Summary) -> Option<u64>) -> Option<u64> {
+        self.trials.iter().filter_map(|trial| count(&trial.summary)).max()
+    }
+
+    /// The highest of the repeats, if each has one.
+    pub fn lag_threshold(&self) -> Option<LagThreshold> {
+        let all: Option<Vec<_>> = self.trials.iter().map(|trial| trial.assessment.lag_threshold).collect();
+        all?.into_iter().max_by_key(|threshold| threshold.lowest)
+    }
+
     pub fn throughput(&self) -> Option<f64> {
         self.mean(|summary| summary.done_per_s)
     }
@@ -157,6 +167,7 @@ impl<'a> Standing<'a> {
         let kind = |warning: &&Warning| match warning {
             Warning::Note(text) => (discriminant(*warning), text.replace(|c: char| c.is_ascii_digit(), "")),
             Warning::Effects(kind) => (discriminant(*warning), format!("{:?}", discriminant(kind))),
+            Warning::Scaling(kind) => (discriminant(*warning), format!("{:?}", discriminant(kind))),
             other => (discriminant(*other), String::new()),
         };
         grouped(all, kind).into_iter().map(|same| same[0]).collect()

@@ -61,6 +61,8 @@ pub enum Limit {
     Dependency,
     Broker,
     Host,
+    Guard,
+    Autoscale,
 }
 
 impl std::fmt::Display for Limit {
@@ -140,6 +142,14 @@ pub struct Summary {
     pub(crate) unmatched_effects: Option<u64>,
     /// The part of `skipped` that has no id, and so could have no effect to be seen by.
     pub(crate) without_id: Option<u64>,
+    pub calls: Option<u64>,
+    pub calls_refused: Option<u64>,
+    pub calls_wasted: Option<u64>,
+    pub peak_calls: Option<u64>,
+    pub call_wait_mean_ms: Option<f64>,
+    pub instance_s: Option<f64>,
+    pub peak_instances: Option<u64>,
+    pub lag_threshold: Option<u64>,
 }
 
 impl Summary {

@@ -75,6 +75,12 @@ fn describe(case: &Case) -> String {
     if let Some(replay) = &case.load.replayed {
         text += &terminal::replay(&replay.facts());
     }
+    for table in ["dependency", "network"].into_iter().filter(|table| resolved[table].is_object()) {
+        text += &keys(table, &resolved[table]);
+    }
+    if let Some(capacity) = case.dependency.as_ref().and_then(|dependency| dependency.capacity_per_s()) {
+        text += &format!("    capacity: {} calls/s\n", figure(capacity));
+    }
     for (spec, consumer) in case.consumers.iter().zip(resolved["consumer"].as_array().into_iter().flatten()) {
         let strategy = spec.design.strategy.name();
         let mut consumer = consumer.clone();

@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::guards::Breaker;
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
 use super::strategy::{External, HandlerHost, Observe, RedisUse};
 use super::{Role, Strategy};
+use crate::autoscale::Autoscale;
 use crate::clock::Nanos;
 use crate::kafka::{self, Properties};
 use crate::scheduling::{Batching, Scheduling};
-use crate::units::{Count, Problems, Span};
+use crate::units::{Count, Problems, Rate, Span};
 
 /// Further attempts share the last retry topic.
 const RETRY_TOPICS: u32 = 5;
@@ -20,8 +22,9 @@ pub struct Design {
     pub name: String,
     #[schemars(skip)]
     pub strategy: Strategy,
-    /// Processes in the group.
+    /// Processes in the group. With `autoscale`, those that it starts with.
     pub instances: Count<1, 200>,
+    pub autoscale: Option<Autoscale>,
     /// The silence allowed before the group evicts an instance.
     pub timeout: Option<Span>,
     pub commit: Commit,
@@ -30,6 +33,9 @@ pub struct Design {
     pub work: Work,
     pub log: Option<Log>,
     pub retry: Option<Retry>,
+    /// The most calls that each instance or worker makes.
+    pub max_rate: Option<Rate>,
+    pub breaker: Option<Breaker>,
     pub dead_letter: Option<DeadLetter>,
     pub expiry: Option<Expiry>,
     /// Consumer properties for librdkafka. They win over `timeout`.
@@ -82,6 +88,15 @@ impl Design {
     /// Whether what it writes to a topic or a table is all that is seen of its progress.
     pub fn is_seen_by_effects(&self) -> bool {
         self.program().is_some_and(|program| program.observe.is_by_effects())
+    }
+
+    /// Whether it is given the scenario's `[dependency]`.
+    pub fn may_call_dependency(&self) -> bool {
+        self.work.call.is_some() || self.program().is_some()
+    }
+
+    pub fn most_instances(&self) -> u64 {
+        self.autoscale.map_or(self.instances.0, |autoscale| autoscale.max.0)
     }
 
     /// As it may be printed and saved.
@@ -137,14 +152,17 @@ impl Design {
         role != Role::Instance || self.workers() == 0
     }
 
-    /// How many calls have a thread or a slot of their own. Unknown for the user's own program.
+    /// How many calls can have a thread or a slot of their own. Unknown for the user's own program.
     pub fn slots(&self, partitions: usize) -> Option<u64> {
-        Some(self.scheduling()?.slots(self.instances.0, partitions as u64) + u64::from(self.retry_topics()))
+        Some(
+            self.scheduling()?.slots(self.most_instances(), partitions as u64)
+                + u64::from(self.retry_topics()),
+        )
     }
 
     /// How many calls can really be in progress at once, under a load with or without keys.
-    pub fn total_concurrency(&self, partitions: usize, keyed: bool) -> Option<u64> {
-        let own = self.scheduling()?.usable_slots(self.instances.0, partitions as u64, keyed);
+    pub fn total_concurrency(&self, instances: u64, partitions: usize, keyed: bool) -> Option<u64> {
+        let own = self.scheduling()?.usable_slots(instances, partitions as u64, keyed);
         Some(own + u64::from(self.retry_topics()))
     }
 
@@ -155,7 +173,7 @@ impl Design {
     /// A time that a message's own call rarely passes, with the wait for its batch to fill.
     pub fn longest_call(&self, samples: &[Nanos]) -> Nanos {
         let (size, linger) = self.batching().map_or((1, 0), |batch| (batch.size, batch.linger.nanos()));
-        linger + self.work.longest(samples) + self.work.cpu.map_or(0, Span::nanos) * size as Nanos
+        linger + self.work.longest(samples) + self.work.time_each() * size as Nanos
     }
 
     /// Whether the broker owns the session, as under `group.protocol=consumer`.
@@ -177,6 +195,9 @@ impl Design {
         self.work.check(problems);
         self.log.iter().for_each(|log| log.check(problems));
         self.retry.iter().for_each(|retry| retry.check(problems));
+        self.breaker.iter().for_each(|breaker| breaker.check(problems));
+        self.autoscale.iter().for_each(|autoscale| autoscale.check(self.instances.0, problems));
+        problems.add_if(self.max_rate.is_some_and(|rate| rate.0 == 0.0), "max_rate", "must be above 0/s");
         self.expiry.iter().for_each(|expiry| expiry.check(problems));
         let unused = self.dead_letter.is_some() && !self.dead_letters();
         problems.add_if(

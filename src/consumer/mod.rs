@@ -3,6 +3,7 @@
 
 mod design;
 mod feed;
+mod guards;
 mod handler;
 mod queues;
 mod relay;
@@ -21,7 +22,7 @@ use crate::seed::Seed;
 use crate::servers::RedisAddress;
 pub use design::{Commit, Design};
 pub use feed::{client_properties, halt};
-pub use handler::{Log, Poison, Sink, Wait};
+pub use handler::{CALL_ATTEMPT, CALL_ID, Log, Poison, Sink, Wait};
 pub use queues::Queues;
 pub use strategy::{
     External, Observe, Output, RedisUse, SharedKeys, Strategy, StrategyKeys, Variables, fill_placeholders,
@@ -59,6 +60,8 @@ pub struct Setup {
     pub poison_keys: Vec<Vec<u8>>,
     /// When the work fails, from the start of the clock.
     pub outages: Vec<(Nanos, Nanos)>,
+    /// Where the scenario's `[dependency]` answers, once it does.
+    pub dependency_url: Option<String>,
     /// The times of `work.wait.samples`.
     pub samples: Arc<Vec<Nanos>>,
     pub epoch: Epoch,

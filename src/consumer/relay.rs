@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 
 use super::feed::Feed;
-use super::handler::{ATTEMPT, DUE, FETCHED, Handler, Job, OFFSET, PARTITION};
+use super::handler::{ATTEMPT, Claim, DUE, FETCHED, Handler, Job, OFFSET, PARTITION};
 use super::{Context, Role};
 use crate::clock::{self, TrialTime};
 
@@ -23,7 +23,7 @@ pub fn run(context: &'static Context) -> Result<()> {
             if context.role == Role::DeadLetters {
                 handler.rescue(job);
             } else {
-                handler.process(&[job], || true);
+                handler.process(&[job], Claim::LASTING);
             }
         }
         feed.member.commits.finished(&polled);

@@ -95,6 +95,17 @@ impl OwnIds {
         digits.parse::<u64>().ok().filter(|_| fits)?.checked_sub(self.start)
     }
 
+    /// The stretches of a text that are as long as an own id and end in its digits. None is a part of a longer number.
+    pub fn candidates_in<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let length = self.form.head.len() + DIGITS;
+        let bytes = text.as_bytes();
+        let splits_a_number = move |at: usize| at > 0 && bytes.get(at - 1..=at).is_some_and(are_digits);
+        (length..=text.len())
+            .filter(move |end| !splits_a_number(*end) && are_digits(&bytes[end - DIGITS..*end]))
+            .filter(move |end| !splits_a_number(end - length))
+            .filter_map(move |end| text.get(end - length..end))
+    }
+
     /// Whether `write` can give this payload an id.
     pub fn fits_in(&self, payload: &[u8]) -> bool {
         place_of(payload, &self.form.field).is_some()
@@ -112,6 +123,10 @@ impl OwnIds {
         }
         out.extend_from_slice(&payload[place.end..]);
     }
+}
+
+fn are_digits(bytes: &[u8]) -> bool {
+    bytes.iter().all(u8::is_ascii_digit)
 }
 
 /// Where the string or number of a field lies in a JSON payload. Dots go into nested objects.

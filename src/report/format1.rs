@@ -105,6 +105,8 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
             ..Environment::default()
         },
         effects: None,
+        dependency: None,
+        scaling: None,
         recorded: Some(Recorded {
             status: summary.status,
             unmeasured: facts.unmeasured,

@@ -28,6 +28,7 @@ struct Page<'a> {
 struct Measurements {
     /// A sweep has none of these.
     latency: Option<Chart>,
+    instances: Option<Chart>,
     timelines: Vec<Chart>,
     thread_time: Table,
     latency_parts: Table,
@@ -41,6 +42,7 @@ impl Measurements {
         let rows = verdict.races.iter().flat_map(|race| &race.standings);
         Measurements {
             latency: only_race.map(plots::latency),
+            instances: only_race.and_then(plots::instances),
             timelines: only_race
                 .iter()
                 .flat_map(|race| &race.standings)

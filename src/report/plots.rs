@@ -1,7 +1,7 @@
 //! Chooses what each chart shows.
 
 use super::chart::{Chart, Plot, Scale, Series};
-use super::prose::words::label;
+use super::prose::words::{self, label};
 use crate::analysis::{Interval, Mark, Race, Run, Standing, Trial, Verdict, group_by};
 use crate::load::recording::shape::TrafficShape;
 
@@ -41,18 +41,26 @@ fn faults_of(trial: &Trial) -> Vec<Mark> {
     trial.marks.iter().filter(|mark| mark.fault).cloned().collect()
 }
 
-fn backlogs(race: &Race<'_>) -> Chart {
+/// A line for each consumer.
+fn race_over_time(race: &Race<'_>, title: &str, unit: &str, value: fn(&Interval) -> Option<u64>) -> Chart {
     let line = |standing: &Standing<'_>| {
-        over_time(standing.name, standing.worst(), |interval| Some(interval.backlog as f64))
+        over_time(standing.name, standing.worst(), |interval| Some(value(interval)? as f64))
     };
     let faults: Vec<_> =
         race.standings.iter().map(|row| faults_of(row.worst())).max_by_key(Vec::len).unwrap_or_default();
     let series = race.standings.iter().map(|row| line(row)).collect();
-    Plot {
-        marks: &faults,
-        ..plot("Backlog over time", ("seconds", Scale::Linear), ("messages", Scale::Linear), series)
-    }
-    .lay_out()
+    Plot { marks: &faults, ..plot(title, ("seconds", Scale::Linear), (unit, Scale::Linear), series) }
+        .lay_out()
+}
+
+fn backlogs(race: &Race<'_>) -> Chart {
+    race_over_time(race, "Backlog over time", "messages", |interval| Some(interval.backlog))
+}
+
+/// `None` unless a consumer is autoscaled.
+pub fn instances(race: &Race<'_>) -> Option<Chart> {
+    let scaled = race.standings.iter().any(|row| row.worst().evidence.scaling.is_some());
+    scaled.then(|| race_over_time(race, "Instances over time", "instances", |interval| interval.instances))
 }
 
 /// A replay's rate, level through each of its steps.
@@ -69,36 +77,45 @@ pub fn traffic(shape: &TrafficShape) -> Chart {
         .lay_out()
 }
 
-/// One consumer's throughput and backlog.
-pub fn timelines(standing: &Standing<'_>) -> [Chart; 2] {
+/// One consumer's throughput and backlog, and its calls to the dependency.
+pub fn timelines(standing: &Standing<'_>) -> Vec<Chart> {
     let trial = standing.worst();
     // The last interval may be too short for a rate.
     let full = trial.timeline.first().map_or(0.0, |first| first.interval_s / 2.0);
-    let rate = |count: u64, interval: &Interval| {
-        (interval.interval_s >= full).then(|| count as f64 / interval.interval_s)
+    let rate = |name: &str, count: &dyn Fn(&Interval) -> Option<u64>| {
+        over_time(name, trial, |interval| {
+            Some(count(interval).filter(|_| interval.interval_s >= full)? as f64 / interval.interval_s)
+        })
     };
     let rates = vec![
-        over_time("done", trial, |interval| rate(interval.done, interval)),
-        over_time("offered", trial, |interval| {
-            rate(interval.offered, interval).filter(|_| trial.evidence.load.paced)
-        }),
+        rate("done", &|interval| Some(interval.done)),
+        rate("offered", &|interval| trial.evidence.load.paced.then_some(interval.offered)),
     ];
     let levels = vec![
         over_time("backlog", trial, |interval| Some(interval.backlog as f64)),
         over_time("Kafka lag", trial, |interval| Some(interval.lag? as f64)),
         over_time("in Redis", trial, |interval| Some(interval.queue_depth? as f64)),
     ];
-    [("throughput", "messages a second", rates), ("backlog", "messages", levels)].map(
-        |(what, unit, series)| {
-            let whole = plot(
-                &format!("{}: {what}", standing.name),
-                ("seconds", Scale::Linear),
-                (unit, Scale::Linear),
-                series,
-            );
-            Plot { marks: &trial.marks, small: true, ..whole }.lay_out()
-        },
-    )
+    let mut charts = vec![("throughput", "messages a second", rates), ("backlog", "messages", levels)];
+    if trial.evidence.dependency.is_some() {
+        let calls = vec![
+            rate("made", &|interval| interval.calls),
+            rate("served", &|interval| interval.calls_served),
+            rate("wasted", &|interval| interval.calls_wasted),
+            rate("refused", &|interval| interval.calls_refused),
+        ];
+        let waits = vec![over_time("mean", trial, |interval| interval.call_wait_mean_ms)];
+        charts.extend([
+            ("calls to the dependency", "calls a second", calls),
+            ("wait for a slot", "milliseconds", waits),
+        ]);
+    }
+    let small = |(what, unit, series)| {
+        let title = format!("{}: {what}", words::name(standing));
+        let whole = plot(&title, ("seconds", Scale::Linear), (unit, Scale::Linear), series);
+        Plot { marks: &trial.marks, small: true, ..whole }.lay_out()
+    };
+    charts.into_iter().map(small).collect()
 }
 
 /// The p99 under a paced load, or else the throughput, over the swept key that has most values. There

@@ -9,8 +9,18 @@ use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Summary, Verd
 use crate::units::{figure, grouped, time_figure};
 
 /// The columns of the results that a narrow screen does without, in the order that they go.
-pub const DISPENSABLE: [&str; 6] =
-    ["p50", "peak backlog", "recovery", "at once", "1M, projected", "evictions"];
+pub const DISPENSABLE: [&str; 10] = [
+    "p50",
+    "peak backlog",
+    "calls",
+    "recovery",
+    "at once",
+    "1M, projected",
+    "evictions",
+    "pause",
+    "lag threshold",
+    "instance-s",
+];
 
 type Count = fn(&Summary) -> Option<u64>;
 type Column<'a> = (&'static str, Box<dyn Fn(&Rc<Standing<'a>>) -> Cell + 'a>);
@@ -41,7 +51,7 @@ fn total<'a>(name: &'static str, count: Count) -> Column<'a> {
 }
 
 fn peak<'a>(name: &'static str, count: Count) -> Column<'a> {
-    column(name, move |row| row.trials.iter().filter_map(|trial| count(&trial.summary)).max().map(grouped))
+    column(name, move |row| row.peak(count).map(grouped))
 }
 
 fn mean_time<'a>(name: &'static str, millis: fn(&Summary) -> Option<f64>) -> Column<'a> {
@@ -113,6 +123,19 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
         };
         add(any(&|row| row.total(count) > Some(0)), column(name, toned));
     }
+    add(any(&|row| row.peak(|summary| summary.calls).is_some()), total("calls", |summary| summary.calls));
+    let failed_calls: [(&str, Count); 2] =
+        [("refused", |summary| summary.calls_refused), ("wasted", |summary| summary.calls_wasted)];
+    for (name, count) in failed_calls {
+        add(any(&|row| row.total(count) > Some(0)), total(name, count));
+    }
+    let scaled = any(&|row| row.trials[0].evidence.scaling.is_some());
+    add(scaled, peak("instances", |summary| summary.peak_instances));
+    add(scaled, column("instance-s", |row| row.mean(|summary| summary.instance_s).map(figure)));
+    add(
+        scaled && any(&|row| row.lag_threshold().is_some()),
+        column("lag threshold", |row| row.lag_threshold().map(|threshold| grouped(threshold.lowest))),
+    );
     add(faulted, column("pause", |row| row.mean(|summary| summary.longest_pause_s).map(duration)));
     add(any(&|row| matches!(row.recovery(), Some(Recovery::After { .. }))), column("recovery", recovery));
     add(
@@ -165,6 +188,7 @@ pub fn thread_time(verdict: &Verdict<'_>) -> Table {
         ("work", Activity::Work),
         ("connection pool", Activity::Pool),
         ("back-off", Activity::Backoff),
+        ("guards", Activity::Guard),
         ("commits", Activity::Commit),
         ("enqueuing", Activity::Queue),
     ];

@@ -107,7 +107,7 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
     if design.retry.is_none() && design.is_built_in() {
         // Long enough for the last messages of a consumer that keeps up, and no longer.
         let patience = spec.expect.longest_latency().unwrap_or_default().max(LEAST_DRAIN);
-        load.drain = Span(patience.0 + clock::duration(design.longest_call(&spec.samples)));
+        load.drain = Span(patience.0 + clock::duration(case.longest_call(spec)));
     }
     let mut spec = spec.clone();
     // Throughput is what is searched for.

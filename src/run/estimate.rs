@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use crate::clock::{self, Nanos, SECOND};
-use crate::consumer::{Log, Sink};
+use crate::consumer::{Log, Observe, Sink};
 use crate::load::{Pace, Schedule};
 use crate::scenario::{Case, ConsumerSpec};
 
 /// Journals and the audit's table.
 const SCRATCH_BYTES: u64 = 64;
+/// What the dependency records of a call.
+const CALL_BYTES: u64 = 64;
 /// A record's own bytes and a generated key.
 pub const RECORD_BYTES: u64 = 24;
 
@@ -66,5 +68,8 @@ pub fn disk_bytes(case: &Case, spec: &ConsumerSpec, local_kafka: bool) -> u64 {
         .filter(|log| log.to == Sink::File)
         .map_or(0, |log| Log::LINE_BYTES / log.every.0);
     let stored = if local_kafka { case.message_bytes() + RECORD_BYTES } else { 0 };
-    messages(case) * (SCRATCH_BYTES + logged + stored)
+    let is_logged = spec.design.program().is_some_and(|program| program.observe == Observe::Calls);
+    let request = if is_logged { case.message_bytes() + CALL_BYTES } else { 0 };
+    let call = case.dependency_of(&spec.design).map_or(0, |_| CALL_BYTES);
+    messages(case) * (SCRATCH_BYTES + logged + stored + call + request)
 }

@@ -27,6 +27,10 @@ pub fn case_needs_real_kafka(case: &Case) -> Option<String> {
             "a fault hits a consumer, and the embedded broker invents stalls and duplicates in a rebalance",
         ),
         (hits(Target::Broker), "a fault hits the broker, and the embedded one is not a process"),
+        (
+            case.network.kafka.is_some(),
+            "`network.kafka` needs a second listener, which the embedded broker lacks",
+        ),
         (!case.topic.kafka.is_empty(), "the topic has settings, which the embedded broker ignores"),
     ];
     by_design.or_else(|| first(by_case).map(str::to_owned)).or_else(|| load_needs_real_kafka(case))
@@ -42,6 +46,10 @@ fn design_needs_real_kafka(design: &Design) -> Option<&'static str> {
         (
             design.instances.0 > 1,
             "has several instances, and the embedded broker invents stalls and duplicates in a rebalance",
+        ),
+        (
+            design.autoscale.is_some(),
+            "is autoscaled, and the embedded broker invents stalls and duplicates in a rebalance",
         ),
         (
             !design.relays().is_empty(),

@@ -78,7 +78,12 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
         (Caveat::DebugBuild, cfg!(debug_assertions)),
         (Caveat::MockBroker, servers.kind() == BrokerKind::Embedded),
         (Caveat::SimulatedWork, any(|design| design.work.is_simulated())),
-        (Caveat::FreeBatches, any(|design| design.batching().is_some() && design.work.wait.is_some())),
+        (
+            Caveat::FreeBatches,
+            any(|design| design.batching().is_some() && design.work.has_one_cost_for_a_batch()),
+        ),
+        (Caveat::OwnDependency, scenario.cases.iter().any(|case| case.dependency.is_some())),
+        (Caveat::AddedRoundTrips, scenario.cases.iter().any(|case| !case.network.is_unset())),
         (
             Caveat::LogReaderIsAnInput,
             any(|design| design.log.as_ref().is_some_and(|log| log.reader.is_some())),
@@ -87,7 +92,10 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
         (Caveat::QuickHeartbeats, servers.kind() == BrokerKind::Local && any(Design::has_broker_session)),
         (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
         (Caveat::OwnRedisNotMetered, servers.has_own_redis() && any(Design::needs_redis)),
-        (Caveat::BrokerRoundTrip { millis: millis(servers.round_trip) }, true),
+        (
+            Caveat::BrokerRoundTrip { millis: millis(servers.round_trip) },
+            scenario.cases.iter().all(|case| case.network.kafka.is_none()),
+        ),
     ];
     caveats.into_iter().filter_map(|(caveat, holds)| holds.then_some(caveat)).collect()
 }

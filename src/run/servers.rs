@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 
-use super::machine::{Access, LocalMachine, Machine};
+use super::machine::{LocalMachine, Machine};
 use super::options::{Broker, bad};
 use super::{Error, Observer, Options, effects, estimate, pool};
 use crate::analysis::BrokerKind;
@@ -14,7 +14,7 @@ use crate::clock::{self, Nanos};
 use crate::consumer::{Design, RedisUse, client_properties};
 use crate::kafka::{Admin, Cluster, Connection, Obstacle, Prefix};
 use crate::process::Scratch;
-use crate::scenario::{Scenario, Target};
+use crate::scenario::{Case, Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
 use crate::text;
 use crate::units::{Problem, Problems};
@@ -76,7 +76,11 @@ impl Servers {
             Broker::Local => {
                 let jars = Jars::find(&say, observer.interrupt())?;
                 say("Starting Apache Kafka");
-                let local = LocalKafka::start(&jars, "", &[], observer.interrupt())?;
+                let local = if scenario.cases.iter().any(|case| case.network.kafka.is_some()) {
+                    LocalKafka::start_with_relay(&jars, observer.interrupt())?
+                } else {
+                    LocalKafka::start(&jars, "", &[], observer.interrupt())?
+                };
                 (Some(local.connection()), Some(local))
             }
         };
@@ -132,10 +136,6 @@ impl Servers {
 
     pub fn has_own_redis(&self) -> bool {
         self.redis.is_some()
-    }
-
-    pub fn access(&self, kafka: &Connection, redis: Option<&RedisAddress>) -> Access {
-        Access { kafka: kafka.clone(), redis: redis.cloned(), leave: self.kind() == BrokerKind::External }
     }
 
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.
@@ -199,8 +199,16 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
         !(own_redis && hits(Target::Redis)),
         "a fault may hit only a Redis that lagbench started: leave out --redis"
     );
-    let replicated =
-        scenario.cases.iter().any(|case| case.topic.replication.is_some_and(|copies| copies.0 > 1));
+    let any_case = |holds: fn(&Case) -> bool| scenario.cases.iter().any(holds);
+    ensure!(
+        !(own_kafka && any_case(|case| case.network.kafka.is_some())),
+        "`network.kafka` adds a round trip only to a broker that lagbench starts: use --kafka local, or remove it"
+    );
+    ensure!(
+        !(own_redis && any_case(|case| case.network.redis.is_some())),
+        "`network.redis` adds a round trip only to a Redis that lagbench starts: leave out --redis, or remove it"
+    );
+    let replicated = any_case(|case| case.topic.replication.is_some_and(|copies| copies.0 > 1));
     ensure!(
         own_kafka || !replicated,
         "`topic.replication` needs that many brokers, and lagbench starts one: pass --kafka HOST:PORT, or \
@@ -210,6 +218,11 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
         .any(|design| design.needs_redis() && design.redis() != RedisUse::Always(RedisSettings::default()));
     ensure!(!(own_redis && tuned), "a consumer's `redis` table sets up a private Redis: leave out --redis");
     if options.agents > 0 {
+        ensure!(
+            !any_case(|case| case.dependency.is_some()),
+            "[dependency] listens on loopback, where agents cannot reach it: leave out --agents, or call a server \
+             of your own with `work.http`"
+        );
         ensure!(own_kafka, "agents need a broker that they can all reach: pass --kafka HOST:PORT");
         ensure!(
             own_redis || !designs().any(Design::needs_redis),

@@ -8,13 +8,16 @@ use serde_json::{Map, Value, json};
 
 use super::consumers::{self, ConsumerSpec};
 use super::diagnostics::Findings;
-use super::fault::Fault;
+use super::fault::{Fault, Targets};
 use super::files::{Files, MOST_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
-use crate::consumer::{Poison, client_properties};
+use crate::clock::Nanos;
+use crate::consumer::{Design, Poison, client_properties};
+use crate::dependency::Dependency;
 use crate::kafka::{ClientKind, Properties, client_error, layered};
 use crate::load::{Load, Payloads, Swarm};
+use crate::servers::Network;
 use crate::units::{Count, Problems};
 
 /// The top level of a scenario file. Its tables are read on their own, and stand here for their
@@ -30,6 +33,10 @@ pub struct Head {
     topic: Map<String, Value>,
     #[schemars(with = "Load")]
     load: Map<String, Value>,
+    #[schemars(with = "Dependency")]
+    dependency: Map<String, Value>,
+    #[schemars(with = "Network")]
+    network: Map<String, Value>,
     defaults: Map<String, Value>,
     consumer: Vec<Map<String, Value>>,
     #[schemars(with = "Vec<Fault>")]
@@ -66,6 +73,10 @@ pub struct Case {
     pub swept: Vec<(String, String)>,
     pub topic: Topic,
     pub load: Load,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<Dependency>,
+    #[serde(skip_serializing_if = "Network::is_unset")]
+    pub network: Network,
     #[serde(rename = "consumer")]
     pub consumers: Vec<ConsumerSpec>,
     #[serde(rename = "fault")]
@@ -99,13 +110,25 @@ impl Case {
                 }
             });
         }
+        let dependency = root.get("dependency").and_then(|own| read_dependency(own, files, findings));
+        let network: Network = findings.read(table(&root["network"]), "network", &[]).unwrap_or_default();
+        findings.check("network", |problems| network.check(problems));
         let consumers = consumers::resolve(root, files, findings);
         let listed = root["fault"].as_array().into_iter().flatten().enumerate();
         let faults: Vec<Option<Fault>> = listed
             .map(|(index, fault)| findings.read(table(fault), &format!("fault.{index}"), &[]))
             .collect();
         let faults = faults.into_iter().collect::<Option<_>>()?;
-        let case = Case { swept, topic: topic?, load: load?, consumers: consumers?, faults, payloads };
+        let case = Case {
+            swept,
+            topic: topic?,
+            load: load?,
+            dependency,
+            network,
+            consumers: consumers?,
+            faults,
+            payloads,
+        };
         if findings.count() == 0 {
             findings.check("", |problems| case.check(problems));
         }
@@ -114,6 +137,17 @@ impl Case {
 
     pub fn partitions(&self) -> usize {
         self.topic.partitions.get()
+    }
+
+    /// The dependency, if this consumer is given it.
+    pub fn dependency_of(&self, design: &Design) -> Option<&Dependency> {
+        self.dependency.as_ref().filter(|_| design.may_call_dependency())
+    }
+
+    /// A time that a message's own call rarely passes, while the dependency has a slot for it.
+    pub fn longest_call(&self, spec: &ConsumerSpec) -> Nanos {
+        let served = self.dependency_of(&spec.design).map_or(0, |it| it.time.longest(&it.samples));
+        spec.design.longest_call(&spec.samples) + served
     }
 
     pub fn key_count(&self) -> usize {
@@ -193,8 +227,41 @@ impl Case {
             "topic.kafka.cleanup.policy",
             "would remove messages that the audit must find: remove it",
         );
+        self.check_surroundings(problems);
+        let designs: Vec<&Design> = self.consumers.iter().map(|spec| &spec.design).collect();
+        let around = Targets { designs: &designs, has_dependency: self.dependency.is_some() };
         for (index, fault) in self.faults.iter().enumerate() {
-            fault.check(&self.load, &self.consumers, &self.faults, &format!("fault.{index}"), problems);
+            fault.check(&self.load, around, &self.faults, &format!("fault.{index}"), problems);
         }
     }
+
+    /// `[dependency]` and `[network]` must be there for those that need them, and must bear on someone.
+    fn check_surroundings(&self, problems: &mut Problems) {
+        let designs = || self.consumers.iter().map(|spec| &spec.design);
+        for (index, design) in designs().enumerate().filter(|_| self.dependency.is_none()) {
+            let text = "needs a [dependency] table: add one, such as `time = \"50ms\"` and `slots = 10`";
+            problems.add_if(design.work.call.is_some(), &format!("consumer.{index}.work.call"), text);
+            let needs_it = design.program().is_some_and(|program| program.needs_dependency());
+            problems.add_if(needs_it, &format!("consumer.{index}"), text);
+        }
+        problems.add_if(
+            self.dependency.is_some() && !designs().any(Design::may_call_dependency),
+            "dependency",
+            "is called by no consumer: give them `work.call = { timeout = \"1s\" }`",
+        );
+        problems.add_if(
+            self.network.redis.is_some() && !designs().any(Design::needs_redis),
+            "network.redis",
+            "would change nothing, because no consumer here uses Redis: remove it",
+        );
+    }
+}
+
+fn read_dependency(own: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Dependency> {
+    let mut dependency: Dependency = findings.read(table(own), "dependency", &[])?;
+    findings.check("dependency", |problems| {
+        dependency.check(problems);
+        dependency.samples = files.samples(&dependency.time, "time", problems).unwrap_or_default();
+    });
+    Some(dependency)
 }

@@ -206,11 +206,12 @@ fn read(
     let strategy = findings.read(json!({ strategy: own }), path, &[]);
     let siblings: Vec<&str> = keys.iter().map(String::as_str).chain(["expect"]).collect();
     let shared: Design = findings.read(all, path, &siblings)?;
-    let design = Design { name: name.to_owned(), strategy: strategy?, ..shared };
+    let instances = shared.autoscale.map_or(shared.instances, |scaled| scaled.min.max(shared.instances));
+    let design = Design { name: name.to_owned(), strategy: strategy?, instances, ..shared };
     let mut samples = None;
     findings.check(path, |problems| {
         design.check(problems);
-        samples = files.samples(&design, problems);
+        samples = design.work.wait.as_ref().and_then(|wait| files.samples(wait, "work.wait", problems));
     });
     Some(ConsumerSpec { design, expect: expect?, samples: samples.unwrap_or_default() })
 }

@@ -1,13 +1,21 @@
-//! What the assessment is told of a consumer's settings.
+//! What the assessment is told of the settings of a consumer and its dependency.
 
-use crate::analysis::{ConsumerFacts, LogFacts};
+use crate::analysis::{ConsumerFacts, DependencyFacts, LogFacts};
 use crate::clock::{self, Nanos};
 use crate::consumer::{Commit, Design, Log, client_properties};
+use crate::dependency::Dependency;
+
+/// Where a message's own time is this many times its share of the call, no batch gains more than a quarter.
+const OUTWEIGHS: f64 = 4.0;
 
 pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
     let work = &design.work;
     let poll_interval_ms =
         client_properties(design, 0).get("max.poll.interval.ms").and_then(|text| text.parse::<f64>().ok());
+    let each_s = clock::seconds(work.time_each());
+    let call_s = clock::seconds(work.wait.as_ref().map_or(0, |wait| wait.mean(samples)));
+    let share_of_call_s = design.batching().map(|batch| call_s / batch.size as f64);
+    let calls_a_server = work.call.is_some() || work.makes_real_calls();
     ConsumerFacts {
         scheduling: design.scheduling(),
         workers: design.workers(),
@@ -15,7 +23,13 @@ pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
         commits_before_work: design.commit == Commit::BeforeWork,
         poll_interval_s: poll_interval_ms.map(|millis| millis / 1e3),
         longest_call_s: clock::seconds(design.longest_call(samples)),
+        least_each_s: share_of_call_s.map(|share| share + each_s),
+        each_outweighs_call: share_of_call_s.is_some_and(|share| each_s > OUTWEIGHS * share)
+            && !calls_a_server,
+        commit_interval_s: (design.is_built_in() && design.commit == Commit::AfterWork)
+            .then(|| clock::seconds(design.commit_interval().nanos())),
         attempts: design.retry.as_ref().map_or(1, |retry| retry.attempts.most()),
+        has_retry_topics: design.retry_topics() > 0,
         computes: work.cpu.is_some_and(|cpu| cpu.nanos() > work.longest(samples)) && !work.makes_real_calls(),
         log: design.log.as_ref().map(|log| LogFacts {
             reader_messages_per_s: log
@@ -24,5 +38,16 @@ pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
             fsync: log.fsync,
             buffered: log.buffer.is_some(),
         }),
+    }
+}
+
+pub fn dependency_facts(dependency: &Dependency, caller: &Design) -> DependencyFacts {
+    DependencyFacts {
+        capacity_per_s: dependency.capacity_per_s(),
+        rate_limit_per_s: dependency.rate_limit.map(|rate| rate.0),
+        slots: dependency.slots.map(|slots| slots.0),
+        own_time_s: clock::seconds(dependency.time.mean(&dependency.samples)),
+        timeout_s: caller.work.call.map(|call| clock::seconds(call.timeout.nanos())),
+        ..DependencyFacts::default()
     }
 }

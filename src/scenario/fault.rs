@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::consumers::ConsumerSpec;
+use crate::clock::Nanos;
+use crate::consumer::Design;
 use crate::load::{Load, Schedule};
 use crate::units::{Count, Problems, Span};
 
@@ -22,7 +23,7 @@ pub struct Fault {
     add: Option<Target>,
     /// Stops and starts each in turn.
     rolling_restart: Option<Target>,
-    /// Makes every attempt fail.
+    /// Makes every attempt fail, or has the dependency answer 503.
     outage: Option<Outage>,
     /// How long a killed or stopped process stays away.
     restart_after: Option<Span>,
@@ -39,6 +40,7 @@ pub enum Target {
     Worker,
     Redis,
     Broker,
+    Dependency,
     /// Only to see how lagbench reports its own trouble.
     Producer,
 }
@@ -47,6 +49,14 @@ pub enum Target {
 #[serde(rename_all = "kebab-case")]
 enum Outage {
     Work,
+    Dependency,
+}
+
+/// What a scenario has for a fault to hit.
+#[derive(Clone, Copy)]
+pub(super) struct Targets<'a> {
+    pub designs: &'a [&'a Design],
+    pub has_dependency: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,17 +66,20 @@ pub enum Action {
     Freeze(Target),
     Add(Target),
     RollingRestart(Target),
-    Outage,
+    WorkOutage,
+    DependencyOutage,
 }
 
 impl Action {
     pub fn target(self) -> Option<Target> {
         use Action::*;
-        let (Kill(target) | Stop(target) | Freeze(target) | Add(target) | RollingRestart(target)) = self
-        else {
-            return None;
-        };
-        Some(target)
+        match self {
+            Kill(target) | Stop(target) | Freeze(target) | Add(target) | RollingRestart(target) => {
+                Some(target)
+            }
+            DependencyOutage => Some(Target::Dependency),
+            WorkOutage => None,
+        }
     }
 }
 
@@ -78,12 +91,13 @@ impl std::fmt::Display for Action {
             Action::Freeze(_) => "freeze",
             Action::Add(_) => "add",
             Action::RollingRestart(_) => "rolling restart of",
-            Action::Outage => return f.write_str("outage"),
+            Action::DependencyOutage => "outage of",
+            Action::WorkOutage => return f.write_str("outage"),
         };
         write!(
             f,
             "{verb} {}",
-            format!("{:?}", self.target().expect("only an outage has none")).to_lowercase()
+            format!("{:?}", self.target().expect("only an outage of the work has none")).to_lowercase()
         )
     }
 }
@@ -97,7 +111,11 @@ impl Fault {
             self.add.map(Action::Add),
             self.rolling_restart.map(Action::RollingRestart),
         ];
-        aimed.into_iter().chain([self.outage.map(|_| Action::Outage)]).flatten()
+        let outage = self.outage.map(|outage| match outage {
+            Outage::Work => Action::WorkOutage,
+            Outage::Dependency => Action::DependencyOutage,
+        });
+        aimed.into_iter().chain([outage]).flatten()
     }
 
     pub fn action(&self) -> Action {
@@ -109,10 +127,15 @@ impl Fault {
         self.restart_after.or(self.lasts)
     }
 
+    /// When it begins and ends, from the start of the clock.
+    pub fn window(&self) -> (Nanos, Nanos) {
+        (self.at.nanos(), self.at.nanos() + self.length().unwrap_or(Span::LONGEST).nanos())
+    }
+
     pub(super) fn check(
         &self,
         load: &Load,
-        consumers: &[ConsumerSpec],
+        targets: Targets<'_>,
         all: &[Fault],
         path: &str,
         problems: &mut Problems,
@@ -131,7 +154,7 @@ impl Fault {
             "cannot go with `restart_after`: keep one",
         );
         match action {
-            Action::Outage => wrong(endless, "", "needs `lasts`"),
+            Action::WorkOutage | Action::DependencyOutage => wrong(endless, "", "needs `lasts`"),
             Action::Add(target) | Action::RollingRestart(target) => {
                 wrong(
                     !matches!(target, Target::Consumer | Target::Worker),
@@ -143,18 +166,22 @@ impl Fault {
             Action::Kill(Target::Producer) | Action::Stop(Target::Producer) => {
                 wrong(true, "", "can only freeze the producer")
             }
+            Action::Kill(Target::Dependency) | Action::Stop(Target::Dependency) => {
+                wrong(true, "", "cannot end the dependency: use `outage` or `freeze`")
+            }
             _ => {
                 let needed = matches!(action.target(), Some(Target::Broker | Target::Producer));
                 wrong(needed && endless, "", "needs `restart_after` or `lasts`, or the load could never end");
             }
         }
-        let designs = || consumers.iter().map(|spec| &spec.design);
+        let designs = || targets.designs.iter();
         let most = match action.target() {
-            Some(Target::Consumer) => designs().map(|design| design.instances.0).max(),
+            Some(Target::Consumer) => designs().map(|design| design.most_instances()).max(),
             Some(Target::Worker) => {
                 designs().map(|design| design.workers()).filter(|workers| *workers > 0).max()
             }
             Some(Target::Redis) => designs().any(|design| design.needs_redis()).then_some(1),
+            Some(Target::Dependency) => targets.has_dependency.then_some(1),
             None => designs().any(|design| design.is_built_in()).then_some(1),
             Some(_) => Some(1),
         };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::clock::Nanos;
-use crate::consumer::{Design, Wait};
+use crate::consumer::Wait;
 use crate::load::recording::Recording;
 use crate::load::{Load, Payloads, Playback, Replay};
 use crate::units::Problems;
@@ -74,11 +74,12 @@ impl Files<'_> {
         replay.clone().map_err(|error| problems.add("replay", error)).ok()
     }
 
-    pub fn samples(&mut self, design: &Design, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {
-        let Some(Wait::Samples(samples)) = &design.work.wait else { return None };
+    /// The times of a wait that names a file. `key` is where it stands.
+    pub fn samples(&mut self, wait: &Wait, key: &str, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {
+        let Wait::Samples(samples) = wait else { return None };
         let read =
             self.samples.entry(format!("{samples:?}")).or_insert_with(|| kept(samples.read(self.folder)));
-        read.clone().map_err(|error| problems.add("work.wait.samples", error)).ok()
+        read.clone().map_err(|error| problems.add(&format!("{key}.samples"), error)).ok()
     }
 }
 

@@ -24,7 +24,7 @@ use crate::units::Problems;
 pub use case::Case;
 pub use consumers::ConsumerSpec;
 use diagnostics::Findings;
-pub use facts::consumer_facts;
+pub use facts::{consumer_facts, dependency_facts};
 pub use fault::{Action, Fault, Target};
 pub use overrides::without_secret;
 pub use schema::schema;

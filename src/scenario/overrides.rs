@@ -159,7 +159,8 @@ pub fn combinations(root: &Value, findings: &mut Findings) -> Vec<Vec<(String, V
         let path = format!("sweep.{key}");
         let table = key.split('.').next().unwrap_or_default();
         let values = values.as_array().map_or(&[][..], Vec::as_slice);
-        if !["load", "topic", "defaults", "consumer", "fault", "expect"].contains(&table)
+        if !["load", "topic", "dependency", "network", "defaults", "consumer", "fault", "expect"]
+            .contains(&table)
             || key.ends_with(".name")
         {
             findings.add(

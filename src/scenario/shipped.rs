@@ -8,7 +8,7 @@ macro_rules! scenarios {
     };
 }
 
-pub const SHIPPED: [(&str, &str); 15] = scenarios![
+pub const SHIPPED: [(&str, &str); 20] = scenarios![
     "quickstart",
     "slow-task",
     "logging",
@@ -21,6 +21,11 @@ pub const SHIPPED: [(&str, &str); 15] = scenarios![
     "hot-keys",
     "burst",
     "scale-out",
+    "overload",
+    "retry-storm",
+    "rate-limit",
+    "autoscale",
+    "far-broker",
     "database",
     "drain",
     "template"

@@ -10,7 +10,7 @@ use super::BadScenario;
 use super::snippet::render;
 
 /// Keys whose values are keywords, which may be typed in any case.
-const KEYWORDS: [&str; 17] = [
+const KEYWORDS: [&str; 18] = [
     "strategy",
     "commit",
     "order",
@@ -20,6 +20,7 @@ const KEYWORDS: [&str; 17] = [
     "via",
     "then",
     "observe",
+    "on_failure",
     "persistence",
     "check",
     "kill",

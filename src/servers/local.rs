@@ -11,14 +11,19 @@ use base64::Engine;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::{Jars, Server, free_ports, wait_for};
+use super::{DelayRelay, Jars, Server, free_ports, wait_for};
 use crate::kafka::{Admin, Connection, NewTopic, Offsets, Properties, properties};
 use crate::process::Scratch;
+use crate::units::Span;
 use crate::{clock, text};
+
+const LISTENERS: &str = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
 
 pub struct LocalKafka {
     pub server: Server,
     pub version: Option<String>,
+    /// The way in for consumers that are to be far from it.
+    relay: Option<DelayRelay>,
     address: String,
     _folder: Scratch,
 }
@@ -34,10 +39,9 @@ impl LocalKafka {
     ) -> Result<LocalKafka> {
         let folder = Scratch::new()?;
         let [port, controller] = free_ports()?;
-        let listeners = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
         let settings = format!(
-            "{}controller.quorum.bootstrap.servers=127.0.0.1:{controller}\nlisteners={listeners}\n\
-             advertised.listeners={listeners}\n{more}\n",
+            "{}controller.quorum.bootstrap.servers=127.0.0.1:{controller}\nlisteners={LISTENERS}\n\
+             advertised.listeners={LISTENERS}\n{more}\n",
             include_str!("server.properties")
         );
         let settings = settings.replace("{port}", &port.to_string());
@@ -62,7 +66,7 @@ impl LocalKafka {
         command.arg("server.properties").current_dir(folder.path());
         let server = Server::new(command, folder.path().join("kafka.log"))?;
         let address = format!("127.0.0.1:{port}");
-        let mut kafka = LocalKafka { server, version: jars.version(), address, _folder: folder };
+        let mut kafka = LocalKafka { server, version: jars.version(), relay: None, address, _folder: folder };
         kafka.await_port(interrupt)?;
         // On a thread that can be left behind, because a client's calls cannot be interrupted.
         let connection = kafka.connection();
@@ -75,8 +79,27 @@ impl LocalKafka {
         Ok(kafka)
     }
 
+    /// With a second listener that advertises a relay, so that only clients that enter there are delayed.
+    pub fn start_with_relay(jars: &Jars, interrupt: &AtomicBool) -> Result<LocalKafka> {
+        let [far] = free_ports()?;
+        let relay = DelayRelay::start(far)?;
+        let more = format!(
+            "listeners={LISTENERS},FAR://127.0.0.1:{far}\nadvertised.listeners={LISTENERS},FAR://127.0.0.1:{}\n\
+             listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,FAR:PLAINTEXT",
+            relay.port
+        );
+        Ok(LocalKafka { relay: Some(relay), ..LocalKafka::start(jars, &more, &[], interrupt)? })
+    }
+
     pub fn connection(&self) -> Connection {
         Connection::new(&self.address, Properties::new())
+    }
+
+    /// Another way in, which is a round trip further away. It needs `start_with_relay`.
+    pub fn far_connection(&self, round_trip: Span) -> Option<Connection> {
+        let relay = self.relay.as_ref()?;
+        relay.set_round_trip(round_trip);
+        Some(Connection::new(&format!("127.0.0.1:{}", relay.port), Properties::new()))
     }
 
     /// Brings the broker back if a fault left it down.

@@ -1,5 +1,6 @@
 //! The servers that lagbench starts for a run, which listen on loopback only, and the ways to the user's own.
 
+mod distance;
 mod embedded;
 mod jars;
 mod local;
@@ -19,6 +20,7 @@ use nix::sys::signal::Signal;
 pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
 use crate::process::ProcessGroup;
 use crate::{clock, text};
+pub use distance::{DelayRelay, Network};
 pub use embedded::Embedded;
 pub use jars::Jars;
 pub use local::LocalKafka;

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Server, free_ports};
+use super::{DelayRelay, Server, free_ports};
 use crate::clock::{self, Nanos};
 use crate::process::Scratch;
-use crate::units::Size;
+use crate::units::{Size, Span};
 
 const PATIENCE: Duration = Duration::from_secs(4);
 
@@ -166,6 +166,8 @@ impl RedisAddress {
 pub struct PrivateRedis {
     pub server: Server,
     pub address: RedisAddress,
+    port: u16,
+    relay: Option<DelayRelay>,
     _folder: Scratch,
 }
 
@@ -196,9 +198,17 @@ impl PrivateRedis {
         command.arg("./redis.conf").current_dir(folder.path());
         let server = Server::new(command, folder.path().join("redis.log"))?;
         let address = RedisAddress { url: format!("redis://:{password}@127.0.0.1:{port}"), authority: None };
-        let mut redis = PrivateRedis { server, address, _folder: folder };
+        let mut redis = PrivateRedis { server, address, port, relay: None, _folder: folder };
         redis.restore()?;
         Ok(redis)
+    }
+
+    /// Another address, which is a round trip further away.
+    pub fn far_address(&mut self, round_trip: Span) -> Result<RedisAddress> {
+        let relay = self.relay.insert(DelayRelay::start(self.port)?);
+        relay.set_round_trip(round_trip);
+        let (without_port, _) = self.address.url.rsplit_once(':').context("a URL with a port")?;
+        Ok(RedisAddress { url: format!("{without_port}:{}", relay.port), authority: None })
     }
 
     /// Brings Redis back if a fault left it down.

@@ -20,8 +20,16 @@ pub enum Bottleneck {
         throttled: bool,
         share: f64,
     },
+    /// The scenario's own `[dependency]`.
+    OwnDependency(DependencyLimit),
+    /// The backlog built up before the autoscaler's instances were there.
+    ScaledLate,
+    /// Its workers waited for Redis between jobs.
+    FarRedis,
     /// It skipped or dead-lettered messages that a later attempt could have done.
     GaveUp,
+    /// Most of what it left unfinished waits in retry topics.
+    RetryTopics,
     /// It committed messages that it then did not finish.
     CommittedUnfinished,
     LostInRedis,
@@ -63,6 +71,46 @@ pub enum Bottleneck {
     },
 }
 
+/// In each, `needs_per_s` is set if the load needs more calls than the dependency can serve.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DependencyLimit {
+    /// Calls wait so long that their callers give up, and it serves them all the same.
+    Collapse {
+        wasted: f64,
+        outlasted_a_fault: bool,
+    },
+    /// Callers give up on calls that nothing has delayed.
+    ShortTimeout {
+        wasted: f64,
+    },
+    RateLimit {
+        refused: f64,
+        needs_per_s: Option<f64>,
+    },
+    /// It serves as much as it can, and `refused` found its queue full.
+    Saturated {
+        refused: f64,
+        needs_per_s: Option<f64>,
+    },
+}
+
+impl DependencyLimit {
+    /// Of the calls, those that were wasted or refused.
+    pub fn failed_share(self) -> f64 {
+        match self {
+            DependencyLimit::Collapse { wasted, .. } | DependencyLimit::ShortTimeout { wasted } => wasted,
+            DependencyLimit::RateLimit { refused, .. } | DependencyLimit::Saturated { refused, .. } => {
+                refused
+            }
+        }
+    }
+
+    pub fn outlasted_a_fault(self) -> bool {
+        matches!(self, DependencyLimit::Collapse { outlasted_a_fault: true, .. })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EvictionCause {
@@ -79,13 +127,18 @@ impl Bottleneck {
     pub fn limit(self) -> Limit {
         match self {
             Bottleneck::Fault(Disruption::Broker) => Limit::Broker,
-            Bottleneck::Fault(Disruption::Redis) | Bottleneck::LostInRedis => Limit::Queue,
+            Bottleneck::Fault(Disruption::Redis) | Bottleneck::LostInRedis | Bottleneck::FarRedis => {
+                Limit::Queue
+            }
             Bottleneck::Fault(Disruption::InstanceLost | Disruption::Rebalance) => Limit::Rebalance,
             Bottleneck::Fault(Disruption::Worker) => Limit::Worker,
-            Bottleneck::Fault(Disruption::Outage) | Bottleneck::Dependency { .. } => Limit::Dependency,
+            Bottleneck::Fault(Disruption::Outage | Disruption::FrozenDependency)
+            | Bottleneck::Dependency { .. }
+            | Bottleneck::OwnDependency(_) => Limit::Dependency,
+            Bottleneck::ScaledLate => Limit::Autoscale,
             Bottleneck::Fault(Disruption::Producer) | Bottleneck::Host { .. } => Limit::Host,
             Bottleneck::Evictions(_) => Limit::Evictions,
-            Bottleneck::Poison { .. } | Bottleneck::GaveUp => Limit::Retries,
+            Bottleneck::Poison { .. } | Bottleneck::GaveUp | Bottleneck::RetryTopics => Limit::Retries,
             Bottleneck::CommittedUnfinished => Limit::Commit,
             Bottleneck::Buffer { .. } => Limit::Buffer,
             Bottleneck::HotKey { .. } => Limit::Key,
@@ -100,6 +153,7 @@ impl Bottleneck {
                 Activity::Backoff => Limit::Retries,
                 Activity::Commit => Limit::Commit,
                 Activity::Queue => Limit::Queue,
+                Activity::Guard => Limit::Guard,
             },
         }
     }

@@ -19,7 +19,7 @@ impl CallsAtOnce {
     /// `None` for the user's own program, or where the spread of the load is not known and would matter.
     pub fn of(summary: &Summary, evidence: &Evidence) -> Option<CallsAtOnce> {
         let scheduling = evidence.consumer.scheduling?;
-        let instances = summary.instances?;
+        let instances = evidence.instances(summary)?;
         let partitions = summary.partitions?;
         let configured = match scheduling.concurrency {
             Concurrency::PollLoop => instances,

@@ -3,6 +3,7 @@
 
 use super::bottleneck::{Bottleneck, EvictionCause};
 use super::calls::{self, CallsAtOnce, handler_seconds, seconds_each};
+use super::dependency;
 use super::pace::sheds;
 use super::warning::BUSY_HOST;
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
@@ -64,7 +65,8 @@ pub fn find(
     if stopped.is_some() || !held_back {
         return stopped;
     }
-    diagnosis.failing_dependency().or_else(|| diagnosis.gave_up()).or(fault).or_else(|| diagnosis.slowness())
+    let of_failures = diagnosis.failing_dependency().or_else(|| diagnosis.gave_up());
+    of_failures.or_else(|| diagnosis.full_retry_topics()).or(fault).or_else(|| diagnosis.slowness())
 }
 
 /// One trial, as it is looked into.
@@ -161,8 +163,12 @@ impl Diagnosis<'_> {
     fn poison(&self) -> Option<Bottleneck> {
         let (id, retries) = self.evidence.load.most_retried?;
         let stuck = self.summary.pending > 0 && self.summary.longest_pause_s > Some(LONG_PAUSE_S);
-        let blameless = self.failing_dependency().is_some() || self.evidence.was_hit(Disruption::Outage);
-        (stuck && retries >= POISON_RETRIES && !blameless).then_some(Bottleneck::Poison { id, retries })
+        let calls_were_hit =
+            self.evidence.was_hit(Disruption::Outage) || self.evidence.was_hit(Disruption::FrozenDependency);
+        let blameless = self.failing_dependency().is_some() || calls_were_hit;
+        let is_known = self.evidence.load.poisoned_pending > 0 && self.evidence.dependency.is_some();
+        (stuck && retries >= POISON_RETRIES && (is_known || !blameless))
+            .then_some(Bottleneck::Poison { id, retries })
     }
 
     fn losses(&self) -> Option<Bottleneck> {
@@ -182,6 +188,10 @@ impl Diagnosis<'_> {
     }
 
     fn failing_dependency(&self) -> Option<Bottleneck> {
+        let own = dependency::limit(self.summary, self.evidence, self.gave_up().is_some());
+        if let Some(limit) = own {
+            return Some(Bottleneck::OwnDependency(limit));
+        }
         let incidents = &self.evidence.incidents;
         let share = incidents.failed_calls as f64 / incidents.calls.max(1) as f64;
         let throttled = 2 * incidents.throttled_calls > incidents.failed_calls;
@@ -193,6 +203,11 @@ impl Diagnosis<'_> {
         let summary = self.summary;
         let after_failures = summary.skipped_after_failing() + summary.dead_lettered > summary.expired;
         (after_failures && sheds(summary, self.evidence) == Some(true)).then_some(Bottleneck::GaveUp)
+    }
+
+    fn full_retry_topics(&self) -> Option<Bottleneck> {
+        let mostly_there = 2 * self.evidence.load.pending_elsewhere > self.summary.pending;
+        (self.evidence.consumer.has_retry_topics && mostly_there).then_some(Bottleneck::RetryTopics)
     }
 
     /// Whether most of a message's latency is its own call.
@@ -208,6 +223,9 @@ impl Diagnosis<'_> {
         if buffer_full > STARVED && calls.usable() > CLEARLY_MORE * busy {
             return Some(Bottleneck::Buffer { busy, usable: calls.usable() });
         }
+        if self.waited_for_redis(busy / calls.usable()) {
+            return Some(Bottleneck::FarRedis);
+        }
         let (activity, share) = self.busiest_activity(calls, busy / calls.usable())?;
         if let Some(host) = self.short_of_cores(activity, busy) {
             return Some(host);
@@ -216,14 +234,44 @@ impl Diagnosis<'_> {
             Activity::Work if self.pace == Some(Pace::KeptUp) && self.slow_without_waiting() => {
                 Bottleneck::SlowCall { mean_ms: self.summary.work_mean_ms? }
             }
-            Activity::Work | Activity::Parse => self.too_few_calls(calls, activity)?,
+            Activity::Work | Activity::Parse => self
+                .filled_dependency(calls)
+                .or_else(|| self.scaled_late(calls))
+                .or_else(|| self.too_few_calls(calls, activity))?,
             Activity::Fetch
             | Activity::Log
             | Activity::Pool
             | Activity::Backoff
             | Activity::Commit
+            | Activity::Guard
             | Activity::Queue => Bottleneck::Overhead { activity, share },
         })
+    }
+
+    /// Whether jobs piled up in a far Redis while the workers were mostly between two of them.
+    fn waited_for_redis(&self, handler_use: f64) -> bool {
+        let piled_up = self.summary.peak_queue_depth.is_some_and(|jobs| 2 * jobs > self.summary.peak_backlog);
+        let unguarded = self.evidence.incidents.strictest_guard.is_none();
+        self.evidence.environment.added_to_redis_ms > 0.0
+            && piled_up
+            && unguarded
+            && handler_use < MOSTLY_BUSY
+    }
+
+    fn filled_dependency(&self, calls: CallsAtOnce) -> Option<Bottleneck> {
+        dependency::filled_by(calls, self.evidence).map(Bottleneck::OwnDependency)
+    }
+
+    /// The instances that it came to have, or could yet have had, are enough for the load's peak.
+    fn scaled_late(&self, calls: CallsAtOnce) -> Option<Bottleneck> {
+        let scaling = self.evidence.scaling.filter(|_| self.evidence.consumer.workers == 0)?;
+        let at_most = Summary { peak_instances: Some(scaling.settings.max.0), ..self.summary.clone() };
+        let most_calls = CallsAtOnce::of(&at_most, self.evidence)?.usable();
+        let could_grow = most_calls > calls.usable() || scaling.first_rise.is_some();
+        let each_s = self.evidence.consumer.least_each_s.or(seconds_each(self.summary, self.evidence))?;
+        let is_enough =
+            self.evidence.load.paced && scaling.peak_offered_per_s * each_s < OVERLOADED * most_calls;
+        (could_grow && is_enough).then_some(Bottleneck::ScaledLate)
     }
 
     /// The activity that fills most of the threads that can do it, and its share of their busy time.
@@ -240,9 +288,12 @@ impl Diagnosis<'_> {
             Activity::Queue if underfed || in_poll_loop => Some(calls.instances),
             Activity::Fetch | Activity::Queue => None,
             Activity::Commit => Some(calls.instances),
-            Activity::Parse | Activity::Log | Activity::Work | Activity::Pool | Activity::Backoff => {
-                Some(calls.usable())
-            }
+            Activity::Parse
+            | Activity::Log
+            | Activity::Work
+            | Activity::Pool
+            | Activity::Backoff
+            | Activity::Guard => Some(calls.usable()),
         };
         // In a replay's lulls there is nothing to fetch.
         let load = &self.evidence.load;
@@ -273,7 +324,7 @@ impl Diagnosis<'_> {
         let computing =
             activity == Activity::Parse || activity == Activity::Work && self.evidence.consumer.computes;
         let more_threads_than_cores = computing && busy > 1.0 && busy > BUSY_HOST * environment.cores as f64;
-        let stretched = environment.wait_ratio > Some(STRETCHED_WAITS);
+        let stretched = activity == Activity::Work && environment.wait_ratio > Some(STRETCHED_WAITS);
         (more_threads_than_cores || stretched).then_some(Bottleneck::Host { load })
     }
 

@@ -2,11 +2,13 @@
 
 mod bottleneck;
 mod calls;
+mod dependency;
 mod diagnosis;
 mod effects;
 mod pace;
 #[cfg(test)]
 mod replay_tests;
+mod scaling;
 #[cfg(test)]
 mod tests;
 mod validity;
@@ -18,8 +20,9 @@ use super::evidence::Evidence;
 use super::expect::Check;
 use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
-pub use bottleneck::{Bottleneck, EvictionCause};
+pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 pub use effects::{EffectSpoiler, EffectWarning};
+pub use scaling::{LagThreshold, ScalingWarning};
 pub use validity::Spoiler;
 pub use warning::Warning;
 
@@ -38,6 +41,8 @@ pub struct Assessment {
     pub checks: Vec<Check>,
     pub bottleneck: Option<Bottleneck>,
     pub warnings: Vec<Warning>,
+    /// Only for a consumer that kept up.
+    pub lag_threshold: Option<LagThreshold>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,14 +108,16 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
         Status::Behind | Status::Stalled | Status::Crashed | Status::Invalid => Some(false),
     };
     let checks = evidence.expect.check(summary, latency, keeps_up);
+    let bottleneck = diagnosis::find(summary, evidence, pace, &checks);
     Assessment {
         status,
         spoilers,
         pace,
         keeps_up,
         recovery: recovery(summary, evidence),
-        bottleneck: diagnosis::find(summary, evidence, pace, &checks),
-        warnings: warning::warnings(summary, evidence, pace, &checks),
+        bottleneck,
+        warnings: warning::warnings(summary, evidence, pace, bottleneck, &checks),
+        lag_threshold: scaling::lag_threshold(summary, evidence, pace),
         checks,
     }
 }

@@ -1,6 +1,7 @@
 //! Whether a consumer kept up.
 
 use super::calls::busy_share;
+use super::dependency::needs_too_many;
 use crate::analysis::evidence::{EndBacklog, Evidence};
 use crate::analysis::summary::{Pace, Summary};
 
@@ -27,12 +28,22 @@ pub fn pace(summary: &Summary, evidence: &Evidence) -> Option<Pace> {
     if summary.expired as f64 > SHEDDING * summary.sent as f64 {
         return Some(Pace::Shed);
     }
-    // Its backlog grows without end, however small a short load left it.
-    let overloaded = busy_share(summary, evidence) > Some(1.0);
-    if could_not_clear(load.end_backlog?, summary.sent, load.load_end_s) || overloaded {
+    if could_not_clear(load.end_backlog?, summary.sent, load.load_end_s) || is_overloaded(summary, evidence) {
         return Some(Pace::FellBehind);
     }
     Some(if sheds(summary, evidence)? { Pace::Shed } else { Pace::KeptUp })
+}
+
+/// Its backlog grows without end, however small a short load left it.
+fn is_overloaded(summary: &Summary, evidence: &Evidence) -> bool {
+    let full_batches_are_too_slow = || {
+        let needed = summary.offered_per_s? * evidence.consumer.least_each_s?;
+        Some(needed > summary.total_concurrency? as f64)
+    };
+    let is_built_in = evidence.consumer.scheduling.is_some();
+    let calls_too_often =
+        is_built_in && summary.given_up() == 0 && needs_too_many(summary, evidence).is_some();
+    busy_share(summary, evidence) > Some(1.0) || full_batches_are_too_slow() == Some(true) || calls_too_often
 }
 
 fn could_not_clear(backlog: EndBacklog, sent: u64, load_s: f64) -> bool {

@@ -12,6 +12,9 @@ const SHARE_OF_P99: f64 = 0.1;
 const LATE_PRODUCERS_MS: f64 = 50.0;
 /// A healthy broker acknowledges within this, beyond the producers' linger and the round trip.
 const SLOW_ACK_MS: f64 = 250.0;
+/// The dependency must keep to its times within this share, or within this much where they are very short.
+const LATE_DEPENDENCY: f64 = 0.05;
+const TIMER_ERROR_MS: f64 = 0.25;
 /// A server or lagbench itself has paused if it does nothing for this long. A garbage collection is shorter.
 pub const PAUSE_S: f64 = 1.0;
 /// A pause that is a smaller share of a trial cannot reach the p99, or move a drain's rate by more than noise.
@@ -46,6 +49,13 @@ pub enum Spoiler {
     LateProducers {
         p99_ms: f64,
     },
+    /// The dependency took this much longer than the mean time that was asked of it.
+    LateDependency {
+        late_ms: f64,
+        asked_ms: f64,
+    },
+    /// It could not take every connection.
+    DependencyOutOfSockets,
     /// The program's times cannot be true.
     PrematureCompletions {
         count: u64,
@@ -69,6 +79,10 @@ impl Spoiler {
             Spoiler::AgentLost(_)
             | Spoiler::LagbenchPaused { .. }
             | Spoiler::ProducerCrashed(_)
+            | Spoiler::ServerDied(ServerKind::Dependency)
+            | Spoiler::ServerPaused { server: ServerKind::Dependency, .. }
+            | Spoiler::LateDependency { .. }
+            | Spoiler::DependencyOutOfSockets
             | Spoiler::LateProducers { .. } => Some(Limit::Host),
             Spoiler::PrematureCompletions { .. } | Spoiler::Effects(_) | Spoiler::Recorded(_) => None,
         }
@@ -99,6 +113,7 @@ pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<Spoiler> {
         environment.producer_crash.clone().map(Spoiler::ProducerCrashed),
         (!broker_hit).then(|| slow_delivery(summary, evidence)).flatten(),
         (!evidence.was_hit(Disruption::Redis)).then(|| redis_trouble(summary, evidence)).flatten(),
+        dependency_trouble(evidence),
         (evidence.load.dropped > 0).then_some(Spoiler::BrokerDropped { messages: evidence.load.dropped }),
         (summary.unsent > 0 && !broker_hit).then_some(unsent),
         effects::spoiler(evidence)
@@ -141,4 +156,15 @@ fn redis_trouble(summary: &Summary, evidence: &Evidence) -> Option<Spoiler> {
     let lost_with_it = environment.redis_failed_a_request && summary.lost > Some(0);
     paused(ServerKind::Redis, environment.redis_silence_s, evidence)
         .or(lost_with_it.then_some(Spoiler::RedisFailed))
+}
+
+fn dependency_trouble(evidence: &Evidence) -> Option<Spoiler> {
+    let facts = evidence.dependency?;
+    if facts.failed_accepts > 0 {
+        return Some(Spoiler::DependencyOutOfSockets);
+    }
+    let late_ms = facts.late_s * 1e3;
+    let asked_ms = facts.asked_s * 1e3;
+    (late_ms > TIMER_ERROR_MS.max(LATE_DEPENDENCY * asked_ms))
+        .then_some(Spoiler::LateDependency { late_ms, asked_ms })
 }

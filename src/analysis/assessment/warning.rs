@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bottleneck::Bottleneck;
 use super::calls::busy_share;
 use super::effects::{self, EffectWarning};
+use super::scaling::{self, ScalingWarning};
 use super::validity::PAUSE_S;
 use crate::analysis::evidence::{Disruption, Evidence};
 use crate::analysis::expect::Check;
@@ -52,6 +54,7 @@ pub enum Warning {
         busy: f64,
     },
     Effects(EffectWarning),
+    Scaling(ScalingWarning),
     PaceUnknown,
     JoinedLate,
     IgnoredSigterm,
@@ -78,6 +81,7 @@ pub fn warnings(
     summary: &Summary,
     evidence: &Evidence,
     pace: Option<Pace>,
+    bottleneck: Option<Bottleneck>,
     checks: &[Check],
 ) -> Vec<Warning> {
     let incidents = &evidence.incidents;
@@ -90,6 +94,7 @@ pub fn warnings(
         busy_share(summary, evidence)
             .filter(|busy| *busy > NEARLY_FULL && pace == Some(Pace::KeptUp))
             .map(|busy| Warning::LittleHeadroom { busy }),
+        scaling::warning(summary, evidence, pace, bottleneck).map(Warning::Scaling),
         (idle > 0).then(|| Warning::IdleInstances { idle, of: summary.instances.unwrap_or(idle) }),
     ];
     let mut all: Vec<Warning> = of_the_design.into_iter().flatten().collect();

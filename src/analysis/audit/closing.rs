@@ -94,6 +94,7 @@ impl Audit<'_> {
         let may_yet_come = self.effects.as_ref().is_some_and(|effects| effects.may_yet_come(row));
         if !committed || row.has(seen::QUEUED) || may_yet_come {
             self.tally.ledger.pending += 1;
+            self.facts.pending_elsewhere += u64::from(row.has(seen::QUEUED));
             self.facts.poisoned_pending += u64::from(history.messages.is_poisoned(id));
             self.pause(row, history.end);
             self.anomalies.add(AnomalyKind::Pending, id, row, due);
@@ -163,7 +164,7 @@ impl Audit<'_> {
                 .retried
                 .iter()
                 .map(|(id, count)| (*id, *count))
-                .max_by_key(|(id, count)| (*count, !id)),
+                .max_by_key(|(id, count)| (history.messages.is_poisoned(*id), *count, !id)),
             ack_p99_ms: tally.ack_delay.millis_at(99.0),
             ..self.facts
         };

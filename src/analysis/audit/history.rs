@@ -63,6 +63,11 @@ pub trait Messages {
     /// How long the scenario itself makes the message take once the consumer turns to it.
     fn planned_time(&self, id: MessageId) -> Nanos;
 
+    /// The most that other messages may add to that: those in its batch, and those that are served beside it.
+    fn most_added_by_others(&self) -> Nanos {
+        0
+    }
+
     /// Whether it fails whatever is tried.
     fn is_poisoned(&self, id: MessageId) -> bool;
 }

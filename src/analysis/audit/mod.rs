@@ -2,11 +2,13 @@
 //! consumers did, and what is left.
 
 mod anomalies;
+mod calls;
 mod closing;
 mod commits;
 mod effects;
 mod flow;
 mod history;
+mod instances;
 mod level;
 mod surge;
 mod table;
@@ -24,10 +26,12 @@ use super::record::{AnomalyKind, Mark, Trial};
 use crate::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 use crate::event::{Event, Eviction, Inside, MessageId, What};
 use anomalies::Anomalies;
+pub use calls::{CallHistory, add_calls};
 use effects::EffectAudit;
 use flow::Flow;
 use history::merge;
 pub use history::{Aftermath, Events, History, Messages, Sample, Shape};
+pub use instances::{InstanceHistory, ScalingStep, add_instances};
 use table::{Row, Table, micros, seen};
 use tally::Tally;
 use waiting::Waiting;
@@ -61,6 +65,7 @@ pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
         key_counts: vec![0; keys],
         last_settled: vec![history.start; history.partitions],
         effects: EffectAudit::of(&history),
+        most_added: history.messages.most_added_by_others(),
         history: &history,
     };
     for event in producers.into_iter().flatten() {
@@ -102,6 +107,7 @@ struct Audit<'a> {
     /// By partition.
     last_settled: Vec<TrialTime>,
     effects: Option<EffectAudit>,
+    most_added: Nanos,
 }
 
 impl Audit<'_> {
@@ -203,7 +209,11 @@ impl Audit<'_> {
             }
             What::Assigned { generation } => _ = self.tally.generations.insert(generation),
             What::Evicted(cause) => self.evicted(at, cause),
-            What::Offered { .. } | What::Acked { .. } => {}
+            What::Offered { .. }
+            | What::Acked { .. }
+            | What::CallAccepted
+            | What::CallRefused(_)
+            | What::CallServed(_) => {}
         }
         Ok(())
     }
@@ -278,7 +288,10 @@ impl Audit<'_> {
         inside: Option<Inside>,
     ) -> io::Result<()> {
         let history = self.history;
-        let row = self.settle(id, at, finished, seen::DONE)?;
+        let beyond_plan =
+            |Inside { worked, .. }| (worked - history.messages.planned_time(id)).clamp(0, self.most_added);
+        let added_by_others = inside.filter(|_| self.most_added > 0).map_or(0, beyond_plan);
+        let row = self.settle(id, at, finished - added_by_others, seen::DONE)?;
         if !row.has(seen::ACKED) {
             self.facts.strays += u64::from(self.effects.is_none());
             return Ok(());

@@ -10,6 +10,9 @@ use super::record::Run;
 use super::standing::{Standing, grouped};
 use rank::rank;
 
+/// The tables that a consumer has to live with. Rows that differ in these are no alternatives.
+const GIVEN: [&str; 3] = ["load.", "dependency.", "network."];
+
 pub struct Verdict<'a> {
     /// One for each swept combination.
     pub races: Vec<Race<'a>>,
@@ -27,7 +30,7 @@ pub struct Race<'a> {
 
 /// The choice among all rows that had the same load.
 pub struct Decision<'a> {
-    /// The swept keys of `[load]`.
+    /// The swept keys of `[load]`, and of the other tables that are given.
     pub load: Vec<(String, String)>,
     /// Best first.
     pub rows: Vec<Rc<Standing<'a>>>,
@@ -58,10 +61,10 @@ struct Cost {
 impl Cost {
     fn of(standing: &Standing<'_>) -> Cost {
         let trial = standing.trials[0];
+        let instances = standing.trials.iter().map(|trial| trial.evidence.instances(&trial.summary)).max();
         Cost {
-            processes: trial
-                .summary
-                .instances
+            processes: instances
+                .flatten()
                 .map_or(u64::MAX, |instances| instances + trial.evidence.consumer.workers),
             concurrency: trial.summary.total_concurrency.unwrap_or(u64::MAX),
             partitions: trial.summary.partitions.unwrap_or(u64::MAX),
@@ -143,5 +146,6 @@ fn ranked<'a>(rows: &[Rc<Standing<'a>>]) -> Vec<(Rc<Standing<'a>>, rank::Class)>
 }
 
 fn swept_load(standing: &Standing<'_>) -> Vec<(String, String)> {
-    standing.swept.iter().filter(|(key, _)| key.starts_with("load.")).cloned().collect()
+    let is_given = |key: &str| GIVEN.iter().any(|table| key.starts_with(table));
+    standing.swept.iter().filter(|(key, _)| is_given(key)).cloned().collect()
 }

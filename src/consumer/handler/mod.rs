@@ -1,29 +1,36 @@
 //! What is done with a message, whichever strategy scheduled it.
 
+mod call;
 mod expiry;
 mod forward;
+mod gate;
 mod http;
 mod log;
 mod retry;
 mod samples;
 mod sql;
+mod wait;
 mod work;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use super::Context;
 use crate::clock::{self, TrialTime};
 use crate::event::{Counter, Inside, MessageId, Stage, What};
+use crate::scheduling::OnFailure;
 use crate::seed::Purpose;
+use crate::units::Span;
+pub use call::{CALL_ATTEMPT, CALL_ID};
 pub use expiry::Expiry;
 pub use forward::{ATTEMPT, DUE, FETCHED, OFFSET, PARTITION};
 pub use log::{Log, Sink};
 pub use retry::{DeadLetter, Next, Retry, Then, Via};
-pub use work::{Poison, Wait, Work};
+pub use wait::Wait;
+pub use work::{Poison, Work};
 
 /// One attempt at one message.
 #[derive(Clone, Copy)]
@@ -46,10 +53,26 @@ impl Job<'_> {
     }
 }
 
+/// What the handler needs of whoever holds its messages, while they wait.
+#[derive(Clone, Copy)]
+pub struct Claim<'a> {
+    /// False once they must be given up, as in a rebalance.
+    pub is_wanted: &'a dyn Fn() -> bool,
+    /// Tells the group that the instance is alive.
+    pub signal: &'a dyn Fn(),
+}
+
+impl Claim<'_> {
+    /// For messages that no rebalance takes away, in a process that no silence evicts.
+    pub const LASTING: Claim<'static> = Claim { is_wanted: &|| true, signal: &|| () };
+}
+
 #[derive(Clone)]
 pub struct Failure {
     pub error: String,
     pub retryable: bool,
+    /// The call was refused or timed out, which is no fault of its messages.
+    pub overloaded: bool,
     /// The dependency said that it gets more calls than it takes.
     pub throttled: bool,
     /// The pause that the dependency asked for.
@@ -58,7 +81,17 @@ pub struct Failure {
 
 impl Failure {
     fn new(error: impl Into<String>) -> Failure {
-        Failure { error: error.into(), retryable: true, throttled: false, retry_after: Duration::ZERO }
+        Failure {
+            error: error.into(),
+            retryable: true,
+            overloaded: false,
+            throttled: false,
+            retry_after: Duration::ZERO,
+        }
+    }
+
+    fn of_overload(error: impl Into<String>) -> Failure {
+        Failure { overloaded: true, ..Failure::new(error) }
     }
 }
 
@@ -67,6 +100,8 @@ pub struct Handler {
     work: &'static Work,
     poison_keys: HashSet<&'static [u8]>,
     log: Option<log::Logger>,
+    gate: Option<gate::Gate>,
+    dependency: Option<call::DependencyClient>,
     http: Option<http::Caller>,
     sql: Option<sql::Pool>,
     forwarder: Option<forward::Forwarder>,
@@ -74,6 +109,7 @@ pub struct Handler {
     trivial: bool,
     /// Whether a call is for a batch, even if that holds one message.
     batched: bool,
+    on_failure: OnFailure,
 }
 
 impl Handler {
@@ -81,19 +117,28 @@ impl Handler {
     pub fn new(context: &'static Context, threads: usize) -> Result<&'static Handler> {
         let (setup, design) = (&context.setup, &context.setup.design);
         let work = &design.work;
+        let gate = gate::Gate::new(context, threads);
+        let dependency_client = |call| {
+            let url = setup.dependency_url.as_deref().context("the dependency has not started");
+            url.map(|url| call::DependencyClient::new(call, url, threads))
+        };
         Ok(Box::leak(Box::new(Handler {
             context,
             work,
             poison_keys: setup.poison_keys.iter().map(Vec::as_slice).collect(),
             log: design.log.as_ref().map(log::Logger::new).transpose()?,
+            dependency: work.call.map(dependency_client).transpose()?,
             http: work.http.as_ref().map(|http| http::Caller::new(http, threads)).transpose()?,
             sql: work.sql.as_ref().map(|sql| sql::Pool::open(sql, threads, &setup.name)).transpose()?,
             forwarder: (!design.relays().is_empty()).then(|| forward::Forwarder::new(context)).transpose()?,
             batched: design.batching().is_some(),
+            on_failure: design.batching().map(|batch| batch.on_failure).unwrap_or_default(),
             trivial: work.is_nothing()
+                && gate.is_none()
                 && design.log.is_none()
                 && design.expiry.is_none()
                 && setup.outages.is_empty(),
+            gate,
         })))
     }
 
@@ -101,44 +146,57 @@ impl Handler {
         self.trivial
     }
 
-    /// Makes one call for all of `jobs`, and records those that finish or have expired.
-    pub fn attempt<'a>(&self, jobs: &[Job<'a>]) -> Vec<(Job<'a>, Failure)> {
-        let start = clock::now();
+    /// Makes one call for all of `jobs` once the guards allow it, and records those that finish or have expired.
+    /// Returns those that failed, or `None` if they were no longer wanted before that.
+    pub fn attempt<'a>(&self, jobs: &[Job<'a>], claim: Claim<'_>) -> Option<Vec<(Job<'a>, Failure)>> {
         if self.trivial {
+            let start = clock::now();
             let mut lap = start;
             self.parse(jobs, &mut lap);
             self.finish(jobs, start, lap);
-            return Vec::new();
+            return Some(Vec::new());
         }
-        let fresh = |job: &Job<'_>| {
-            !expiry::expires(
-                self.context,
-                job,
-                if job.attempt > 1 { Stage::Retry } else { Stage::Start },
-                start,
-            )
+        let pass = match &self.gate {
+            Some(gate) if !jobs.is_empty() => Some(gate.enter(jobs, claim)?),
+            _ => None,
         };
-        let mut jobs: Vec<Job<'a>> = jobs.iter().copied().filter(fresh).collect();
-        if jobs.is_empty() {
-            return Vec::new();
+        let start = clock::now();
+        let has_expired = |job: &Job<'_>| {
+            let stage = if job.attempt > 1 { Stage::Retry } else { Stage::Start };
+            expiry::expires(self.context, job, stage, start)
+        };
+        let fresh: Vec<Job<'a>> = jobs.iter().copied().filter(|job| !has_expired(job)).collect();
+        let failed = if fresh.is_empty() { Vec::new() } else { self.work_on(&fresh, start) };
+        if let (Some(gate), Some(pass)) = (&self.gate, pass) {
+            gate.leave(pass, &fresh, &failed);
         }
-        let (journal, mut lap) = (self.context.journal, start);
+        Some(failed)
+    }
+
+    fn work_on<'a>(&self, all: &[Job<'a>], start: TrialTime) -> Vec<(Job<'a>, Failure)> {
+        let journal = self.context.journal;
+        let mut lap = start;
         journal.record_all(
             start,
-            jobs.iter().filter(|job| job.attempt > 1).map(|job| What::Retried { id: job.id }),
+            all.iter().filter(|job| job.attempt > 1).map(|job| What::Retried { id: job.id }),
         );
-        self.parse(&jobs, &mut lap);
+        self.parse(all, &mut lap);
+        self.simulate(all);
 
-        self.simulate(&jobs);
+        let mut jobs = all.to_vec();
         let mut failed = Vec::new();
-        jobs.retain(|job| {
-            self.planted_failure(job, start).map(|failure| failed.push((*job, failure))).is_none()
+        let called = self.dependency.as_ref().map_or(Ok(()), |dependency| dependency.call(&all[0]));
+        let of_all = called.err().or_else(|| {
+            jobs.retain(|job| {
+                self.planted_failure(job, start).map(|failure| failed.push((*job, failure))).is_none()
+            });
+            let spreads = self.on_failure != OnFailure::Message;
+            let of_a_neighbour = failed.first().filter(|_| spreads).map(|(_, failure)| failure.clone());
+            of_a_neighbour.or_else(|| self.call(&jobs, &mut lap).map_err(|failure| self.noted(failure)).err())
         });
-        if let Err(failure) = self.call(&jobs, &mut lap) {
-            journal.note(&failure.error);
-            journal.add(Counter::FailedCalls, 1);
-            journal.add(Counter::ThrottledCalls, failure.throttled.into());
+        if let Some(failure) = of_all {
             failed.extend(jobs.drain(..).map(|job| (job, failure.clone())));
+            failed.sort_by_key(|(job, _)| (job.partition, job.offset));
         }
         self.count(Counter::Work, &mut lap);
         if let Some(log) = &self.log {
@@ -147,6 +205,16 @@ impl Handler {
         }
         self.finish(&jobs, start, lap);
         failed
+    }
+
+    /// Counts the failure of a real call. The user's server may ask for any pause, so that is capped.
+    fn noted(&self, failure: Failure) -> Failure {
+        let journal = self.context.journal;
+        journal.note(&failure.error);
+        journal.add(Counter::FailedCalls, 1);
+        journal.add(Counter::ThrottledCalls, failure.throttled.into());
+        let longest = self.context.setup.design.retry.as_ref().map(|retry| retry.max_backoff.0);
+        Failure { retry_after: failure.retry_after.min(longest.unwrap_or_default()), ..failure }
     }
 
     /// Writes out a buffered log before a graceful exit.
@@ -170,11 +238,12 @@ impl Handler {
         }
     }
 
-    /// A call waits once, as long as its first message would, plus its longest stall.
+    /// A call waits once, as long as its first message would, plus its longest stall and the wait for each.
     fn simulate(&self, jobs: &[Job<'_>]) {
         let (setup, journal) = (&self.context.setup, self.context.journal);
         let stall = jobs.iter().map(|job| self.work.stall_time(setup, job.id, job.attempt)).max();
-        let asked = self.work.wait_time(setup, jobs[0].id, jobs[0].attempt) + stall.unwrap_or(0);
+        let for_each = self.work.wait_each.map_or(0, Span::nanos) * jobs.len() as i64;
+        let asked = self.work.wait_time(setup, jobs[0].id, jobs[0].attempt) + stall.unwrap_or(0) + for_each;
         if asked > 0 {
             let taken = clock::wait(asked);
             journal.add(Counter::WaitAsked, asked);
@@ -195,7 +264,7 @@ impl Handler {
         if poisoned {
             Some(Failure::new("poison message"))
         } else if setup.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)) {
-            Some(Failure::new("outage"))
+            Some(Failure::of_overload("outage"))
         } else {
             self.work.fail.is_some_and(unlucky).then(|| Failure::new("simulated failure"))
         }

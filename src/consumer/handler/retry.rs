@@ -6,11 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Failure, Handler, Job};
+use super::{Claim, Failure, Handler, Job};
 use crate::clock::{self, MILLISECOND, Nanos};
 use crate::consumer::Role;
-use crate::event::{Counter, What};
-use crate::units::{Count, Problems, Span, form, is_word};
+use crate::event::{Counter, MessageId, What};
+use crate::scheduling::OnFailure;
+use crate::seed::{Purpose, Seed};
+use crate::units::{Count, Problems, Share, Span, form, is_word};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -22,6 +24,10 @@ pub struct Retry {
     /// Each pause is this many times the one before. 1 keeps it fixed.
     pub factor: f64,
     pub max_backoff: Span,
+    /// Full jitter: each pause is drawn from 0 to its back-off.
+    pub jitter: bool,
+    /// Retries wait beyond this share of first attempts, plus one a second.
+    pub budget: Option<Share>,
     pub via: Via,
     /// What follows the last attempt. Unset, "dead-letter" if there is a `dead_letter` table.
     pub then: Option<Then>,
@@ -29,8 +35,16 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Retry {
-        let (attempts, backoff) = (Attempts::Limited(Count(3)), Span::millis(100));
-        Retry { attempts, backoff, factor: 2.0, max_backoff: Span::secs(3600), via: Via::Wait, then: None }
+        Retry {
+            attempts: Attempts::Limited(Count(3)),
+            backoff: Span::millis(100),
+            factor: 2.0,
+            max_backoff: Span::secs(3600),
+            jitter: false,
+            budget: None,
+            via: Via::Wait,
+            then: None,
+        }
     }
 }
 
@@ -86,9 +100,14 @@ pub struct DeadLetter {
 
 impl Retry {
     /// The pause after attempt number `failed`.
-    pub fn pause(&self, failed: u32) -> Nanos {
+    pub fn pause(&self, seed: Seed, id: MessageId, failed: u32) -> Nanos {
         let grown = self.backoff.nanos() as f64 * self.factor.powf(f64::from(failed.saturating_sub(1)));
-        (grown as Nanos).min(self.max_backoff.nanos())
+        let backoff = (grown as Nanos).min(self.max_backoff.nanos());
+        if self.jitter {
+            (backoff as f64 * seed.fraction(Purpose::Jitter, id, failed)) as Nanos
+        } else {
+            backoff
+        }
     }
 
     pub fn check(&self, problems: &mut Problems) {
@@ -97,6 +116,12 @@ impl Retry {
             self.backoff > self.max_backoff,
             "retry.backoff",
             "must be at most `retry.max_backoff`",
+        );
+        problems.add_if(
+            self.budget.is_some() && self.via == Via::Topic,
+            "retry.budget",
+            "is earned by first attempts, and the reader of a retry topic makes none: remove it, or limit the \
+             readers with `max_rate`",
         );
     }
 }
@@ -110,14 +135,15 @@ pub enum Next {
 }
 
 impl Handler {
-    pub fn next(&self, job: &Job<'_>, failure: &Failure) -> Next {
-        let design = &self.context.setup.design;
-        match &design.retry {
+    /// The messages of a batch share the jitter that is `drawn_for` one of them.
+    pub fn next(&self, job: &Job<'_>, failure: &Failure, drawn_for: MessageId) -> Next {
+        let setup = &self.context.setup;
+        match &setup.design.retry {
             Some(retry) if failure.retryable && job.attempt < retry.attempts.most() => {
-                let asked = clock::nanos(failure.retry_after.min(retry.max_backoff.0));
-                Next::Retry(retry.pause(job.attempt).max(asked))
+                let pause = retry.pause(setup.seed, drawn_for, job.attempt);
+                Next::Retry(pause.max(clock::nanos(failure.retry_after)))
             }
-            _ if design.dead_letters() => Next::DeadLetter,
+            _ if setup.design.dead_letters() => Next::DeadLetter,
             _ => {
                 self.context.journal.record(clock::now(), What::Skipped { id: job.id });
                 Next::Skipped
@@ -126,37 +152,64 @@ impl Handler {
     }
 
     /// Works on `jobs` until each is settled or passed on. False if a pause was cut short because
-    /// they were no longer `wanted`: they must then not be committed.
-    pub fn process(&self, jobs: &[Job<'_>], wanted: impl Fn() -> bool) -> bool {
-        let levels = self.context.setup.design.retry_topics();
-        let mut failed = self.attempt(jobs);
-        while !failed.is_empty() {
-            let (mut again, mut longest) = (Vec::new(), 0);
-            for (job, failure) in failed {
-                match self.next(&job, &failure) {
-                    Next::Retry(pause) if levels > 0 => {
-                        self.forward(Role::Retry(job.attempt.min(levels)), &job, &failure, pause)
-                    }
-                    Next::Retry(pause) => {
-                        again.push(Job { attempt: job.attempt + 1, ..job });
-                        longest = longest.max(pause);
-                    }
-                    Next::DeadLetter => {
-                        self.forward(Role::DeadLetters, &job, &failure, self.dead_letter().backoff.nanos());
-                        self.context.journal.record(clock::now(), What::DeadLettered { id: job.id });
-                    }
-                    Next::Skipped => {}
-                }
+    /// they were no longer wanted: they must then not be committed.
+    pub fn process(&self, jobs: &[Job<'_>], claim: Claim<'_>) -> bool {
+        let mut outcome = self.attempt(jobs, claim);
+        while let Some(failed) = outcome {
+            if self.should_split(&failed) {
+                return self.process_halves(&failed, claim);
             }
+            let (again, pause) = self.sort_out(&failed);
             if again.is_empty() {
-                break;
+                return true;
             }
-            if !self.back_off(longest, &wanted) {
-                return false;
-            }
-            failed = self.attempt(&again);
+            let was_told_to_wait = failed.iter().any(|(_, failure)| !failure.retry_after.is_zero());
+            // An instance keeps its place in the group while it obeys `Retry-After`, but not in its own back-off.
+            let waiting = if was_told_to_wait { claim } else { Claim { signal: &|| (), ..claim } };
+            outcome = self.back_off(pause, waiting).then(|| self.attempt(&again, claim)).flatten();
         }
-        true
+        false
+    }
+
+    /// Halves of a batch that was refused would only be more calls.
+    fn should_split(&self, failed: &[(Job<'_>, Failure)]) -> bool {
+        self.on_failure == OnFailure::Split
+            && failed.len() > 1
+            && !failed.iter().any(|(_, failure)| failure.overloaded)
+    }
+
+    /// A message uses up no attempt until it fails alone. The first half is settled first, which keeps the order.
+    fn process_halves(&self, failed: &[(Job<'_>, Failure)], claim: Claim<'_>) -> bool {
+        let jobs: Vec<Job<'_>> = failed.iter().map(|(job, _)| *job).collect();
+        jobs.chunks(jobs.len().div_ceil(2)).all(|half| {
+            let uncounted = half.iter().filter(|job| job.attempt == 1);
+            self.context.journal.record_all(clock::now(), uncounted.map(|job| What::Retried { id: job.id }));
+            self.process(half, claim)
+        })
+    }
+
+    /// Passes on or gives up those that are not retried here. Returns the others, and their pause.
+    fn sort_out<'a>(&self, failed: &[(Job<'a>, Failure)]) -> (Vec<Job<'a>>, Nanos) {
+        let mut again = Vec::new();
+        let mut longest = 0;
+        for (job, failure) in failed {
+            let levels = self.context.setup.design.retry_topics();
+            match self.next(job, failure, if levels > 0 { job.id } else { failed[0].0.id }) {
+                Next::Retry(pause) if levels > 0 => {
+                    self.forward(Role::Retry(job.attempt.min(levels)), job, failure, pause)
+                }
+                Next::Retry(pause) => {
+                    again.push(Job { attempt: job.attempt + 1, ..*job });
+                    longest = longest.max(pause);
+                }
+                Next::DeadLetter => {
+                    self.forward(Role::DeadLetters, job, failure, self.dead_letter().backoff.nanos());
+                    self.context.journal.record(clock::now(), What::DeadLettered { id: job.id });
+                }
+                Next::Skipped => {}
+            }
+        }
+        (again, longest)
     }
 
     pub fn dead_letter(&self) -> DeadLetter {
@@ -168,7 +221,8 @@ impl Handler {
         let DeadLetter { attempts, backoff } = self.dead_letter();
         let recovered = (0..attempts.0 as u32).any(|tried| {
             std::thread::sleep(if tried > 0 { backoff.0 } else { Duration::ZERO });
-            self.attempt(&[Job { attempt: job.attempt + tried, ..job }]).is_empty()
+            let job = Job { attempt: job.attempt + tried, ..job };
+            self.attempt(&[job], Claim::LASTING).is_some_and(|failed| failed.is_empty())
         });
         let id = job.id;
         self.context
@@ -177,14 +231,15 @@ impl Handler {
         recovered
     }
 
-    fn back_off(&self, pause: Nanos, wanted: impl Fn() -> bool) -> bool {
+    fn back_off(&self, pause: Nanos, claim: Claim<'_>) -> bool {
         let mut lap = clock::now();
         let until = lap + pause;
-        while lap < until && wanted() {
+        while lap < until && (claim.is_wanted)() {
             clock::wait((until - lap).min(50 * MILLISECOND));
             self.count(Counter::Backoff, &mut lap);
+            (claim.signal)();
         }
-        wanted()
+        (claim.is_wanted)()
     }
 }
 
@@ -192,17 +247,25 @@ impl Handler {
 mod tests {
     use super::*;
 
+    fn growing() -> Retry {
+        Retry { backoff: Span::millis(10), factor: 3.0, max_backoff: Span::millis(100), ..Retry::default() }
+    }
+
     #[test]
     fn pauses_grow_by_the_factor_up_to_the_limit() {
-        let retry = Retry {
-            backoff: Span::millis(10),
-            factor: 3.0,
-            max_backoff: Span::millis(100),
-            ..Retry::default()
-        };
-        assert_eq!(
-            [1, 2, 3, 4, 100_000].map(|failed| retry.pause(failed) / MILLISECOND),
-            [10, 30, 90, 100, 100]
-        );
+        let pause = |failed| growing().pause(Seed::new(1, 1), 7, failed) / MILLISECOND;
+        assert_eq!([1, 2, 3, 4, 100_000].map(pause), [10, 30, 90, 100, 100]);
+    }
+
+    #[test]
+    fn full_jitter_spreads_seeded_pauses_from_nothing_to_the_back_off() {
+        let retry = Retry { jitter: true, ..growing() };
+        let pauses = |seed| (0..1000).map(|id| retry.pause(Seed::new(seed, 1), id, 2)).collect::<Vec<_>>();
+        for third in 0..3 {
+            let count = pauses(1).iter().filter(|pause| **pause / (10 * MILLISECOND) == third).count();
+            assert!((280..390).contains(&count), "{count}");
+        }
+        assert!(pauses(1).iter().all(|pause| *pause < 30 * MILLISECOND));
+        assert_ne!(pauses(1), pauses(2));
     }
 }

@@ -1,27 +1,26 @@
 //! The `work` table, and the seeded times that it stands for.
 
-use rand_distr::{Distribution, StandardNormal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::call::Call;
 use super::http::Http;
-use super::samples::Samples;
 use super::sql::Sql;
+use super::wait::Wait;
 use crate::clock::Nanos;
 use crate::consumer::Setup;
 use crate::event::MessageId;
 use crate::seed::{Purpose, Seed};
 use crate::units::{Count, Problems, Share, Span, form};
 
-/// The 99th percentile of the standard normal distribution.
-const Z99: f64 = 2.326_347_874;
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Work {
     /// A simulated call: the thread sleeps.
     pub wait: Option<Wait>,
+    /// Added to a call's wait for each message in it.
+    pub wait_each: Option<Span>,
     /// Computation for each message.
     pub cpu: Option<Span>,
     /// Now and then a much longer wait.
@@ -32,6 +31,8 @@ pub struct Work {
     pub poison: Option<Poison>,
     /// Whether each payload is parsed as JSON.
     pub parse: bool,
+    /// Each attempt calls the scenario's `[dependency]`.
+    pub call: Option<Call>,
     pub http: Option<Http>,
     pub sql: Option<Sql>,
 }
@@ -40,54 +41,15 @@ impl Default for Work {
     fn default() -> Work {
         Work {
             wait: None,
+            wait_each: None,
             cpu: None,
             stall: None,
             fail: None,
             poison: None,
             parse: true,
+            call: None,
             http: None,
             sql: None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Wait {
-    Fixed(Span),
-    Uniform(Uniform),
-    LogNormal(LogNormal),
-    Samples(Samples),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Uniform {
-    min: Span,
-    max: Span,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct LogNormal {
-    p50: Span,
-    p99: Span,
-}
-
-impl<'de> Deserialize<'de> for Wait {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error> {
-        let value = Value::deserialize(deserializer)?;
-        let has = |keys: &[&str]| keys.iter().any(|key| value.get(key).is_some());
-        if !value.is_object() {
-            form(value).map(Wait::Fixed)
-        } else if has(&["min", "max"]) {
-            form(value).map(Wait::Uniform)
-        } else if has(&["p50", "p99"]) {
-            form(value).map(Wait::LogNormal)
-        } else if has(&["samples"]) {
-            form(value).map(Wait::Samples)
-        } else {
-            Err(serde::de::Error::custom("must be a time, { min, max }, { p50, p99 } or { samples }"))
         }
     }
 }
@@ -123,6 +85,7 @@ impl<'de> Deserialize<'de> for Poison {
 impl Work {
     pub fn is_simulated(&self) -> bool {
         self.wait.is_some()
+            || self.wait_each.is_some()
             || self.cpu.is_some()
             || self.stall.is_some()
             || self.fail.is_some()
@@ -131,9 +94,15 @@ impl Work {
 
     /// Whether there is nothing to do but, perhaps, to parse.
     pub fn is_nothing(&self) -> bool {
-        !self.is_simulated() && !self.makes_real_calls()
+        !self.is_simulated() && !self.makes_real_calls() && self.call.is_none()
     }
 
+    /// Whether a call takes time, and no more for many messages than for one.
+    pub fn has_one_cost_for_a_batch(&self) -> bool {
+        (self.wait.is_some() || self.call.is_some()) && self.wait_each.is_none()
+    }
+
+    /// Whether it calls a server of the user's own.
     pub fn makes_real_calls(&self) -> bool {
         self.http.is_some() || self.sql.is_some()
     }
@@ -152,21 +121,13 @@ impl Work {
     }
 
     pub fn wait_time(&self, setup: &Setup, id: MessageId, attempt: u32) -> Nanos {
-        let fraction = || setup.seed.fraction(Purpose::Wait, id, attempt);
-        match &self.wait {
-            None => 0,
-            Some(Wait::Fixed(span)) => span.nanos(),
-            Some(Wait::Uniform(Uniform { min, max })) => {
-                min.nanos() + (fraction() * (max.nanos() - min.nanos()) as f64) as Nanos
-            }
-            Some(Wait::LogNormal(LogNormal { p50, p99 })) => {
-                let normal: f64 =
-                    StandardNormal.sample(&mut setup.seed.generator(Purpose::Wait, id, attempt));
-                let (p50, p99) = (p50.nanos() as f64, p99.nanos() as f64);
-                ((p50 * (p99 / p50).powf(normal / Z99)) as Nanos).min(Span::LONGEST.nanos())
-            }
-            Some(Wait::Samples(_)) => setup.samples[(fraction() * setup.samples.len() as f64) as usize],
-        }
+        let draw = |wait: &Wait| wait.draw(&setup.samples, setup.seed, Purpose::Wait, id, attempt);
+        self.wait.as_ref().map_or(0, draw)
+    }
+
+    /// What each message adds to its call.
+    pub fn time_each(&self) -> Nanos {
+        self.wait_each.map_or(0, Span::nanos) + self.cpu.map_or(0, Span::nanos)
     }
 
     pub fn stall_time(&self, setup: &Setup, id: MessageId, attempt: u32) -> Nanos {
@@ -176,29 +137,13 @@ impl Work {
 
     /// A time that a call's simulated wait rarely passes.
     pub fn longest(&self, samples: &[Nanos]) -> Nanos {
-        let wait = match &self.wait {
-            None => 0,
-            Some(Wait::Fixed(max) | Wait::Uniform(Uniform { max, .. })) => max.nanos(),
-            Some(Wait::LogNormal(LogNormal { p99, .. })) => 4 * p99.nanos(),
-            Some(Wait::Samples(_)) => samples.iter().copied().max().unwrap_or(0),
-        };
+        let wait = self.wait.as_ref().map_or(0, |wait| wait.longest(samples));
         wait + self.stall.map_or(0, |stall| stall.lasts.nanos())
     }
 
     pub fn check(&self, problems: &mut Problems) {
-        match &self.wait {
-            Some(Wait::Uniform(Uniform { min, max })) => {
-                problems.add_if(min > max, "work.wait", "has `min` above `max`")
-            }
-            Some(Wait::LogNormal(LogNormal { p50, p99 })) => {
-                problems.add_if(
-                    p50 > p99 || p50.nanos() == 0,
-                    "work.wait",
-                    "needs `p50` above 0s and at most `p99`",
-                );
-            }
-            _ => {}
-        }
+        self.wait.iter().for_each(|wait| wait.check("work.wait", problems));
+        self.call.iter().for_each(|call| call.check(problems));
         self.http.iter().for_each(|http| http.check(problems));
         self.sql.iter().for_each(|sql| sql.check(self.http.is_some(), problems));
     }

@@ -8,8 +8,8 @@ use super::Declaration;
 use crate::clock;
 use crate::consumer::Context;
 use crate::consumer::feed::{Delivery, Feed, PATIENCE};
-use crate::consumer::handler::Handler;
-use crate::scheduling::{Batching, Concurrency, Liveness, Order, Scheduling};
+use crate::consumer::handler::{Claim, Handler};
+use crate::scheduling::{Batching, Concurrency, Liveness, OnFailure, Order, Scheduling};
 use crate::units::{Count, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -18,11 +18,13 @@ pub struct Batch {
     batch_size: Count<1, 100_000>,
     /// How long the first message waits for the batch to fill.
     linger: Span,
+    /// What one message that fails does to the others. Unset, "message".
+    on_failure: Option<OnFailure>,
 }
 
 impl Default for Batch {
     fn default() -> Batch {
-        Batch { batch_size: Count(100), linger: Span::millis(10) }
+        Batch { batch_size: Count(100), linger: Span::millis(10), on_failure: None }
     }
 }
 
@@ -31,9 +33,14 @@ impl Batch {
         Declaration::in_instances(Scheduling {
             concurrency: Concurrency::PollLoop,
             order: Order::Partition,
-            batch: Some(Batching { size: self.batch_size.0, linger: self.linger }),
+            batch: Some(Batching {
+                size: self.batch_size.0,
+                linger: self.linger,
+                on_failure: self.on_failure.unwrap_or_default(),
+            }),
             buffer: None,
             liveness: Liveness::BeforeEachCall,
+            adaptive: false,
         })
     }
 
@@ -55,9 +62,8 @@ impl Batch {
             let jobs: Vec<_> =
                 batch.iter().map(Delivery::job).filter(|job| !job.expires_at_fetch(context)).collect();
             // A batch is given up only whole, so only when none of it is wanted.
-            if handler
-                .process(&jobs, || batch.iter().any(|delivery| member.wants(delivery.message.partition())))
-            {
+            let is_wanted = || batch.iter().any(|delivery| member.wants(delivery.message.partition()));
+            if handler.process(&jobs, Claim { is_wanted: &is_wanted, signal: &|| member.signal() }) {
                 member.commits.finished(&batch);
             }
         }

@@ -41,6 +41,7 @@ impl External {
         "name",
         "strategy",
         "instances",
+        "autoscale",
         "work.wait",
         "work.stall",
         "log.to",
@@ -60,6 +61,11 @@ impl External {
 
     fn mentions(&self, variable: &str) -> bool {
         self.command.iter().chain(self.env.values()).any(|word| word.contains(variable))
+    }
+
+    /// Whether it cannot run without a `[dependency]`.
+    pub fn needs_dependency(&self) -> bool {
+        self.observe == Observe::Calls || self.mentions("LAGBENCH_DEPENDENCY_URL")
     }
 
     /// A program that is observed in another way may still need a topic to write to.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Declaration;
 use crate::consumer::Context;
 use crate::consumer::feed::Feed;
-use crate::consumer::handler::Handler;
+use crate::consumer::handler::{Claim, Handler};
 use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::units::Count;
 
@@ -33,6 +33,7 @@ impl Inline {
             batch: None,
             buffer: None,
             liveness,
+            adaptive: false,
         })
     }
 
@@ -56,8 +57,9 @@ impl Inline {
                     member.signal();
                 }
                 let job = delivery.job();
-                let wanted = || member.wants(job.partition);
-                if wanted() && (job.expires_at_fetch(context) || handler.process(&[job], wanted)) {
+                let is_wanted = || member.wants(job.partition);
+                let claim = Claim { is_wanted: &is_wanted, signal: &|| member.signal() };
+                if is_wanted() && (job.expires_at_fetch(context) || handler.process(&[job], claim)) {
                     member.commits.finished(std::slice::from_ref(delivery));
                 }
             }

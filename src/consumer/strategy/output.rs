@@ -18,6 +18,8 @@ pub enum Observe {
     Topic,
     /// The program writes a row for each message to PostgreSQL.
     Table,
+    /// The program calls LAGBENCH_DEPENDENCY_URL for each message, with its id in the URL or the body.
+    Calls,
 }
 
 impl Observe {
@@ -25,7 +27,7 @@ impl Observe {
     pub fn is_by_effects(self) -> bool {
         match self {
             Observe::Report | Observe::Commits => false,
-            Observe::Topic | Observe::Table => true,
+            Observe::Topic | Observe::Table | Observe::Calls => true,
         }
     }
 }
@@ -33,7 +35,8 @@ impl Observe {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Output {
-    /// For "topic": the field of a record that holds the id. Unset, as `load.id_field`.
+    /// For "topic": the field of a record that holds the id. Unset, as `load.id_field`. For "calls": the only
+    /// field of a body in which to look for it.
     pub id_field: Option<String>,
     /// Of the output topic. Unset, 1: with more, order cannot be seen.
     pub partitions: Option<Count<1, 2000>>,
@@ -56,7 +59,7 @@ impl Output {
 
     pub(super) fn check(&self, observe: Observe, problems: &mut Problems) {
         let keys = [
-            ("id_field", self.id_field.is_some(), Observe::Topic, "topic"),
+            ("id_field", self.id_field.is_some() && observe != Observe::Calls, Observe::Topic, "topic"),
             ("partitions", self.partitions.is_some(), Observe::Topic, "topic"),
             ("url_env", self.url_env.is_some(), Observe::Table, "table"),
             ("setup", !self.setup.is_empty(), Observe::Table, "table"),

@@ -10,7 +10,7 @@ use crate::units::Problems;
 
 const OWN_PREFIX: &str = "LAGBENCH_";
 /// lagbench's own variables, which `{NAME}` stands for.
-const PLACEHOLDERS: [&str; 12] = [
+const PLACEHOLDERS: [&str; 13] = [
     "LAGBENCH_BROKERS",
     "LAGBENCH_TOPIC",
     "LAGBENCH_GROUP",
@@ -23,6 +23,7 @@ const PLACEHOLDERS: [&str; 12] = [
     "LAGBENCH_REDIS_URL",
     "LAGBENCH_REDIS_PREFIX",
     "LAGBENCH_REDIS_CA",
+    "LAGBENCH_DEPENDENCY_URL",
 ];
 /// A number up to this long is a setting, such as a pool's size or a timeout.
 const LONGEST_SETTING: usize = 6;

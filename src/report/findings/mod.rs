@@ -2,6 +2,8 @@
 
 mod invalid;
 
+use std::mem::discriminant;
+
 use super::prose::method::BRIEF_S;
 use super::prose::words::{self, list, name};
 use super::prose::{advice, problems};
@@ -101,6 +103,11 @@ fn are_alike(a: Bottleneck, b: Bottleneck) -> bool {
         | (Bottleneck::HotKey { share: a }, Bottleneck::HotKey { share: b })
         | (Bottleneck::HotPartition { share: a }, Bottleneck::HotPartition { share: b })
         | (Bottleneck::Dependency { share: a, .. }, Bottleneck::Dependency { share: b, .. }) => close(a, b),
+        (Bottleneck::OwnDependency(a), Bottleneck::OwnDependency(b)) => {
+            discriminant(&a) == discriminant(&b)
+                && a.outlasted_a_fault() == b.outlasted_a_fault()
+                && close(a.failed_share(), b.failed_share())
+        }
         _ => a == b,
     }
 }

@@ -1,19 +1,11 @@
 //! What held a consumer back, and the change that would lift it.
 
+use super::remedy::{Advice, advice};
 use super::words::{calls, counted, duration, rate, rough_percent};
+use super::{dependency, scaling};
 use crate::analysis::{Activity, Bottleneck, Disruption, EvictionCause, Trial};
-use crate::scheduling::{Concurrency, Order, Scheduling};
+use crate::scheduling::{Concurrency, Guard, OnFailure, Order, Scheduling};
 use crate::units::{grouped, time_figure};
-
-pub struct Advice {
-    pub cause: String,
-    /// It holds no measured figure, so consumers that failed alike have the same.
-    pub remedy: String,
-}
-
-fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
-    Advice { cause: cause.into(), remedy: remedy.into() }
-}
 
 pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     let summary = &trial.summary;
@@ -42,6 +34,23 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
         Bottleneck::Dependency { throttled: false, share } => advice(
             format!("{} of the real calls failed", rough_percent(share)),
             "Mend the dependency first. More concurrency would not help.",
+        ),
+        Bottleneck::OwnDependency(limit) => dependency::limit(limit, trial),
+        Bottleneck::RetryTopics => advice(
+            "failed messages wait in retry topics, whose readers take one at a time and wait out each back-off",
+            "Shorten the back-off, or retry in place. If one back-off simply takes that long, raise `load.drain`.",
+        ),
+        Bottleneck::ScaledLate => scaling::too_late(trial),
+        Bottleneck::FarRedis => advice(
+            format!(
+                "its workers wait for Redis, {} away, between two jobs",
+                time_figure(trial.evidence.environment.added_to_redis_ms)
+            ),
+            "Raise `concurrency`, which gives up order, or move Redis nearer.",
+        ),
+        Bottleneck::GaveUp if fails_whole_batches(trial) => advice(
+            "one bad message fails its whole batch, and all of it is given up",
+            "Set `on_failure = \"split\"`, or let each message fail alone.",
         ),
         Bottleneck::GaveUp => advice(
             format!(
@@ -107,7 +116,7 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             } else {
                 ""
             };
-            advice(cause, more.unwrap_or_default() + then)
+            advice(cause, more.unwrap_or_default() + then + &dependency::bound(trial).unwrap_or_default())
         }
         Bottleneck::SlowCall { mean_ms } => advice(
             format!("little waits, and the call itself takes {} on average", time_figure(mean_ms)),
@@ -119,6 +128,13 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             "This says nothing of the design: use more cores, or --agents.",
         ),
     }
+}
+
+/// Under an outage, splitting would not save the batch either.
+fn fails_whole_batches(trial: &Trial) -> bool {
+    let batch = trial.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
+    batch.is_some_and(|batch| batch.on_failure == OnFailure::Batch)
+        && !trial.evidence.was_hit(Disruption::Outage)
 }
 
 fn fault(disruption: Disruption) -> Advice {
@@ -143,6 +159,10 @@ fn fault(disruption: Disruption) -> Advice {
         Disruption::Worker => advice(
             "jobs waited for a worker that was gone",
             "Run a second worker. A dead one's jobs return sooner with a shorter `lock`.",
+        ),
+        Disruption::FrozenDependency => advice(
+            "calls waited while the scenario's fault froze the dependency",
+            "The consumer can only wait for it, and spare capacity in the dependency clears the backlog.",
         ),
         Disruption::Outage => advice(
             "every call failed during the outage",
@@ -198,7 +218,16 @@ fn or_finer_order(scheduling: Option<Scheduling>, trial: &Trial) -> &'static str
 
 fn more_calls(scheduling: Scheduling, partition_bound: bool, trial: &Trial) -> String {
     let finer = or_finer_order(Some(scheduling), trial);
+    let at_its_most =
+        trial.evidence.scaling.is_some_and(|scaling| scaling.most_wished >= scaling.settings.max.0);
+    let batch_cannot_help = trial.evidence.consumer.each_outweighs_call;
     match scheduling.concurrency {
+        Concurrency::PollLoop if at_its_most && trial.summary.peak_instances < trial.summary.partitions => {
+            format!("Raise `autoscale.max`{finer}.")
+        }
+        Concurrency::PollLoop if batch_cannot_help => {
+            "Add instances and partitions. Most of a call is the cost of each message, so a larger batch would not help.".to_owned()
+        }
         Concurrency::PollLoop if scheduling.batch.is_some() => {
             "Raise `batch_size`, or add instances and partitions.".to_owned()
         }
@@ -222,6 +251,10 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
         Activity::Commit => {
             advice(spent("waiting for commits"), "Commit periodically, with `commit = \"after-work\"`.")
         }
+        Activity::Backoff if fails_whole_batches(trial) => advice(
+            spent("waiting to retry whole batches, which one bad message fails"),
+            "Set `on_failure = \"split\"`, or let each message fail alone.",
+        ),
         Activity::Backoff => advice(
             spent("waiting between retries, with other messages behind"),
             "Shorten the back-off, retry through a topic, or run more calls at once.",
@@ -237,12 +270,37 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
             spent("writing failed messages to retry or dead-letter topics"),
             "Run more calls at once, so that other messages go on meanwhile.",
         ),
+        Activity::Guard => guard(trial.evidence.incidents.strictest_guard, &spent, trial),
+        Activity::Fetch if trial.evidence.environment.added_to_kafka_ms > 0.0 => advice(
+            spent("waiting for Kafka, which `network.kafka` has moved away"),
+            "Fetch more in each round trip, as with `max.partition.fetch.bytes`. A faster handler would not help.",
+        ),
         Activity::Fetch => advice(
             spent("waiting for Kafka"),
             "The broker, a quota or the producers set the pace, so a faster handler would not help.",
         ),
         Activity::Parse | Activity::Work => advice(spent("in the handler"), "Run more calls at once."),
     }
+}
+
+fn guard(guard: Option<Guard>, spent: &dyn Fn(&str) -> String, trial: &Trial) -> Advice {
+    let (doing, remedy) = match guard {
+        Some(Guard::MaxRate) | None => {
+            ("waiting for `max_rate`", "Raise it, if what you call can take that.")
+        }
+        Some(Guard::RetryBudget) => {
+            ("waiting for the retry budget", "Raise `retry.budget`, or mend what fails.")
+        }
+        Some(Guard::Breaker) => (
+            "waiting for the circuit breaker",
+            "Shorten `breaker.pause`, raise `breaker.after`, or mend what fails.",
+        ),
+        Some(Guard::AdaptiveLimit) => (
+            "waiting for the adaptive limit, which grows slowly and shrinks with each timeout or refusal",
+            "If what you call can take more, set a fixed `concurrency` in its place.",
+        ),
+    };
+    advice(spent(doing), remedy.to_owned() + &dependency::bound(trial).unwrap_or_default())
 }
 
 fn log(spent: String, trial: &Trial) -> Advice {

@@ -58,6 +58,7 @@ fn dominant_overhead(run: &Run, verdict: &Verdict<'_>) -> Option<String> {
         Activity::Backoff => "waiting between retries",
         Activity::Pool => "the connection pool",
         Activity::Queue => "the queue",
+        Activity::Guard => "a guard",
         Activity::Fetch | Activity::Parse | Activity::Work => return None,
     };
     let change = twin

@@ -1,7 +1,7 @@
 //! All that is known of one consumer, as labelled lines.
 
 use super::words::{counted, duration, percent};
-use super::{advice, problems};
+use super::{advice, dependency, problems, scaling};
 use crate::analysis::{Measure, Recovery, Standing, Summary};
 use crate::units::{figure, grouped};
 
@@ -25,7 +25,9 @@ pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'stat
         lines.extend([
             ("Messages", messages(standing)),
             ("Fault", fault(standing)),
+            ("Calls", dependency::calls(standing).unwrap_or_default()),
             ("Resources", resources(standing)),
+            ("Autoscale", scaling::threshold(standing).unwrap_or_default()),
         ]);
     }
     for trial in &standing.invalid {
@@ -115,7 +117,17 @@ fn fault(standing: &Standing<'_>) -> String {
 fn resources(standing: &Standing<'_>) -> String {
     let trial = standing.trials[0];
     let parts = [
-        trial.summary.instances.map(|count| counted(count, "instance")),
+        match trial.evidence.scaling {
+            Some(_) => standing
+                .peak(|summary| summary.peak_instances)
+                .map(|most| format!("up to {}", counted(most, "instance"))),
+            None => trial.summary.instances.map(|count| counted(count, "instance")),
+        },
+        trial
+            .evidence
+            .scaling
+            .and(standing.mean(|summary| summary.instance_s))
+            .map(|seconds| format!("{} instance-seconds", figure(seconds))),
         Some(trial.evidence.consumer.workers)
             .filter(|count| *count > 0)
             .map(|count| counted(count, "worker")),

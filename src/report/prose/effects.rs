@@ -42,6 +42,11 @@ pub fn warning(warning: &EffectWarning) -> String {
              this trial. Check that the service writes to that table, in that database."
                 .to_owned()
         }
+        EffectWarning::NoEffects(EffectPlace::Calls) => {
+            "it committed its messages, but the dependency served no call. Pass it \
+             LAGBENCH_DEPENDENCY_URL with `env` or in `command`."
+                .to_owned()
+        }
         EffectWarning::Unmatched(facts) => {
             format!(
                 "not counted for any message: {}. Their messages may be among the lost.",
@@ -94,6 +99,7 @@ fn unmatched(facts: &EffectFacts) -> String {
     let noun = match facts.view.place {
         EffectPlace::Topic => "output record",
         EffectPlace::Table => "row",
+        EffectPlace::Calls => "call",
     };
     let field = excerpt(&facts.view.id_field);
     let example = facts.unknown_example.as_ref().map(|id| format!(" (such as `{}`)", excerpt(id)));
@@ -116,6 +122,7 @@ fn remedy(facts: &EffectFacts) -> String {
         (EffectPlace::Topic, None) => {
             format!("`output.id_field` must name the JSON field that repeats {id}.")
         }
+        (EffectPlace::Calls, _) => format!("The URL or the body of a call must hold {id}."),
         (EffectPlace::Table, _) => format!("`output.query` must give {id}, and then the time."),
     }
 }

@@ -10,7 +10,7 @@ pub const BRIEF_S: f64 = 1.0;
 /// A server this near is on the same machine. In production it would be further.
 const LOOPBACK_MS: f64 = 0.5;
 
-pub const GLOSSARY: [(&str, &str); 9] = [
+pub const GLOSSARY: [(&str, &str); 11] = [
     (
         "kept up",
         "When the load ended, no backlog was waiting. A burst or fault that it absorbed does not count against it.",
@@ -31,6 +31,11 @@ pub const GLOSSARY: [(&str, &str); 9] = [
         "pause, recovery",
         "The longest that a partition had messages and finished none, and the time from the fault until the backlog was as before it.",
     ),
+    (
+        "refused, wasted",
+        "Calls that the dependency answered with 429 or 503, and those that it served after their caller had given up.",
+    ),
+    ("lag threshold", "The lowest at which an autoscaler on Kafka's lag would have added no instance."),
     ("invalid", "The broker, Redis, the producers or lagbench itself spoiled the measurement."),
 ];
 
@@ -64,6 +69,12 @@ fn caveat(caveat: &Caveat) -> Note {
         Caveat::SimulatedWork => pressing("The work is simulated."),
         Caveat::FreeBatches => {
             pressing("A call for a whole batch takes no longer than one for a single message.")
+        }
+        Caveat::OwnDependency => {
+            pressing("The dependency's times and limits are inputs, and the calls to it are real.")
+        }
+        Caveat::AddedRoundTrips => {
+            pressing("The round trips of [network] are emulated, with no jitter or loss.")
         }
         Caveat::LogReaderIsAnInput => {
             pressing("A log reader's speed is an input, and the blocked writes are real.")

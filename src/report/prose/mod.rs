@@ -3,10 +3,13 @@
 pub mod advice;
 pub mod answer;
 pub mod capacity;
+pub mod dependency;
 pub mod details;
 mod effects;
 pub mod method;
 pub mod problems;
+mod remedy;
 pub mod replay;
+pub mod scaling;
 pub mod traffic;
 pub mod words;

@@ -1,7 +1,7 @@
 //! Why a trial was invalid, which expectations it missed, and its warnings.
 
-use super::effects;
 use super::words::{counted, duration, percent, rate, rough_percent};
+use super::{effects, scaling};
 use crate::analysis::{Check, Exit, Goal, ServerKind, Spoiler, Trial, Warning};
 use crate::text::printable;
 use crate::units::{Share, Span, grouped, time_figure};
@@ -12,6 +12,7 @@ fn server(kind: ServerKind) -> &'static str {
     match kind {
         ServerKind::Broker => "the broker",
         ServerKind::Redis => "Redis",
+        ServerKind::Dependency => "the dependency",
     }
 }
 
@@ -66,6 +67,15 @@ pub fn spoiler(spoiler: &Spoiler) -> String {
             "the producers ran {} late (p99), which is in the latency. Lower the rate, quiet the host, or use --agents.",
             time_figure(*p99_ms)
         ),
+        Spoiler::LateDependency { late_ms, asked_ms } => format!(
+            "the dependency took {} longer than the {} asked of it, on average. Make fewer or longer calls, or quiet the host.",
+            time_figure(*late_ms),
+            time_figure(*asked_ms)
+        ),
+        Spoiler::DependencyOutOfSockets => {
+            "the dependency could not accept every connection. Raise the limit on open files (`ulimit -n`)."
+                .to_owned()
+        }
         Spoiler::PrematureCompletions { count } => format!(
             "the program dated {} before the message was sent. Report the time at which the work ends, in microseconds.",
             counted(*count, "completion")
@@ -177,6 +187,7 @@ pub fn warning(warning: &Warning) -> String {
              interval. Losses, duplicates and order cannot be seen."
             .to_owned(),
         Warning::Effects(warning) => effects::warning(warning),
+        Warning::Scaling(warning) => scaling::warning(*warning),
         Warning::PaceUnknown => "it committed too seldom to tell whether it kept up. Make the load longer.".to_owned(),
         Warning::JoinedLate => "some instances began on the backlog before the others had joined, so its rate is too low \
              and includes a rebalance. Use a backlog of at most 200,000 messages and 100 MB."

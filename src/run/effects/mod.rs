@@ -3,6 +3,7 @@
 //! A `Source` knows where effects are. It hands each to the `Recorder`, which finds the message by its own id
 //! and keeps a journal like that of any instance. A new place for effects is one file, and an arm in `start`.
 
+mod calls;
 mod recorder;
 mod source;
 mod table;
@@ -72,9 +73,15 @@ impl Effects {
         let source: Box<dyn Source> = match program.observe {
             Observe::Topic => Box::new(topic::start(&program.output, setup.output_topic(), kafka, shared)?),
             Observe::Table => Box::new(table::start(&program.output, setup.epoch, shared)?),
+            Observe::Calls => Box::new(calls::start(&program.output, scratch, shared)?),
             Observe::Report | Observe::Commits => return Ok(None),
         };
         Ok(Some(Effects { source, recorder, journal, first_awaited: 0 }))
+    }
+
+    /// The file to which the dependency must write what it served, if effects are read there.
+    pub fn request_log(&self) -> Option<PathBuf> {
+        self.source.request_log()
     }
 
     /// Once the service has joined its group, and so has set itself up.
@@ -87,6 +94,7 @@ impl Effects {
         let Some(ids) = ids else {
             return EffectProgress { count: locked(&self.recorder).count(), awaits_more: true };
         };
+        locked(&self.recorder).limit_ids(ids);
         self.source.look();
         // The lock is taken for each message, so that the source is never kept from noting a time.
         let is_settled = |id| locked(&self.recorder).has_seen(id) || !traffic.has_own_id(id);

@@ -61,6 +61,11 @@ impl Recorder {
         id.or_else(|| self.own_ids.message_id(whole()?.0)).filter(|id| *id < self.ids)
     }
 
+    /// The own ids of this trial's messages that stand anywhere in a text.
+    pub fn own_ids_in<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        self.own_ids.candidates_in(text).filter(|own_id| self.message_id(own_id).is_some())
+    }
+
     /// One effect. `None` stands for an id or a time that it lacks.
     pub fn record(&mut self, own_id: Option<&str>, at: Option<TrialTime>) {
         let id = own_id.and_then(|own_id| self.message_id(own_id));

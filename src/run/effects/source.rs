@@ -1,5 +1,7 @@
 //! What a place where effects are found must do.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::analysis::EffectView;
@@ -10,6 +12,10 @@ pub trait Source {
     /// Fails if effects could not be read from what the service has set up.
     fn check(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    fn request_log(&self) -> Option<PathBuf> {
+        None
     }
 
     /// The trial now waits for effects alone. A source that does not watch all the time begins to.

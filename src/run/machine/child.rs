@@ -1,4 +1,4 @@
-//! The inside of a producer, instance or worker process.
+//! The inside of a producer, instance, worker or dependency process.
 //!
 //! The first line of standard input is the task, which keeps secrets out of the arguments. Each
 //! later line is an order.
@@ -35,9 +35,13 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     let journal: &Journal = Box::leak(Box::new(Journal::create(&journal)?));
     let control: &Control = Box::leak(Box::default());
     signal_hook::flag::register(libc::SIGTERM, control.stop.clone())?;
+    // A program that is being stopped may still need the dependency for its last message.
+    let obeys_halt = !matches!(task.part, Part::Depend(_));
     std::thread::spawn(move || {
         let orders = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        orders.take_while(|order| !matches!(order, Instruction::Halt)).for_each(|order| control.apply(order));
+        for order in orders.take_while(|order| !(obeys_halt && matches!(order, Instruction::Halt))) {
+            control.apply(order);
+        }
         consumer::halt(journal, access.leave);
         halted()
     });
@@ -50,6 +54,7 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
             let work_time = |id| work.wait_time(&setup, id, 1) + work.stall_time(&setup, id, 1);
             crate::load::produce(&swarm, &access.kafka, &work_time, journal, control)
         }
+        Part::Depend(task) => crate::dependency::serve(*task, setup.seed, journal, control),
         Part::Consume(role, index) => {
             let context =
                 Context { setup, role, index, kafka: access.kafka, redis: access.redis, journal, control };

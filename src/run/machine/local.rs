@@ -41,7 +41,8 @@ struct Child {
     report: Option<Report>,
     /// Of the scenario, each with what stands in its place.
     secrets: Vec<(String, String)>,
-    grace: Nanos,
+    /// `None` for the dependency, which serves until all others have gone and is then killed.
+    grace: Option<Nanos>,
     exit: Option<(String, String)>,
 }
 
@@ -60,18 +61,20 @@ impl LocalMachine {
 
     fn spawn(&mut self, id: usize, task: Task) -> Result<()> {
         let (scratch, access) = self.trial.as_ref().context("no trial has begun")?;
+        let access = access.for_part(&task.part);
         let (files, design) = (scratch.path().join(id.to_string()), &task.setup.design);
         let output = File::create(files.with_extension("output"))?;
         let (external, log) = match task.part {
             Part::Consume(role, index) => {
                 (design.program().zip(Some(index)), design.log.as_ref().filter(|_| design.works_in(role)))
             }
-            Part::Produce(_) => (None, None),
+            Part::Produce(_) | Part::Depend(_) => (None, None),
         };
         let mut command = Command::new(&self.binary);
         command.arg(CHILD_COMMAND).stdin(Stdio::piped());
         if let Some((external, index)) = external {
-            command = program::command(external, &task, index, access, self.kafka_config.as_deref(), &files)?;
+            command =
+                program::command(external, &task, index, &access, self.kafka_config.as_deref(), &files)?;
             command.stdin(Stdio::null());
         }
         let report = external.map(|_| Report::create(&files)).transpose()?;
@@ -82,11 +85,12 @@ impl LocalMachine {
         let program = command.get_program().display().to_string();
         let mut process =
             ProcessGroup::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
-        let grace = GRACE + external.map_or(0, |_| design.work.longest(&task.setup.samples).min(30 * SECOND));
+        let longest_work = external.map_or(0, |_| design.work.longest(&task.setup.samples).min(30 * SECOND));
+        let grace = (!matches!(task.part, Part::Depend(_))).then_some(GRACE + longest_work);
         let secrets = external.map(|(external, _)| program::secrets(external)).unwrap_or_default();
         let input = ChildInput {
             task,
-            access: access.clone(),
+            access,
             journal: files.with_extension("journal"),
             tape: self.tape.clone(),
             clock_offset: clock::offset(),
@@ -200,9 +204,10 @@ impl Machine for LocalMachine {
     fn finish(&mut self) -> Result<Vec<ProcessRecord>> {
         let (secrets, halted) = (self.secrets(), clock::machine());
         let mut all = Vec::new();
+        self.children.sort_by_key(|child| child.grace.is_none());
         for mut child in self.children.drain(..) {
-            let ignored_sigterm =
-                child.process.wait(clock::duration(halted + child.grace - clock::machine())).is_none();
+            let left = halted + child.grace.unwrap_or(0) - clock::machine();
+            let ignored_sigterm = child.process.wait(clock::duration(left)).is_none();
             child.process.signal(Signal::SIGKILL);
             child.process.wait(Duration::from_secs(5));
             let journal = child.files.with_extension("journal");

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::Nanos;
 use crate::consumer::{Role, Setup};
 use crate::control::Instruction;
+use crate::dependency::DependencyTask;
 use crate::event::Counters;
 use crate::kafka::Connection;
 use crate::load::Swarm;
@@ -36,15 +37,26 @@ pub struct Task {
 pub enum Part {
     Produce(Box<Swarm>),
     Consume(Role, usize),
+    /// Serves as the scenario's `[dependency]`.
+    Depend(Box<DependencyTask>),
 }
 
 /// How a machine's processes reach the servers. It never leaves its machine.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     pub kafka: Connection,
+    /// The consumers' way to it under `[network]`.
+    pub far_kafka: Option<Connection>,
     pub redis: Option<RedisAddress>,
     /// Whether members must leave their group at the end, so that it can be removed.
     pub leave: bool,
+}
+
+impl Access {
+    fn for_part(&self, part: &Part) -> Access {
+        let far = self.far_kafka.as_ref().filter(|_| matches!(part, Part::Consume(..)));
+        Access { kafka: far.unwrap_or(&self.kafka).clone(), far_kafka: None, ..self.clone() }
+    }
 }
 
 /// Processes are numbered by the runner, across all machines.

@@ -48,6 +48,7 @@ pub fn command(
         ("LAGBENCH_INSTANCE", (index + 1).to_string()),
     ];
     public.extend(external.has_output_topic().then(|| ("LAGBENCH_OUTPUT_TOPIC", task.setup.output_topic())));
+    public.extend(task.setup.dependency_url.clone().map(|url| ("LAGBENCH_DEPENDENCY_URL", url)));
     public.extend(config.map(|path| ("LAGBENCH_KAFKA_CONFIG", shown(path))));
     public.extend(access.kafka.token_file().map(|path| ("LAGBENCH_KAFKA_TOKEN_FILE", shown(path))));
     let properties = with_long_pem_in_files(access.kafka.properties.clone(), files)?;

@@ -39,7 +39,7 @@ pub fn serve_as_agent(
     let Some(Broker::Own(kafka)) = options.broker(&|text| observer.say(text))? else {
         return Err(bad("an agent needs the run's broker: pass --kafka HOST:PORT"));
     };
-    let access = Access { kafka, redis: options.own_redis()?, leave: true };
+    let access = Access { kafka, far_kafka: None, redis: options.own_redis()?, leave: true };
     access.redis.iter().try_for_each(|redis| redis.round_trip().map(drop))?;
     let admin = Admin::connect(&access.kafka)?;
     let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
@@ -177,8 +177,12 @@ impl AgentSession<'_> {
             swarm.load.check(&mut problems);
             topics.push(&swarm.topic);
         }
+        // The runner refuses a dependency with agents, so no honest task has one.
+        let has_dependency = matches!(task.part, Part::Depend(_)) || task.setup.dependency_url.is_some();
         ensure!(
-            problems.0.is_empty() && topics.iter().all(|topic| self.access.kafka.prefix.begins(topic)),
+            problems.0.is_empty()
+                && !has_dependency
+                && topics.iter().all(|topic| self.access.kafka.prefix.begins(topic)),
             "the task is not valid"
         );
         ensure!(

@@ -5,22 +5,24 @@ use std::io;
 
 use anyhow::{Context, Result};
 
-use super::processes::{self, EndedProcesses, Process};
+use super::processes::{self, EndedProcesses, Process, ProcessKind};
 use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
-    self, Activity, Aftermath, EffectFacts, Environment, Events, Evidence, Exit, History, Incidents,
-    LoadFacts, Messages, Shape, Summary, Trial,
+    self, Activity, Aftermath, CallHistory, ConsumerFacts, DependencyFacts, Disruption, EffectFacts,
+    Environment, Events, Evidence, Exit, History, Incidents, InstanceHistory, LoadFacts, Messages, Shape,
+    Summary, Trial,
 };
 use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
-use crate::consumer::{Role, client_properties};
+use crate::consumer::client_properties;
 use crate::event::{Counter, Counters, MessageId, What};
 use crate::journal::Reader;
 use crate::kafka::Properties;
 use crate::run::effects::JournalFile;
 use crate::run::machine::AgentLost;
 use crate::run::{Observer, Plan, Servers};
-use crate::scenario::consumer_facts;
+use crate::scenario::{consumer_facts, dependency_facts};
+use crate::scheduling::Guard;
 use crate::units::Span;
 
 const ACTIVITIES: [(Activity, Counter); 8] = [
@@ -33,6 +35,7 @@ const ACTIVITIES: [(Activity, Counter); 8] = [
     (Activity::Commit, Counter::Commit),
     (Activity::Queue, Counter::Queue),
 ];
+const GUARDS: [Guard; 4] = [Guard::MaxRate, Guard::RetryBudget, Guard::Breaker, Guard::AdaptiveLimit];
 /// librdkafka's `linger.ms`.
 const DEFAULT_LINGER_MS: f64 = 5.0;
 
@@ -61,7 +64,9 @@ pub fn gather(
     let effects = resources.effects.take().filter(|_| timeline.began);
     let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;
     let sources = Sources { timeline, ended, totals, effects, servers, resources, plan };
-    let audited = sources.audit(aftermath).context("cannot read the trial's journals")?;
+    let mut audited = sources.audit(aftermath).context("cannot read the trial's journals")?;
+    sources.audit_calls(&mut audited).context("cannot read the dependency's journal")?;
+    sources.audit_instances(&mut audited);
     let clients = sources.client_properties();
     let summary = sources.summary(audited.summary);
     let written_twice = records_in_topic.saturating_sub(summary.sent + summary.unsent);
@@ -72,13 +77,15 @@ pub fn gather(
         replication: resources.replication,
         evidence: Evidence {
             expect: plan.spec.expect.clone(),
-            consumer: consumer_facts(&plan.spec.design, &plan.spec.samples),
+            consumer: ConsumerFacts {
+                longest_call_s: clock::seconds(plan.case.longest_call(plan.spec)),
+                ..consumer_facts(&plan.spec.design, &plan.spec.samples)
+            },
             load: LoadFacts { started_unix_s, ..audited.evidence.load },
             time: sources.time(),
             incidents: sources.incidents(),
             environment: sources.environment(written_twice, &clients["producer"]),
-            effects: audited.evidence.effects,
-            recorded: None,
+            ..audited.evidence
         },
         clients,
         outputs: sources.outputs(),
@@ -100,6 +107,7 @@ pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: Pl
 fn named(summary: Summary, servers: &Servers, plan: Plan<'_>) -> Summary {
     let design = &plan.spec.design;
     let partitions = plan.case.partitions();
+    let most_instances = design.autoscale.and(summary.peak_instances).unwrap_or(design.instances.0);
     Summary {
         scenario: plan.scenario.name.clone(),
         consumer: design.name.clone(),
@@ -108,7 +116,7 @@ fn named(summary: Summary, servers: &Servers, plan: Plan<'_>) -> Summary {
         broker: servers.kind().to_string(),
         instances: Some(design.instances.0),
         partitions: Some(partitions as u64),
-        total_concurrency: design.total_concurrency(partitions, plan.case.key_count() > 0),
+        total_concurrency: design.total_concurrency(most_instances, partitions, plan.case.key_count() > 0),
         ..summary
     }
 }
@@ -140,10 +148,23 @@ impl Messages for TrialResources {
         let setup = &self.setup;
         let work = &setup.design.work;
         let linger = setup.design.batching().map_or(0, |batch| batch.linger.nanos());
+        let called = self.dependency.as_ref().filter(|_| work.call.is_some());
         linger
             + work.wait_time(setup, id, 1)
             + work.stall_time(setup, id, 1)
-            + work.cpu.map_or(0, Span::nanos)
+            + work.time_each()
+            + called.map_or(0, |dependency| dependency.time_of(setup.seed, id, 1))
+    }
+
+    fn most_added_by_others(&self) -> Nanos {
+        let design = &self.setup.design;
+        let in_its_batch = design.batching().map_or(0, |batch| batch.size - 1);
+        let slowdown = self.dependency.as_ref().map_or(0, |dependency| {
+            let served_at_once =
+                dependency.slots.map(|slots| slots.0).or(design.slots(self.setup.partitions));
+            dependency.slowdown.nanos().saturating_mul(served_at_once.unwrap_or(1) as Nanos - 1)
+        });
+        slowdown.saturating_add(design.work.time_each() * in_its_batch as Nanos)
     }
 
     fn is_poisoned(&self, id: MessageId) -> bool {
@@ -164,7 +185,7 @@ impl Sources<'_> {
         match &self.effects {
             Some((_, journal)) => Ok(vec![Box::new(Reader::open(&journal.path())?)]),
             None if self.plan.spec.design.is_seen_by_commits() => Ok(Vec::new()),
-            None => self.journals(is_consumer),
+            None => self.journals(Process::is_consumer),
         }
     }
 
@@ -190,7 +211,7 @@ impl Sources<'_> {
         let design = &self.plan.spec.design;
         let by_commits = design.is_seen_by_commits();
         let history = History {
-            producers: self.journals(|process| !is_consumer(process))?,
+            producers: self.journals(is_producer)?,
             consumers: self.outcomes()?,
             ids: ids_offered(self.ended),
             backlog: load.backlog.0,
@@ -218,6 +239,43 @@ impl Sources<'_> {
         analysis::measure(history, self.servers.scratch.path())
     }
 
+    fn audit_calls(&self, trial: &mut Trial) -> io::Result<()> {
+        let journal = self.journals(|process| process.kind == ProcessKind::Dependency)?.pop();
+        let (Some(settings), Some(events)) = (&self.resources.dependency, journal) else { return Ok(()) };
+        let timeline = &self.timeline;
+        let windows = |of: Disruption| {
+            let faults = timeline.faults.iter().filter(|fault| fault.disruption == of);
+            faults.map(|fault| fault.at..fault.until).collect()
+        };
+        let history = CallHistory {
+            events,
+            settings: DependencyFacts {
+                failed_accepts: self.count(Counter::FailedAccepts),
+                ..dependency_facts(settings, &self.plan.spec.design)
+            },
+            start: timeline.start,
+            load_end: timeline.load_end,
+            end: timeline.end,
+            freezes: windows(Disruption::FrozenDependency),
+            outages: windows(Disruption::Outage),
+        };
+        analysis::add_calls(trial, history)
+    }
+
+    fn audit_instances(&self, trial: &mut Trial) {
+        let instances = self.ended.all.iter().filter(|(process, _)| process.kind == ProcessKind::INSTANCE);
+        let history = InstanceHistory {
+            lifetimes: instances.map(|(process, _)| process.lifetime.clone()).collect(),
+            autoscale: self.plan.spec.design.autoscale,
+            steps: &self.timeline.scaling,
+            start: self.timeline.start,
+            end: self.timeline.end,
+        };
+        if self.timeline.began {
+            analysis::add_instances(trial, &history);
+        }
+    }
+
     fn count(&self, counter: Counter) -> u64 {
         self.totals[counter] as u64
     }
@@ -225,7 +283,7 @@ impl Sources<'_> {
     fn summary(&self, audited: Summary) -> Summary {
         let design = &self.plan.spec.design;
         let readings = self.timeline.began.then_some(self.timeline.readings);
-        let consuming = self.ended.all.iter().filter(|(process, _)| is_consumer(process));
+        let consuming = self.ended.all.iter().filter(|(process, _)| process.is_consumer());
         let cpu: Nanos = consuming.map(|(_, record)| record.state.usage.cpu).sum();
         // A program's silence about retries and evictions proves nothing.
         let built_in = design.is_built_in();
@@ -247,8 +305,14 @@ impl Sources<'_> {
     }
 
     fn time(&self) -> BTreeMap<Activity, f64> {
-        let spent = ACTIVITIES.into_iter().filter(|(_, counter)| self.totals[*counter] > 0);
-        spent.map(|(activity, counter)| (activity, clock::seconds(self.totals[counter]))).collect()
+        let held = GUARDS.into_iter().map(|guard| self.held_by(guard)).sum();
+        let all = ACTIVITIES.map(|(activity, counter)| (activity, self.totals[counter]));
+        let spent = all.into_iter().chain([(Activity::Guard, held)]).filter(|(_, time)| *time > 0);
+        spent.map(|(activity, time)| (activity, clock::seconds(time))).collect()
+    }
+
+    fn held_by(&self, guard: Guard) -> Nanos {
+        self.totals[Counter::waiting_for(guard)]
     }
 
     fn crashes(&self, of: impl Fn(&Process) -> bool) -> impl Iterator<Item = Exit> {
@@ -264,7 +328,7 @@ impl Sources<'_> {
 
     fn incidents(&self) -> Incidents {
         let timeline = &self.timeline;
-        let crashes: Vec<Exit> = self.crashes(is_consumer).collect();
+        let crashes: Vec<Exit> = self.crashes(Process::is_consumer).collect();
         let last_output = || {
             let output =
                 self.ended.all.iter().find_map(|(_, record)| record.output.as_deref()).unwrap_or_default();
@@ -278,7 +342,7 @@ impl Sources<'_> {
             crashes,
             joined_late: timeline.joined_late,
             idle_instances: timeline.idle_instances,
-            first_error: self.first_error(is_consumer),
+            first_error: self.first_error(Process::is_consumer),
             calls: self.count(Counter::Calls),
             failed_calls: self.count(Counter::FailedCalls),
             throttled_calls: self.count(Counter::ThrottledCalls),
@@ -286,13 +350,17 @@ impl Sources<'_> {
             garbled_report_lines: self.count(Counter::Garbled),
             ignored_sigterm: self.ended.all.iter().any(|(_, record)| record.ignored_sigterm),
             buffer_full_s: clock::seconds(self.totals[Counter::BufferFull]),
+            strictest_guard: GUARDS
+                .into_iter()
+                .filter(|guard| self.held_by(*guard) > 0)
+                .max_by_key(|guard| self.held_by(*guard)),
             setup_notes: self.resources.warnings.clone(),
         }
     }
 
     fn environment(&self, records_written_twice: u64, producer: &Properties) -> Environment {
         let timeline = &self.timeline;
-        let is_producer = |process: &Process| !is_consumer(process);
+        let added_ms = |round_trip: Option<Span>| round_trip.map_or(0.0, |span| millis(span.nanos()));
         let lingers =
             ["linger.ms", "queue.buffering.max.ms"].map(|key| producer.get(key)?.parse::<f64>().ok());
         let linger_ms = lingers.into_iter().flatten().fold(DEFAULT_LINGER_MS, f64::max);
@@ -303,6 +371,8 @@ impl Sources<'_> {
             producer_error: self.first_error(is_producer),
             records_written_twice: if timeline.began { records_written_twice } else { 0 },
             usual_ack_ms: linger_ms + millis(self.servers.round_trip),
+            added_to_kafka_ms: added_ms(self.plan.case.network.kafka),
+            added_to_redis_ms: added_ms(self.plan.case.network.redis),
             dead_server: timeline.dead_server,
             broker_silence_s: clock::seconds(timeline.broker.longest_silence()),
             redis_silence_s: clock::seconds(timeline.redis.longest_silence()),
@@ -327,7 +397,7 @@ impl Sources<'_> {
     }
 
     fn outputs(&self) -> Vec<(String, Vec<u8>)> {
-        let instances = self.ended.all.iter().filter(|(process, _)| process.role == Some(Role::Instance));
+        let instances = self.ended.all.iter().filter(|(process, _)| process.kind == ProcessKind::INSTANCE);
         let named = instances.filter_map(|(process, record)| {
             let output = record.output.clone().filter(|output| !output.is_empty())?;
             Some((format!("instance{}-process{}", process.index + 1, record.id), output.into_bytes()))
@@ -341,8 +411,8 @@ fn ids_offered(ended: &EndedProcesses) -> u64 {
     ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids] as u64).max().unwrap_or(0)
 }
 
-fn is_consumer(process: &Process) -> bool {
-    process.role.is_some()
+fn is_producer(process: &Process) -> bool {
+    process.kind == ProcessKind::Producer
 }
 
 fn millis(length: Nanos) -> f64 {

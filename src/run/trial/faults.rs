@@ -7,16 +7,17 @@ use anyhow::Result;
 use nix::sys::signal::Signal;
 
 use super::ending::Faults;
-use super::processes::ProcessSet;
+use super::processes::{ProcessKind, ProcessSet};
 use crate::analysis::{Disruption, ServerKind};
 use crate::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::{Design, Role};
 use crate::event::Counter;
 use crate::scenario::{Action, Fault, Target};
 use crate::servers::Server;
+use crate::units::Span;
 
 /// How long a stopped process may take before it is killed, as on Kubernetes.
-const GRACE: Nanos = 30 * SECOND;
+pub const GRACE: Nanos = 30 * SECOND;
 /// How long a thawed or restarted process gets to show what it does.
 const AFTERMATH: Nanos = SECOND;
 /// How long a rolling restart waits for an instance that may give no sign of having joined.
@@ -49,6 +50,8 @@ pub struct StartedServers<'a> {
 
 pub struct FiredFault {
     pub at: TrialTime,
+    /// When the scenario has it undone.
+    pub until: TrialTime,
     pub text: String,
     pub disruption: Disruption,
 }
@@ -126,7 +129,13 @@ impl<'a> Injector<'a> {
                 continue;
             };
             let action = fault.action();
-            self.fired.push(FiredFault { at: now, text: action.to_string(), disruption: disruption(action) });
+            let until = now + fault.length().unwrap_or(Span::LONGEST).nanos();
+            self.fired.push(FiredFault {
+                at: now,
+                until,
+                text: action.to_string(),
+                disruption: disruption(action),
+            });
             self.running.push((steps.into(), now));
         }
         for (mut steps, mut since) in std::mem::take(&mut self.running) {
@@ -184,11 +193,7 @@ impl<'a> Injector<'a> {
                 self.ended.retain(|ended| *ended != victim);
                 victim.restart(processes, servers)?;
             }
-            Step::Add(role) => {
-                let index =
-                    processes.in_role(Some(role)).map(|(_, process)| process.index + 1).max().unwrap_or(0);
-                processes.spawn(role, index)?;
-            }
+            Step::Add(role) => _ = processes.add(role)?,
             Step::AwaitNewest => return Ok(self.newest_has_joined(processes, waited)),
         }
         Ok(true)
@@ -199,9 +204,9 @@ impl<'a> Injector<'a> {
         let built_in = self.design.is_built_in();
         // These two give no sign of having joined if they get no partition.
         let patience = if !built_in || self.design.has_broker_session() { SILENT_JOIN } else { GRACE };
-        let sign = match newest.role {
+        let sign = match newest.kind {
             _ if !built_in => Counter::Settled,
-            Some(Role::Instance) => Counter::Assignments,
+            ProcessKind::INSTANCE => Counter::Assignments,
             _ => Counter::Ready,
         };
         newest.state.counters[sign] > 0 || waited > patience
@@ -214,6 +219,7 @@ fn applies_to(fault: &Fault, design: &Design) -> bool {
         None => design.is_built_in(),
         Some(Target::Worker) => design.workers() > 0,
         Some(Target::Redis) => design.needs_redis(),
+        Some(Target::Dependency) => design.may_call_dependency(),
         Some(Target::Consumer | Target::Broker | Target::Producer) => true,
     }
 }
@@ -221,6 +227,8 @@ fn applies_to(fault: &Fault, design: &Design) -> bool {
 fn disruption(action: Action) -> Disruption {
     match action.target() {
         None => Disruption::Outage,
+        Some(Target::Dependency) if action == Action::DependencyOutage => Disruption::Outage,
+        Some(Target::Dependency) => Disruption::FrozenDependency,
         Some(Target::Broker) => Disruption::Broker,
         Some(Target::Redis) => Disruption::Redis,
         Some(Target::Worker) => Disruption::Worker,
@@ -232,12 +240,14 @@ fn disruption(action: Action) -> Disruption {
     }
 }
 
-/// The role of the processes that a fault on this target hits.
-fn role(target: Target) -> Option<Role> {
+/// The processes that a fault on this target hits, unless it is a server.
+fn process_kind(target: Target) -> Option<ProcessKind> {
     match target {
-        Target::Consumer => Some(Role::Instance),
-        Target::Worker => Some(Role::Worker),
-        Target::Producer | Target::Redis | Target::Broker => None,
+        Target::Consumer => Some(ProcessKind::INSTANCE),
+        Target::Worker => Some(ProcessKind::Consumer(Role::Worker)),
+        Target::Producer => Some(ProcessKind::Producer),
+        Target::Dependency => Some(ProcessKind::Dependency),
+        Target::Redis | Target::Broker => None,
     }
 }
 
@@ -246,13 +256,14 @@ fn steps(fault: &Fault, processes: &ProcessSet<'_>) -> Option<Vec<Step>> {
     let length = fault.length().map(|span| span.nanos());
     let live = |target| {
         let chosen = |index: usize| fault.instance.is_none_or(|which| which.get() == index + 1);
-        processes.in_role(role(target)).filter(move |(_, process)| process.is_live() && chosen(process.index))
+        let all = process_kind(target).into_iter().flat_map(|kind| processes.of_kind(kind));
+        all.filter(move |(_, process)| process.is_live() && chosen(process.index))
     };
     let victim = |target| match target {
         Target::Redis => Some(Victim::Server(ServerKind::Redis)),
         Target::Broker => Some(Victim::Server(ServerKind::Broker)),
         // The one with most partitions, so that as many are hit whoever the assignor gave them to.
-        Target::Consumer | Target::Worker | Target::Producer => {
+        Target::Consumer | Target::Worker | Target::Producer | Target::Dependency => {
             let busiest = live(target)
                 .min_by_key(|(_, process)| (Reverse(process.state.counters[Counter::Held]), process.index));
             busiest.map(|(id, _)| Victim::Process(id))
@@ -271,13 +282,13 @@ fn steps(fault: &Fault, processes: &ProcessSet<'_>) -> Option<Vec<Step>> {
             let thaw = length.into_iter().flat_map(|length| [Step::Wait(length), Step::Thaw(victim)]);
             [Step::Freeze(victim)].into_iter().chain(thaw).collect()
         }
-        Action::Add(target) => vec![Step::Add(role(target)?)],
+        Action::Add(target) => vec![Step::Add(process_kind(target)?.role()?)],
         Action::RollingRestart(target) => {
             let restart = |(id, _)| end(Victim::Process(id), Signal::SIGTERM, Some(length.unwrap_or(0)));
             live(target).flat_map(|each| restart(each).into_iter().chain([Step::AwaitNewest])).collect()
         }
-        // The handlers know when it is.
-        Action::Outage => Vec::new(),
+        // The handlers and the dependency know when it is.
+        Action::WorkOutage | Action::DependencyOutage => Vec::new(),
     })
 }
 
@@ -286,6 +297,7 @@ impl StartedServers<'_> {
         match kind {
             ServerKind::Broker => self.broker.as_deref_mut(),
             ServerKind::Redis => self.redis.as_deref_mut(),
+            ServerKind::Dependency => None,
         }
     }
 
@@ -312,7 +324,9 @@ impl Victim {
         match self {
             Victim::Process(id) => {
                 let old = &processes.all[id];
-                processes.spawn(old.role.expect("producers are only frozen"), old.index).map(drop)
+                processes
+                    .spawn(old.kind.role().expect("other processes are only frozen"), old.index)
+                    .map(drop)
             }
             Victim::Server(kind) => servers.hit(kind).revive(),
         }

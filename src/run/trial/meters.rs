@@ -59,7 +59,7 @@ impl Meters {
         if self.redis.is_due() {
             self.redis.read(redis_id(resources), None);
         }
-        let consuming = processes.all.iter().filter(|process| process.role.is_some());
+        let consuming = processes.all.iter().filter(|process| process.is_consumer());
         let memory = Usage::memory_of(consuming.map(|process| process.state.usage))
             + Usage::memory_of([self.redis.usage]);
         self.peak_memory_bytes = self.peak_memory_bytes.max(memory);

@@ -7,6 +7,7 @@ mod meters;
 mod processes;
 mod resources;
 mod sampler;
+mod scaler;
 mod startup;
 mod topics;
 mod watch;
@@ -52,7 +53,7 @@ fn measure(
     plan: Plan<'_>,
     observer: &dyn Observer,
 ) -> Result<Option<Trial>> {
-    let access = servers.access(&resources.kafka, resources.redis.as_ref());
+    let access = resources.access(servers, plan.case.network)?;
     let mut machines = std::mem::take(&mut servers.machines);
     let mut processes = ProcessSet::new(&mut machines, &resources.setup, plan);
     let watched = processes.begin(&access).and_then(|()| {

@@ -1,13 +1,15 @@
 //! The processes of one trial, wherever they run.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
-use crate::clock::{Nanos, TrialTime};
+use crate::clock::{self, Nanos, TrialTime};
 use crate::consumer::{Role, Setup};
 use crate::control::Instruction;
+use crate::dependency::DependencyTask;
 use crate::event::{Counter, Counters};
 use crate::load::Swarm;
 use crate::run::Plan;
@@ -16,18 +18,42 @@ use crate::scenario::Target;
 
 const TICK: Duration = Duration::from_millis(10);
 
-/// One process. A restart is a new one with the same role and index.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProcessKind {
+    Producer,
+    Dependency,
+    Consumer(Role),
+}
+
+impl ProcessKind {
+    pub const INSTANCE: ProcessKind = ProcessKind::Consumer(Role::Instance);
+
+    pub fn role(self) -> Option<Role> {
+        match self {
+            ProcessKind::Consumer(role) => Some(role),
+            ProcessKind::Producer | ProcessKind::Dependency => None,
+        }
+    }
+}
+
+/// One process. A restart is a new one of the same kind and index.
 pub struct Process {
-    /// `None` for a producer.
-    pub role: Option<Role>,
+    pub kind: ProcessKind,
     pub index: usize,
     pub state: State,
-    /// A fault has told it to go.
+    /// A fault or the autoscaler has told it to go.
     pub told_to_exit: bool,
+    /// When it was started, and when it ended or was told to.
+    pub lifetime: Range<TrialTime>,
     machine: usize,
 }
 
 impl Process {
+    /// Whether it is a part of the consumer, whose CPU and memory it then counts for.
+    pub fn is_consumer(&self) -> bool {
+        self.kind.role().is_some()
+    }
+
     pub fn is_live(&self) -> bool {
         self.state.exit.is_none() && !self.told_to_exit
     }
@@ -41,12 +67,19 @@ impl Process {
     }
 
     pub fn name(&self) -> String {
-        match self.role {
-            None => "the producers' process".to_owned(),
-            Some(Role::Instance) => format!("instance {}", self.index + 1),
-            Some(Role::Worker) => format!("worker {}", self.index + 1),
-            Some(Role::Retry(level)) => format!("the reader of retry topic {level}"),
-            Some(Role::DeadLetters) => "the dead-letter worker".to_owned(),
+        match self.kind {
+            ProcessKind::Producer => "the producers' process".to_owned(),
+            ProcessKind::Dependency => "the dependency".to_owned(),
+            ProcessKind::Consumer(Role::Instance) => format!("instance {}", self.index + 1),
+            ProcessKind::Consumer(Role::Worker) => format!("worker {}", self.index + 1),
+            ProcessKind::Consumer(Role::Retry(level)) => format!("the reader of retry topic {level}"),
+            ProcessKind::Consumer(Role::DeadLetters) => "the dead-letter worker".to_owned(),
+        }
+    }
+
+    fn note_end(&mut self) {
+        if !self.is_live() {
+            self.lifetime.end = self.lifetime.end.min(clock::now());
         }
     }
 }
@@ -117,24 +150,51 @@ impl<'a> ProcessSet<'a> {
         self.spawn_part(Part::Consume(role, index))
     }
 
+    /// Starts one more in this role, with a number that none has had.
+    pub fn add(&mut self, role: Role) -> Result<usize> {
+        let index = self.of_kind(ProcessKind::Consumer(role)).map(|(_, process)| process.index + 1).max();
+        self.spawn(role, index.unwrap_or(0))
+    }
+
+    pub fn spawn_dependency(&mut self, task: DependencyTask) -> Result<usize> {
+        self.spawn_part(Part::Depend(Box::new(task)))
+    }
+
+    /// For the processes that are started from now on.
+    pub fn set_dependency_port(&mut self, port: i64) {
+        self.setup.dependency_url = Some(format!("http://127.0.0.1:{port}"));
+    }
+
     fn spawn_part(&mut self, part: Part) -> Result<usize> {
         let (id, machine) = (self.all.len(), self.all.len() % self.machines.len());
-        let (role, index) =
-            if let Part::Consume(role, index) = part { (Some(role), index) } else { (None, 0) };
+        let (kind, index) = match part {
+            Part::Produce(_) => (ProcessKind::Producer, 0),
+            Part::Depend(_) => (ProcessKind::Dependency, 0),
+            Part::Consume(role, index) => (ProcessKind::Consumer(role), index),
+        };
         let task = Task { setup: self.setup.clone(), part, folder: self.plan.scenario.folder.clone() };
         self.machines[machine].request(Request::Spawn(id, Box::new(task)))?;
-        self.all.push(Process { role, index, state: State::default(), told_to_exit: false, machine });
+        let lifetime = clock::now()..TrialTime::NEVER;
+        self.all.push(Process {
+            kind,
+            index,
+            state: State::default(),
+            told_to_exit: false,
+            lifetime,
+            machine,
+        });
         Ok(id)
     }
 
     pub fn signal(&mut self, id: usize, signal: Signal) -> Result<()> {
         let process = &mut self.all[id];
         process.told_to_exit |= matches!(signal, Signal::SIGKILL | Signal::SIGTERM);
+        process.note_end();
         self.machines[process.machine].request(Request::Signal(id, signal as i32))
     }
 
     pub fn signal_instances(&mut self, signal: Signal) -> Result<()> {
-        let instances: Vec<usize> = self.in_role(Some(Role::Instance)).map(|(id, _)| id).collect();
+        let instances: Vec<usize> = self.of_kind(ProcessKind::INSTANCE).map(|(id, _)| id).collect();
         instances.into_iter().try_for_each(|id| self.signal(id, signal))
     }
 
@@ -151,19 +211,26 @@ impl<'a> ProcessSet<'a> {
         for machine in self.machines.iter_mut() {
             for (id, state) in machine.states()? {
                 self.all[id].state = state;
+                self.all[id].note_end();
             }
         }
         Ok(())
     }
 
-    pub fn in_role(&self, role: Option<Role>) -> impl Iterator<Item = (usize, &Process)> + Clone {
-        self.all.iter().enumerate().filter(move |(_, process)| process.role == role)
+    pub fn of_kind(&self, kind: ProcessKind) -> impl Iterator<Item = (usize, &Process)> + Clone {
+        self.all.iter().enumerate().filter(move |(_, process)| process.kind == kind)
     }
 
     /// When the last message was acknowledged or given up, once every producer has finished.
     pub fn all_sent_at(&self) -> Option<TrialTime> {
-        let ends = self.in_role(None).map(|(_, process)| process.state.counters[Counter::LoadEnded]);
+        let ends = self
+            .of_kind(ProcessKind::Producer)
+            .map(|(_, process)| process.state.counters[Counter::LoadEnded]);
         ends.clone().all(|at| at > 0).then(|| ends.max().map(TrialTime)).flatten()
+    }
+
+    pub fn has_crashed(&self, kind: ProcessKind) -> bool {
+        self.of_kind(kind).any(|(_, process)| process.crash().is_some())
     }
 
     pub fn totals(&self) -> Counters {

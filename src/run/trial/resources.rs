@@ -8,17 +8,19 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 
 use super::topics;
-use crate::analysis::Aftermath;
-use crate::clock::{self, Epoch};
+use crate::analysis::{Aftermath, BrokerKind};
+use crate::clock::{self, Epoch, Nanos};
 use crate::consumer::{Queues, RedisUse, Role, Setup};
+use crate::dependency::{Dependency, DependencyTask};
 use crate::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets, Positions};
 use crate::load::Traffic;
 use crate::run::effects::Effects;
+use crate::run::machine::Access;
 use crate::run::{Observer, Plan, Servers};
-use crate::scenario::Action;
+use crate::scenario::{Action, Case, Fault};
 use crate::seed::Seed;
-use crate::servers::{Embedded, PrivateRedis, RedisAddress};
+use crate::servers::{Embedded, Network, PrivateRedis, RedisAddress};
 
 /// What a group may set for itself under `group.protocol=consumer`.
 const SESSION: &str = "consumer.session.timeout.ms";
@@ -40,6 +42,8 @@ pub struct TrialResources {
     pub warnings: Vec<String>,
     /// Of a service that is observed by them.
     pub effects: Option<Effects>,
+    /// If this consumer is given one.
+    pub dependency: Option<Dependency>,
     embedded: Option<Embedded>,
 }
 
@@ -53,7 +57,6 @@ impl TrialResources {
             traffic.write_key(index, &mut key);
             key
         };
-        let outages = case.faults.iter().filter(|fault| fault.action() == Action::Outage);
         let setup = Setup {
             design: spec.design.clone(),
             seed,
@@ -65,11 +68,8 @@ impl TrialResources {
             idempotent_load: false,
             id_series,
             poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
-            outages: outages
-                .map(|fault| {
-                    (fault.at.nanos(), fault.at.nanos() + fault.length().unwrap_or_default().nanos())
-                })
-                .collect(),
+            outages: windows(case, Action::WorkOutage),
+            dependency_url: None,
             samples: spec.samples.clone(),
             epoch: Epoch::now(),
         };
@@ -84,6 +84,7 @@ impl TrialResources {
             warnings,
             replication: None,
             effects: None,
+            dependency: case.dependency_of(&spec.design).cloned(),
             embedded: None,
         }
     }
@@ -128,7 +129,9 @@ impl TrialResources {
         self.redis = servers.redis.clone().filter(|_| design.redis() != RedisUse::Never);
         if let (RedisUse::Always(settings), None) = (design.redis(), &self.redis) {
             let address = &self.private_redis.insert(PrivateRedis::start(&settings)?).address;
-            servers.redis_round_trip = Some(address.round_trip()?);
+            if plan.case.network.redis.is_none() {
+                servers.redis_round_trip = Some(address.round_trip()?);
+            }
             self.redis = Some(address.clone());
         }
         self.effects = Effects::start(&self.setup, &self.traffic, &self.kafka, servers.scratch.path())?;
@@ -146,6 +149,29 @@ impl TrialResources {
                 in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
             ));
         }
+    }
+
+    /// How the trial's processes reach the servers. lagbench's own observers always go direct.
+    pub fn access(&mut self, servers: &Servers, network: Network) -> Result<Access> {
+        let far_kafka = servers.local.as_ref().zip(network.kafka);
+        let far_redis = self.private_redis.as_mut().zip(network.redis);
+        let far_redis = far_redis.map(|(redis, round_trip)| redis.far_address(round_trip)).transpose()?;
+        Ok(Access {
+            kafka: self.kafka.clone(),
+            far_kafka: far_kafka.and_then(|(kafka, round_trip)| kafka.far_connection(round_trip)),
+            redis: far_redis.or_else(|| self.redis.clone()),
+            leave: servers.kind() == BrokerKind::External,
+        })
+    }
+
+    pub fn dependency_task(&self, case: &Case) -> Option<DependencyTask> {
+        let settings = self.dependency.clone()?;
+        Some(DependencyTask {
+            samples: settings.samples.to_vec(),
+            settings,
+            outages: windows(case, Action::DependencyOutage),
+            request_log: self.effects.as_ref().and_then(Effects::request_log),
+        })
     }
 
     pub fn queues(&self) -> Option<Queues> {
@@ -215,6 +241,10 @@ impl Drop for TrialResources {
     fn drop(&mut self) {
         self.remove_redis_keys().ok();
     }
+}
+
+fn windows(case: &Case, action: Action) -> Vec<(Nanos, Nanos)> {
+    case.faults.iter().filter(|fault| fault.action() == action).map(Fault::window).collect()
 }
 
 fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {

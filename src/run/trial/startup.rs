@@ -3,10 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
-use super::processes::{Process, ProcessSet};
+use super::processes::{Process, ProcessKind, ProcessSet};
 use super::resources::TrialResources;
 use crate::clock::{self, Nanos, SECOND};
-use crate::consumer::{External, Role};
+use crate::consumer::External;
 use crate::event::Counter;
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
@@ -43,6 +43,9 @@ pub fn start(
     observer: &dyn Observer,
 ) -> Result<Startup> {
     let mut starter = Starter { processes, servers, resources, plan, observer };
+    if !starter.start_dependency()? {
+        return Ok(Startup::Failed);
+    }
     let startup = match plan.spec.design.program() {
         None => starter.start_built_in()?,
         Some(program) if starter.can_hold_programs() => starter.start_held_programs(program)?,
@@ -52,6 +55,15 @@ pub fn start(
 }
 
 impl Starter<'_, '_> {
+    /// It comes first, since the consumers are told its port. False if the run was interrupted.
+    fn start_dependency(&mut self) -> Result<bool> {
+        let Some(task) = self.resources.dependency_task(self.plan.case) else { return Ok(true) };
+        let id = self.processes.spawn_dependency(task)?;
+        let listening = self.wait(Nanos::MAX, |it| is_ready(&it.processes.all[id]).then_some(()))?;
+        self.processes.set_dependency_port(self.processes.all[id].state.counters[Counter::Port]);
+        Ok(listening.is_some())
+    }
+
     /// They fetch nothing before the clock starts, so they can join while the backlog is written.
     fn start_built_in(&mut self) -> Result<Option<Startup>> {
         self.processes.spawn_producers()?;
@@ -121,7 +133,7 @@ impl Starter<'_, '_> {
 
     fn await_producers(&mut self) -> Result<bool> {
         let filled = self.wait(Nanos::MAX, |it| {
-            it.processes.in_role(None).all(|(_, process)| is_ready(process)).then_some(())
+            it.processes.of_kind(ProcessKind::Producer).all(|(_, process)| is_ready(process)).then_some(())
         })?;
         Ok(filled.is_some())
     }
@@ -141,7 +153,7 @@ impl Starter<'_, '_> {
             ));
             for process in &self.processes.all {
                 let Some((status, words)) = process.crash() else { continue };
-                if process.role.is_some() && !design.is_built_in() {
+                if process.is_consumer() && !design.is_built_in() {
                     return Ok(None);
                 }
                 let words = words.trim_start_matches("error: ");
@@ -157,7 +169,7 @@ impl Starter<'_, '_> {
     fn all_are_ready(&self) -> bool {
         let relays = self.plan.spec.design.relays();
         self.processes.all.iter().all(|process| {
-            let is_relay = process.role.is_some_and(|role| relays.contains(&role));
+            let is_relay = relays.iter().any(|role| process.kind == ProcessKind::Consumer(*role));
             is_ready(process) && (!is_relay || process.state.counters[Counter::Held] > 0)
         })
     }
@@ -185,7 +197,7 @@ impl Starter<'_, '_> {
             let silent_ones_joined =
                 design.has_broker_session() && by_broker()?.len() == design.instances.get();
             let counters =
-                self.processes.in_role(Some(Role::Instance)).map(|(_, process)| process.state.counters);
+                self.processes.of_kind(ProcessKind::INSTANCE).map(|(_, process)| process.state.counters);
             let joined = counters.filter(|counters| silent_ones_joined || counters[Counter::Assignments] > 0);
             joined.map(|counters| counters[Counter::Held] as usize).collect()
         } else {

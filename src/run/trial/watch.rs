@@ -6,13 +6,13 @@ use nix::sys::signal::Signal;
 use super::ending::{Consumer, Moment};
 use super::faults::{FiredFault, Injector, StartedServers};
 use super::meters::{Meters, Readings};
-use super::processes::ProcessSet;
+use super::processes::{ProcessKind, ProcessSet};
 use super::resources::TrialResources;
 use super::sampler::{Responsiveness, Sampler};
+use super::scaler::Scaler;
 use super::startup::Startup;
-use crate::analysis::{Disruption, Sample, ServerKind};
+use crate::analysis::{Disruption, Sample, ScalingStep, ServerKind};
 use crate::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
-use crate::consumer::Role;
 use crate::control::Instruction;
 use crate::event::Counter;
 use crate::load::Schedule;
@@ -40,6 +40,7 @@ pub struct TrialTimeline {
     pub samples: Vec<Sample>,
     pub faults: Vec<FiredFault>,
     pub spared: Vec<String>,
+    pub scaling: Vec<ScalingStep>,
     pub idle_instances: u64,
     pub joined_late: bool,
     pub dead_server: Option<ServerKind>,
@@ -54,6 +55,7 @@ struct Watch<'a, 'b> {
     sampler: Sampler,
     meters: Meters,
     injector: Injector<'a>,
+    scaler: Option<Scaler>,
     /// `None` for a flat-out load, which ends when it has been sent.
     planned_load_end: Option<TrialTime>,
     assignments_at_start: i64,
@@ -96,6 +98,9 @@ pub fn watch(
         sampler,
         meters,
         injector: Injector::new(&plan.case.faults, design, start),
+        scaler: design
+            .autoscale
+            .map(|settings| Scaler::new(settings, design.instances.0, plan.case.partitions(), start)),
         planned_load_end: length.map(|length| start + length),
         settled: 0,
         last_settled: start,
@@ -118,6 +123,7 @@ pub fn watch(
         samples: watch.sampler.samples,
         spared: watch.injector.spared().map(|fault| format!("{} at {}", fault.action(), fault.at)).collect(),
         faults: watch.injector.fired,
+        scaling: watch.scaler.map(|scaler| scaler.steps).unwrap_or_default(),
         idle_instances,
         joined_late,
         dead_server: watch.dead_server,
@@ -147,7 +153,7 @@ fn start_clock(processes: &mut ProcessSet<'_>, plan: Plan<'_>, held: bool) -> Re
 
 fn assignments(processes: &ProcessSet<'_>) -> i64 {
     processes
-        .in_role(Some(Role::Instance))
+        .of_kind(ProcessKind::INSTANCE)
         .map(|(_, process)| process.state.counters[Counter::Assignments])
         .sum()
 }
@@ -163,8 +169,14 @@ impl Watch<'_, '_> {
             redis: resources.private_redis.as_mut().map(|redis| &mut redis.server),
         };
         self.injector.advance(self.processes, &mut started)?;
-        self.dead_server = self.injector.unplanned_death(&mut started);
+        let dead_dependency =
+            self.processes.has_crashed(ProcessKind::Dependency).then_some(ServerKind::Dependency);
+        self.dead_server = self.injector.unplanned_death(&mut started).or(dead_dependency);
         self.check_broker()?;
+        // Once commits are hurried, the lag is no longer the consumer's own.
+        if let Some(scaler) = self.scaler.as_mut().filter(|_| !self.commits_hurried) {
+            scaler.advance(self.sampler.latest.sample.lag, self.processes)?;
+        }
 
         let effects = self.effect_progress(resources);
         let moment = self.moment(effects);
@@ -206,13 +218,13 @@ impl Watch<'_, '_> {
         }
         let all_sent = self.processes.all_sent_at();
         let load_end = self.planned_load_end.or(all_sent).unwrap_or(now);
-        let producer_crashed = self.processes.in_role(None).any(|(_, process)| process.crash().is_some());
+        let mut working = self.processes.all.iter().filter(|process| process.kind != ProcessKind::Dependency);
         Moment {
             now,
             all_sent: all_sent.filter(|_| now >= load_end),
             deadline: load_end + self.plan.case.load.drain.nanos(),
-            broken: producer_crashed || self.dead_server.is_some(),
-            every_process_ended: self.processes.all.iter().all(|process| process.state.exit.is_some()),
+            broken: self.processes.has_crashed(ProcessKind::Producer) || self.dead_server.is_some(),
+            every_process_ended: working.all(|process| process.state.exit.is_some()),
             faults: self.injector.state(),
             rebalanced: assignments(self.processes) != self.assignments_at_start,
             all_settled: effects
@@ -233,7 +245,7 @@ impl Watch<'_, '_> {
         } else if spec.design.is_seen_by_effects() {
             Consumer::SeenByEffects
         } else {
-            Consumer::Reporting { longest_silence: PROGRAM_SILENCE + spec.design.work.longest(&spec.samples) }
+            Consumer::Reporting { longest_silence: PROGRAM_SILENCE + self.plan.case.longest_call(spec) }
         }
     }
 

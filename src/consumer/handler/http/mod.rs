@@ -8,14 +8,20 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use ureq::Body;
+use ureq::config::ConfigBuilder;
 use ureq::http::header::RETRY_AFTER;
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+use ureq::typestate::AgentScope;
 use ureq::unversioned::transport::DefaultConnector;
 
 use super::{Failure, Job};
 use crate::text::{self, fill};
 use crate::units::{Problems, Span};
+
+/// The statuses of a refusal or a timeout.
+pub const SIGNS_OF_OVERLOAD: [u16; 5] = [408, 429, 502, 503, 504];
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -155,29 +161,11 @@ impl Caller {
         }
         let tls =
             TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .proxy(proxy)
-            .timeout_global(Some(http.timeout.0))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .max_idle_connections(threads)
-            .max_idle_connections_per_host(threads);
+        let config = client_config(http.timeout, threads).tls_config(tls.build()).proxy(proxy);
         let method = http.method().context("the scenario was checked")?;
         let sends = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
         let body = http.body.clone().or(sends.then(|| "{payload}".to_owned()));
-        Ok(Caller {
-            agent: ureq::Agent::with_parts(
-                config.build(),
-                DefaultConnector::default(),
-                <route::CachedResolver>::default(),
-            ),
-            url,
-            method,
-            headers,
-            body,
-            retry_on: http.retry_on.clone(),
-        })
+        Ok(Caller { agent: client(config), url, method, headers, body, retry_on: http.retry_on.clone() })
     }
 
     /// One request, whose body is an array if `batched`. Returns the response's text.
@@ -197,27 +185,47 @@ impl Caller {
         });
         let mut request = Request::builder().method(&self.method).uri(url);
         request.headers_mut().into_iter().for_each(|headers| headers.clone_from(&self.headers));
-        let broken = |error: ureq::Error| match error {
-            ureq::Error::BadUri(_) => Failure::new("HTTP: the URL is invalid"),
-            other => Failure::new(format!("HTTP: {other}")),
-        };
         let outcome = match bodies {
             Some(bytes) => request.body(bytes).map(|request| self.agent.run(request)),
             None => request.body(()).map(|request| self.agent.run(request)),
         };
-        let mut response = outcome.map_err(|error| broken(error.into()))?.map_err(broken)?;
-        let text = response.body_mut().read_to_vec().map_err(broken)?;
-        let status = response.status();
-        if !status.is_success() {
-            return Err(Failure {
-                error: format!("HTTP {status}"),
-                retryable: self.retry_on.contains(&status.as_u16()),
-                throttled: status == StatusCode::TOO_MANY_REQUESTS,
-                retry_after: retry_after(response.headers(), SystemTime::now()).unwrap_or_default(),
-            });
-        }
-        Ok(String::from_utf8_lossy(&text).into_owned())
+        text_of(outcome.unwrap_or_else(|error| Err(error.into())), &self.retry_on)
     }
+}
+
+/// The settings of every client, for this many callers at once.
+pub fn client_config(timeout: Span, threads: usize) -> ConfigBuilder<AgentScope> {
+    ureq::Agent::config_builder()
+        .timeout_global(Some(timeout.0))
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .max_idle_connections(threads)
+        .max_idle_connections_per_host(threads)
+}
+
+pub fn client(config: ConfigBuilder<AgentScope>) -> ureq::Agent {
+    ureq::Agent::with_parts(config.build(), DefaultConnector::default(), <route::CachedResolver>::default())
+}
+
+/// The body of a response that tells of success.
+pub fn text_of(outcome: Result<Response<Body>, ureq::Error>, retry_on: &[u16]) -> Result<String, Failure> {
+    let broken = |error: ureq::Error| match error {
+        ureq::Error::BadUri(_) => Failure::new("HTTP: the URL is invalid"),
+        other => Failure::of_overload(format!("HTTP: {other}")),
+    };
+    let mut response = outcome.map_err(broken)?;
+    let text = response.body_mut().read_to_vec().map_err(broken)?;
+    let status = response.status();
+    if !status.is_success() {
+        return Err(Failure {
+            error: format!("HTTP {status}"),
+            retryable: retry_on.contains(&status.as_u16()),
+            overloaded: SIGNS_OF_OVERLOAD.contains(&status.as_u16()),
+            throttled: status == StatusCode::TOO_MANY_REQUESTS,
+            retry_after: retry_after(response.headers(), SystemTime::now()).unwrap_or_default(),
+        });
+    }
+    Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
 /// The header gives seconds or a date.

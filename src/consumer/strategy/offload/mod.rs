@@ -85,6 +85,7 @@ impl Offload {
                 batch: None,
                 buffer: None,
                 liveness: Liveness::Throughout,
+                adaptive: false,
             }),
             // The design is to commit as soon as Redis has the message.
             commit_interval: Span::millis(100),

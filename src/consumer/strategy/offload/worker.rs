@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{JobData, Offload, connect, freeze, open, patiently};
 use crate::clock::{self, MILLISECOND, Nanos};
-use crate::consumer::handler::{Handler, Next};
+use crate::consumer::handler::{Claim, Handler, Next};
 use crate::consumer::queues::DEAD_LETTERS;
 use crate::consumer::{Context, Role};
 use crate::event::{Counter, MessageId, What};
@@ -132,8 +132,8 @@ impl JobProcessor {
         }
         let failed = self.blocking(move || {
             let job = data.job(made);
-            let (_, failure) = self.handler.attempt(&[job]).pop()?;
-            let next = self.handler.next(&job, &failure);
+            let (_, failure) = self.handler.attempt(&[job], Claim::LASTING)?.pop()?;
+            let next = self.handler.next(&job, &failure, job.id);
             data.failed = Some((job.attempt, failure.error));
             Some((next, data))
         });

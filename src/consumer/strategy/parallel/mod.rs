@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Declaration;
 use crate::clock;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
-use crate::consumer::handler::Handler;
+use crate::consumer::handler::{Claim, Handler};
 use crate::consumer::{Commit, Context};
 use crate::event::Counter;
 use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
@@ -29,11 +29,13 @@ pub struct Parallel {
     order: Order,
     /// Unfinished messages that an instance may hold. Unset, 100 for each thread and at least 1,000.
     max_buffered: Option<Count<1, 10_000_000>>,
+    /// Each instance finds its own limit on calls at once, up to `concurrency`.
+    adaptive: bool,
 }
 
 impl Default for Parallel {
     fn default() -> Parallel {
-        Parallel { concurrency: Count(16), order: Order::Key, max_buffered: None }
+        Parallel { concurrency: Count(16), order: Order::Key, max_buffered: None, adaptive: false }
     }
 }
 
@@ -57,6 +59,7 @@ impl Parallel {
             batch: None,
             buffer: Some(self.buffer() as u64),
             liveness: Liveness::Throughout,
+            adaptive: self.adaptive,
         })
     }
 
@@ -152,8 +155,10 @@ impl Pool {
                 self.work.notify_one();
             }
             let job = delivery.job();
-            let wanted = || self.member.wants(job.partition);
-            let settled = wanted() && handler.process(&[job], wanted);
+            let is_wanted = || self.member.wants(job.partition);
+            // The feed's own thread does the signalling.
+            let settled =
+                is_wanted() && handler.process(&[job], Claim { is_wanted: &is_wanted, signal: &|| () });
             self.member.commits.let_go(&[delivery]);
             board = locked(&self.board);
             board.end(ticket, settled);

@@ -1,0 +1,66 @@
+//! A sleep for asynchronous code that is exact to a fraction of a millisecond. tokio's own adds about one.
+
+use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, Once};
+
+use tokio::sync::oneshot;
+
+use crate::clock::{self, MICROSECOND, Nanos, TrialTime};
+use crate::sync::locked;
+
+/// The alarm rings early by the usual delay in waking a task. The cap lets a host that is short of CPU show as slow.
+const MOST_LEAD: Nanos = 250 * MICROSECOND;
+/// Each sleep moves the lead by this fraction of its error.
+const SMOOTHING: Nanos = 32;
+
+struct Sleepers {
+    /// By when each is due, and then by its number.
+    waiting: BTreeMap<(TrialTime, u64), oneshot::Sender<()>>,
+    count: u64,
+    lead: Nanos,
+}
+
+static SLEEPERS: Mutex<Sleepers> = Mutex::new(Sleepers { waiting: BTreeMap::new(), count: 0, lead: 0 });
+static NEW_FIRST: Condvar = Condvar::new();
+
+pub async fn sleep_until(due: TrialTime) {
+    static RINGING: Once = Once::new();
+    RINGING.call_once(|| _ = std::thread::spawn(ring));
+
+    let Some(rung) = set(due) else { return };
+    rung.await.ok();
+    let late = (clock::now() - due).min(4 * MOST_LEAD);
+    let mut sleepers = locked(&SLEEPERS);
+    sleepers.lead = (sleepers.lead + late / SMOOTHING).clamp(0, MOST_LEAD);
+}
+
+/// `None` if that time has come.
+fn set(due: TrialTime) -> Option<oneshot::Receiver<()>> {
+    let left = due - clock::now();
+    if left <= 0 {
+        return None;
+    }
+    let (bell, rung) = oneshot::channel();
+    let mut sleepers = locked(&SLEEPERS);
+    sleepers.count += 1;
+    let place = (due - sleepers.lead.min(left / 2), sleepers.count);
+    sleepers.waiting.insert(place, bell);
+    if sleepers.waiting.keys().next() == Some(&place) {
+        NEW_FIRST.notify_one();
+    }
+    Some(rung)
+}
+
+fn ring() {
+    let mut sleepers = locked(&SLEEPERS);
+    loop {
+        let now = clock::now();
+        let next = sleepers.waiting.keys().next().map_or(TrialTime::NEVER, |(due, _)| *due);
+        if next > now {
+            let woken = NEW_FIRST.wait_timeout(sleepers, clock::duration(next - now));
+            sleepers = woken.expect("nothing panics under this lock").0;
+        } else if let Some((_, bell)) = sleepers.waiting.pop_first() {
+            bell.send(()).ok();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Whether the scenario's own dependency is what limits a consumer.
+
+use super::bottleneck::DependencyLimit;
+use super::calls::{CallsAtOnce, handler_seconds};
+use crate::analysis::dependency::DependencyFacts;
+use crate::analysis::evidence::Evidence;
+use crate::analysis::summary::Summary;
+
+/// Above this share, wasted calls are more than a latency's tail.
+const MUCH_WASTED: f64 = 0.1;
+/// Above this share, refused calls hold a consumer up.
+const MANY_REFUSED: f64 = 0.05;
+/// Calls that take this many times their own time were delayed by others.
+const CROWDED: f64 = 1.25;
+/// Its slots are full if this share of calls has to wait for one.
+const MOSTLY_QUEUED: f64 = 0.5;
+/// From this share of its capacity, more calls at once would mostly add to its queue.
+const NEARLY_FULL: f64 = 0.85;
+
+/// The calls a second that a paced load needs, if that is more than the dependency serves.
+pub fn needs_too_many(summary: &Summary, evidence: &Evidence) -> Option<f64> {
+    let facts = evidence.dependency?;
+    let calls_each = match evidence.consumer.scheduling {
+        Some(scheduling) => scheduling.batch.map_or(1.0, |batch| 1.0 / batch.size as f64),
+        // A program may call several times for a message, or once for many.
+        None => {
+            let finished = Some(summary.done + summary.duplicates.unwrap_or(0)).filter(|count| *count > 0)?;
+            (facts.all.served - facts.all.wasted) as f64 / finished as f64
+        }
+    };
+    let needs = summary.offered_per_s.filter(|_| evidence.load.paced)? * calls_each;
+    (needs > facts.most_per_s()?).then_some(needs)
+}
+
+/// What the dependency's own counts show. `gave_up` is whether failed calls cost messages.
+pub fn limit(summary: &Summary, evidence: &Evidence, gave_up: bool) -> Option<DependencyLimit> {
+    let facts = evidence.dependency?;
+    let calls = facts.steady;
+    let is_much = |count: u64, share: f64, most: f64| share > most || gave_up && count > 0;
+    let wasted = calls.share_of_served(calls.wasted);
+    if is_much(calls.wasted, wasted, MUCH_WASTED) {
+        return Some(timeouts(&facts, wasted));
+    }
+    let needs_per_s = needs_too_many(summary, evidence);
+    let rate_limited = calls.share_of_made(calls.rate_limited);
+    if is_much(calls.rate_limited, rate_limited, MANY_REFUSED) {
+        return Some(DependencyLimit::RateLimit { refused: rate_limited, needs_per_s });
+    }
+    let queue_full = calls.share_of_made(calls.queue_full);
+    if is_much(calls.queue_full, queue_full, MANY_REFUSED) {
+        return Some(DependencyLimit::Saturated { refused: queue_full, needs_per_s });
+    }
+    // After a fault it is full while the backlog clears, which is the fault's doing.
+    let was_full = facts.wasted_before_fault.is_none()
+        && (calls.share_of_served(calls.queued) > MOSTLY_QUEUED
+            || calls.served as f64 > NEARLY_FULL * facts.most_per_s()? * calls.seconds);
+    (was_full || needs_per_s.is_some()).then(|| at_its_most(&facts, needs_per_s))
+}
+
+/// For a consumer whose calls at once are all busy: the limit, if they are already enough to fill the dependency.
+pub fn filled_by(calls: CallsAtOnce, evidence: &Evidence) -> Option<DependencyLimit> {
+    let facts = evidence.dependency?;
+    let per_s_when_busy = calls.usable() * facts.all.served as f64 / handler_seconds(evidence);
+    (per_s_when_busy > NEARLY_FULL * facts.most_per_s()?).then(|| at_its_most(&facts, None))
+}
+
+fn at_its_most(facts: &DependencyFacts, needs_per_s: Option<f64>) -> DependencyLimit {
+    if facts.most_per_s() == facts.rate_limit_per_s {
+        DependencyLimit::RateLimit {
+            refused: facts.steady.share_of_made(facts.steady.rate_limited),
+            needs_per_s,
+        }
+    } else {
+        DependencyLimit::Saturated {
+            refused: facts.steady.share_of_made(facts.steady.queue_full),
+            needs_per_s,
+        }
+    }
+}
+
+fn timeouts(facts: &DependencyFacts, wasted: f64) -> DependencyLimit {
+    let calls = facts.steady;
+    let mean_s = (calls.waited_s + calls.serving_s) / calls.served as f64;
+    let never_fits = facts.timeout_s.is_some_and(|timeout| timeout <= facts.own_time_s);
+    if never_fits || mean_s < CROWDED * facts.own_time_s {
+        return DependencyLimit::ShortTimeout { wasted };
+    }
+    let outlasted_a_fault = facts.wasted_before_fault.is_some_and(|before| before <= MUCH_WASTED);
+    DependencyLimit::Collapse { wasted, outlasted_a_fault }
+}

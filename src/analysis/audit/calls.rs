@@ -1,0 +1,130 @@
+//! Counts the calls in the dependency's journal.
+
+use std::io;
+use std::ops::Range;
+
+use super::history::Events;
+use crate::analysis::dependency::{CallCounts, DependencyFacts};
+use crate::analysis::record::Trial;
+use crate::clock::{Nanos, SECOND, TrialTime, seconds};
+use crate::event::{Event, Refusal, ServedCall, What};
+
+/// After a freeze it takes in all that has come meanwhile, which may make it late for this long.
+const THAWING: Nanos = SECOND;
+
+pub struct CallHistory<'a> {
+    pub events: Events<'a>,
+    /// What is known before its journal is read.
+    pub settings: DependencyFacts,
+    pub start: TrialTime,
+    pub load_end: TrialTime,
+    pub end: TrialTime,
+    /// The scenario's faults that made calls hang or fail.
+    pub freezes: Vec<Range<TrialTime>>,
+    pub outages: Vec<Range<TrialTime>>,
+}
+
+impl CallHistory<'_> {
+    /// From the start of the first fault to the end of the last.
+    fn disturbed(&self) -> Option<Range<TrialTime>> {
+        let faults = || self.freezes.iter().chain(&self.outages);
+        Some(faults().map(|fault| fault.start).min()?..faults().map(|fault| fault.end).max()?)
+    }
+
+    /// From as long after the faults as they lasted. What is still wrong then has outlasted them.
+    fn long_after(&self, faults: &Range<TrialTime>) -> Range<TrialTime> {
+        let until = if self.load_end > faults.end { self.load_end } else { self.end.max(faults.end) };
+        faults.end + (faults.end - faults.start).min((until - faults.end) / 2)..until
+    }
+}
+
+/// Adds the dependency's figures to a trial that has been measured.
+pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<()> {
+    let disturbed = history.disturbed();
+    let long_after = disturbed.as_ref().map(|faults| history.long_after(faults));
+    let mut all = CallCounts { seconds: trial.evidence.load.active_s, ..CallCounts::default() };
+    let mut before_faults = CallCounts::default();
+    let mut after_faults = CallCounts::default();
+    let mut by_interval = vec![CallCounts::default(); trial.timeline.len()];
+    let mut punctuality = Punctuality::default();
+    let mut peak = 0;
+    for event in &mut history.events {
+        let Event { at, what } = event?;
+        if at > history.end {
+            break;
+        }
+        count(&mut all, what);
+        peak = peak.max(all.accepted - all.served);
+        if disturbed.as_ref().is_some_and(|faults| at < faults.start) {
+            count(&mut before_faults, what);
+        }
+        if long_after.as_ref().is_some_and(|stretch| stretch.contains(&at)) {
+            count(&mut after_faults, what);
+        }
+        let interval = trial.timeline.partition_point(|it| it.time_s < seconds(at - history.start));
+        count(&mut by_interval[interval.min(trial.timeline.len() - 1)], what);
+        if let What::CallServed(call) = what {
+            punctuality.note(call, at, &history.freezes);
+        }
+    }
+
+    for (interval, counts) in trial.timeline.iter_mut().zip(by_interval) {
+        interval.calls = Some(counts.made());
+        interval.calls_served = Some(counts.served);
+        interval.calls_refused = Some(counts.refused());
+        interval.calls_wasted = Some(counts.wasted);
+        interval.call_wait_mean_ms = counts.mean_wait_ms();
+    }
+    let summary = &mut trial.summary;
+    summary.calls = Some(all.made());
+    summary.calls_refused = Some(all.refused());
+    summary.calls_wasted = Some(all.wasted);
+    summary.peak_calls = Some(peak);
+    summary.call_wait_mean_ms = all.mean_wait_ms();
+    trial.evidence.dependency = Some(DependencyFacts {
+        all,
+        steady: long_after
+            .map_or(all, |it| CallCounts { seconds: seconds(it.end - it.start), ..after_faults }),
+        wasted_before_fault: disturbed.map(|_| before_faults.share_of_served(before_faults.wasted)),
+        asked_s: punctuality.asked_s / punctuality.calls.max(1.0),
+        late_s: punctuality.late_s / punctuality.calls.max(1.0),
+        ..history.settings
+    });
+    Ok(())
+}
+
+fn count(counts: &mut CallCounts, what: What) {
+    match what {
+        What::CallAccepted => counts.accepted += 1,
+        What::CallRefused(Refusal::RateLimit) => counts.rate_limited += 1,
+        What::CallRefused(Refusal::QueueFull) => counts.queue_full += 1,
+        What::CallRefused(Refusal::Outage) => counts.in_outage += 1,
+        What::CallServed(call) => {
+            counts.served += 1;
+            counts.queued += u64::from(call.waited > 0);
+            counts.wasted += u64::from(call.wasted);
+            counts.waited_s += seconds(call.waited);
+            counts.serving_s += seconds(call.asked);
+        }
+        _ => {}
+    }
+}
+
+/// Sums over the calls that no freeze touched.
+#[derive(Default)]
+struct Punctuality {
+    calls: f64,
+    asked_s: f64,
+    late_s: f64,
+}
+
+impl Punctuality {
+    fn note(&mut self, call: ServedCall, ended: TrialTime, freezes: &[Range<TrialTime>]) {
+        let began = ended - call.late - call.asked;
+        if !freezes.iter().any(|freeze| began < freeze.end + THAWING && ended > freeze.start) {
+            self.calls += 1.0;
+            self.asked_s += seconds(call.asked);
+            self.late_s += seconds(call.late);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The `autoscale` table, and the rule by which KEDA and Kubernetes scale a group on its lag.
+
+use std::collections::VecDeque;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::TrialTime;
+use crate::units::{Count, Problems, Span};
+
+/// Kubernetes changes nothing while the lag is within this many percent of its target.
+const TOLERANCE_PERCENT: u64 = 10;
+/// One step up goes to twice the instances, or to this many.
+const FIRST_STEP: u64 = 4;
+/// The lag is read four times a second.
+const SHORTEST_PERIOD: Span = Span::millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Autoscale {
+    pub min: Count<1, 200>,
+    pub max: Count<1, 200>,
+    /// KEDA's lagThreshold: the lag that each instance should have.
+    pub lag: Count<1, 1_000_000_000>,
+    /// How often it decides.
+    pub every: Span,
+    /// It scales down only to the most that it wished for in this time.
+    pub down_after: Span,
+    /// From the decision until a new instance's process starts.
+    pub start_up: Span,
+}
+
+impl Default for Autoscale {
+    fn default() -> Autoscale {
+        Autoscale {
+            min: Count(1),
+            max: Count(100),
+            lag: Count(10),
+            every: Span::secs(15),
+            down_after: Span::secs(300),
+            start_up: Span::secs(0),
+        }
+    }
+}
+
+impl Autoscale {
+    /// `instances` are those that it starts with.
+    pub fn check(&self, instances: u64, problems: &mut Problems) {
+        if self.min > self.max {
+            problems.add("autoscale.min", format!("must be at most `autoscale.max`, {}", self.max.0));
+        } else if instances > self.max.0 {
+            problems.add("instances", format!("must be at most `autoscale.max`, {}", self.max.0));
+        }
+        problems.add_if(self.every < SHORTEST_PERIOD, "autoscale.every", "must be at least 250ms");
+    }
+}
+
+/// The lowest threshold under which this lag adds none to these instances.
+pub fn lowest_threshold(lag: u64, instances: u64, partitions: u64) -> u64 {
+    let tolerated = instances * (100 + TOLERANCE_PERCENT);
+    // No lag counts for more instances than there are partitions.
+    if partitions * 100 <= tolerated { 1 } else { (lag * 100).div_ceil(tolerated).max(1) }
+}
+
+pub struct Autoscaler {
+    settings: Autoscale,
+    partitions: u64,
+    /// Oldest first.
+    wishes: VecDeque<(TrialTime, u64)>,
+}
+
+impl Autoscaler {
+    /// As on Kubernetes, the instances that it finds count as its first wish.
+    pub fn new(settings: Autoscale, partitions: u64, start: TrialTime, instances: u64) -> Autoscaler {
+        Autoscaler { settings, partitions, wishes: VecDeque::from([(start, instances)]) }
+    }
+
+    /// How many instances there should be. `lag` counts from the committed offsets.
+    pub fn decide(&mut self, now: TrialTime, lag: u64, instances: u64) -> u64 {
+        let Autoscale { min, max, lag: threshold, down_after, .. } = self.settings;
+        let lag = lag.min(self.partitions * threshold.0);
+        let target = instances * threshold.0;
+        let is_near_target = lag.abs_diff(target) * 100 <= TOLERANCE_PERCENT * target;
+        let wish = if is_near_target { instances } else { lag.div_ceil(threshold.0) };
+
+        self.wishes.retain(|(at, _)| now - *at < down_after.nanos());
+        self.wishes.push_back((now, wish));
+        let highest_wish = self.wishes.iter().map(|(_, wish)| *wish).max().unwrap_or(wish);
+        let most = if wish > instances { (2 * instances).max(FIRST_STEP).min(wish) } else { instances };
+        highest_wish.min(most).clamp(min.0, max.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::SECOND;
+
+    /// The instances after each decision, 15 s apart, from one.
+    fn scaled(settings: Autoscale, partitions: u64, lags: &[u64]) -> Vec<u64> {
+        let mut autoscaler = Autoscaler::new(settings, partitions, TrialTime(0), 1);
+        let mut instances = 1;
+        let decide = |(step, lag): (i64, &u64)| {
+            instances = autoscaler.decide(TrialTime(step * 15 * SECOND), *lag, instances);
+            instances
+        };
+        (1..).zip(lags).map(decide).collect()
+    }
+
+    #[test]
+    fn it_doubles_up_to_the_partitions_or_its_maximum() {
+        assert_eq!(scaled(Autoscale::default(), 24, &[9999; 5]), [4, 8, 16, 24, 24]);
+        assert_eq!(scaled(Autoscale { max: Count(6), ..Autoscale::default() }, 24, &[9999; 3]), [4, 6, 6]);
+    }
+
+    #[test]
+    fn a_lag_within_a_tenth_of_the_target_changes_nothing() {
+        assert_eq!(scaled(Autoscale::default(), 12, &[11, 12, 22, 23]), [1, 2, 2, 3]);
+        assert_eq!(scaled(Autoscale::default(), 17, &[9999; 4]), [4, 8, 16, 16]);
+    }
+
+    #[test]
+    fn it_goes_down_only_to_the_highest_recent_wish() {
+        let settings = Autoscale { min: Count(2), down_after: Span::secs(40), ..Autoscale::default() };
+        assert_eq!(scaled(settings, 12, &[40, 30, 0, 0, 0]), [4, 4, 4, 3, 2]);
+    }
+
+    #[test]
+    fn the_lowest_threshold_does_not_scale_and_the_next_lower_does() {
+        for (lag, instances) in [(12, 1), (1609, 1), (1100, 1), (1000, 3), (77, 7)] {
+            let after = |threshold| {
+                let settings = Autoscale { lag: Count(threshold), ..Autoscale::default() };
+                Autoscaler::new(settings, 12, TrialTime(0), instances).decide(TrialTime(1), lag, instances)
+            };
+            let lowest = lowest_threshold(lag, instances, 12);
+            assert_eq!(after(lowest), instances);
+            assert!(after(lowest - 1) > instances);
+        }
+        assert_eq!(lowest_threshold(9999, 12, 12), 1);
+    }
+}

@@ -1,0 +1,96 @@
+//! The guards that keep one process from overloading a dependency. They read no clock and know no thread.
+
+mod adaptive;
+mod breaker;
+mod budget;
+#[cfg(test)]
+mod tests;
+
+use crate::clock::TrialTime;
+use crate::scheduling::Guard;
+use crate::tokens::TokenBucket;
+use crate::units::Rate;
+use adaptive::AdaptiveLimit;
+pub use breaker::Breaker;
+use breaker::Circuit;
+pub use budget::RetryBudget;
+
+/// `max_rate` spaces calls evenly, but makes up for a thread that woke this many seconds late.
+const CATCH_UP_S: f64 = 0.01;
+
+/// Why a call may not begin. It may `until` then, or sooner if another ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hold {
+    pub guard: Guard,
+    pub until: TrialTime,
+}
+
+/// Stands for a call from `begin` to `end`.
+#[derive(Clone, Copy, Debug)]
+pub struct Permit(u64);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallOutcome {
+    /// The dependency did its part, even if that was to reject a message for good.
+    Answered,
+    Failed,
+    /// It was refused, or timed out.
+    Overloaded,
+    /// Its messages expired while it waited.
+    NotMade,
+}
+
+/// Those that every call must pass.
+pub struct CallGuards {
+    rate: Option<TokenBucket>,
+    circuit: Option<Circuit>,
+    limit: Option<AdaptiveLimit>,
+}
+
+impl CallGuards {
+    /// `None` without any guard. An adaptive limit goes up to its `ceiling`.
+    pub fn new(max_rate: Option<Rate>, breaker: Option<Breaker>, ceiling: Option<u64>) -> Option<CallGuards> {
+        (max_rate.is_some() || breaker.is_some() || ceiling.is_some()).then(|| CallGuards {
+            rate: max_rate.map(|Rate(rate)| TokenBucket::new(rate, 1.0 + rate * CATCH_UP_S, 1.0)),
+            circuit: breaker.map(Circuit::new),
+            limit: ceiling.map(AdaptiveLimit::new),
+        })
+    }
+
+    pub fn begin(&mut self, now: TrialTime) -> Result<Permit, Hold> {
+        if let Some(until) = self.circuit.as_ref().and_then(|circuit| circuit.holds_until(now)) {
+            return Err(Hold { guard: Guard::Breaker, until });
+        }
+        if self.limit.as_ref().is_some_and(AdaptiveLimit::is_reached) {
+            return Err(Hold { guard: Guard::AdaptiveLimit, until: TrialTime::NEVER });
+        }
+        if let Some(rate) = &mut self.rate {
+            if let Some(wait) = rate.wait(now) {
+                return Err(Hold { guard: Guard::MaxRate, until: now + wait });
+            }
+            rate.take(1.0);
+        }
+        if let Some(limit) = &mut self.limit {
+            limit.begin();
+        }
+        Ok(Permit(self.circuit.as_mut().map_or(0, Circuit::begin)))
+    }
+
+    pub fn end(&mut self, Permit(began): Permit, outcome: CallOutcome, now: TrialTime) {
+        let was_made = outcome != CallOutcome::NotMade;
+        if let Some(rate) = self.rate.as_mut().filter(|_| !was_made) {
+            rate.add(1.0);
+        }
+        if let Some(circuit) = &mut self.circuit {
+            circuit.end(began, was_made.then_some(outcome != CallOutcome::Answered), now);
+        }
+        if let Some(limit) = &mut self.limit {
+            match outcome {
+                CallOutcome::Answered => limit.succeeded(),
+                CallOutcome::Overloaded => limit.overloaded(),
+                CallOutcome::Failed | CallOutcome::NotMade => {}
+            }
+            limit.end();
+        }
+    }
+}

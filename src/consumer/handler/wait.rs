@@ -1,0 +1,125 @@
+//! The forms in which a scenario gives a length of time that varies, and the seeded draws from them.
+
+use rand_distr::{Distribution, StandardNormal};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::samples::Samples;
+use crate::clock::Nanos;
+use crate::seed::{Purpose, Seed};
+use crate::units::{Problems, Span, form};
+
+/// The 99th percentile of the standard normal distribution.
+const Z99: f64 = 2.326_347_874;
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Wait {
+    Fixed(Span),
+    Uniform(Uniform),
+    LogNormal(LogNormal),
+    Samples(Samples),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Uniform {
+    min: Span,
+    max: Span,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogNormal {
+    p50: Span,
+    p99: Span,
+}
+
+impl<'de> Deserialize<'de> for Wait {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let has = |keys: &[&str]| keys.iter().any(|key| value.get(key).is_some());
+        if !value.is_object() {
+            form(value).map(Wait::Fixed)
+        } else if has(&["min", "max"]) {
+            form(value).map(Wait::Uniform)
+        } else if has(&["p50", "p99"]) {
+            form(value).map(Wait::LogNormal)
+        } else if has(&["samples"]) {
+            form(value).map(Wait::Samples)
+        } else {
+            Err(serde::de::Error::custom("must be a time, { min, max }, { p50, p99 } or { samples }"))
+        }
+    }
+}
+
+/// In each method, `samples` are the times that were read for `Wait::Samples`.
+impl Wait {
+    pub fn draw(&self, samples: &[Nanos], seed: Seed, purpose: Purpose, id: u64, attempt: u32) -> Nanos {
+        let fraction = || seed.fraction(purpose, id, attempt);
+        match self {
+            Wait::Fixed(span) => span.nanos(),
+            Wait::Uniform(Uniform { min, max }) => {
+                min.nanos() + (fraction() * (max.nanos() - min.nanos()) as f64) as Nanos
+            }
+            Wait::LogNormal(LogNormal { p50, p99 }) => {
+                let normal: f64 = StandardNormal.sample(&mut seed.generator(purpose, id, attempt));
+                let (p50, p99) = (p50.nanos() as f64, p99.nanos() as f64);
+                ((p50 * (p99 / p50).powf(normal / Z99)) as Nanos).min(Span::LONGEST.nanos())
+            }
+            Wait::Samples(_) => samples[(fraction() * samples.len() as f64) as usize],
+        }
+    }
+
+    pub fn mean(&self, samples: &[Nanos]) -> Nanos {
+        match self {
+            Wait::Fixed(span) => span.nanos(),
+            Wait::Uniform(Uniform { min, max }) => (min.nanos() + max.nanos()) / 2,
+            Wait::LogNormal(LogNormal { p50, p99 }) => {
+                let sigma = (p99.nanos() as f64 / p50.nanos() as f64).ln() / Z99;
+                (p50.nanos() as f64 * (sigma * sigma / 2.0).exp()) as Nanos
+            }
+            Wait::Samples(_) => {
+                (samples.iter().map(|time| *time as f64).sum::<f64>() / samples.len() as f64) as Nanos
+            }
+        }
+    }
+
+    /// A time that a draw rarely passes.
+    pub fn longest(&self, samples: &[Nanos]) -> Nanos {
+        match self {
+            Wait::Fixed(max) | Wait::Uniform(Uniform { max, .. }) => max.nanos(),
+            Wait::LogNormal(LogNormal { p99, .. }) => 4 * p99.nanos(),
+            Wait::Samples(_) => samples.iter().copied().max().unwrap_or(0),
+        }
+    }
+
+    pub fn check(&self, key: &str, problems: &mut Problems) {
+        match self {
+            Wait::Uniform(Uniform { min, max }) => problems.add_if(min > max, key, "has `min` above `max`"),
+            Wait::LogNormal(LogNormal { p50, p99 }) => {
+                problems.add_if(p50 > p99 || p50.nanos() == 0, key, "needs `p50` above 0s and at most `p99`");
+            }
+            Wait::Fixed(_) | Wait::Samples(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn the_mean_is_that_of_the_draws() {
+        for form in
+            [json!("5ms"), json!({ "min": "1ms", "max": "9ms" }), json!({ "p50": "5ms", "p99": "40ms" })]
+        {
+            let wait: Wait = serde_json::from_value(form).unwrap();
+            let total: Nanos =
+                (0..50_000).map(|id| wait.draw(&[], Seed::new(1, 1), Purpose::Wait, id, 1)).sum();
+            assert!((total as f64 / 50_000.0 / wait.mean(&[]) as f64 - 1.0).abs() < 0.02, "{wait:?}");
+        }
+    }
+}

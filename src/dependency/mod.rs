@@ -1,0 +1,88 @@
+//! `[dependency]`: a real HTTP server that saturates, as a database or an API does.
+
+mod server;
+mod slots;
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Nanos, seconds};
+use crate::consumer::Wait;
+use crate::seed::{Purpose, Seed};
+use crate::units::{Count, Problems, Rate, Span};
+pub use server::{DependencyTask, ServedRequest, serve};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Dependency {
+    /// To serve a call.
+    pub time: Wait,
+    /// Calls that are served at once. Unset, no limit.
+    pub slots: Option<Count<1, 1_000_000>>,
+    /// Calls that may wait for a slot. More get 503. Unset, no limit.
+    pub queue: Option<Count<0, 10_000_000>>,
+    /// Added to a call's time for each other call that is being served as it begins.
+    pub slowdown: Span,
+    /// More calls get 429 with Retry-After.
+    pub rate_limit: Option<Rate>,
+    /// The times of `time.samples`.
+    #[serde(skip)]
+    pub samples: Arc<Vec<Nanos>>,
+}
+
+impl Default for Dependency {
+    fn default() -> Dependency {
+        Dependency {
+            time: Wait::Fixed(Span::secs(0)),
+            slots: None,
+            queue: None,
+            slowdown: Span::secs(0),
+            rate_limit: None,
+            samples: Arc::default(),
+        }
+    }
+}
+
+impl Dependency {
+    /// Without any slowdown.
+    pub fn time_of(&self, seed: Seed, id: u64, attempt: u32) -> Nanos {
+        self.time.draw(&self.samples, seed, Purpose::Dependency, id, attempt)
+    }
+
+    /// The most calls a second that it can serve, whatever its rate limit.
+    pub fn capacity_per_s(&self) -> Option<f64> {
+        let time = seconds(self.time.mean(&self.samples));
+        let slowdown = seconds(self.slowdown.nanos());
+        let with = |calls: f64| calls / (time + (calls - 1.0) * slowdown);
+        let with_most = self.slots.map_or(slowdown.recip(), |slots| with(slots.0 as f64));
+        // A slowdown that is longer than the time itself makes one call at a time the fastest.
+        Some(with_most.max(with(1.0))).filter(|rate| rate.is_finite())
+    }
+
+    pub fn check(&self, problems: &mut Problems) {
+        self.time.check("time", problems);
+        problems.add_if(
+            self.queue.is_some() && self.slots.is_none(),
+            "queue",
+            "is for calls that find every slot taken: set `slots`",
+        );
+        problems.add_if(self.rate_limit.is_some_and(|rate| rate.0 == 0.0), "rate_limit", "must be above 0/s");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capacity_follows_from_the_slots_the_time_and_the_slowdown() {
+        let capacity = |table| toml::from_str::<Dependency>(table).unwrap().capacity_per_s().map(f64::round);
+        assert_eq!(capacity("time = '50ms'\nslots = 10"), Some(200.0));
+        assert_eq!(capacity("time = '41ms'\nslots = 10\nslowdown = '1ms'"), Some(200.0));
+        assert_eq!(capacity("time = '50ms'\nslowdown = '2ms'"), Some(500.0));
+        assert_eq!(capacity("time = '1ms'\nslowdown = '2ms'"), Some(1000.0));
+        assert_eq!(capacity("time = '50ms'"), None);
+    }
+}

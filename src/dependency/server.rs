@@ -1,0 +1,204 @@
+//! The dependency's process. It answers any path and method, and records every call in its journal.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{HeaderMap, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::oneshot;
+
+use super::Dependency;
+use super::slots::{Admission, Slots};
+use crate::alarm;
+use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::consumer::{CALL_ATTEMPT, CALL_ID};
+use crate::control::Control;
+use crate::event::{Counter, Refusal, ServedCall, What};
+use crate::journal::Journal;
+use crate::seed::Seed;
+use crate::sync::locked;
+
+/// Connections that may wait while it is frozen. The system may allow fewer.
+const BACKLOG: u32 = 65_535;
+/// A slot's next call is timed from when the last was due to end, so that waking late costs no capacity. It
+/// makes up no more than this, or a freeze would be followed by a queue that is served in no time.
+const CATCH_UP: Nanos = 10 * MILLISECOND;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DependencyTask {
+    pub settings: Dependency,
+    pub samples: Vec<Nanos>,
+    /// When it answers 503 to all, from the start of the clock.
+    pub outages: Vec<(Nanos, Nanos)>,
+    /// Where to write a line of JSON for each `ServedRequest`.
+    pub request_log: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ServedRequest {
+    pub at: TrialTime,
+    pub url: String,
+    pub body: String,
+}
+
+type Reply = Response<Full<Bytes>>;
+
+/// When a call got its slot, and its slowdown.
+type Turn = (TrialTime, Nanos);
+
+struct Server {
+    settings: Dependency,
+    outages: Vec<(Nanos, Nanos)>,
+    seed: Seed,
+    slots: Mutex<Slots<oneshot::Sender<Turn>>>,
+    /// Calls that did not say which message they are for.
+    unnamed: AtomicU64,
+    request_log: Option<File>,
+    journal: &'static Journal,
+    control: &'static Control,
+}
+
+/// Serves until the process ends.
+pub fn serve(
+    task: DependencyTask,
+    seed: Seed,
+    journal: &'static Journal,
+    control: &'static Control,
+) -> Result<()> {
+    let server: &Server = Box::leak(Box::new(Server {
+        slots: Mutex::new(Slots::new(&task.settings)),
+        settings: Dependency { samples: task.samples.into(), ..task.settings },
+        outages: task.outages,
+        seed,
+        unnamed: AtomicU64::new(0),
+        request_log: task.request_log.map(|path| File::options().append(true).open(path)).transpose()?,
+        journal,
+        control,
+    }));
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
+        let listener = socket.listen(BACKLOG)?;
+        journal.set(Counter::Port, listener.local_addr()?.port().into());
+        journal.set(Counter::Ready, 1);
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => _ = tokio::spawn(server.converse(stream)),
+                Err(error) => {
+                    journal.add(Counter::FailedAccepts, 1);
+                    journal.note(&error.to_string());
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            }
+        }
+    })
+}
+
+impl Server {
+    async fn converse(&'static self, stream: TcpStream) {
+        stream.set_nodelay(true).ok();
+        // hyper drops a handler whose caller hangs up, so each call has a task that outlives it.
+        let service = service_fn(|request| {
+            let (caller, reply) = oneshot::channel();
+            tokio::spawn(self.answer(request, caller));
+            reply
+        });
+        // A caller that breaks off is no fault of the server's.
+        http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok();
+    }
+
+    async fn answer(&self, request: Request<Incoming>, caller: oneshot::Sender<Reply>) {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let arrived = clock::now();
+        let (began, slowdown) = match self.await_turn(arrived).await {
+            Ok(turn) => turn,
+            Err((refusal, retry_after)) => {
+                self.journal.record(arrived, What::CallRefused(refusal));
+                caller.send(refused(refusal, retry_after)).ok();
+                return;
+            }
+        };
+        let asked = self.time_of(&head.headers).saturating_add(slowdown);
+        let due = began + asked;
+        alarm::sleep_until(due).await;
+
+        let now = clock::now();
+        if let Some((next, slowdown)) = locked(&self.slots).release() {
+            next.send((due.max(now - CATCH_UP), slowdown)).ok();
+        }
+        if let Some(mut log) = self.request_log.as_ref() {
+            let body = String::from_utf8_lossy(&body).into_owned();
+            let line = serde_json::json!(ServedRequest { at: now, url: head.uri.to_string(), body });
+            log.write_all(format!("{line}\n").as_bytes()).expect("room on the scratch disk for the calls");
+        }
+        let wasted = caller.send(reply(StatusCode::OK, "{}")).is_err();
+        let served = ServedCall { waited: began - arrived, asked, late: now - due, wasted };
+        self.journal.record(now, What::CallServed(served));
+    }
+
+    /// A refusal comes with how long to wait.
+    async fn await_turn(&self, arrived: TrialTime) -> Result<Turn, (Refusal, Nanos)> {
+        let elapsed = self.control.start().map(|start| arrived - start);
+        if elapsed
+            .is_some_and(|elapsed| self.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)))
+        {
+            return Err((Refusal::Outage, 0));
+        }
+        let (ticket, turn) = oneshot::channel();
+        let admission = locked(&self.slots).admit(ticket, arrived);
+        let slowdown = match admission {
+            Admission::RateLimited { retry_after } => return Err((Refusal::RateLimit, retry_after)),
+            Admission::QueueFull => return Err((Refusal::QueueFull, 0)),
+            Admission::Serve { slowdown } => Some(slowdown),
+            Admission::Wait => None,
+        };
+        self.journal.record(arrived, What::CallAccepted);
+        let (began, slowdown) = match slowdown {
+            Some(slowdown) => (arrived, slowdown),
+            None => turn.await.expect("every call that waits gets its turn"),
+        };
+        Ok((began.max(arrived), slowdown))
+    }
+
+    fn time_of(&self, headers: &HeaderMap) -> Nanos {
+        let number = |name| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
+        let named = number(CALL_ID).zip(number(CALL_ATTEMPT));
+        let (id, attempt) = named.unwrap_or_else(|| (self.unnamed.fetch_add(1, Relaxed), 1));
+        self.settings.time_of(self.seed, id, attempt as u32)
+    }
+}
+
+fn reply(status: StatusCode, json: &'static str) -> Reply {
+    let mut reply = Response::new(Full::from(json));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+}
+
+fn refused(refusal: Refusal, retry_after: Nanos) -> Reply {
+    match refusal {
+        Refusal::QueueFull => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"the queue is full"}"#),
+        Refusal::Outage => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"outage"}"#),
+        Refusal::RateLimit => {
+            let mut reply = reply(StatusCode::TOO_MANY_REQUESTS, r#"{"error":"over the rate limit"}"#);
+            // The header takes only whole seconds.
+            reply.headers_mut().insert(RETRY_AFTER, (clock::seconds(retry_after).ceil() as u64).into());
+            reply
+        }
+    }
+}

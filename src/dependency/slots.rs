@@ -1,0 +1,110 @@
+//! Which calls the dependency takes, and when it serves each. It reads no clock and knows no HTTP.
+
+use std::collections::VecDeque;
+
+use super::Dependency;
+use crate::clock::{Nanos, TrialTime};
+use crate::tokens::TokenBucket;
+
+/// A rate limit lets a burst of this many seconds through, as limits that count by the second do.
+const BURST_S: f64 = 1.0;
+
+/// `T` stands for a call that waits.
+pub struct Slots<T> {
+    slots: usize,
+    queue: usize,
+    slowdown: Nanos,
+    rate_limit: Option<TokenBucket>,
+    serving: usize,
+    waiting: VecDeque<T>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    /// It has a slot, and takes this much longer for the other calls.
+    Serve {
+        slowdown: Nanos,
+    },
+    Wait,
+    RateLimited {
+        retry_after: Nanos,
+    },
+    QueueFull,
+}
+
+impl<T> Slots<T> {
+    pub fn new(settings: &Dependency) -> Slots<T> {
+        let bucket = |rate: f64| {
+            let burst = (rate * BURST_S).max(1.0);
+            TokenBucket::new(rate, burst, burst)
+        };
+        Slots {
+            slots: settings.slots.map_or(usize::MAX, |slots| slots.get()),
+            queue: settings.queue.map_or(usize::MAX, |queue| queue.get()),
+            slowdown: settings.slowdown.nanos(),
+            rate_limit: settings.rate_limit.map(|rate| bucket(rate.0)),
+            serving: 0,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    pub fn admit(&mut self, call: T, now: TrialTime) -> Admission {
+        if let Some(limit) = &mut self.rate_limit {
+            if let Some(retry_after) = limit.wait(now) {
+                return Admission::RateLimited { retry_after };
+            }
+            limit.take(1.0);
+        }
+        if self.serving < self.slots {
+            Admission::Serve { slowdown: self.take_slot() }
+        } else if self.waiting.len() < self.queue {
+            self.waiting.push_back(call);
+            Admission::Wait
+        } else {
+            Admission::QueueFull
+        }
+    }
+
+    /// A call has been served. Returns the one that gets its slot, with its slowdown.
+    pub fn release(&mut self) -> Option<(T, Nanos)> {
+        self.serving -= 1;
+        let next = self.waiting.pop_front()?;
+        Some((next, self.take_slot()))
+    }
+
+    fn take_slot(&mut self) -> Nanos {
+        let others = self.serving as Nanos;
+        self.serving += 1;
+        self.slowdown.saturating_mul(others)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::MILLISECOND as MS;
+
+    fn slots(table: &str) -> Slots<i64> {
+        Slots::new(&toml::from_str(table).unwrap())
+    }
+
+    #[test]
+    fn calls_take_the_slots_then_the_queue_and_are_served_in_order() {
+        let mut slots = slots("slots = 2\nqueue = 2\nslowdown = '3ms'");
+        let serve = |millis| Admission::Serve { slowdown: millis * MS };
+        assert_eq!(
+            [0, 1, 2, 3, 4].map(|call| slots.admit(call, TrialTime(0))),
+            [serve(0), serve(3), Admission::Wait, Admission::Wait, Admission::QueueFull]
+        );
+        assert_eq!([(); 3].map(|()| slots.release()), [Some((2, 3 * MS)), Some((3, 3 * MS)), None]);
+    }
+
+    #[test]
+    fn a_rate_limit_takes_a_second_at_once_and_then_its_rate() {
+        let mut slots = slots("rate_limit = '50/s'");
+        let answers: Vec<_> = (0..4000).map(|at| slots.admit(at, TrialTime(at * MS))).collect();
+        let served = answers.iter().filter(|answer| matches!(answer, Admission::Serve { .. })).count();
+        assert!((249..=250).contains(&served), "{served}");
+        assert!(matches!(answers[3990], Admission::RateLimited { retry_after } if retry_after <= 20 * MS));
+    }
+}

@@ -1,0 +1,132 @@
+//! Effects as calls that the dependency served. One call may be for several messages, and counts even if its
+//! caller had given up.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::recorder::Recorder;
+use super::source::Source;
+use crate::analysis::{EffectPlace, EffectView};
+use crate::consumer::Output;
+use crate::dependency::ServedRequest;
+use crate::sync::locked;
+use crate::text;
+
+/// It is read only once the load has ended, when the ids that were sent are known. Any other ten digits in a
+/// request, such as a time, could pass for an id until then.
+pub struct RequestLog {
+    file: NamedTempFile,
+    reader: BufReader<File>,
+    /// What has been read of a line that is still being written.
+    line: Vec<u8>,
+    id_field: Option<String>,
+    recorder: Arc<Mutex<Recorder>>,
+}
+
+pub fn start(output: &Output, scratch: &Path, recorder: Arc<Mutex<Recorder>>) -> Result<RequestLog> {
+    let file = NamedTempFile::new_in(scratch)?;
+    let reader = BufReader::new(file.reopen()?);
+    Ok(RequestLog { file, reader, line: Vec::new(), id_field: output.id_field.clone(), recorder })
+}
+
+impl RequestLog {
+    fn catch_up(&mut self) -> Result<()> {
+        while self.reader.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
+            let request: ServedRequest = serde_json::from_slice(&self.line)?;
+            self.line.clear();
+            let mut recorder = locked(&self.recorder);
+            let own_ids = own_ids(&request, self.id_field.as_deref(), &recorder);
+            if own_ids.is_empty() {
+                recorder.record(None, Some(request.at));
+            }
+            for own_id in own_ids {
+                recorder.record(Some(&own_id), Some(request.at));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Source for RequestLog {
+    fn request_log(&self) -> Option<PathBuf> {
+        Some(self.file.path().to_owned())
+    }
+
+    fn look(&mut self) {
+        // A line that cannot be read is still there for `finish` to fail on.
+        self.catch_up().ok();
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<EffectView> {
+        self.catch_up().context("cannot read the calls that the dependency served")?;
+        let id_field = self.id_field.unwrap_or_else(|| locked(&self.recorder).load_field().to_owned());
+        Ok(EffectView { place: EffectPlace::Calls, id_field, ..EffectView::default() })
+    }
+}
+
+/// Each once, in the order that the request has them.
+fn own_ids(request: &ServedRequest, id_field: Option<&str>, recorder: &Recorder) -> Vec<String> {
+    let mut found: Vec<String> = match id_field {
+        Some(field) => {
+            let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
+            let items = body.as_array().map_or(std::slice::from_ref(&body), Vec::as_slice);
+            items.iter().filter_map(|item| text::field(item, field)?).collect()
+        }
+        None => {
+            let whole = format!("{} {}", request.url, request.body);
+            let decoded = percent_decode_str(&whole).decode_utf8_lossy();
+            recorder.own_ids_in(&decoded).map(str::to_owned).collect()
+        }
+    };
+    let mut seen = HashSet::new();
+    found.retain(|own_id| seen.insert(own_id.to_lowercase()));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::TrialTime;
+    use crate::load::{IdForm, OwnIds};
+
+    /// The messages, of ten, that a request is for.
+    fn messages(sample: &str, url: &str, body: &str, id_field: Option<&str>) -> Vec<u64> {
+        let folder = tempfile::tempdir().unwrap();
+        let form = IdForm::of(format!(r#"{{"id":{sample}}}"#).as_bytes(), "id").unwrap().unwrap();
+        let mut recorder = Recorder::new(OwnIds::new(form, 0), &folder.path().join("journal")).unwrap();
+        recorder.limit_ids(10);
+        let request = ServedRequest { at: TrialTime(0), url: url.to_owned(), body: body.to_owned() };
+        own_ids(&request, id_field, &recorder)
+            .iter()
+            .map(|own_id| recorder.message_id(own_id).unwrap())
+            .collect()
+    }
+
+    #[test]
+    fn ids_are_found_once_each_in_a_url_a_form_or_a_batch() {
+        let text = r#""é:1""#;
+        assert_eq!(messages(text, "/orders/%C3%A9%3A1000000003/ship", r#"{"id":"é:1000000003"}"#, None), [3]);
+        assert_eq!(messages(text, "/", "a=1&id=%C3%A9:1000000004", None), [4]);
+        assert_eq!(messages("1", "/", "[1000000002,1000000001]", None), [2, 1]);
+    }
+
+    #[test]
+    fn other_numbers_are_no_ids() {
+        let body = r#"{"at":1798000000,"long":91000000002,"longer":10000000021,"unsent":1000000010}"#;
+        assert_eq!(messages("1", "/", body, None), [0; 0]);
+    }
+
+    #[test]
+    fn a_named_field_is_the_only_place_that_counts() {
+        let body = r#"[{"order":{"id":1000000005},"parent":1000000001},{"order":{"id":1000000006}}]"#;
+        assert_eq!(messages("1", "/1000000002", body, Some("order.id")), [5, 6]);
+    }
+}
