@@ -44,7 +44,7 @@ def run(
             Path(folder, "s.toml").write_text(scenario)
             scenario = f"{folder}/s.toml"
         words = [*prefix, LAGBENCH, command, scenario, "--out", f"{folder}/out", *flags]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=900, check=False)
+        done = subprocess.run(words, capture_output=True, text=True, timeout=1800, check=False)
         assert done.returncode in (0, 1, 4), done.stderr
         return read(Path(folder, "out", table)), " ".join(done.stdout.split())
 

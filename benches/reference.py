@@ -12,7 +12,9 @@ from contextlib import contextmanager
 from harness import ROOT, kafka, run, save
 
 SHIPPED = ["logging", "slow-task", "retries", "poison", "expiry", "ordering", "crash", "database"]
-SCENARIOS = {name: name for name in SHIPPED} | {
+# A collapse may or may not happen, so these have three repeats.
+REPEATED = ["overload", "retry-storm", "rate-limit", "autoscale", "far-broker"]
+SCENARIOS = {name: name for name in SHIPPED + REPEATED} | {
     f"kafkajs-{name}": str(ROOT / f"examples/kafkajs/{name}.toml") for name in ["heartbeats", "logging"]
 }
 SCENARIOS["transform"] = """
@@ -49,7 +51,10 @@ def main() -> None:
     with kafka() as broker, postgres():
         for name in sys.argv[1:] or SCENARIOS:
             print(name, flush=True)
-            save(name, run(SCENARIOS[name], "--kafka", broker)[0])
+            repeats = ["--repeats", "3"] if name in REPEATED else []
+            # Only a broker that the run itself starts can be moved away.
+            kind = "local" if name == "far-broker" else broker
+            save(name, run(SCENARIOS[name], "--kafka", kind, *repeats)[0])
 
 
 if __name__ == "__main__":

@@ -35,6 +35,31 @@ def queueing(broker: str) -> Iterator[Figure]:
         yield f"msg/s for each of {instances} inline instance(s) at 10 ms", rate, 95, 100
 
 
+def dependency(broker: str) -> Iterator[Figure]:
+    """The mean wait of an M/G/1 queue is rate * E[service²] / (2 * (1 - load))."""
+    times = {"fixed": ('"10ms"', 100), "uniform": ('{ min = "0ms", max = "20ms" }', 400 / 3)}
+    for name, (time_asked, mean_square_ms) in times.items():
+        scenario = f"""load = {{ rate = "70/s", messages = 10_000, arrivals = "poisson", producers = 1, kafka.linger.ms = 0 }}
+            dependency = {{ time = {time_asked}, slots = 1 }}
+            consumer = [{{ strategy = "parallel", order = "none", concurrency = 100, work.call = {{}} }}]"""
+        row = one(scenario, broker)
+        per_ms = float(row["offered_per_s"]) / 1000
+        formula = per_ms * mean_square_ms / (2 * (1 - per_ms * 10))
+        yield (
+            f"the dependency's mean wait over M/G/1: {name}",
+            float(row["call_wait_mean_ms"]) / formula,
+            0.85,
+            1.15,
+        )
+        yield f"its calls over the ledger's messages: {name}", int(row["calls"]) / int(row["sent"]), 1, 1
+    scenario = """topic.partitions = 4\nload = { rate = "10000/s", duration = "12s", warmup = "2s", size = "64B" }
+        dependency.time = "10ms"
+        consumer = [{ strategy = "parallel", order = "none", concurrency = 200, work = { call = {}, parse = false } }]"""
+    row = one(scenario, broker)
+    yield "calls a second that it serves of 10,000", float(row["done_per_s"]), 9900, ENDLESS
+    yield "mean ms of those calls of 10 ms, as their caller sees them", float(row["work_mean_ms"]), 9.5, 10.5
+
+
 def ceiling(_: str) -> Iterator[Figure]:
     for rate in (1000, 3000):
         paced = [f"--set=load.{key}" for key in ("backlog=0", f"rate={rate}/s", "duration=8s", "drain=1s")]
@@ -194,7 +219,7 @@ def overhead(broker: str) -> Iterator[Figure]:
 
 
 CHECKS: list[Callable[[str], Iterator[Figure]]] = [
-    queueing, ceiling, brokers, key_counts, verdicts, capacities, poisson_capacities, waits, pacing, scale, overhead
+    queueing, dependency, ceiling, brokers, key_counts, verdicts, capacities, poisson_capacities, waits, pacing, scale, overhead
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""Seeded random trials over strategies, retries and faults: soak.py [TRIALS [FIRST_SEED]]"""
+"""Seeded random trials over strategies, retries, guards and faults: soak.py [TRIALS [FIRST_SEED]]"""
 
 import os
 import random
@@ -18,6 +18,16 @@ PROTOCOLS = [
 ]
 
 
+DEPENDENCIES = [
+    "time = '3ms'",
+    "time = { min = '1ms', max = '9ms' }, slots = 2, queue = 3",
+    "time = '2ms', slots = 8, slowdown = '1ms'",
+    "time = '3ms', rate_limit = '150/s'",
+]
+GUARDS = ["", "", "max_rate = '150/s'", "breaker = { after = 3, pause = '100ms' }"]
+AUTOSCALE = "autoscale = { max = 4, every = '500ms', down_after = '1s', start_up = '200ms' }"
+
+
 def scenario(seed):
     """The text, whether the design may lose messages, and how many the load sends."""
     pick = random.Random(seed).choice
@@ -26,11 +36,16 @@ def scenario(seed):
     own = {
         "offload": f"concurrency = {pick([1, 4])}\nworkers = {pick([1, 2])}\nlock = '1s'\n"
         f"deduplicate = {pick(['true', 'false'])}\nmax_depth = {pick([20, 9999])}\nredis.persistence = '{persistence}'",
-        "parallel": f"order = '{pick(['key', 'partition', 'none'])}'\nmax_buffered = {pick([5, 1000])}",
-        "batch": f"batch_size = {pick([3, 50])}",
+        "parallel": f"order = '{pick(['key', 'partition', 'none'])}'\nmax_buffered = {pick([5, 1000])}\n"
+        f"adaptive = {pick(['true', 'false'])}",
+        "batch": f"batch_size = {pick([3, 50])}\non_failure = '{pick(['message', 'batch', 'split'])}'",
     }.get(strategy, f"poll_records = {pick([1, 20])}")
     via = "wait" if strategy == "offload" else pick(["wait", "topic"])
-    retry = f"retry = {{ attempts = {pick([2, 4])}, backoff = '10ms', via = '{via}', then = '{pick(['skip', 'dead-letter'])}' }}"
+    restraint = pick(["jitter = false", "jitter = true"] + ["budget = '100%'"] * (via == "wait"))
+    retry = f"retry = {{ attempts = {pick([2, 4])}, backoff = '10ms', via = '{via}', then = '{pick(['skip', 'dead-letter'])}', {restraint} }}"
+    dependency = pick(["", f"dependency = {{ {pick(DEPENDENCIES)} }}"])
+    call = ", call.timeout = '200ms'" if dependency else ""
+    far = ["", "", "", "network.kafka = '10ms'"] + ["network.redis = '2ms'"] * 2 * (strategy == "offload")
     faults = [f"{how} = 'consumer', restart_after = '300ms'" for how in ("kill", "stop", "rolling_restart")]
     faults += [
         "freeze = 'consumer', lasts = '2500ms'",
@@ -41,19 +56,23 @@ def scenario(seed):
         faults += [
             f"{how} = '{whom}', lasts = '300ms'" for how in ("kill", "freeze") for whom in ("worker", "redis")
         ]
+    if dependency:
+        faults += [f"{how} = 'dependency', lasts = '300ms'" for how in ("freeze", "outage")] * 2
     chosen = [pick(faults) for _ in range(pick([1, 2]))]
     partitions = pick([1, 3, 6])
     backlog = pick([0, 100])
     text = f"""seed = {seed}
         topic.partitions = {partitions}
-        load = {{ backlog = {backlog}, rate = '100/s', duration = '2s', drain = '25s', keys = {pick([3, 50])} }}
+        load = {{ backlog = {backlog}, rate = '100/s', duration = '2s', drain = '60s', keys = {pick([3, 50])} }}
+        {dependency}\n{pick(far)}
         fault = [{", ".join(f"{{ at = '{pick(range(50, 1800))}ms', {fault} }}" for fault in chosen)}]
         [[consumer]]
         strategy = '{strategy}'
         instances = {pick([1, 2, 3])}
         timeout = '2s'
         commit = '{commit}'
-        work = {{ wait = '3ms', fail = '{pick([0, 10])}%', poison = '{pick([0, 2])}%' }}
+        work = {{ wait = '3ms', wait_each = '{pick([0, 1])}ms', fail = '{pick([0, 10])}%', poison = '{pick([0, 2])}%'{call} }}
+        {pick(GUARDS)}\n{pick(["", "", AUTOSCALE])}
         {own}\n{pick([retry, retry, ""])}\n{pick(["", "", "expiry.after = '1s'"])}\n{pick(PROTOCOLS)}"""
     forgetful = persistence == "none" and any("kill = 'redis'" in fault for fault in chosen)
     return text, commit == "before-work" or forgetful, backlog + 200
@@ -61,7 +80,7 @@ def scenario(seed):
 
 def trial(seed, broker):
     text, may_lose, planned = scenario(seed)
-    (row,), report = run(text, "--kafka", broker)
+    (row,), report = run(text, "--kafka", "local" if "network.kafka" in text else broker)
     count = {name: int(row[name]) for name in ["sent", *FATES]}
     all_sent = count["sent"] == planned
     # A busy host may make a trial invalid, which leaves its ledger as true as any.

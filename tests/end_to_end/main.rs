@@ -3,9 +3,12 @@
 
 mod advice;
 mod agents;
+mod autoscale;
 mod capture;
 mod cluster;
 mod commands;
+mod dependency;
+mod distance;
 mod effects;
 mod external;
 mod failures;
