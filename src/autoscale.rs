@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::clock::TrialTime;
 use crate::units::{Count, Problems, Span};
 
+/// In a prediction. A real trial may have fewer.
+pub const MOST_INSTANCES: u64 = 10_000;
 /// Kubernetes changes nothing while the lag is within this many percent of its target.
 const TOLERANCE_PERCENT: u64 = 10;
 /// One step up goes to twice the instances, or to this many.
@@ -18,8 +20,8 @@ const SHORTEST_PERIOD: Span = Span::millis(250);
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Autoscale {
-    pub min: Count<1, 200>,
-    pub max: Count<1, 200>,
+    pub min: Count<1, MOST_INSTANCES>,
+    pub max: Count<1, MOST_INSTANCES>,
     /// KEDA's lagThreshold: the lag that each instance should have.
     pub lag: Count<1, 1_000_000_000>,
     /// How often it decides.

@@ -22,6 +22,7 @@ mod event;
 mod journal;
 mod kafka;
 mod load;
+mod model;
 mod process;
 mod report;
 mod run;

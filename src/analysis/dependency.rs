@@ -10,6 +10,7 @@ pub struct DependencyFacts {
     pub slots: Option<u64>,
     /// The mean time of a call that is served alone.
     pub own_time_s: f64,
+    pub slowdown_s: f64,
     /// After which a built-in consumer gives a call up.
     pub timeout_s: Option<f64>,
     pub all: CallCounts,
@@ -24,6 +25,12 @@ pub struct DependencyFacts {
 }
 
 impl DependencyFacts {
+    /// The most calls a second that so many callers get. With a slowdown, only endless ones reach its capacity.
+    pub fn most_per_s_with(&self, callers: u64) -> f64 {
+        let served = self.slots.unwrap_or(callers).min(callers) as f64;
+        (served / (self.own_time_s + (served - 1.0) * self.slowdown_s)).max(self.own_time_s.recip())
+    }
+
     /// The most calls a second that it serves, for either reason.
     pub fn most_per_s(&self) -> Option<f64> {
         [self.capacity_per_s, self.rate_limit_per_s].into_iter().flatten().reduce(f64::min)

@@ -32,6 +32,9 @@ pub struct Evidence {
     /// Set for a consumer with `autoscale`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<ScalingFacts>,
+    /// Set for a trial that the model played.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prediction: Option<Prediction>,
     /// Set for a trial that was saved with its conclusions but without all their evidence.
     pub recorded: Option<Recorded>,
 }
@@ -51,9 +54,15 @@ impl Evidence {
         self.scaling.and(summary.peak_instances).or(summary.instances)
     }
 
-    /// False if the journals could not be gathered, so that not even the counts are known.
+    pub fn predicted_eviction(&self) -> Option<PredictedEviction> {
+        self.prediction?.eviction
+    }
+
+    /// False if not even the counts are known: the journals could not be gathered, or a prediction broke off.
     pub fn is_measured(&self) -> bool {
-        self.environment.lost_agent.is_none() && !self.recorded.as_ref().is_some_and(|saved| saved.unmeasured)
+        self.predicted_eviction().is_none()
+            && self.environment.lost_agent.is_none()
+            && !self.recorded.as_ref().is_some_and(|saved| saved.unmeasured)
     }
 }
 
@@ -94,6 +103,9 @@ pub struct ConsumerFacts {
     pub poll_interval_s: Option<f64>,
     /// A time that one call rarely passes.
     pub longest_call_s: f64,
+    /// The mean time that the scenario gives a call for one message, and the computation in that.
+    pub mean_call_s: f64,
+    pub cpu_each_s: f64,
     /// The time that the scenario gives each message of a full batch.
     pub least_each_s: Option<f64>,
     /// Whether most of that is the message's own, which no larger batch would share out.
@@ -122,6 +134,18 @@ pub struct ScalingFacts {
     /// The most instances that the autoscaler changed to, even if some never started.
     pub most_wished: u64,
     pub peak_offered_per_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Prediction {
+    pub eviction: Option<PredictedEviction>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PredictedEviction {
+    pub time_s: f64,
+    /// Otherwise it takes several messages of one poll to outlast the timeout.
+    pub by_one_call: bool,
 }
 
 /// When the autoscaler added instances, the lag that it saw, and the messages that were really unfinished.
@@ -223,6 +247,8 @@ pub struct EndBacklog {
 pub struct Incidents {
     /// The scenario's faults that took place.
     pub faults: Vec<Disruption>,
+    /// How long those of them lasted that made calls fail or hang.
+    pub calls_hit_s: f64,
     /// Those that did not, as the scenario has them.
     pub spared: Vec<String>,
     pub crashes: Vec<Exit>,

@@ -81,6 +81,10 @@ impl Check {
 }
 
 impl Expect {
+    pub fn is_empty(&self) -> bool {
+        self.check(&Summary::default(), &Latency::default(), None).is_empty()
+    }
+
     pub fn longest_latency(&self) -> Option<Span> {
         self.max_p50.max(self.max_p99).max(self.max_p999)
     }

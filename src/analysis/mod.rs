@@ -18,6 +18,7 @@ mod ratio;
 mod record;
 mod standing;
 mod summary;
+mod tuning;
 mod twins;
 mod verdict;
 
@@ -25,6 +26,7 @@ pub use assessment::{
     Bottleneck, DependencyLimit, EffectSpoiler, EffectWarning, EvictionCause, Recovery, ScalingWarning,
     Spoiler, Warning,
 };
+pub use assessment::{Impossibility, Prospect};
 pub use audit::{
     Aftermath, CallHistory, Events, History, InstanceHistory, Messages, Sample, ScalingStep, Shape,
     add_calls, add_instances, measure,
@@ -37,9 +39,11 @@ pub use evidence::{
     Activity, ConsumerFacts, Disruption, EndBacklog, Environment, Evidence, Exit, Incidents, LoadFacts,
     LogFacts, Recorded, ServerKind,
 };
+pub use evidence::{PredictedEviction, Prediction};
 pub use expect::{Check, Expect, Goal};
 pub use record::{Anomaly, BrokerKind, Capacity, Caveat, Discarded, Host, Interval, Mark, Run, Trial};
 pub use standing::{Measure, Standing, grouped as group_by};
 pub use summary::{Limit, Pace, Status, Summary};
+pub use tuning::{Candidate, Ending, Setting, Stress, StressResult, Tuning};
 pub use twins::faster_twin;
-pub use verdict::{Choice, Decision, Race, Verdict};
+pub use verdict::{Choice, Cost, Decision, Race, Verdict};

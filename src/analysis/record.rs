@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::assessment::{Assessment, Recovery, Spoiler, assess};
+use super::assessment::{Assessment, Prospect, Recovery, Spoiler, assess, prospect};
 use super::evidence::Evidence;
 use super::latency::{Histogram, Latency};
 use super::summary::Summary;
+use super::tuning::Tuning;
 use crate::event::MessageId;
 use crate::load::recording::facts::ReplayFacts;
 
@@ -38,10 +39,17 @@ pub struct Run {
     /// Whether the trials are the probes of a capacity search.
     pub(crate) searches_capacity: bool,
     pub(crate) capacities: Vec<Capacity>,
+    /// Set if the trials are those that `tune` made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tuning: Option<Box<Tuning<Trial>>>,
 }
 
 impl Run {
     pub(crate) const FORMAT: u32 = 2;
+
+    pub(crate) fn is_predicted(&self) -> bool {
+        self.broker == BrokerKind::Model
+    }
 
     /// One for each trial, in the order that they ran.
     pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
@@ -63,6 +71,8 @@ pub enum BrokerKind {
     Embedded,
     Local,
     External,
+    /// There was none: the run is a prediction.
+    Model,
 }
 
 impl std::fmt::Display for BrokerKind {
@@ -81,6 +91,12 @@ pub enum Caveat {
     /// A simulated call for a whole batch takes as long as one for a single message.
     FreeBatches,
     OwnDependency,
+    /// In a prediction, each process computes on one core.
+    OneCoreEach,
+    /// In a prediction, what a rebalance takes once all members have given up their partitions.
+    RebalancePause {
+        millis: f64,
+    },
     AddedRoundTrips,
     LogReaderIsAnInput,
     EmulatedHeartbeats,
@@ -150,6 +166,11 @@ impl Trial {
             ..self.summary
         };
         Trial { summary, assessment, ..self }
+    }
+
+    /// For one that does not hold.
+    pub fn prospect(&self) -> Prospect {
+        prospect(&self.summary, &self.evidence, &self.assessment)
     }
 }
 

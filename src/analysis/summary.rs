@@ -14,6 +14,8 @@ pub enum Status {
     Behind,
     /// The same, and nothing new settled in the second half of the drain.
     Stalled,
+    /// Only in a prediction, which then has no figures: its work between two polls passes the timeout.
+    Evicted,
     /// A process of the consumer ended by itself.
     Crashed,
     /// Something other than the consumer spoiled the measurement.
@@ -147,6 +149,7 @@ pub struct Summary {
     pub calls_wasted: Option<u64>,
     pub peak_calls: Option<u64>,
     pub call_wait_mean_ms: Option<f64>,
+    pub call_late_mean_ms: Option<f64>,
     pub instance_s: Option<f64>,
     pub peak_instances: Option<u64>,
     pub lag_threshold: Option<u64>,

@@ -28,6 +28,24 @@ pub enum Command {
     Run(Race),
     /// Record the traffic of your own topic, and write a scenario that replays it. It only reads
     Capture(CaptureFlags),
+    /// Play a scenario in a model, with no server: a day takes under a minute
+    Predict {
+        #[command(flatten)]
+        choice: Choice,
+        /// Where to save the prediction [default: results/SCENARIO-TIME]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        verbosity: Verbosity,
+    },
+    /// Find the cheapest setting that meets [expect] and keeps up with headroom, and confirm it by real trials
+    Tune {
+        #[command(flatten)]
+        race: Race,
+        /// Make no real trial
+        #[arg(long)]
+        predict_only: bool,
+    },
     /// Validate a scenario; print its trials, the broker it needs and the time it takes
     Check(Choice),
     /// List the built-in scenarios

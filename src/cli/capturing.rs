@@ -115,7 +115,7 @@ pub fn capture(flags: &CaptureFlags) -> Result<u8, Failure> {
     let guess =
         if capture.work_time().is_none() { "put your service's time in its `work.wait`, and " } else { "" };
     print(format!(
-        "\nSaved the traffic and a scenario in {saved_in}.\nNext, {guess}race its consumers:\n  lagbench run {}\n",
+        "\nSaved the traffic and a scenario in {saved_in}.\nNext, {guess}predict or race its consumers:\n  lagbench predict {0}\n  lagbench run {0}\n",
         shell_words::quote(&scenario)
     ));
     match capture.ending {

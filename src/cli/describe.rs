@@ -55,6 +55,13 @@ pub fn check(scenario: &Scenario) -> String {
         scenario.seed
     );
     text += &wrap(&broker, "Broker: ", "        ");
+    if let Some(reason) = scenario.specs().find_map(|(case, spec)| case.too_large(&spec.design)) {
+        text += &wrap(&format!("refuses it, as {reason}"), "Run:    ", "        ");
+    }
+    let refusal = scenario.specs().find_map(|(case, spec)| run::model_refusal(case, &spec.design));
+    let model =
+        refusal.map_or("`lagbench predict` covers it".to_owned(), |what| format!("does not cover {what}"));
+    text += &wrap(&model, "Model:  ", "        ");
     text + &format!(
         "Redis:  {}\nTime:   {time}, as the consumers keep up or use their whole drain\n",
         if redis { "needed" } else { "not needed" }

@@ -3,6 +3,7 @@
 mod arguments;
 mod capturing;
 mod describe;
+mod predicting;
 mod progress;
 mod running;
 
@@ -77,12 +78,19 @@ fn say(line: &str) {
 }
 
 fn execute(command: Command) -> Result<u8, Failure> {
-    if matches!(command, Command::Run(_) | Command::Capacity { .. } | Command::Agent(_)) {
+    if matches!(
+        command,
+        Command::Run(_) | Command::Capacity { .. } | Command::Tune { .. } | Command::Agent(_)
+    ) {
         crate::process::allow_open_files()?;
     }
     match command {
         Command::Run(race) => return running::race(&race, None),
         Command::Capacity { race, probe } => return running::race(&race, Some(probe)),
+        Command::Predict { choice, out, verbosity } => {
+            return predicting::predict(&choice, out.as_deref(), verbosity.detail());
+        }
+        Command::Tune { race, predict_only } => return predicting::tune(&race, predict_only),
         Command::Capture(flags) => return capturing::capture(&flags),
         Command::Check(choice) => print(describe::check(&choice.load()?)),
         Command::List => print(describe::list()?),
@@ -127,11 +135,25 @@ fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, Failure> {
             "one of these is a capacity search and the other is not: compare two of a kind",
         ));
     }
+    if before.tuning.is_some() || after.tuning.is_some() {
+        return Err(Failure::bad(
+            "one of these is a search by `tune`: run its tuned.toml, and compare that run",
+        ));
+    }
+    let unrelated = || {
+        Failure::bad("the runs have no valid consumer in common. They are matched by name and swept values")
+    };
+    if before.is_predicted() != after.is_predicted() {
+        let (prediction, real) = if before.is_predicted() { (&before, &after) } else { (&after, &before) };
+        print(report::model_error(prediction, real).ok_or_else(unrelated)?);
+        return Ok(0);
+    }
     let comparison = analysis::compare(&before, &after);
     if !comparison.has_a_consumer_in_common() {
-        return Err(Failure::bad(
-            "the runs have no valid consumer in common. They are matched by name and swept values",
-        ));
+        return Err(unrelated());
+    }
+    if before.is_predicted() {
+        print("Both runs are PREDICTED by the model.\n\n");
     }
     print(report::comparison(&comparison));
     let failing = if strict { Outcome::Inconclusive } else { Outcome::Worse };

@@ -25,7 +25,7 @@ pub struct Console {
     bar: ProgressBar,
     shown: Cell<MachineTime>,
     interrupt: Arc<AtomicBool>,
-    detail: Detail,
+    pub detail: Detail,
     /// Where to save, and the command that repeats the run.
     pub saving: Option<(Folder, String)>,
 }
@@ -75,6 +75,10 @@ impl Observer for Console {
         });
     }
 
+    fn status(&self, line: &dyn Fn() -> String) {
+        Console::status(self, line);
+    }
+
     fn record(&self, run: &mut Run) -> Result<()> {
         if let Some(trial) = run.trials.last().filter(|_| self.detail == Detail::Verbose) {
             self.say(&terminal::trial_line(trial));
@@ -82,7 +86,8 @@ impl Observer for Console {
         let Some((folder, command)) = &self.saving else { return Ok(()) };
         run.command.clone_from(command);
         folder.add_trial(run)?;
-        folder.save(run)
+        // A prediction is soon made again, and saving after each of its trials would take longer than they do.
+        if run.is_predicted() { Ok(()) } else { folder.save(run) }
     }
 
     fn interrupt(&self) -> &AtomicBool {

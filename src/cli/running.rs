@@ -2,24 +2,25 @@
 
 use std::path::Path;
 
-use super::arguments::{Agent, Race};
+use super::arguments::{Agent, Choice, Race};
 use super::progress::Console;
 use super::{Failure, INTERRUPTED, INVALID, MISSED, print};
+use crate::analysis::Run;
 use crate::report::{Folder, terminal};
-use crate::run::{self, Observer, Permissions};
-use crate::scenario::without_secret;
+use crate::run::{self, Observer, Options, Permissions};
+use crate::scenario::{Scenario, without_secret};
 use crate::servers::{Jars, LocalKafka};
 use crate::text;
 use crate::units::Span;
 
 /// With a `probe` length it is a capacity search.
 pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
-    let (scenario, options) = (race.choice.load()?, race.servers.options(race.agents.unwrap_or(0).into())?);
-    let folder = Folder::claim(race.out.as_deref(), &scenario.name).map_err(Failure::bad)?;
-    let console = Console::new(Some((folder, rerun(race, probe))), race.verbosity.detail())?;
-    if options.redis.as_ref().is_some_and(|url| url.contains('@')) {
-        console.say("warning: others can read a password in --redis from the process list: use LAGBENCH_REDIS_PASSWORD");
-    }
+    let scenario = race.choice.load()?;
+    let command = match probe {
+        Some(length) => rerun("capacity", race, &["--probe", &length.to_string()]),
+        None => rerun("run", race, &[]),
+    };
+    let (options, console) = prepare(race, &scenario, command)?;
     let outcome = match probe {
         Some(length) => run::capacity(&scenario, &options, length, &console),
         None => run::run_observed(&scenario, &options, &console),
@@ -30,11 +31,7 @@ pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
         return Ok(INTERRUPTED);
     }
     let run = outcome?;
-    print(terminal::report(&run, race.verbosity.detail()));
-    if let Some((folder, _)) = &console.saving {
-        folder.save(&run)?;
-        console.say(&format!("Saved in {}: open report.html for the details", folder.path.display()));
-    }
+    show(&run, &console)?;
     let assessments = || run.trials.iter().map(|trial| &trial.assessment);
     let (invalid, missed) = match probe {
         // An invalid probe only bounds a search, unless it ended it.
@@ -44,30 +41,60 @@ pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
         ),
         None => (assessments().any(|it| !it.is_valid()), assessments().any(|it| it.met() == Some(false))),
     };
+    Ok(exit_code(&run, invalid, missed))
+}
+
+pub fn exit_code(run: &Run, invalid: bool, missed: bool) -> u8 {
     let codes = [(run.interrupted, INTERRUPTED), (invalid, INVALID), (missed, MISSED)];
-    Ok(codes.into_iter().find_map(|(applies, code)| applies.then_some(code)).unwrap_or(0))
+    codes.into_iter().find_map(|(applies, code)| applies.then_some(code)).unwrap_or(0)
+}
+
+/// Claims the run's folder. `command` is saved with it.
+pub fn prepare(race: &Race, scenario: &Scenario, command: String) -> Result<(Options, Console), Failure> {
+    let options = race.servers.options(race.agents.unwrap_or(0).into())?;
+    let folder = Folder::claim(race.out.as_deref(), &scenario.name).map_err(Failure::bad)?;
+    let console = Console::new(Some((folder, command)), race.verbosity.detail())?;
+    if options.redis.as_ref().is_some_and(|url| url.contains('@')) {
+        console.say("warning: others can read a password in --redis from the process list: use LAGBENCH_REDIS_PASSWORD");
+    }
+    Ok((options, console))
+}
+
+/// Prints a run, and saves it.
+pub fn show(run: &Run, console: &Console) -> Result<(), Failure> {
+    print(terminal::report(run, console.detail));
+    if let Some((folder, _)) = &console.saving {
+        folder.save(run)?;
+        console.say(&format!("Saved in {}: open report.html for the details", folder.path.display()));
+    }
+    Ok(())
 }
 
 /// The command again, with the user's own addresses left out.
-fn rerun(Race { choice, servers, agents, .. }: &Race, probe: Option<Span>) -> String {
-    let mut words =
-        vec![if probe.is_some() { "capacity" } else { "run" }.to_owned(), choice.scenario.clone()];
-    let mut flag = |name: &str, value: Option<String>| {
-        words.extend(value.into_iter().flat_map(|value| [format!("--{name}"), value]))
-    };
-    flag(
-        "kafka",
-        servers.kafka.clone().map(|kafka| if kafka.contains(':') { "HOST:PORT".to_owned() } else { kafka }),
-    );
-    flag("kafka-config", servers.kafka_config.as_ref().map(|_| "FILE".to_owned()));
-    flag("kafka-token-command", servers.kafka_token_command.as_ref().map(|_| "CMD".to_owned()));
-    flag("prefix", servers.prefix.clone());
-    flag("redis", servers.redis.as_ref().map(|_| "URL".to_owned()));
-    flag("agents", agents.map(|count| count.to_string()));
-    flag("repeats", choice.repeats.map(|count| count.to_string()));
-    flag("probe", probe.map(|length| length.to_string()));
-    choice.only.iter().for_each(|name| flag("only", Some(name.clone())));
-    choice.set.iter().for_each(|assignment| flag("set", Some(without_secret(assignment))));
+pub fn rerun(command: &str, Race { choice, servers, agents, .. }: &Race, more: &[&str]) -> String {
+    let flags = [
+        (
+            "kafka",
+            servers
+                .kafka
+                .clone()
+                .map(|kafka| if kafka.contains(':') { "HOST:PORT".to_owned() } else { kafka }),
+        ),
+        ("kafka-config", servers.kafka_config.as_ref().map(|_| "FILE".to_owned())),
+        ("kafka-token-command", servers.kafka_token_command.as_ref().map(|_| "CMD".to_owned())),
+        ("prefix", servers.prefix.clone()),
+        ("redis", servers.redis.as_ref().map(|_| "URL".to_owned())),
+        ("agents", agents.map(|count| count.to_string())),
+    ];
+    let given = flags.into_iter().filter_map(|(name, value)| Some([format!("--{name}"), value?])).flatten();
+    command_line(command, choice, given.chain(more.iter().map(|word| (*word).to_owned())).collect())
+}
+
+pub fn command_line(command: &str, choice: &Choice, flags: Vec<String>) -> String {
+    let mut words = [vec![command.to_owned(), choice.scenario.clone()], flags].concat();
+    words.extend(choice.repeats.iter().flat_map(|count| ["--repeats".to_owned(), count.to_string()]));
+    words.extend(choice.only.iter().flat_map(|name| ["--only".to_owned(), name.clone()]));
+    words.extend(choice.set.iter().flat_map(|assignment| ["--set".to_owned(), without_secret(assignment)]));
     format!("lagbench {}", shell_words::join(words))
 }
 

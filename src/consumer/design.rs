@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::guards::Breaker;
+use super::guards::{Breaker, CallGuards, RetryBudget};
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
-use super::strategy::{External, HandlerHost, Observe, RedisUse};
+use super::strategy::{External, HandlerHost, Intake, Observe, RedisUse};
 use super::{Role, Strategy};
-use crate::autoscale::Autoscale;
-use crate::clock::Nanos;
+use crate::autoscale::{Autoscale, MOST_INSTANCES};
+use crate::clock::{MILLISECOND, Nanos};
 use crate::kafka::{self, Properties};
 use crate::scheduling::{Batching, Scheduling};
 use crate::units::{Count, Problems, Rate, Span};
@@ -23,7 +23,7 @@ pub struct Design {
     #[schemars(skip)]
     pub strategy: Strategy,
     /// Processes in the group. With `autoscale`, those that it starts with.
-    pub instances: Count<1, 200>,
+    pub instances: Count<1, MOST_INSTANCES>,
     pub autoscale: Option<Autoscale>,
     /// The silence allowed before the group evicts an instance.
     pub timeout: Option<Span>,
@@ -52,6 +52,13 @@ pub enum Commit {
     Each,
     /// Waits for the commit, then works. Can lose messages.
     BeforeWork,
+}
+
+#[derive(Clone, Copy)]
+pub struct GroupTimeouts {
+    pub session: Nanos,
+    pub heartbeat: Nanos,
+    pub poll_interval: Nanos,
 }
 
 impl Design {
@@ -113,6 +120,34 @@ impl Design {
 
     pub fn scheduling(&self) -> Option<Scheduling> {
         self.strategy.declare().scheduling
+    }
+
+    pub fn intake(&self) -> Intake {
+        self.strategy.declare().intake
+    }
+
+    /// For one process with so many threads.
+    pub fn call_guards(&self, threads: u64) -> Option<CallGuards> {
+        let is_adaptive = self.scheduling().is_some_and(|scheduling| scheduling.adaptive);
+        CallGuards::new(self.max_rate, self.breaker, is_adaptive.then_some(threads))
+    }
+
+    /// The dead-letter worker has none, as it makes no first attempt that could earn it any.
+    pub fn retry_budget(&self, role: Role) -> Option<RetryBudget> {
+        self.retry.as_ref()?.budget.filter(|_| role != Role::DeadLetters).map(RetryBudget::new)
+    }
+
+    /// As its client has them, with librdkafka's defaults.
+    pub fn group_timeouts(&self) -> GroupTimeouts {
+        let set = super::client_properties(self, 0);
+        let of = |key, unset: Nanos| {
+            set.get(key).and_then(|millis| millis.parse().ok()).unwrap_or(unset).saturating_mul(MILLISECOND)
+        };
+        GroupTimeouts {
+            session: of("session.timeout.ms", 45_000),
+            heartbeat: of("heartbeat.interval.ms", 3000),
+            poll_interval: of("max.poll.interval.ms", 300_000),
+        }
     }
 
     pub fn queue_names(&self, partitions: usize) -> Vec<String> {
@@ -219,13 +254,14 @@ impl Design {
             }
             return;
         }
-        let set = super::client_properties(self, 0);
-        let millis = |key, unset| set.get(key).and_then(|value| value.parse().ok()).unwrap_or(unset);
-        let session: u64 = millis("session.timeout.ms", 45_000);
+        let GroupTimeouts { session, poll_interval, .. } = self.group_timeouts();
         problems.add_if(
-            millis("max.poll.interval.ms", 300_000) < session,
+            poll_interval < session,
             "kafka",
-            format!("leaves max.poll.interval.ms under session.timeout.ms ({session}): raise it"),
+            format!(
+                "leaves max.poll.interval.ms under session.timeout.ms ({}): raise it",
+                session / MILLISECOND
+            ),
         );
     }
 }

@@ -20,10 +20,13 @@ use crate::journal::Journal;
 use crate::kafka::Connection;
 use crate::seed::Seed;
 use crate::servers::RedisAddress;
+pub use design::GroupTimeouts;
 pub use design::{Commit, Design};
 pub use feed::{client_properties, halt};
-pub use handler::{CALL_ATTEMPT, CALL_ID, Log, Poison, Sink, Wait};
+pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
+pub use handler::{CALL_ATTEMPT, CALL_ID, Log, Next, PlantedFailure, Poison, Sink, Wait};
 pub use queues::Queues;
+pub use strategy::{Board, refill_at};
 pub use strategy::{
     External, Observe, Output, RedisUse, SharedKeys, Strategy, StrategyKeys, Variables, fill_placeholders,
 };

@@ -13,6 +13,7 @@ use crate::consumer::Wait;
 use crate::seed::{Purpose, Seed};
 use crate::units::{Count, Problems, Rate, Span};
 pub use server::{DependencyTask, ServedRequest, serve};
+pub use slots::{Admission, Slots, retry_after_seconds};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -22,7 +22,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 
 use super::Dependency;
-use super::slots::{Admission, Slots};
+use super::slots::{Admission, Slots, retry_after_seconds};
 use crate::alarm;
 use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::{CALL_ATTEMPT, CALL_ID};
@@ -196,8 +196,7 @@ fn refused(refusal: Refusal, retry_after: Nanos) -> Reply {
         Refusal::Outage => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"outage"}"#),
         Refusal::RateLimit => {
             let mut reply = reply(StatusCode::TOO_MANY_REQUESTS, r#"{"error":"over the rate limit"}"#);
-            // The header takes only whole seconds.
-            reply.headers_mut().insert(RETRY_AFTER, (clock::seconds(retry_after).ceil() as u64).into());
+            reply.headers_mut().insert(RETRY_AFTER, retry_after_seconds(retry_after).into());
             reply
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Dependency;
-use crate::clock::{Nanos, TrialTime};
+use crate::clock::{Nanos, TrialTime, seconds};
 use crate::tokens::TokenBucket;
 
 /// A rate limit lets a burst of this many seconds through, as limits that count by the second do.
@@ -30,6 +30,11 @@ pub enum Admission {
         retry_after: Nanos,
     },
     QueueFull,
+}
+
+/// The header takes only whole seconds.
+pub fn retry_after_seconds(retry_after: Nanos) -> u64 {
+    seconds(retry_after).ceil() as u64
 }
 
 impl<T> Slots<T> {

@@ -12,10 +12,12 @@ mod schedule;
 mod settings;
 mod swarm;
 mod traffic;
+mod variants;
 
 #[cfg(test)]
 pub use own_id::IdForm;
 pub use own_id::OwnIds;
+pub use partitioner::partition_of;
 pub use payloads::{Format, Payloads};
 pub use replay::{Playback, Replay, ReplayPlan};
 pub use schedule::Schedule;

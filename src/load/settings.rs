@@ -1,5 +1,6 @@
 //! The `[load]` table.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,6 +14,8 @@ use crate::kafka::{self, Properties};
 use crate::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
 
 pub const MOST_MESSAGES: u64 = 2_000_000_000;
+/// Of `speed` and `scale`.
+pub const FACTORS: RangeInclusive<f64> = 1e-6..=1e6;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -33,7 +36,7 @@ pub struct Load {
     /// Replays this many times as fast.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed: Option<f64>,
-    /// Replays this many times the messages in the same time, over as many times the keys.
+    /// This many times the messages in the same time. A replay gets as many times the keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale: Option<f64>,
     /// How long to send or, of a replay, how much of the recording.
@@ -157,6 +160,13 @@ impl<'de> Deserialize<'de> for Keys {
 }
 
 impl Load {
+    /// librdkafka's two names for the producers' linger.
+    pub const LINGER_KEYS: [&str; 2] = ["linger.ms", "queue.buffering.max.ms"];
+
+    pub fn linger_ms(&self) -> Option<f64> {
+        Load::LINGER_KEYS.iter().find_map(|key| self.kafka.get(*key)?.parse().ok())
+    }
+
     pub fn is_paced(&self) -> bool {
         matches!(self.rate, Some(Pace::Rate(_))) || !self.steps.is_empty() || self.replay.is_some()
     }
@@ -223,7 +233,7 @@ impl Load {
             problems.add_if(span == Some(Span::default()), key, "must be above 0s");
         }
         for (key, factor) in [("speed", self.speed), ("scale", self.scale)] {
-            let is_absurd = factor.is_some_and(|factor| !(1e-6..=1e6).contains(&factor));
+            let is_absurd = factor.is_some_and(|factor| !FACTORS.contains(&factor));
             problems.add_if(is_absurd, key, "must be from 0.000001 to 1000000");
         }
     }
@@ -233,8 +243,12 @@ impl Load {
             ("busiest", self.busiest.is_some()),
             ("from", self.from.is_some()),
             ("speed", self.speed.is_some()),
-            ("scale", self.scale.is_some()),
         ];
+        problems.add_if(
+            self.scale.is_some(),
+            "scale",
+            "must be from 0.000001 to 1000000, and needs a load that is not \"max\"",
+        );
         for (key, is_set) in of_a_replay {
             problems.add_if(is_set, key, "applies only to a `replay`: remove it");
         }

@@ -147,6 +147,12 @@ fn place_marks(marks: &[Mark], x: &Axis, right: f64) -> Vec<PlacedMark> {
     placed
 }
 
+impl Chart {
+    pub fn labelled_as_predicted(self) -> Chart {
+        Chart { title: format!("Predicted: {}", self.title), ..self }
+    }
+}
+
 impl Plot<'_> {
     pub fn lay_out(mut self) -> Chart {
         self.series.retain(|series| !series.points.is_empty());

@@ -87,6 +87,7 @@ pub fn verdict(run: &Run) -> Result<Vec<u8>> {
                 "met": standing.met(),
                 "limit": standing.limit(),
                 "chosen": verdict.is_chosen(standing),
+                "broker": run.broker,
             });
             let mut cells = row([json!({ "consumer": standing.name })], standing.swept);
             cells.extend(row([judged], &[]));

@@ -74,6 +74,11 @@ impl Folder {
             .try_for_each(|(name, output)| write(&self.path, &format!("{stem}-{name}.log"), &output))
     }
 
+    pub fn save_tuned(&self, scenario: &str) -> Result<PathBuf> {
+        write(&self.path, "tuned.toml", scenario.as_bytes())?;
+        Ok(self.path.join("tuned.toml"))
+    }
+
     pub fn save(&self, run: &Run) -> Result<()> {
         write(&self.path, "run.json", &serde_json::to_vec(run)?)?;
         rebuild(run, &self.path)

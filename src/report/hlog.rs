@@ -20,6 +20,9 @@ pub fn take(trial: &mut Trial) -> Result<Vec<u8>> {
         .with_start_time(start)
         .with_base_time(start)
         .with_max_value_divisor(1e6);
+    if trial.evidence.prediction.is_some() {
+        builder.add_comment("Predicted by lagbench's model");
+    }
     let mut log = builder.begin_log_with(&mut bytes, &mut serializer)?;
     let end = trial.timeline.last().map_or(0.0, |interval| interval.time_s);
     let intervals = trial.timeline.iter_mut().filter_map(|interval| {

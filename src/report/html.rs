@@ -37,16 +37,19 @@ struct Measurements {
 }
 
 impl Measurements {
-    fn of(verdict: &Verdict<'_>) -> Measurements {
+    fn of(run: &Run) -> Measurements {
+        let verdict = &Verdict::of(run);
+        let labelled = |chart| labelled(chart, run);
         let only_race = verdict.races.first().filter(|_| verdict.races.len() == 1);
         let rows = verdict.races.iter().flat_map(|race| &race.standings);
         Measurements {
-            latency: only_race.map(plots::latency),
-            instances: only_race.and_then(plots::instances),
+            latency: only_race.map(plots::latency).map(labelled),
+            instances: only_race.and_then(plots::instances).map(labelled),
             timelines: only_race
                 .iter()
                 .flat_map(|race| &race.standings)
                 .flat_map(|row| plots::timelines(row))
+                .map(labelled)
                 .collect(),
             thread_time: tables::thread_time(verdict),
             latency_parts: tables::latency_parts(verdict),
@@ -54,6 +57,11 @@ impl Measurements {
             examples: rows.filter_map(|row| examples(row)).collect(),
         }
     }
+}
+
+/// A chart may be pasted elsewhere, without its page.
+fn labelled(chart: Chart, run: &Run) -> Chart {
+    if run.is_predicted() { chart.labelled_as_predicted() } else { chart }
 }
 
 fn examples(standing: &Standing<'_>) -> Option<String> {
@@ -78,8 +86,8 @@ pub fn report(run: &Run) -> Result<String> {
             .map(|facts| (described(facts), plots::traffic(&facts.shape)))
             .collect(),
         review,
-        chart: plots::main(run),
-        measurements: (!run.searches_capacity).then(|| Measurements::of(&Verdict::of(run))),
+        chart: labelled(plots::main(run), run),
+        measurements: (!run.searches_capacity).then(|| Measurements::of(run)),
         provenance: provenance(run),
         resolved: serde_json::to_string_pretty(&run.resolved)?,
     };
@@ -90,5 +98,5 @@ pub fn report(run: &Run) -> Result<String> {
 pub fn chart(run: &Run) -> Result<String> {
     // XML forbids these, even escaped.
     let forbidden = |c: char| matches!(c, '\u{fffe}' | '\u{ffff}') || (c.is_control() && c != '\n');
-    Ok(plots::main(run).render()?.replace(forbidden, " "))
+    Ok(labelled(plots::main(run), run).render()?.replace(forbidden, " "))
 }

@@ -10,6 +10,7 @@ mod format1;
 mod hlog;
 mod html;
 mod markdown;
+mod model_error;
 mod plots;
 mod prose;
 mod review;
@@ -21,3 +22,4 @@ mod tests;
 
 pub use comparison::comparison;
 pub use folder::{Folder, rebuild};
+pub use model_error::model_error;

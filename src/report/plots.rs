@@ -120,7 +120,7 @@ pub fn timelines(standing: &Standing<'_>) -> Vec<Chart> {
 
 /// The p99 under a paced load, or else the throughput, over the swept key that has most values. There
 /// is a line for each consumer and value of the other keys.
-fn sweep(verdict: &Verdict<'_>) -> Chart {
+fn sweep(verdict: &Verdict<'_>, is_searched: bool) -> Chart {
     let rows: Vec<&Standing<'_>> =
         verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
     let values_of = |key: usize| -> Vec<&str> {
@@ -129,8 +129,13 @@ fn sweep(verdict: &Verdict<'_>) -> Chart {
             .map(|same| same[0])
             .collect()
     };
-    let key = (0..rows[0].swept.len()).max_by_key(|key| values_of(*key).len()).unwrap_or(0);
-    let values = values_of(key);
+    // The last key of a search is the variant of the load.
+    let key = (0..rows[0].swept.len() - usize::from(is_searched))
+        .max_by_key(|key| values_of(*key).len())
+        .unwrap_or(0);
+    let mut values = values_of(key);
+    // A search tries its values in any order.
+    values.sort_by_key(|value| value.parse::<u64>().ok().filter(|_| is_searched));
     let paced = rows.iter().all(|row| row.is_paced());
     let point = |row: &&Standing<'_>| {
         let place = values.iter().position(|value| *value == row.swept[key].1)?;
@@ -164,7 +169,7 @@ pub fn main(run: &Run) -> Chart {
     let verdict = Verdict::of(run);
     match &verdict.races[..] {
         [race] => backlogs(race),
-        _ => sweep(&verdict),
+        _ => sweep(&verdict, run.tuning.is_some()),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::findings::{self, Finding};
 use super::prose::method::{self, Note};
-use super::prose::{answer, capacity, details, words};
+use super::prose::{answer, capacity, details, tuning, words};
 use super::table::{Table, Tone};
 use super::tables;
-use crate::analysis::{Choice, Decision, Run, Verdict};
+use crate::analysis::{Choice, Decision, Ending, Run, Trial, Tuning, Verdict, group_by};
 use crate::load::recording::facts::ReplayFacts;
 
 const MOST_REPLAYS: usize = 4;
@@ -26,7 +26,35 @@ pub struct Review {
 
 impl Review {
     pub fn of(run: &Run) -> Review {
-        if run.searches_capacity { Review::of_search(run) } else { Review::of_trials(run) }
+        match &run.tuning {
+            Some(tuning) => Review::of_tuning(run, tuning),
+            None if run.searches_capacity => Review::of_search(run),
+            None => Review::of_trials(run),
+        }
+    }
+
+    fn of_tuning(run: &Run, found: &Tuning<Trial>) -> Review {
+        let toned = |tone| move |(subject, text)| Finding { subject, text, tone };
+        let failures = found.failures.iter().filter_map(|candidate| tuning::failure(found, candidate));
+        let advice = found.choice.iter().flat_map(|choice| tuning::advice_on_choice(found, choice));
+        let alike = group_by(failures, |(_, text)| text.clone()).into_iter().map(|same| {
+            let subjects: Vec<&str> = same.iter().map(|(subject, _)| subject.as_str()).collect();
+            (words::list(&subjects), same[0].1.clone())
+        });
+        let mut findings = findings::of_spoiled(&Verdict::of(run));
+        findings.extend(alike.map(toned(Tone::Bad)).chain(advice.map(toned(Tone::Neutral))));
+        let tone = match (&found.ending, &found.choice) {
+            (Ending::Complete, Some(_)) => Tone::Good,
+            (Ending::Complete, None) => Tone::Bad,
+            _ => Tone::Unknown,
+        };
+        Review {
+            table: tables::tuning(found),
+            answer: tuning::answer(found),
+            tone,
+            findings,
+            ..Review::of_trials(run)
+        }
     }
 
     fn of_trials(run: &Run) -> Review {

@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::prose::capacity::scale_figure;
+use super::prose::tuning;
 use super::prose::words::{self, duration, label, percent};
 use super::table::{Cell, Table, Tone};
-use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Summary, Verdict};
+use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Stress, Summary, Trial, Tuning, Verdict};
 use crate::units::{figure, grouped, time_figure};
 
 /// The columns of the results that a narrow screen does without, in the order that they go.
@@ -84,6 +85,12 @@ fn at_once(row: &Standing<'_>) -> Option<String> {
     )
 }
 
+/// With an instance for each partition, no threshold adds one.
+fn lag_threshold(row: &Standing<'_>) -> Option<String> {
+    let threshold = row.lag_threshold()?;
+    (row.peak(|summary| summary.partitions) > Some(threshold.instances)).then(|| grouped(threshold.lowest))
+}
+
 fn recovery(row: &Standing<'_>) -> Option<String> {
     Some(row.recovery()?.seconds().map_or("never".to_owned(), duration))
 }
@@ -96,9 +103,11 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
     let paced = any(&|row| row.is_paced());
     let has_latency_goal =
         any(&|row| row.trials[0].assessment.checks.iter().any(|check| check.goal.is_latency()));
+    let predicted = any(&|row| row.trials[0].evidence.prediction.is_some());
     let faulted = any(&|row| row.recovery().is_some());
     let first_at_once = at_once(&verdict.races[0].standings[0]);
-    let mut columns: Vec<Column<'a>> = vec![("result", Box::new(result))];
+    let mut columns: Vec<Column<'a>> =
+        vec![(if predicted { "predicted" } else { "result" }, Box::new(result))];
     let mut add = |wanted: bool, column: Column<'a>| columns.extend(wanted.then_some(column));
     add(any(&|row| row.met().is_some()), column("expect", expectations));
     add(any(&|row| at_once(row) != first_at_once), column("at once", at_once));
@@ -132,10 +141,7 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
     let scaled = any(&|row| row.trials[0].evidence.scaling.is_some());
     add(scaled, peak("instances", |summary| summary.peak_instances));
     add(scaled, column("instance-s", |row| row.mean(|summary| summary.instance_s).map(figure)));
-    add(
-        scaled && any(&|row| row.lag_threshold().is_some()),
-        column("lag threshold", |row| row.lag_threshold().map(|threshold| grouped(threshold.lowest))),
-    );
+    add(scaled && any(&|row| row.lag_threshold().is_some()), column("lag threshold", lag_threshold));
     add(faulted, column("pause", |row| row.mean(|summary| summary.longest_pause_s).map(duration)));
     add(any(&|row| matches!(row.recovery(), Some(Recovery::After { .. }))), column("recovery", recovery));
     add(
@@ -200,6 +206,29 @@ pub fn thread_time(verdict: &Verdict<'_>) -> Table {
         })
     };
     table(verdict, activities.map(share).into())
+}
+
+/// Each prediction beside its measurement, for the choice and for what fails.
+pub fn tuning(tuning: &Tuning<Trial>) -> Table {
+    let mut rows = Vec::new();
+    for candidate in tuning.choice.iter().chain(&tuning.failures) {
+        let mut name = tuning::name(&candidate.setting);
+        for under in candidate.results.iter().filter(|result| result.stress != Stress::Backlog) {
+            for (source, trials) in [("predicted", &under.predicted), ("measured", &under.measured)] {
+                let Some(row) = tuning::standing(trials).map(Rc::new) else { continue };
+                rows.push(vec![
+                    std::mem::take(&mut name).into(),
+                    under.stress.label(tuning.headroom).into(),
+                    source.to_owned().into(),
+                    result(&row),
+                    expectations(&row),
+                    row.throughput().map(figure).into(),
+                    row.latency.at(99.0).map(|p99| p99.to_string()).into(),
+                ]);
+            }
+        }
+    }
+    Table::new(&["setting", "load", "", "result", "expect", "msg/s", "p99"], rows)
 }
 
 pub fn capacities(run: &Run) -> Table {

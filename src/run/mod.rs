@@ -3,13 +3,17 @@
 mod capacity;
 mod effects;
 mod estimate;
+mod facts;
 mod fitness;
 mod machine;
 mod options;
 mod pool;
+mod prediction;
 mod provenance;
 mod servers;
 mod trial;
+mod tune;
+mod workload;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -22,7 +26,9 @@ pub use fitness::needs_real_kafka;
 pub use machine::{CHILD_COMMAND, serve_as_child};
 pub use options::{Broker, Options};
 pub use pool::{Permissions, serve_as_agent};
+pub use prediction::{predict, refusal as model_refusal};
 use servers::Servers;
+pub use tune::{Method, tune};
 
 /// Why a run did not take place. The text names the cause and a remedy.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +53,9 @@ pub trait Observer {
     fn say(&self, _text: &str) {}
 
     fn progress(&self, _progress: &Progress<'_>) {}
+
+    /// How far work without a trial has come. The line is asked for only when it is to be shown.
+    fn status(&self, _line: &dyn Fn() -> String) {}
 
     /// After each trial, which is the last of the run.
     fn record(&self, _run: &mut Run) -> anyhow::Result<()> {

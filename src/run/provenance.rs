@@ -10,15 +10,38 @@ use crate::analysis::{BrokerKind, Caveat, Host, Run};
 use crate::clock::{MILLISECOND, Nanos};
 use crate::consumer::{Commit, Design};
 use crate::load::recording::facts::ReplayFacts;
+use crate::model;
 use crate::scenario::{Action, Case, Fault, Scenario, Target};
 use crate::units::Span;
 
 pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
-    let versions = [
-        ("lagbench", Some(env!("CARGO_PKG_VERSION").to_owned())),
-        ("librdkafka", Some(rdkafka::util::get_rdkafka_version().1)),
-        ("kafka", servers.kafka_version()),
+    let mut run = Run {
+        broker: servers.kind(),
+        brokers: Some(servers.broker_count()),
+        caveats: caveats(scenario, servers),
+        ..of_scenario(scenario)
+    };
+    run.versions.insert("librdkafka".to_owned(), rdkafka::util::get_rdkafka_version().1);
+    run.versions.extend(servers.kafka_version().map(|version| ("kafka".to_owned(), version)));
+    run
+}
+
+pub fn describe_prediction(scenario: &Scenario) -> Run {
+    let any = |holds: fn(&Design) -> bool| scenario.specs().any(|(_, spec)| holds(&spec.design));
+    let mut faults = scenario.cases.iter().flat_map(|case| &case.faults);
+    let rebalances = any(|design| design.autoscale.is_some())
+        || faults.any(|fault| fault.action().target() == Some(Target::Consumer));
+    let caveats = [
+        (Caveat::OneCoreEach, any(|design| design.work.cpu.is_some())),
+        (Caveat::RebalancePause { millis: millis(model::REBALANCE) }, rebalances),
+        (Caveat::FreeBatches, any(has_free_batches)),
+        (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
     ];
+    let caveats = caveats.into_iter().filter_map(|(caveat, holds)| holds.then_some(caveat)).collect();
+    Run { broker: BrokerKind::Model, caveats, ..of_scenario(scenario) }
+}
+
+fn of_scenario(scenario: &Scenario) -> Run {
     Run {
         format: Run::FORMAT,
         scenario: scenario.name.clone(),
@@ -27,16 +50,14 @@ pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         resolved: serde_json::to_value(&scenario.cases).unwrap_or_default(),
         replays: replays(scenario),
-        broker: servers.kind(),
-        brokers: Some(servers.broker_count()),
-        versions: versions
-            .into_iter()
-            .filter_map(|(name, version)| Some((name.to_owned(), version?)))
-            .collect(),
+        versions: [("lagbench".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
         host: host(),
-        caveats: caveats(scenario, servers),
         ..Run::default()
     }
+}
+
+fn has_free_batches(design: &Design) -> bool {
+    design.batching().is_some() && design.work.has_one_cost_for_a_batch()
 }
 
 fn replays(scenario: &Scenario) -> Vec<ReplayFacts> {
@@ -78,10 +99,7 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
         (Caveat::DebugBuild, cfg!(debug_assertions)),
         (Caveat::MockBroker, servers.kind() == BrokerKind::Embedded),
         (Caveat::SimulatedWork, any(|design| design.work.is_simulated())),
-        (
-            Caveat::FreeBatches,
-            any(|design| design.batching().is_some() && design.work.has_one_cost_for_a_batch()),
-        ),
+        (Caveat::FreeBatches, any(has_free_batches)),
         (Caveat::OwnDependency, scenario.cases.iter().any(|case| case.dependency.is_some())),
         (Caveat::AddedRoundTrips, scenario.cases.iter().any(|case| !case.network.is_unset())),
         (

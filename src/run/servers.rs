@@ -41,6 +41,9 @@ impl Servers {
         observer: &dyn Observer,
     ) -> Result<Servers, Error> {
         let say = |text: &str| observer.say(text);
+        if let Some(reason) = scenario.specs().find_map(|(case, spec)| case.too_large(&spec.design)) {
+            return Err(bad(format!("{reason}: lower it, or use `lagbench predict`")));
+        }
         let prefix = options.prefix()?;
         let redis = options.own_redis()?;
         let broker = match (options.broker(&say)?, needs_real_kafka) {

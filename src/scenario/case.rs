@@ -1,5 +1,6 @@
 //! One swept combination of a scenario, with every table read and checked against the others.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -8,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::consumers::{self, ConsumerSpec};
 use super::diagnostics::Findings;
-use super::fault::{Fault, Targets};
+use super::fault::{Action, Fault, Targets};
 use super::files::{Files, MOST_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
@@ -18,7 +19,10 @@ use crate::dependency::Dependency;
 use crate::kafka::{ClientKind, Properties, client_error, layered};
 use crate::load::{Load, Payloads, Swarm};
 use crate::servers::Network;
-use crate::units::{Count, Problems};
+use crate::units::{Count, Problems, grouped};
+
+const MOST_REAL_INSTANCES: u64 = 200;
+const MOST_REAL_THREADS: u64 = 20_000;
 
 /// The top level of a scenario file. Its tables are read on their own, and stand here for their
 /// names and their schema.
@@ -29,6 +33,8 @@ pub struct Head {
     pub about: String,
     pub seed: Option<Count<0, { i64::MAX as u64 }>>,
     pub repeats: Count<1, 1000>,
+    /// Where relative paths start, and your own program runs. Unset, the file's own folder.
+    pub folder: Option<PathBuf>,
     #[schemars(with = "Topic")]
     topic: Map<String, Value>,
     #[schemars(with = "Load")]
@@ -45,6 +51,8 @@ pub struct Head {
     expect: Map<String, Value>,
     /// Keys, each with the values to try.
     sweep: Map<String, Value>,
+    /// For `lagbench tune`: keys, each with a list or { from, to }; also `headroom` and `max_trials`.
+    tune: Map<String, Value>,
 }
 
 pub fn head(root: &Value, findings: &mut Findings) -> Head {
@@ -96,6 +104,7 @@ impl Case {
         let mut load: Option<Load> = findings.read(table(&root["load"]), "load", &[]);
         let mut payloads = None;
         if let Some(load) = &mut load {
+            load.apply_scale();
             findings.check("load", |problems| {
                 load.check(problems);
                 payloads = files.payloads(load, problems);
@@ -139,6 +148,11 @@ impl Case {
         self.topic.partitions.get()
     }
 
+    /// When each fault of this kind begins and ends, from the start of the clock.
+    pub fn windows(&self, action: Action) -> Vec<(Nanos, Nanos)> {
+        self.faults.iter().filter(|fault| fault.action() == action).map(Fault::window).collect()
+    }
+
     /// The dependency, if this consumer is given it.
     pub fn dependency_of(&self, design: &Design) -> Option<&Dependency> {
         self.dependency.as_ref().filter(|_| design.may_call_dependency())
@@ -148,6 +162,26 @@ impl Case {
     pub fn longest_call(&self, spec: &ConsumerSpec) -> Nanos {
         let served = self.dependency_of(&spec.design).map_or(0, |it| it.time.longest(&it.samples));
         spec.design.longest_call(&spec.samples) + served
+    }
+
+    /// Why no real trial can have this consumer, though a prediction can.
+    pub fn too_large(&self, design: &Design) -> Option<String> {
+        let name = &design.name;
+        // An autoscaler adds none beyond the partitions.
+        let instances = design.instances.0.max(design.most_instances().min(self.partitions() as u64));
+        let threads = design.slots(self.partitions()).unwrap_or(0);
+        if instances > MOST_REAL_INSTANCES {
+            Some(format!(
+                "`{name}` has up to {instances} instances, and a real trial's limit is {MOST_REAL_INSTANCES}"
+            ))
+        } else {
+            (threads > MOST_REAL_THREADS).then(|| {
+                format!(
+                    "`{name}` has {threads} threads in all, and a real trial's limit is {}",
+                    grouped(MOST_REAL_THREADS)
+                )
+            })
+        }
     }
 
     pub fn key_count(&self) -> usize {
@@ -208,9 +242,6 @@ impl Case {
                 "matches effects to messages by `load.id_field`: set it to the field that identifies one of your \
                  own messages, such as \"orderId\"",
             );
-            let threads = design.slots(self.partitions()).unwrap_or(0);
-            let text = format!("makes {threads} threads in all, and the limit is 20,000: lower it");
-            problems.add_if(threads > 20_000, &path("concurrency"), text);
         }
         for key in self.topic.kafka.keys().filter(|key| crate::text::hints_at_secret(key)) {
             problems.add(

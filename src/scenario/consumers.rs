@@ -24,6 +24,9 @@ pub struct ConsumerSpec {
     pub expect: Expect,
     #[serde(skip)]
     pub samples: Arc<Vec<Nanos>>,
+    /// As the scenario wrote it, with its defaults and expectations merged in.
+    #[serde(skip)]
+    pub table: Arc<Value>,
 }
 
 fn without_secrets<S: Serializer>(design: &Design, serializer: S) -> Result<S::Ok, S::Error> {
@@ -64,6 +67,12 @@ impl Vocabulary {
         let usable = top == "expect" || taken.contains(&path) || !self.shared.iter().any(|key| key == top);
         (!usable).then(|| "belongs to the built-in strategies".to_owned())
     }
+}
+
+/// Whether a consumer of this strategy has a use for a key, given as `top` or `top.inner`.
+pub fn takes_key(strategy: &str, path: &str) -> bool {
+    let vocabulary = Vocabulary::new();
+    vocabulary.strategy(strategy).is_some_and(|keys| vocabulary.why_unused(keys, path).is_none())
 }
 
 /// A consumer without a name is called after its strategy.
@@ -199,6 +208,7 @@ fn read(
     files: &mut Files<'_>,
     findings: &mut Findings,
 ) -> Option<ConsumerSpec> {
+    let table = Arc::new(all.clone());
     let shared = all.as_object_mut()?;
     let own: Map<String, Value> = keys.iter().filter_map(|key| shared.shift_remove_entry(key)).collect();
     shared.shift_remove("strategy");
@@ -213,5 +223,5 @@ fn read(
         design.check(problems);
         samples = design.work.wait.as_ref().and_then(|wait| files.samples(wait, "work.wait", problems));
     });
-    Some(ConsumerSpec { design, expect: expect?, samples: samples.unwrap_or_default() })
+    Some(ConsumerSpec { design, expect: expect?, samples: samples.unwrap_or_default(), table })
 }

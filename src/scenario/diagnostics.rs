@@ -42,6 +42,13 @@ impl Findings {
         problems.0.into_iter().for_each(|problem| self.add(&join(path, &problem.key), problem.text));
     }
 
+    /// Each consumer may have its own word on one key. One that guesses what was meant says most.
+    pub fn likeliest_at(self, path: &str) -> Option<String> {
+        let texts =
+            self.0.into_iter().filter(|problem| is_within(&problem.key, path)).map(|problem| problem.text);
+        texts.min_by_key(|text| !text.contains("did you mean"))
+    }
+
     /// Takes over other findings. One under the first path of a `moved` pair goes to the second.
     pub fn absorb(&mut self, other: Findings, moved: &[(String, String)]) {
         for problem in other.0 {
@@ -180,6 +187,7 @@ fn reword(message: &str, quoted: &[&str], siblings: &[&str]) -> String {
             "a sequence" => "a list in [ ]",
             "f64" | "u16" => "a number",
             table if table.starts_with("struct") || table == "a map" => "a table, such as { key = value }",
+            example if example.starts_with("a table") => example,
             _ => "text in quotes",
         };
         format!("must be {kind}")

@@ -23,6 +23,8 @@ pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
         commits_before_work: design.commit == Commit::BeforeWork,
         poll_interval_s: poll_interval_ms.map(|millis| millis / 1e3),
         longest_call_s: clock::seconds(design.longest_call(samples)),
+        mean_call_s: call_s + each_s,
+        cpu_each_s: work.cpu.map_or(0.0, |cpu| clock::seconds(cpu.nanos())),
         least_each_s: share_of_call_s.map(|share| share + each_s),
         each_outweighs_call: share_of_call_s.is_some_and(|share| each_s > OUTWEIGHS * share)
             && !calls_a_server,
@@ -47,6 +49,7 @@ pub fn dependency_facts(dependency: &Dependency, caller: &Design) -> DependencyF
         rate_limit_per_s: dependency.rate_limit.map(|rate| rate.0),
         slots: dependency.slots.map(|slots| slots.0),
         own_time_s: clock::seconds(dependency.time.mean(&dependency.samples)),
+        slowdown_s: clock::seconds(dependency.slowdown.nanos()),
         timeout_s: caller.work.call.map(|call| clock::seconds(call.timeout.nanos())),
         ..DependencyFacts::default()
     }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::Disruption;
 use crate::clock::Nanos;
 use crate::consumer::Design;
 use crate::load::{Load, Schedule};
@@ -71,6 +72,22 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn disruption(self) -> Disruption {
+        match self.target() {
+            None => Disruption::Outage,
+            Some(Target::Dependency) if self == Action::DependencyOutage => Disruption::Outage,
+            Some(Target::Dependency) => Disruption::FrozenDependency,
+            Some(Target::Broker) => Disruption::Broker,
+            Some(Target::Redis) => Disruption::Redis,
+            Some(Target::Worker) => Disruption::Worker,
+            Some(Target::Producer) => Disruption::Producer,
+            Some(Target::Consumer) if matches!(self, Action::Kill(_) | Action::Freeze(_)) => {
+                Disruption::InstanceLost
+            }
+            Some(Target::Consumer) => Disruption::Rebalance,
+        }
+    }
+
     pub fn target(self) -> Option<Target> {
         use Action::*;
         match self {
@@ -120,6 +137,17 @@ impl Fault {
 
     pub fn action(&self) -> Action {
         self.actions().next().expect("the scenario was checked")
+    }
+
+    /// A consumer without the target is left alone.
+    pub fn applies_to(&self, design: &Design) -> bool {
+        match self.action().target() {
+            None => design.is_built_in(),
+            Some(Target::Worker) => design.workers() > 0,
+            Some(Target::Redis) => design.needs_redis(),
+            Some(Target::Dependency) => design.may_call_dependency(),
+            Some(Target::Consumer | Target::Broker | Target::Producer) => true,
+        }
     }
 
     /// How long until it is undone, if it is.
@@ -185,7 +213,13 @@ impl Fault {
             None => designs().any(|design| design.is_built_in()).then_some(1),
             Some(_) => Some(1),
         };
-        wrong(most.is_none(), "", "hits something that no consumer here has: remove it");
+        let missing = match action.target() {
+            Some(Target::Dependency) => {
+                "needs a [dependency] table. To fail simulated work, use `outage = \"work\"`"
+            }
+            _ => "hits something that no consumer here has: remove it",
+        };
+        wrong(most.is_none(), "", missing);
         let added = all.iter().filter(|fault| fault.add.is_some()).count() as u64;
         wrong(
             self.instance.zip(most).is_some_and(|(which, most)| which.0 > most + added),

@@ -13,6 +13,7 @@ mod snippet;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,7 @@ pub use overrides::without_secret;
 pub use schema::schema;
 pub use shipped::{SHIPPED, shipped};
 use source::Source;
+pub use tuning::{Knob, Point, Space};
 
 /// The most trials that one run may have.
 const MOST_TRIALS: usize = 10_000;
@@ -45,6 +47,9 @@ pub struct Scenario {
     pub(crate) folder: PathBuf,
     /// One for each swept combination.
     pub(crate) cases: Vec<Case>,
+    /// As it was written, with its overrides.
+    root: Value,
+    tune: tuning::Tune,
 }
 
 /// Why a scenario cannot run: each cause with its line and its fix.
@@ -83,7 +88,12 @@ impl Scenario {
             overrides::set(&mut source, assignment, &mut findings);
         }
         let head = case::head(&source.root, &mut findings);
-        let folder = std::path::absolute(folder).unwrap_or_default();
+        let folder =
+            std::path::absolute(head.folder.as_ref().map_or(folder.to_owned(), |own| folder.join(own)));
+        let folder = folder.unwrap_or_default();
+        if head.folder.is_some() && !folder.is_dir() {
+            findings.add("folder", "is not a folder on this machine: correct it");
+        }
         let mut files = files::Files::new(&folder);
         let mut cases = Vec::new();
         for combination in overrides::combinations(&source.root, &mut findings) {
@@ -112,6 +122,7 @@ impl Scenario {
                 format!("makes {trials} trials, and a run may have {MOST_TRIALS}: use fewer"),
             );
         }
+        let tune = tuning::Tune::read(&source.root, &mut files, &mut findings);
         findings.verdict(&source)?;
         let name = Path::new(origin).file_stem().unwrap_or_default().to_string_lossy();
         let (name, about) = (text::printable(&name), text::printable(head.about.trim()));
@@ -122,6 +133,8 @@ impl Scenario {
             repeats: head.repeats.0 as u32,
             folder,
             cases,
+            root: source.root,
+            tune,
         })
     }
 

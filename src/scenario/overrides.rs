@@ -59,7 +59,7 @@ pub fn without_secret(assignment: &str) -> String {
 }
 
 /// Swept values are columns of the results, so they cannot be hidden.
-fn sweeps_a_secret(key: &str, values: &[Value]) -> bool {
+pub fn sweeps_a_secret(key: &str, values: &[Value]) -> bool {
     let holds_one = |name: &str, value: &Value| {
         Variables::is_likely_secret(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     };
@@ -116,7 +116,7 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, Strin
     Ok(path)
 }
 
-fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
+pub fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
     if key.split('.').count() > MOST_PARTS {
         return Err(format!("has over {MOST_PARTS} parts: name a key such as load.rate"));
     }
@@ -144,7 +144,7 @@ fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
     while let Some((part, after)) = rest.split_once('.') {
         parts.push(spelling(part));
         rest = after;
-        if matches!(part, "kafka" | "sweep" | "headers" | "headers_env" | "env") {
+        if matches!(part, "kafka" | "sweep" | "tune" | "headers" | "headers_env" | "env") {
             return Ok([parts, vec![rest.to_owned()]].concat());
         }
     }

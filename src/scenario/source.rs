@@ -105,7 +105,8 @@ fn last(path: &str) -> &str {
 /// Gives a value the form that the key at `path` takes.
 pub fn conform(value: Value, path: &str) -> Value {
     let is_variable = variable_in(path).is_some();
-    let is_property = (is_variable || path.contains(".kafka.")) && !path.starts_with("sweep.");
+    let is_searched = path.starts_with("sweep.") || path.starts_with("tune.");
+    let is_property = (is_variable || path.contains(".kafka.")) && !is_searched;
     let is_verbatim = is_property || is_variable || path.contains(".where.");
     match value {
         Value::String(text) if !is_verbatim && KEYWORDS.contains(&spelling(last(path)).as_str()) => {
@@ -157,9 +158,9 @@ impl Reader<'_> {
         conform(read, path)
     }
 
-    /// In `kafka`, `env` and `sweep`, dotted names are one key, with or without quotes.
+    /// In `kafka`, `env`, `sweep` and `tune`, dotted names are one key, with or without quotes.
     fn table(&mut self, table: &DeTable<'_>, path: &str, prefix: &str, map: &mut Map<String, Value>) {
-        let is_flat = matches!(last(path), "kafka" | "env") || path == "sweep";
+        let is_flat = matches!(last(path), "kafka" | "env") || matches!(path, "sweep" | "tune");
         for (key, value) in table {
             let name = match last(path) {
                 "headers" | "headers_env" => key.get_ref().to_string(),
@@ -167,7 +168,9 @@ impl Reader<'_> {
                 _ if is_flat => lower_case(&join(prefix, key.get_ref().trim())),
                 _ => spelling(key.get_ref()),
             };
-            if let (true, DeValue::Table(inner)) = (is_flat, value.get_ref()) {
+            let is_range =
+                path == "tune" && ["from", "to"].iter().any(|end| value.get_ref().get(*end).is_some());
+            if let (true, DeValue::Table(inner)) = (is_flat && !is_range, value.get_ref()) {
                 self.table(inner, path, &name, map);
                 continue;
             }

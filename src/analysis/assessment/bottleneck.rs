@@ -24,6 +24,8 @@ pub enum Bottleneck {
     OwnDependency(DependencyLimit),
     /// The backlog built up before the autoscaler's instances were there.
     ScaledLate,
+    /// In a prediction: its computation fills the one core of each process.
+    OneCore,
     /// Its workers waited for Redis between jobs.
     FarRedis,
     /// It skipped or dead-lettered messages that a later attempt could have done.
@@ -143,7 +145,7 @@ impl Bottleneck {
             Bottleneck::Buffer { .. } => Limit::Buffer,
             Bottleneck::HotKey { .. } => Limit::Key,
             Bottleneck::HotPartition { .. } | Bottleneck::FewPartitions { .. } => Limit::Partition,
-            Bottleneck::SlowCall { .. } => Limit::Work,
+            Bottleneck::SlowCall { .. } | Bottleneck::OneCore => Limit::Work,
             Bottleneck::Calls { activity, .. } | Bottleneck::Overhead { activity, .. } => match activity {
                 Activity::Fetch => Limit::Fetch,
                 Activity::Parse => Limit::Parse,

@@ -16,6 +16,7 @@ const CROWDED: f64 = 1.25;
 const MOSTLY_QUEUED: f64 = 0.5;
 /// From this share of its capacity, more calls at once would mostly add to its queue.
 const NEARLY_FULL: f64 = 0.85;
+const FULL: f64 = 0.95;
 
 /// The calls a second that a paced load needs, if that is more than the dependency serves.
 pub fn needs_too_many(summary: &Summary, evidence: &Evidence) -> Option<f64> {
@@ -51,9 +52,10 @@ pub fn limit(summary: &Summary, evidence: &Evidence, gave_up: bool) -> Option<De
         return Some(DependencyLimit::Saturated { refused: queue_full, needs_per_s });
     }
     // After a fault it is full while the backlog clears, which is the fault's doing.
+    let had_a_queue = calls.share_of_served(calls.queued) > MOSTLY_QUEUED;
+    let most_at_once = summary.peak_calls? as f64;
     let was_full = facts.wasted_before_fault.is_none()
-        && (calls.share_of_served(calls.queued) > MOSTLY_QUEUED
-            || calls.served as f64 > NEARLY_FULL * facts.most_per_s()? * calls.seconds);
+        && (had_a_queue || fills(calls.served as f64 / calls.seconds, most_at_once, &facts, evidence));
     (was_full || needs_per_s.is_some()).then(|| at_its_most(&facts, needs_per_s))
 }
 
@@ -61,7 +63,15 @@ pub fn limit(summary: &Summary, evidence: &Evidence, gave_up: bool) -> Option<De
 pub fn filled_by(calls: CallsAtOnce, evidence: &Evidence) -> Option<DependencyLimit> {
     let facts = evidence.dependency?;
     let per_s_when_busy = calls.usable() * facts.all.served as f64 / handler_seconds(evidence);
-    (per_s_when_busy > NEARLY_FULL * facts.most_per_s()?).then(|| at_its_most(&facts, None))
+    fills(per_s_when_busy, calls.usable(), &facts, evidence).then(|| at_its_most(&facts, None))
+}
+
+fn fills(per_s: f64, at_once: f64, facts: &DependencyFacts, evidence: &Evidence) -> bool {
+    let is_by_rate_limit = facts.most_per_s() == facts.rate_limit_per_s;
+    let takes_every_slot = is_by_rate_limit || facts.slots.is_none_or(|slots| at_once >= slots as f64);
+    // What little more it can serve may be all that a paced load needs.
+    let share = if evidence.load.paced { FULL } else { NEARLY_FULL };
+    takes_every_slot && facts.most_per_s().is_some_and(|most| per_s > share * most)
 }
 
 fn at_its_most(facts: &DependencyFacts, needs_per_s: Option<f64>) -> DependencyLimit {

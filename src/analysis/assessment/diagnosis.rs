@@ -1,7 +1,7 @@
 //! Finds what held a consumer back. What is not the design's fault is looked for first, then what stopped
 //! it, and last what made it slow.
 
-use super::bottleneck::{Bottleneck, EvictionCause};
+use super::bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 use super::calls::{self, CallsAtOnce, handler_seconds, seconds_each};
 use super::dependency;
 use super::pace::sheds;
@@ -9,7 +9,7 @@ use super::warning::BUSY_HOST;
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::expect::Check;
 use crate::analysis::summary::{Pace, Status, Summary};
-use crate::scheduling::{Concurrency, Liveness, Order};
+use crate::scheduling::{Concurrency, Liveness, OnFailure, Order};
 
 /// A partition that pauses this long, and for this share of a drain, was stopped and not merely slow.
 const LONG_PAUSE_S: f64 = 1.0;
@@ -31,6 +31,9 @@ const MOSTLY_BUSY: f64 = 0.5;
 const CLEARLY_MORE: f64 = 1.25;
 /// A partition is hot with this many times its even share.
 const HOT_PARTITION: f64 = 1.5;
+/// A guard is the limit if calls wait for it this share of their time, and this many times as long as faults last.
+const GUARDED: f64 = 0.15;
+const WAIT_OVER_FAULT: f64 = 1.5;
 /// A buffer starves a pool if it is full for this share of the time while threads have nothing to start.
 const STARVED: f64 = 0.3;
 /// In a drain that Kafka paces, the mean message waits there for half of it, and surely for this share.
@@ -65,7 +68,8 @@ pub fn find(
     if stopped.is_some() || !held_back {
         return stopped;
     }
-    let of_failures = diagnosis.failing_dependency().or_else(|| diagnosis.gave_up());
+    let of_failures =
+        diagnosis.failing_dependency().or_else(|| diagnosis.gave_up()).or_else(|| diagnosis.guard());
     of_failures.or_else(|| diagnosis.full_retry_topics()).or(fault).or_else(|| diagnosis.slowness())
 }
 
@@ -165,10 +169,25 @@ impl Diagnosis<'_> {
         let stuck = self.summary.pending > 0 && self.summary.longest_pause_s > Some(LONG_PAUSE_S);
         let calls_were_hit =
             self.evidence.was_hit(Disruption::Outage) || self.evidence.was_hit(Disruption::FrozenDependency);
-        let blameless = self.failing_dependency().is_some() || calls_were_hit;
         let is_known = self.evidence.load.poisoned_pending > 0 && self.evidence.dependency.is_some();
-        (stuck && retries >= POISON_RETRIES && (is_known || !blameless))
-            .then_some(Bottleneck::Poison { id, retries })
+        let blameless =
+            self.failing_dependency().is_some() || self.guard().is_some() || calls_were_hit && !is_known;
+        // Each half of a split batch counts as a retry of its messages.
+        let batch = self.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
+        let splits = batch.filter(|it| it.on_failure == OnFailure::Split).map_or(0, |it| it.size.ilog2() + 1);
+        let is_retried_often = retries >= POISON_RETRIES + u64::from(splits);
+        (stuck && is_retried_often && !blameless).then_some(Bottleneck::Poison { id, retries })
+    }
+
+    /// A guard that held calls back for much of the time, and for longer than any fault explains.
+    fn guard(&self) -> Option<Bottleneck> {
+        let evidence = self.evidence;
+        let waited_s = evidence.seconds(Activity::Guard);
+        let share = waited_s / (waited_s + handler_seconds(evidence));
+        let outlasts_faults =
+            waited_s / self.calls?.usable() > WAIT_OVER_FAULT * evidence.incidents.calls_hit_s;
+        (share > GUARDED && outlasts_faults)
+            .then_some(Bottleneck::Overhead { activity: Activity::Guard, share })
     }
 
     fn losses(&self) -> Option<Bottleneck> {
@@ -189,8 +208,11 @@ impl Diagnosis<'_> {
 
     fn failing_dependency(&self) -> Option<Bottleneck> {
         let own = dependency::limit(self.summary, self.evidence, self.gave_up().is_some());
-        if let Some(limit) = own {
-            return Some(Bottleneck::OwnDependency(limit));
+        match own {
+            // A guard takes such timeouts for overload, and then costs more than they do.
+            Some(DependencyLimit::ShortTimeout { .. }) if self.guard().is_some() => return self.guard(),
+            Some(limit) => return Some(Bottleneck::OwnDependency(limit)),
+            None => {}
         }
         let incidents = &self.evidence.incidents;
         let share = incidents.failed_calls as f64 / incidents.calls.max(1) as f64;
@@ -215,6 +237,15 @@ impl Diagnosis<'_> {
         self.summary.work_p99_ms.zip(self.summary.p99_ms).is_some_and(|(work, all)| work > MOSTLY_BUSY * all)
     }
 
+    /// The same, with what else no concurrency would spare it: the way through Kafka, and a batch's linger.
+    fn hardly_waits(&self) -> bool {
+        let batch = self.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
+        let fixed_ms =
+            self.evidence.environment.usual_ack_ms + batch.map_or(0.0, |it| it.linger.0.as_secs_f64() * 1e3);
+        let times = self.summary.work_p99_ms.zip(self.summary.p99_ms);
+        times.is_some_and(|(work, all)| work + fixed_ms > MOSTLY_BUSY * all)
+    }
+
     fn slowness(&self) -> Option<Bottleneck> {
         let calls = self.calls?;
         let evidence = self.evidence;
@@ -231,11 +262,12 @@ impl Diagnosis<'_> {
             return Some(host);
         }
         Some(match activity {
-            Activity::Work if self.pace == Some(Pace::KeptUp) && self.slow_without_waiting() => {
+            Activity::Work | Activity::Queue if self.pace == Some(Pace::KeptUp) && self.hardly_waits() => {
                 Bottleneck::SlowCall { mean_ms: self.summary.work_mean_ms? }
             }
             Activity::Work | Activity::Parse => self
                 .filled_dependency(calls)
+                .or_else(|| self.filled_cores(calls, busy))
                 .or_else(|| self.scaled_late(calls))
                 .or_else(|| self.too_few_calls(calls, activity))?,
             Activity::Fetch
@@ -256,6 +288,15 @@ impl Diagnosis<'_> {
             && piled_up
             && unguarded
             && handler_use < MOSTLY_BUSY
+    }
+
+    /// In the model, threads that share a core add nothing.
+    fn filled_cores(&self, calls: CallsAtOnce, busy: f64) -> Option<Bottleneck> {
+        let consumer = &self.evidence.consumer;
+        self.evidence.prediction.filter(|_| calls.scheduling.concurrency != Concurrency::PollLoop)?;
+        let cores = if consumer.workers > 0 { consumer.workers as f64 } else { calls.instances };
+        let computing = busy * consumer.cpu_each_s / seconds_each(self.summary, self.evidence)?;
+        (CLEARLY_MORE * computing > cores).then_some(Bottleneck::OneCore)
     }
 
     fn filled_dependency(&self, calls: CallsAtOnce) -> Option<Bottleneck> {

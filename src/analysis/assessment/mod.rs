@@ -6,6 +6,7 @@ mod dependency;
 mod diagnosis;
 mod effects;
 mod pace;
+mod prospect;
 #[cfg(test)]
 mod replay_tests;
 mod scaling;
@@ -22,6 +23,7 @@ use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
 pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 pub use effects::{EffectSpoiler, EffectWarning};
+pub use prospect::{Impossibility, Prospect, prospect};
 pub use scaling::{LagThreshold, ScalingWarning};
 pub use validity::Spoiler;
 pub use warning::Warning;
@@ -72,7 +74,7 @@ impl Assessment {
     }
 
     pub fn stalled_or_crashed(&self) -> bool {
-        matches!(self.status, Status::Stalled | Status::Crashed)
+        matches!(self.status, Status::Stalled | Status::Evicted | Status::Crashed)
     }
 
     /// `None` without expectations. A consumer that stalls or crashes meets none.
@@ -95,6 +97,17 @@ impl Assessment {
 }
 
 pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Assessment {
+    if let Some(eviction) = evidence.predicted_eviction() {
+        let cause = if eviction.by_one_call { EvictionCause::LongCall } else { EvictionCause::LongPoll };
+        let unknown = |check| Check { measured: None, passed: false, ..check };
+        return Assessment {
+            status: Status::Evicted,
+            keeps_up: Some(false),
+            checks: evidence.expect.check(summary, latency, None).into_iter().map(unknown).collect(),
+            bottleneck: Some(Bottleneck::Evictions(cause)),
+            ..Assessment::default()
+        };
+    }
     let spoilers = validity::spoilers(summary, evidence);
     if !spoilers.is_empty() {
         let warnings = Vec::from_iter(warning::busy_host(evidence));
@@ -105,7 +118,7 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
     let keeps_up = match status {
         Status::Ok if evidence.load.paced => pace.map(|pace| pace == Pace::KeptUp),
         Status::Ok => pace::sheds(summary, evidence).map(|sheds| !sheds),
-        Status::Behind | Status::Stalled | Status::Crashed | Status::Invalid => Some(false),
+        Status::Behind | Status::Stalled | Status::Evicted | Status::Crashed | Status::Invalid => Some(false),
     };
     let checks = evidence.expect.check(summary, latency, keeps_up);
     let bottleneck = diagnosis::find(summary, evidence, pace, &checks);

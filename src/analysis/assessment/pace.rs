@@ -40,9 +40,13 @@ fn is_overloaded(summary: &Summary, evidence: &Evidence) -> bool {
         let needed = summary.offered_per_s? * evidence.consumer.least_each_s?;
         Some(needed > summary.total_concurrency? as f64)
     };
-    let is_built_in = evidence.consumer.scheduling.is_some();
-    let calls_too_often =
-        is_built_in && summary.given_up() == 0 && needs_too_many(summary, evidence).is_some();
+    let callers_get_too_little = || {
+        evidence.consumer.scheduling.filter(|scheduling| scheduling.batch.is_none())?;
+        Some(summary.offered_per_s? > evidence.dependency?.most_per_s_with(summary.total_concurrency?))
+    };
+    let calls_too_often = evidence.consumer.scheduling.is_some()
+        && summary.given_up() == 0
+        && (needs_too_many(summary, evidence).is_some() || callers_get_too_little() == Some(true));
     busy_share(summary, evidence) > Some(1.0) || full_batches_are_too_slow() == Some(true) || calls_too_often
 }
 

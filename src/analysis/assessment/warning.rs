@@ -8,7 +8,7 @@ use super::effects::{self, EffectWarning};
 use super::scaling::{self, ScalingWarning};
 use super::validity::PAUSE_S;
 use crate::analysis::evidence::{Disruption, Evidence};
-use crate::analysis::expect::Check;
+use crate::analysis::expect::{Check, Goal};
 use crate::analysis::summary::{Pace, Summary};
 
 /// Simulated waits that take this much longer than asked show in the throughput.
@@ -114,8 +114,9 @@ pub fn warnings(
 /// Each message waits longer than the one before by the time that the added backlog takes.
 fn latency_holds_for(summary: &Summary, evidence: &Evidence, checks: &[Check]) -> Option<Warning> {
     let latencies = checks.iter().filter(|check| check.goal.is_latency());
+    let fails_already = checks.iter().any(|check| check.goal == Goal::KeepsUp);
     // A burst's backlog would not go on growing.
-    if latencies.clone().any(|check| !check.passed) || evidence.load.had_a_burst() {
+    if fails_already || latencies.clone().any(|check| !check.passed) || evidence.load.had_a_burst() {
         return None;
     }
     let growth = summary.backlog_growth_per_s.filter(|growth| *growth > 0.0)?;

@@ -81,6 +81,8 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
     summary.calls_wasted = Some(all.wasted);
     summary.peak_calls = Some(peak);
     summary.call_wait_mean_ms = all.mean_wait_ms();
+    summary.call_late_mean_ms =
+        (punctuality.calls > 0.0).then(|| 1e3 * punctuality.late_s / punctuality.calls);
     trial.evidence.dependency = Some(DependencyFacts {
         all,
         steady: long_after

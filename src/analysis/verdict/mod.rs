@@ -51,24 +51,25 @@ pub enum Choice<'a> {
 }
 
 /// The fields in the order that they count. What is unknown costs most.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Cost {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
     processes: u64,
     concurrency: u64,
     partitions: u64,
 }
 
 impl Cost {
-    fn of(standing: &Standing<'_>) -> Cost {
+    pub fn new(processes: Option<u64>, concurrency: Option<u64>, partitions: Option<u64>) -> Cost {
+        let [processes, concurrency, partitions] =
+            [processes, concurrency, partitions].map(|count| count.unwrap_or(u64::MAX));
+        Cost { processes, concurrency, partitions }
+    }
+
+    pub fn of(standing: &Standing<'_>) -> Cost {
         let trial = standing.trials[0];
         let instances = standing.trials.iter().map(|trial| trial.evidence.instances(&trial.summary)).max();
-        Cost {
-            processes: instances
-                .flatten()
-                .map_or(u64::MAX, |instances| instances + trial.evidence.consumer.workers),
-            concurrency: trial.summary.total_concurrency.unwrap_or(u64::MAX),
-            partitions: trial.summary.partitions.unwrap_or(u64::MAX),
-        }
+        let processes = instances.flatten().map(|instances| instances + trial.evidence.consumer.workers);
+        Cost::new(processes, standing.peak(|summary| summary.total_concurrency), trial.summary.partitions)
     }
 }
 

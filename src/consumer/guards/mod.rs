@@ -40,6 +40,18 @@ pub enum CallOutcome {
     NotMade,
 }
 
+impl CallOutcome {
+    /// Of a call for `tried` messages, of which `failed` may yet succeed.
+    pub fn of(tried: usize, failed: usize, overloaded: bool) -> CallOutcome {
+        match (tried, overloaded) {
+            (0, _) => CallOutcome::NotMade,
+            (_, true) => CallOutcome::Overloaded,
+            _ if failed == tried => CallOutcome::Failed,
+            _ => CallOutcome::Answered,
+        }
+    }
+}
+
 /// Those that every call must pass.
 pub struct CallGuards {
     rate: Option<TokenBucket>,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::clock::{TrialTime, UnixTime};
+use crate::clock::{Nanos, TrialTime, UnixTime};
 use crate::consumer::{Context, Role};
 use crate::event::{Stage, What};
 use crate::units::{Problems, Span};
@@ -31,6 +31,17 @@ fn both() -> Vec<Check> {
 }
 
 impl Expiry {
+    /// Whether a process in this role drops a message of this age at this stage.
+    pub fn drops(&self, stage: Stage, role: Role, age: Nanos) -> bool {
+        let checked = match stage {
+            Stage::Fetch => self.check.contains(&Check::Fetch),
+            Stage::Start => self.check.contains(&Check::Start),
+            // The dead-letter worker is a last resort, however late.
+            Stage::Retry => role != Role::DeadLetters,
+        };
+        checked && age > self.after.nanos()
+    }
+
     pub fn check(&self, problems: &mut Problems) {
         problems.add_if(self.check.is_empty(), "expiry.check", "is empty: list \"fetch\", \"start\" or both");
         problems.add_if(self.after < Span::millis(1), "expiry.after", "must be at least 1ms");
@@ -46,19 +57,13 @@ impl Job<'_> {
 
 pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: TrialTime) -> bool {
     let Some(expiry) = context.setup.design.expiry.as_ref() else { return false };
-    let checked = match stage {
-        Stage::Fetch => expiry.check.contains(&Check::Fetch),
-        Stage::Start => expiry.check.contains(&Check::Start),
-        // The dead-letter worker is a last resort, however late.
-        Stage::Retry => context.role != Role::DeadLetters,
-    };
     // A backlog is due when the clock starts, however long the start took.
     let born = context
         .setup
         .epoch
         .to_trial(UnixTime::from_millis(job.timestamp_ms))
         .max(context.control.start().unwrap_or_default());
-    let expired = checked && now - born > expiry.after.nanos();
+    let expired = expiry.drops(stage, context.role, now - born);
     if expired {
         context.journal.record(now, What::Expired { id: job.id, stage });
     }

@@ -6,8 +6,8 @@ use std::thread::Thread;
 
 use super::{Claim, Failure, Job};
 use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::consumer::Context;
 use crate::consumer::guards::{CallGuards, CallOutcome, Hold, Permit, RetryBudget};
-use crate::consumer::{Context, Role};
 use crate::event::Counter;
 use crate::journal::Journal;
 use crate::scheduling::Guard;
@@ -32,11 +32,8 @@ impl Gate {
     /// `None` for a consumer without guards.
     pub fn new(context: &'static Context, threads: usize) -> Option<Gate> {
         let design = &context.setup.design;
-        let budget = design.retry.as_ref().and_then(|retry| retry.budget);
-        // The dead-letter worker makes no first attempt that could earn it any.
-        let budget = budget.filter(|_| context.role != Role::DeadLetters).map(RetryBudget::new);
-        let is_adaptive = design.scheduling().is_some_and(|scheduling| scheduling.adaptive);
-        let calls = CallGuards::new(design.max_rate, design.breaker, is_adaptive.then_some(threads as u64));
+        let budget = design.retry_budget(context.role);
+        let calls = design.call_guards(threads as u64);
         (budget.is_some() || calls.is_some()).then(|| Gate {
             budget: budget.map(|budget| Line::new(budget, context.journal)),
             calls: calls.map(|calls| Line::new(calls, context.journal)),
@@ -77,15 +74,8 @@ fn count_retries(jobs: &[Job<'_>]) -> usize {
 
 fn outcome(tried: &[Job<'_>], failed: &[(Job<'_>, Failure)]) -> CallOutcome {
     let failures = || failed.iter().map(|(_, failure)| failure);
-    if tried.is_empty() {
-        CallOutcome::NotMade
-    } else if failures().any(|failure| failure.overloaded) {
-        CallOutcome::Overloaded
-    } else if failures().filter(|failure| failure.retryable).count() == tried.len() {
-        CallOutcome::Failed
-    } else {
-        CallOutcome::Answered
-    }
+    let retryable = failures().filter(|failure| failure.retryable).count();
+    CallOutcome::of(tried.len(), retryable, failures().any(|failure| failure.overloaded))
 }
 
 /// Only the first thread in line asks the guards, so that thousands do not wake for each call.

@@ -22,15 +22,13 @@ use super::Context;
 use crate::clock::{self, TrialTime};
 use crate::event::{Counter, Inside, MessageId, Stage, What};
 use crate::scheduling::OnFailure;
-use crate::seed::Purpose;
-use crate::units::Span;
 pub use call::{CALL_ATTEMPT, CALL_ID};
 pub use expiry::Expiry;
 pub use forward::{ATTEMPT, DUE, FETCHED, OFFSET, PARTITION};
 pub use log::{Log, Sink};
 pub use retry::{DeadLetter, Next, Retry, Then, Via};
 pub use wait::Wait;
-pub use work::{Poison, Work};
+pub use work::{PlantedFailure, Poison, Work};
 
 /// One attempt at one message.
 #[derive(Clone, Copy)]
@@ -238,12 +236,9 @@ impl Handler {
         }
     }
 
-    /// A call waits once, as long as its first message would, plus its longest stall and the wait for each.
     fn simulate(&self, jobs: &[Job<'_>]) {
         let (setup, journal) = (&self.context.setup, self.context.journal);
-        let stall = jobs.iter().map(|job| self.work.stall_time(setup, job.id, job.attempt)).max();
-        let for_each = self.work.wait_each.map_or(0, Span::nanos) * jobs.len() as i64;
-        let asked = self.work.wait_time(setup, jobs[0].id, jobs[0].attempt) + stall.unwrap_or(0) + for_each;
+        let asked = self.work.call_wait(setup, jobs.iter().map(|job| (job.id, job.attempt)));
         if asked > 0 {
             let taken = clock::wait(asked);
             journal.add(Counter::WaitAsked, asked);
@@ -256,18 +251,13 @@ impl Handler {
 
     fn planted_failure(&self, job: &Job<'_>, start: TrialTime) -> Option<Failure> {
         let setup = &self.context.setup;
-        let poisoned = self.work.poisons_id(setup.seed, job.id)
-            || job.key.is_some_and(|key| self.poison_keys.contains(key));
+        let has_poisoned_key = job.key.is_some_and(|key| self.poison_keys.contains(key));
         let elapsed = start - self.context.control.start().unwrap_or(start);
-        let unlucky =
-            |share: crate::units::Share| setup.seed.happens(share.0, Purpose::Failure, job.id, job.attempt);
-        if poisoned {
-            Some(Failure::new("poison message"))
-        } else if setup.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)) {
-            Some(Failure::of_overload("outage"))
-        } else {
-            self.work.fail.is_some_and(unlucky).then(|| Failure::new("simulated failure"))
-        }
+        Some(match self.work.planted_failure(setup, job.id, job.attempt, has_poisoned_key, elapsed)? {
+            PlantedFailure::Poison => Failure::new("poison message"),
+            PlantedFailure::Outage => Failure::of_overload("outage"),
+            PlantedFailure::Chance => Failure::new("simulated failure"),
+        })
     }
 
     fn call(&self, jobs: &[Job<'_>], lap: &mut TrialTime) -> Result<(), Failure> {

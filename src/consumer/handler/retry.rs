@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Claim, Failure, Handler, Job};
 use crate::clock::{self, MILLISECOND, Nanos};
-use crate::consumer::Role;
+use crate::consumer::{Role, Setup};
 use crate::event::{Counter, MessageId, What};
 use crate::scheduling::OnFailure;
 use crate::seed::{Purpose, Seed};
@@ -130,25 +130,37 @@ pub enum Next {
     /// Try again after this pause.
     Retry(Nanos),
     DeadLetter,
-    /// The message is settled as skipped, and recorded so.
     Skipped,
 }
 
+impl Setup {
+    /// What follows attempt number `failed`. The messages of a batch share the jitter that is `drawn_for` one of them.
+    pub fn after_failure(&self, drawn_for: MessageId, failed: u32, retry_after: Nanos) -> Next {
+        match &self.design.retry {
+            Some(retry) if failed < retry.attempts.most() => {
+                Next::Retry(retry.pause(self.seed, drawn_for, failed).max(retry_after))
+            }
+            _ => self.after_last_attempt(),
+        }
+    }
+
+    fn after_last_attempt(&self) -> Next {
+        if self.design.dead_letters() { Next::DeadLetter } else { Next::Skipped }
+    }
+}
+
 impl Handler {
-    /// The messages of a batch share the jitter that is `drawn_for` one of them.
+    /// A message that is skipped is recorded so.
     pub fn next(&self, job: &Job<'_>, failure: &Failure, drawn_for: MessageId) -> Next {
         let setup = &self.context.setup;
-        match &setup.design.retry {
-            Some(retry) if failure.retryable && job.attempt < retry.attempts.most() => {
-                let pause = retry.pause(setup.seed, drawn_for, job.attempt);
-                Next::Retry(pause.max(clock::nanos(failure.retry_after)))
-            }
-            _ if setup.design.dead_letters() => Next::DeadLetter,
-            _ => {
-                self.context.journal.record(clock::now(), What::Skipped { id: job.id });
-                Next::Skipped
-            }
+        let next = match failure.retryable {
+            true => setup.after_failure(drawn_for, job.attempt, clock::nanos(failure.retry_after)),
+            false => setup.after_last_attempt(),
+        };
+        if let Next::Skipped = next {
+            self.context.journal.record(clock::now(), What::Skipped { id: job.id });
         }
+        next
     }
 
     /// Works on `jobs` until each is settled or passed on. False if a pause was cut short because

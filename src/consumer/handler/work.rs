@@ -82,6 +82,14 @@ impl<'de> Deserialize<'de> for Poison {
     }
 }
 
+/// Why the scenario makes an attempt fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PlantedFailure {
+    Poison,
+    Outage,
+    Chance,
+}
+
 impl Work {
     pub fn is_simulated(&self) -> bool {
         self.wait.is_some()
@@ -123,6 +131,37 @@ impl Work {
     pub fn wait_time(&self, setup: &Setup, id: MessageId, attempt: u32) -> Nanos {
         let draw = |wait: &Wait| wait.draw(&setup.samples, setup.seed, Purpose::Wait, id, attempt);
         self.wait.as_ref().map_or(0, draw)
+    }
+
+    /// A call waits once, as long as its first message would, plus its longest stall and the wait for each.
+    pub fn call_wait(&self, setup: &Setup, attempts: impl Iterator<Item = (MessageId, u32)>) -> Nanos {
+        let mut wait = 0;
+        let mut stall = 0;
+        for (place, (id, attempt)) in attempts.enumerate() {
+            wait += if place == 0 { self.wait_time(setup, id, attempt) } else { 0 };
+            wait += self.wait_each.map_or(0, Span::nanos);
+            stall = stall.max(self.stall_time(setup, id, attempt));
+        }
+        wait + stall
+    }
+
+    /// For an attempt that begins so long after the start of the clock.
+    pub fn planted_failure(
+        &self,
+        setup: &Setup,
+        id: MessageId,
+        attempt: u32,
+        has_poisoned_key: bool,
+        elapsed: Nanos,
+    ) -> Option<PlantedFailure> {
+        let unlucky = |share: Share| setup.seed.happens(share.0, Purpose::Failure, id, attempt);
+        if has_poisoned_key || self.poisons_id(setup.seed, id) {
+            Some(PlantedFailure::Poison)
+        } else if setup.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)) {
+            Some(PlantedFailure::Outage)
+        } else {
+            self.fail.is_some_and(unlucky).then_some(PlantedFailure::Chance)
+        }
     }
 
     /// What each message adds to its call.

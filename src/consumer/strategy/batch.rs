@@ -30,18 +30,21 @@ impl Default for Batch {
 
 impl Batch {
     pub fn declare(&self) -> Declaration<'static> {
-        Declaration::in_instances(Scheduling {
-            concurrency: Concurrency::PollLoop,
-            order: Order::Partition,
-            batch: Some(Batching {
-                size: self.batch_size.0,
-                linger: self.linger,
-                on_failure: self.on_failure.unwrap_or_default(),
-            }),
-            buffer: None,
-            liveness: Liveness::BeforeEachCall,
-            adaptive: false,
-        })
+        Declaration::in_instances(
+            self.batch_size.0,
+            Scheduling {
+                concurrency: Concurrency::PollLoop,
+                order: Order::Partition,
+                batch: Some(Batching {
+                    size: self.batch_size.0,
+                    linger: self.linger,
+                    on_failure: self.on_failure.unwrap_or_default(),
+                }),
+                buffer: None,
+                liveness: Liveness::BeforeEachCall,
+                adaptive: false,
+            },
+        )
     }
 
     pub fn run(&self, context: &'static Context) -> Result<()> {

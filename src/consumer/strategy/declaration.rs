@@ -18,8 +18,26 @@ pub struct Declaration<'a> {
     pub redis: RedisUse,
     /// `None` where lagbench cannot know it.
     pub scheduling: Option<Scheduling>,
+    pub intake: Intake,
     /// Unless the consumer sets `commit_interval`.
     pub commit_interval: Span,
+}
+
+/// How an instance takes messages from Kafka.
+#[derive(Clone, Copy)]
+pub struct Intake {
+    /// The most at one poll.
+    pub records: u64,
+    /// It takes none while this many jobs are unfinished.
+    pub max_depth: Option<u64>,
+    /// Whether a message that comes again is dropped while its job is still there.
+    pub deduplicates: bool,
+}
+
+impl Intake {
+    pub(super) fn of(records: u64) -> Intake {
+        Intake { records, max_depth: None, deduplicates: false }
+    }
 }
 
 /// Which processes do the work.
@@ -66,12 +84,13 @@ pub enum SharedKeys {
 
 impl<'a> Declaration<'a> {
     /// For a strategy that does all inside its instances.
-    pub(super) fn in_instances(scheduling: Scheduling) -> Declaration<'a> {
+    pub(super) fn in_instances(records: u64, scheduling: Scheduling) -> Declaration<'a> {
         Declaration {
             handler: HandlerHost::Instances,
             queues: JobQueues::None,
             redis: RedisUse::Never,
             scheduling: Some(scheduling),
+            intake: Intake::of(records),
             commit_interval: KAFKA_COMMIT_INTERVAL,
         }
     }

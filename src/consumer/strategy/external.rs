@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::declaration::KAFKA_COMMIT_INTERVAL;
 use super::output::{Observe, Output};
 use super::variables::Variables;
-use super::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys};
+use super::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
 use crate::servers::RedisSettings;
 use crate::units::{Problems, Span};
 
@@ -55,6 +55,7 @@ impl External {
             queues: JobQueues::Named("jobs"),
             redis: if needs_redis { RedisUse::Always(RedisSettings::default()) } else { RedisUse::IfGiven },
             scheduling: None,
+            intake: Intake::of(1),
             commit_interval: KAFKA_COMMIT_INTERVAL,
         }
     }

@@ -26,15 +26,18 @@ impl Inline {
         Liveness::AtPoll(self.poll_records.0)
     }
 
-    pub fn declare(liveness: Liveness) -> Declaration<'static> {
-        Declaration::in_instances(Scheduling {
-            concurrency: Concurrency::PollLoop,
-            order: Order::Partition,
-            batch: None,
-            buffer: None,
-            liveness,
-            adaptive: false,
-        })
+    pub fn declare(&self, liveness: Liveness) -> Declaration<'static> {
+        Declaration::in_instances(
+            self.poll_records.0,
+            Scheduling {
+                concurrency: Concurrency::PollLoop,
+                order: Order::Partition,
+                batch: None,
+                buffer: None,
+                liveness,
+                adaptive: false,
+            },
+        )
     }
 
     pub fn run(&self, context: &'static Context, liveness: Liveness) -> Result<()> {

@@ -20,11 +20,12 @@ use super::handler::Handler;
 use super::{Context, Design};
 use crate::scheduling::Liveness;
 use crate::units::Problems;
-pub use declaration::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys, StrategyKeys};
+pub use declaration::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys, StrategyKeys};
 pub use external::External;
 use inline::Inline;
 use offload::Offload;
 pub use output::{Observe, Output};
+pub use parallel::{Board, refill_at};
 pub use variables::{Variables, fill_placeholders};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,9 +78,9 @@ impl Strategy {
 
     pub(super) fn declare(&self) -> Declaration<'_> {
         match self {
-            Strategy::Inline(inline) => Inline::declare(inline.at_poll()),
-            Strategy::EarlyHeartbeat(_) => Inline::declare(Liveness::BeforeEachCall),
-            Strategy::KeepAlive(_) => Inline::declare(Liveness::Throughout),
+            Strategy::Inline(inline) => inline.declare(inline.at_poll()),
+            Strategy::EarlyHeartbeat(inline) => inline.declare(Liveness::BeforeEachCall),
+            Strategy::KeepAlive(inline) => inline.declare(Liveness::Throughout),
             Strategy::Offload(offload) => offload.declare(),
             Strategy::Parallel(parallel) => parallel.declare(),
             Strategy::Batch(batch) => batch.declare(),

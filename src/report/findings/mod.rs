@@ -38,6 +38,15 @@ pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
     findings
 }
 
+/// Only those on trials that were invalid, or that this machine's cores held back.
+pub fn of_spoiled(verdict: &Verdict<'_>) -> Vec<Finding> {
+    let all: Vec<&Standing<'_>> =
+        verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
+    let short_of_cores =
+        all.iter().copied().filter(|row| row.is_valid() && !row.holds() && row.limit() == Some(Limit::Host));
+    invalid::trials(&all).into_iter().chain(limits(short_of_cores)).collect()
+}
+
 fn names(rows: &[&Standing<'_>]) -> String {
     list(&rows.iter().map(|row| name(row)).collect::<Vec<_>>())
 }

@@ -7,12 +7,19 @@ use crate::analysis::{Activity, Bottleneck, Disruption, EvictionCause, Trial};
 use crate::scheduling::{Concurrency, Guard, OnFailure, Order, Scheduling};
 use crate::units::{grouped, time_figure};
 
+const FAIL_ALONE: &str = "Let each message fail alone. `on_failure = \"split\"` saves the good ones too, but with many more calls.";
+
 pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     let summary = &trial.summary;
     let scheduling = trial.evidence.consumer.scheduling;
     let had_a_burst = trial.evidence.load.had_a_burst();
     let load = if had_a_burst { "the worst burst" } else { "the load" };
+    let none_was_left = trial.timeline.last().is_some_and(|last| last.instances == Some(0));
     match bottleneck {
+        Bottleneck::Fault(Disruption::InstanceLost | Disruption::Rebalance) if none_was_left => advice(
+            "the scenario's fault left no instance",
+            "Run a second one, or give the fault a `restart_after`.",
+        ),
         Bottleneck::Fault(Disruption::InstanceLost) if scheduling.is_none() => Advice {
             remedy: "A shorter session timeout shortens that, and spare capacity clears the backlog sooner."
                 .to_owned(),
@@ -41,6 +48,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             "Shorten the back-off, or retry in place. If one back-off simply takes that long, raise `load.drain`.",
         ),
         Bottleneck::ScaledLate => scaling::too_late(trial),
+        Bottleneck::OneCore => advice(
+            "its computation fills the one core that the model gives each process",
+            "Add instances, or for offload workers. More threads help only with more cores.",
+        ),
         Bottleneck::FarRedis => advice(
             format!(
                 "its workers wait for Redis, {} away, between two jobs",
@@ -48,10 +59,9 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             "Raise `concurrency`, which gives up order, or move Redis nearer.",
         ),
-        Bottleneck::GaveUp if fails_whole_batches(trial) => advice(
-            "one bad message fails its whole batch, and all of it is given up",
-            "Set `on_failure = \"split\"`, or let each message fail alone.",
-        ),
+        Bottleneck::GaveUp if fails_whole_batches(trial) => {
+            advice("one bad message fails its whole batch, and all of it is given up", FAIL_ALONE)
+        }
         Bottleneck::GaveUp => advice(
             format!(
                 "it gives a message up after {}",
@@ -93,6 +103,17 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             format!("Spread the keys over the partitions{}.", or_finer_order(scheduling, trial)),
         ),
+        Bottleneck::FewPartitions { usable, configured } if divides_unevenly(trial) => advice(
+            format!(
+                "its instances have uneven shares of {}, so its {configured} calls at once do the work of {}",
+                counted(summary.partitions.unwrap_or(0), "partition"),
+                calls(usable)
+            ),
+            format!(
+                "Choose instances that divide the partitions evenly{}.",
+                or_finer_order(scheduling, trial)
+            ),
+        ),
         Bottleneck::FewPartitions { usable, configured } => advice(
             format!(
                 "with {}, only {} of its {configured} calls can run at once",
@@ -101,10 +122,19 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             format!("Add partitions{}.", or_finer_order(scheduling, trial)),
         ),
+        Bottleneck::Calls { .. } if splits_often(trial) => advice(
+            "bad messages make it split its batches, so most of its calls are repeats",
+            "Let each message fail alone, or keep bad ones out of the batch. A larger batch would not help.",
+        ),
         Bottleneck::Calls { activity, each_ms, needs, partition_bound, key_outgrows_a_thread } => {
             let what = if activity == Activity::Parse { "parsing a message" } else { "a call" };
+            let uneven = if divides_unevenly(trial) {
+                ", and its instances have uneven shares of the partitions"
+            } else {
+                ""
+            };
             let needed =
-                needs.map(|needs| format!(", so this load needs more than {} at once", calls(needs)));
+                needs.map(|needs| format!(", so this load needs more than {} at once{uneven}", calls(needs)));
             let busy = match trial.evidence.load.paced {
                 true => ", and messages queued whenever more came than it could work on",
                 false => ", and the consumer is never idle",
@@ -120,7 +150,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
         }
         Bottleneck::SlowCall { mean_ms } => advice(
             format!("little waits, and the call itself takes {} on average", time_figure(mean_ms)),
-            "Make the call faster. More concurrency would not help.",
+            match scheduling.and_then(|scheduling| scheduling.batch) {
+                Some(_) => "Shorten `linger`, or make the call faster. A larger batch would not help.",
+                None => "Make the call faster. More concurrency would not help.",
+            },
         ),
         Bottleneck::Overhead { activity, share } => overhead(activity, share, trial),
         Bottleneck::Host { load } => advice(
@@ -128,6 +161,20 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             "This says nothing of the design: use more cores, or --agents.",
         ),
     }
+}
+
+/// Whether some of the instances that do the work have a partition more than others.
+fn divides_unevenly(trial: &Trial) -> bool {
+    let counts = trial.evidence.instances(&trial.summary).zip(trial.summary.partitions);
+    let is_uneven =
+        counts.is_some_and(|(instances, partitions)| instances < partitions && partitions % instances != 0);
+    is_uneven && trial.evidence.consumer.workers == 0
+}
+
+fn splits_often(trial: &Trial) -> bool {
+    let batch = trial.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
+    batch.is_some_and(|batch| batch.on_failure == OnFailure::Split)
+        && trial.summary.retries > Some(trial.summary.done)
 }
 
 /// Under an outage, splitting would not save the batch either.
@@ -174,7 +221,13 @@ fn fault(disruption: Disruption) -> Advice {
 fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
     let summary = &trial.summary;
     let looping = summary.evictions > Some(1) && summary.pending > 0;
-    let evicted = if looping { "an eviction loop" } else { "it was evicted" };
+    let evicted = match trial.evidence.predicted_eviction() {
+        Some(eviction) => {
+            format!("there are no figures: it would be evicted after {}", duration(eviction.time_s))
+        }
+        None if looping => "an eviction loop".to_owned(),
+        None => "it was evicted".to_owned(),
+    };
     match cause {
         EvictionCause::LongPoll => advice(
             format!("{evicted}, as the messages of one poll outlast the timeout"),
@@ -251,10 +304,9 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
         Activity::Commit => {
             advice(spent("waiting for commits"), "Commit periodically, with `commit = \"after-work\"`.")
         }
-        Activity::Backoff if fails_whole_batches(trial) => advice(
-            spent("waiting to retry whole batches, which one bad message fails"),
-            "Set `on_failure = \"split\"`, or let each message fail alone.",
-        ),
+        Activity::Backoff if fails_whole_batches(trial) => {
+            advice(spent("waiting to retry whole batches, which one bad message fails"), FAIL_ALONE)
+        }
         Activity::Backoff => advice(
             spent("waiting between retries, with other messages behind"),
             "Shorten the back-off, retry through a topic, or run more calls at once.",
@@ -264,7 +316,19 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
         }
         Activity::Queue if trial.evidence.consumer.workers > 0 => advice(
             spent("adding jobs to Redis"),
-            "Add instances, or raise `concurrency` above 1, which adds many jobs at a time and gives up order.",
+            format!(
+                "Add {}{}.",
+                if trial.summary.instances < trial.summary.partitions {
+                    "instances"
+                } else {
+                    "partitions and instances"
+                },
+                match trial.evidence.consumer.scheduling.map(|scheduling| scheduling.order) {
+                    Some(Order::Partition) =>
+                        ", or raise `concurrency` above 1, which adds many jobs at a time and gives up order",
+                    _ => "",
+                }
+            ),
         ),
         Activity::Queue => advice(
             spent("writing failed messages to retry or dead-letter topics"),

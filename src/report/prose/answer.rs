@@ -34,10 +34,18 @@ pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
         };
         paragraphs.push(load + &decide(decision).join(" "));
     }
-    let valid: Vec<_> =
-        verdict.races.iter().flat_map(|race| &race.standings).filter(|row| row.is_valid()).cloned().collect();
+    let valid: Vec<_> = verdict
+        .races
+        .iter()
+        .flat_map(|race| &race.standings)
+        .filter(|row| row.is_valid() && row.status() != Status::Evicted)
+        .cloned()
+        .collect();
     let effects = [anomalies(&valid), faults(&valid)].concat();
     paragraphs.extend((!effects.is_empty()).then(|| effects.join(" ")));
+    if let Some(first) = paragraphs.first_mut().filter(|_| run.is_predicted()) {
+        first.insert_str(0, "Predicted: ");
+    }
     paragraphs
 }
 
@@ -205,6 +213,7 @@ fn speed(row: &Standing<'_>) -> Option<String> {
 /// How a consumer did, to follow its name.
 fn performance(row: &Standing<'_>) -> String {
     match speed(row) {
+        None if row.status() == Status::Evicted => words::what_it_did(row).to_owned(),
         None => "finished nothing".to_owned(),
         Some(speed) if !row.is_paced() && row.keeps_up() => format!("drained {speed}"),
         Some(speed) => format!("{}, at {speed}", words::result(row)),
@@ -212,7 +221,7 @@ fn performance(row: &Standing<'_>) -> String {
 }
 
 /// What the named consumer did that its speed does not show.
-fn blemishes(row: &Standing<'_>) -> Option<String> {
+pub fn blemishes(row: &Standing<'_>) -> Option<String> {
     let some = |count: fn(&Summary) -> Option<u64>| row.total(count).filter(|total| *total > 0);
     let found = [
         row.done_share()

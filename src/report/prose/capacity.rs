@@ -64,7 +64,7 @@ pub fn reason(run: &Run, found: &Capacity) -> String {
         return match run.broker {
             _ if !refused => found.recorded_limit.clone(),
             BrokerKind::Embedded => "the embedded broker cannot serve it: use --kafka local".to_owned(),
-            BrokerKind::Local | BrokerKind::External => {
+            BrokerKind::Local | BrokerKind::External | BrokerKind::Model => {
                 "the replay would have too many messages or keys: shorten it with `load.busiest`".to_owned()
             }
         };

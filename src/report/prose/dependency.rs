@@ -6,7 +6,17 @@ use crate::analysis::{DependencyFacts, DependencyLimit, Standing, Trial};
 use crate::scheduling::{Concurrency, Guard};
 use crate::units::{figure, grouped, time_figure};
 
-const FEWER_CALLS: &str = "make fewer calls, as with batches. More concurrency would not help.";
+/// To follow "or".
+fn fewer_calls(needs_per_s: Option<f64>, trial: &Trial) -> String {
+    let is_batched = trial.evidence.consumer.scheduling.is_some_and(|scheduling| scheduling.batch.is_some());
+    let how = if is_batched { "with a larger `batch_size`" } else { "as with batches" };
+    let futile = if needs_per_s.is_some() {
+        "Until then, no concurrency keeps up."
+    } else {
+        "More concurrency would not help."
+    };
+    format!("make fewer calls, {how}. {futile}")
+}
 
 fn call_rate(per_second: f64) -> String {
     format!("{} calls/s", figure(per_second))
@@ -25,6 +35,12 @@ pub fn limit(limit: DependencyLimit, trial: &Trial) -> Advice {
     let refusing = |share: f64, how: &str| match share {
         ..0.005 => String::new(),
         _ => format!(". It refused {} of the calls {how}", rough_percent(share)),
+    };
+    let fewer = match limit {
+        DependencyLimit::RateLimit { needs_per_s, .. } | DependencyLimit::Saturated { needs_per_s, .. } => {
+            fewer_calls(needs_per_s, trial)
+        }
+        DependencyLimit::Collapse { .. } | DependencyLimit::ShortTimeout { .. } => String::new(),
     };
     match limit {
         DependencyLimit::Collapse { wasted, outlasted_a_fault } => advice(
@@ -51,7 +67,7 @@ pub fn limit(limit: DependencyLimit, trial: &Trial) -> Advice {
                 needs(needs_per_s),
                 refusing(refused, "with 429")
             ),
-            format!("{}Raise the limit, or {FEWER_CALLS}", if refused > 0.0 { pacing(trial) } else { "" }),
+            format!("{}Raise the limit, or {fewer}", if refused > 0.0 { pacing(trial) } else { "" }),
         ),
         DependencyLimit::Saturated { refused, needs_per_s } => advice(
             format!(
@@ -61,8 +77,8 @@ pub fn limit(limit: DependencyLimit, trial: &Trial) -> Advice {
                 refusing(refused, "with 503")
             ),
             match refused > 0.0 {
-                true => format!("{} To do more, enlarge it, or {FEWER_CALLS}", fewer_at_once(&facts, trial)),
-                false => format!("Enlarge it, or {FEWER_CALLS}"),
+                true => format!("{} To do more, enlarge it, or {fewer}", fewer_at_once(&facts, trial)),
+                false => format!("Enlarge it, or {fewer}"),
             },
         ),
     }

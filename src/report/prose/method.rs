@@ -1,6 +1,6 @@
 //! What the reader must know of how a run was measured.
 
-use super::replay;
+use super::{replay, tuning};
 use crate::analysis::{BrokerKind, Caveat, Run};
 use crate::units::time_figure;
 
@@ -70,6 +70,11 @@ fn caveat(caveat: &Caveat) -> Note {
         Caveat::FreeBatches => {
             pressing("A call for a whole batch takes no longer than one for a single message.")
         }
+        Caveat::OneCoreEach => pressing("Each instance or worker has one core."),
+        Caveat::RebalancePause { millis } => pressing(format!(
+            "A rebalance pauses all partitions: it waits for each member's next heartbeat and its calls, and then for {}.",
+            time_figure(*millis)
+        )),
         Caveat::OwnDependency => {
             pressing("The dependency's times and limits are inputs, and the calls to it are real.")
         }
@@ -100,11 +105,20 @@ pub fn notes(run: &Run) -> Vec<Note> {
     let mut notes = Vec::from_iter(
         run.interrupted.then(|| pressing("The run was interrupted: these are the trials that had finished.")),
     );
+    if let Some(tuning) = &run.tuning {
+        notes = vec![pressing(tuning::method(tuning, if run.is_predicted() { 0 } else { run.trials.len() }))];
+    }
+    if run.is_predicted() {
+        notes.push(pressing("Every figure is predicted by a model, with no server."));
+    }
     notes.extend(run.replays.first().into_iter().flat_map(replay::in_brief).map(pressing));
     if run.replays.len() > 1 {
         notes.push(pressing(format!("That is the first of the sweep's {} replays.", run.replays.len())));
     }
     notes.extend(run.caveats.iter().map(caveat));
+    if run.tuning.is_some() {
+        return notes;
+    }
     if run.searches_capacity {
         let probe =
             if run.replays.is_empty() { "holds one steady rate" } else { "scales the replay to a mean rate" };
@@ -112,12 +126,16 @@ pub fn notes(run: &Run) -> Vec<Note> {
         return notes;
     }
     notes.push(match run.summaries().map(|summary| summary.repeat).max().unwrap_or(1) {
+        1 if run.is_predicted() => {
+            pressing("Next: `lagbench tune` finds the cheapest setting, and `lagbench run` measures.")
+        }
         1 => pressing("Add --repeats 3 before you trust a small difference."),
         repeats => pressing(format!(
             "Over {repeats} repeats, rates are means, counts are totals, and a result is the worst one."
         )),
     });
-    let brief = run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < BRIEF_S));
+    let brief = !run.is_predicted()
+        && run.summaries().any(|summary| summary.window_s.is_some_and(|seconds| seconds < BRIEF_S));
     notes.extend(brief.then(|| pressing("Some trials took under a second, so their rates are rough.")));
     let drained = run.trials.iter().any(|trial| !trial.evidence.load.paced && trial.summary.sent > 0);
     notes.extend(drained.then(|| background("The load has no pace, so latency is drain time.")));
@@ -130,6 +148,7 @@ pub fn title(run: &Run) -> String {
         BrokerKind::Embedded => "the embedded broker".to_owned(),
         BrokerKind::Local => format!("local Kafka{version}"),
         BrokerKind::External => "an external Kafka".to_owned(),
+        BrokerKind::Model => return format!("{}, PREDICTED by the model", run.scenario),
     };
     format!("{} on {broker}", run.scenario)
 }

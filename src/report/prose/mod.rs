@@ -12,4 +12,5 @@ mod remedy;
 pub mod replay;
 pub mod scaling;
 pub mod traffic;
+pub mod tuning;
 pub mod words;

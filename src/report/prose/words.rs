@@ -70,6 +70,8 @@ pub fn swept(pairs: &[(String, String)]) -> String {
 
 /// A consumer's name, with its swept values. Another consumer's key keeps that one's name.
 pub fn label(name: &str, pairs: &[(String, String)]) -> String {
+    // A tuned key that this consumer lacks has no value.
+    let pairs: &Vec<_> = &pairs.iter().filter(|(_, value)| !value.is_empty()).cloned().collect();
     if pairs.is_empty() {
         return name.to_owned();
     }
@@ -98,9 +100,15 @@ pub fn result(standing: &Standing<'_>) -> &'static str {
         (Status::Invalid, _) => "invalid",
         (Status::Crashed, _) => "crashed",
         (Status::Stalled, _) => "stalled",
+        (Status::Evicted, _) => "evicted",
         (Status::Ok | Status::Behind, Some(known)) => pace(known),
         (Status::Behind, None) => "ran out of time",
         (Status::Ok, None) if standing.worst().assessment.keeps_up == Some(false) => pace(Pace::Shed),
         (Status::Ok, None) => "finished",
     }
+}
+
+/// The same, to follow "it".
+pub fn what_it_did(standing: &Standing<'_>) -> &'static str {
+    if standing.status() == Status::Evicted { "would be evicted" } else { result(standing) }
 }

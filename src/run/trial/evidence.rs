@@ -9,33 +9,19 @@ use super::processes::{self, EndedProcesses, Process, ProcessKind};
 use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
-    self, Activity, Aftermath, CallHistory, ConsumerFacts, DependencyFacts, Disruption, EffectFacts,
-    Environment, Events, Evidence, Exit, History, Incidents, InstanceHistory, LoadFacts, Messages, Shape,
-    Summary, Trial,
+    self, Aftermath, CallHistory, DependencyFacts, Disruption, EffectFacts, Environment, Events, Evidence,
+    Exit, History, Incidents, InstanceHistory, LoadFacts, Messages, Shape, Summary, Trial,
 };
 use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::client_properties;
-use crate::event::{Counter, Counters, MessageId, What};
+use crate::event::{Counter, Counters, What};
 use crate::journal::Reader;
 use crate::kafka::Properties;
 use crate::run::effects::JournalFile;
 use crate::run::machine::AgentLost;
-use crate::run::{Observer, Plan, Servers};
-use crate::scenario::{consumer_facts, dependency_facts};
-use crate::scheduling::Guard;
-use crate::units::Span;
+use crate::run::{Observer, Plan, Servers, facts};
+use crate::scenario::dependency_facts;
 
-const ACTIVITIES: [(Activity, Counter); 8] = [
-    (Activity::Fetch, Counter::Fetch),
-    (Activity::Parse, Counter::Parse),
-    (Activity::Log, Counter::Log),
-    (Activity::Work, Counter::Work),
-    (Activity::Pool, Counter::PoolWait),
-    (Activity::Backoff, Counter::Backoff),
-    (Activity::Commit, Counter::Commit),
-    (Activity::Queue, Counter::Queue),
-];
-const GUARDS: [Guard; 4] = [Guard::MaxRate, Guard::RetryBudget, Guard::Breaker, Guard::AdaptiveLimit];
 /// librdkafka's `linger.ms`.
 const DEFAULT_LINGER_MS: f64 = 5.0;
 
@@ -77,12 +63,9 @@ pub fn gather(
         replication: resources.replication,
         evidence: Evidence {
             expect: plan.spec.expect.clone(),
-            consumer: ConsumerFacts {
-                longest_call_s: clock::seconds(plan.case.longest_call(plan.spec)),
-                ..consumer_facts(&plan.spec.design, &plan.spec.samples)
-            },
+            consumer: facts::consumer(plan),
             load: LoadFacts { started_unix_s, ..audited.evidence.load },
-            time: sources.time(),
+            time: facts::time(&sources.totals),
             incidents: sources.incidents(),
             environment: sources.environment(written_twice, &clients["producer"]),
             ..audited.evidence
@@ -97,79 +80,10 @@ pub fn gather(
 pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: Plan<'_>) -> Trial {
     let environment = Environment { lost_agent: Some(agent), ..Environment::default() };
     Trial {
-        summary: named(Summary::default(), servers, plan),
+        summary: facts::named(Summary::default(), servers.kind(), plan),
         swept: plan.case.swept.clone(),
         evidence: Evidence { environment, ..Evidence::default() },
         ..Trial::default()
-    }
-}
-
-fn named(summary: Summary, servers: &Servers, plan: Plan<'_>) -> Summary {
-    let design = &plan.spec.design;
-    let partitions = plan.case.partitions();
-    let most_instances = design.autoscale.and(summary.peak_instances).unwrap_or(design.instances.0);
-    Summary {
-        scenario: plan.scenario.name.clone(),
-        consumer: design.name.clone(),
-        strategy: design.strategy.name(),
-        repeat: plan.repeat,
-        broker: servers.kind().to_string(),
-        instances: Some(design.instances.0),
-        partitions: Some(partitions as u64),
-        total_concurrency: design.total_concurrency(most_instances, partitions, plan.case.key_count() > 0),
-        ..summary
-    }
-}
-
-impl Messages for TrialResources {
-    fn key_count(&self) -> usize {
-        self.traffic.key_count()
-    }
-
-    fn key(&self, id: MessageId) -> Option<u32> {
-        self.traffic.key(id)
-    }
-
-    fn key_text(&self, key: u32) -> String {
-        let mut bytes = Vec::new();
-        self.traffic.write_key(key, &mut bytes);
-        String::from_utf8(bytes).unwrap_or_else(|binary| crate::text::escaped(binary.as_bytes()))
-    }
-
-    fn own_id(&self, id: MessageId) -> Option<String> {
-        Some(self.traffic.own_ids().filter(|_| self.traffic.has_own_id(id))?.own_id(id))
-    }
-
-    fn are_replayed(&self) -> bool {
-        self.traffic.replayed().is_some()
-    }
-
-    fn planned_time(&self, id: MessageId) -> Nanos {
-        let setup = &self.setup;
-        let work = &setup.design.work;
-        let linger = setup.design.batching().map_or(0, |batch| batch.linger.nanos());
-        let called = self.dependency.as_ref().filter(|_| work.call.is_some());
-        linger
-            + work.wait_time(setup, id, 1)
-            + work.stall_time(setup, id, 1)
-            + work.time_each()
-            + called.map_or(0, |dependency| dependency.time_of(setup.seed, id, 1))
-    }
-
-    fn most_added_by_others(&self) -> Nanos {
-        let design = &self.setup.design;
-        let in_its_batch = design.batching().map_or(0, |batch| batch.size - 1);
-        let slowdown = self.dependency.as_ref().map_or(0, |dependency| {
-            let served_at_once =
-                dependency.slots.map(|slots| slots.0).or(design.slots(self.setup.partitions));
-            dependency.slowdown.nanos().saturating_mul(served_at_once.unwrap_or(1) as Nanos - 1)
-        });
-        slowdown.saturating_add(design.work.time_each() * in_its_batch as Nanos)
-    }
-
-    fn is_poisoned(&self, id: MessageId) -> bool {
-        let work = &self.setup.design.work;
-        work.poisons_id(self.setup.seed, id) || self.key(id).is_some_and(|key| key < work.poisoned_keys())
     }
 }
 
@@ -197,7 +111,9 @@ impl Sources<'_> {
         }
         let began_work = |events: Events<'_>| {
             events.flatten().find_map(|event| match event.what {
-                What::Done { id, .. } if event.at < start => Some(event.at - self.resources.planned_time(id)),
+                What::Done { id, .. } if event.at < start => {
+                    Some(event.at - self.resources.workload().planned_time(id))
+                }
                 What::Done { .. } => Some(start),
                 _ => None,
             })
@@ -216,7 +132,7 @@ impl Sources<'_> {
             ids: ids_offered(self.ended),
             backlog: load.backlog.0,
             partitions: self.resources.setup.partitions,
-            messages: self.resources,
+            messages: &self.resources.workload(),
             shape: match load.rate {
                 _ if load.is_paced() => Shape::Paced,
                 Some(_) => Shape::Flood,
@@ -230,7 +146,7 @@ impl Sources<'_> {
             end: timeline.end,
             clock_uncertainty: self.ended.clock_uncertainty.unwrap_or(0),
             expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
-            faults: timeline.faults.iter().map(|fault| (fault.at, fault.text.clone())).collect(),
+            faults: facts::marks(&timeline.faults),
             samples: timeline.samples.clone(),
             by_commits,
             effects: self.effects.as_ref().map(|(facts, _)| facts.clone()),
@@ -243,10 +159,6 @@ impl Sources<'_> {
         let journal = self.journals(|process| process.kind == ProcessKind::Dependency)?.pop();
         let (Some(settings), Some(events)) = (&self.resources.dependency, journal) else { return Ok(()) };
         let timeline = &self.timeline;
-        let windows = |of: Disruption| {
-            let faults = timeline.faults.iter().filter(|fault| fault.disruption == of);
-            faults.map(|fault| fault.at..fault.until).collect()
-        };
         let history = CallHistory {
             events,
             settings: DependencyFacts {
@@ -256,8 +168,8 @@ impl Sources<'_> {
             start: timeline.start,
             load_end: timeline.load_end,
             end: timeline.end,
-            freezes: windows(Disruption::FrozenDependency),
-            outages: windows(Disruption::Outage),
+            freezes: facts::windows(&timeline.faults, Disruption::FrozenDependency),
+            outages: facts::windows(&timeline.faults, Disruption::Outage),
         };
         analysis::add_calls(trial, history)
     }
@@ -301,18 +213,7 @@ impl Sources<'_> {
             clock_uncertainty_ms: self.ended.clock_uncertainty.map(millis),
             ..audited
         };
-        named(summary, self.servers, self.plan)
-    }
-
-    fn time(&self) -> BTreeMap<Activity, f64> {
-        let held = GUARDS.into_iter().map(|guard| self.held_by(guard)).sum();
-        let all = ACTIVITIES.map(|(activity, counter)| (activity, self.totals[counter]));
-        let spent = all.into_iter().chain([(Activity::Guard, held)]).filter(|(_, time)| *time > 0);
-        spent.map(|(activity, time)| (activity, clock::seconds(time))).collect()
-    }
-
-    fn held_by(&self, guard: Guard) -> Nanos {
-        self.totals[Counter::waiting_for(guard)]
+        facts::named(summary, self.servers.kind(), self.plan)
     }
 
     fn crashes(&self, of: impl Fn(&Process) -> bool) -> impl Iterator<Item = Exit> {
@@ -336,7 +237,6 @@ impl Sources<'_> {
             lines[lines.len().saturating_sub(20)..].join("\n")
         };
         Incidents {
-            faults: timeline.faults.iter().map(|fault| fault.disruption).collect(),
             spared: timeline.spared.clone(),
             never_joined: (!timeline.began && crashes.is_empty()).then(last_output),
             crashes,
@@ -349,18 +249,13 @@ impl Sources<'_> {
             refused_when_full: self.count(Counter::RefusedFull),
             garbled_report_lines: self.count(Counter::Garbled),
             ignored_sigterm: self.ended.all.iter().any(|(_, record)| record.ignored_sigterm),
-            buffer_full_s: clock::seconds(self.totals[Counter::BufferFull]),
-            strictest_guard: GUARDS
-                .into_iter()
-                .filter(|guard| self.held_by(*guard) > 0)
-                .max_by_key(|guard| self.held_by(*guard)),
             setup_notes: self.resources.warnings.clone(),
+            ..facts::incidents(&self.totals, &timeline.faults)
         }
     }
 
     fn environment(&self, records_written_twice: u64, producer: &Properties) -> Environment {
         let timeline = &self.timeline;
-        let added_ms = |round_trip: Option<Span>| round_trip.map_or(0.0, |span| millis(span.nanos()));
         let lingers =
             ["linger.ms", "queue.buffering.max.ms"].map(|key| producer.get(key)?.parse::<f64>().ok());
         let linger_ms = lingers.into_iter().flatten().fold(DEFAULT_LINGER_MS, f64::max);
@@ -371,8 +266,6 @@ impl Sources<'_> {
             producer_error: self.first_error(is_producer),
             records_written_twice: if timeline.began { records_written_twice } else { 0 },
             usual_ack_ms: linger_ms + millis(self.servers.round_trip),
-            added_to_kafka_ms: added_ms(self.plan.case.network.kafka),
-            added_to_redis_ms: added_ms(self.plan.case.network.redis),
             dead_server: timeline.dead_server,
             broker_silence_s: clock::seconds(timeline.broker.longest_silence()),
             redis_silence_s: clock::seconds(timeline.redis.longest_silence()),
@@ -381,6 +274,7 @@ impl Sources<'_> {
             wait_ratio: (asked > 0).then(|| self.totals[Counter::WaitTaken] as f64 / asked as f64),
             host_load: timeline.readings.host_load.filter(|_| self.ended.clock_uncertainty.is_none()),
             cores: std::thread::available_parallelism().map_or(0, usize::from),
+            ..facts::environment(self.plan)
         }
     }
 

@@ -8,13 +8,13 @@ use nix::sys::signal::Signal;
 
 use super::ending::Faults;
 use super::processes::{ProcessKind, ProcessSet};
-use crate::analysis::{Disruption, ServerKind};
+use crate::analysis::ServerKind;
 use crate::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::{Design, Role};
 use crate::event::Counter;
+use crate::run::facts::FiredFault;
 use crate::scenario::{Action, Fault, Target};
 use crate::servers::Server;
-use crate::units::Span;
 
 /// How long a stopped process may take before it is killed, as on Kubernetes.
 pub const GRACE: Nanos = 30 * SECOND;
@@ -48,14 +48,6 @@ pub struct StartedServers<'a> {
     pub redis: Option<&'a mut Server>,
 }
 
-pub struct FiredFault {
-    pub at: TrialTime,
-    /// When the scenario has it undone.
-    pub until: TrialTime,
-    pub text: String,
-    pub disruption: Disruption,
-}
-
 pub struct Injector<'a> {
     start: TrialTime,
     design: &'a Design,
@@ -76,7 +68,7 @@ pub struct Injector<'a> {
 
 impl<'a> Injector<'a> {
     pub fn new(faults: &'a [Fault], design: &'a Design, start: TrialTime) -> Injector<'a> {
-        let mut waiting: Vec<&Fault> = faults.iter().filter(|fault| applies_to(fault, design)).collect();
+        let mut waiting: Vec<&Fault> = faults.iter().filter(|fault| fault.applies_to(design)).collect();
         waiting.sort_by_key(|fault| fault.at);
         waiting.reverse();
         Injector {
@@ -128,14 +120,7 @@ impl<'a> Injector<'a> {
                 self.missed.push(fault);
                 continue;
             };
-            let action = fault.action();
-            let until = now + fault.length().unwrap_or(Span::LONGEST).nanos();
-            self.fired.push(FiredFault {
-                at: now,
-                until,
-                text: action.to_string(),
-                disruption: disruption(action),
-            });
+            self.fired.push(FiredFault::new(fault, now));
             self.running.push((steps.into(), now));
         }
         for (mut steps, mut since) in std::mem::take(&mut self.running) {
@@ -210,33 +195,6 @@ impl<'a> Injector<'a> {
             _ => Counter::Ready,
         };
         newest.state.counters[sign] > 0 || waited > patience
-    }
-}
-
-/// A consumer without the target is left alone.
-fn applies_to(fault: &Fault, design: &Design) -> bool {
-    match fault.action().target() {
-        None => design.is_built_in(),
-        Some(Target::Worker) => design.workers() > 0,
-        Some(Target::Redis) => design.needs_redis(),
-        Some(Target::Dependency) => design.may_call_dependency(),
-        Some(Target::Consumer | Target::Broker | Target::Producer) => true,
-    }
-}
-
-fn disruption(action: Action) -> Disruption {
-    match action.target() {
-        None => Disruption::Outage,
-        Some(Target::Dependency) if action == Action::DependencyOutage => Disruption::Outage,
-        Some(Target::Dependency) => Disruption::FrozenDependency,
-        Some(Target::Broker) => Disruption::Broker,
-        Some(Target::Redis) => Disruption::Redis,
-        Some(Target::Worker) => Disruption::Worker,
-        Some(Target::Producer) => Disruption::Producer,
-        Some(Target::Consumer) if matches!(action, Action::Kill(_) | Action::Freeze(_)) => {
-            Disruption::InstanceLost
-        }
-        Some(Target::Consumer) => Disruption::Rebalance,
     }
 }
 

@@ -9,7 +9,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 
 use super::topics;
 use crate::analysis::{Aftermath, BrokerKind};
-use crate::clock::{self, Epoch, Nanos};
+use crate::clock::{self};
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::dependency::{Dependency, DependencyTask};
 use crate::event::{ID_HEADER, MessageId};
@@ -17,9 +17,9 @@ use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets, Positions};
 use crate::load::Traffic;
 use crate::run::effects::Effects;
 use crate::run::machine::Access;
+use crate::run::workload::{self, Workload};
 use crate::run::{Observer, Plan, Servers};
-use crate::scenario::{Action, Case, Fault};
-use crate::seed::Seed;
+use crate::scenario::{Action, Case};
 use crate::servers::{Embedded, Network, PrivateRedis, RedisAddress};
 
 /// What a group may set for itself under `group.protocol=consumer`.
@@ -48,31 +48,8 @@ pub struct TrialResources {
 }
 
 impl TrialResources {
-    pub fn new(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> TrialResources {
-        let seed = Seed::new(scenario.seed, repeat);
-        let (id_series, ..) = uuid::Uuid::new_v4().as_fields();
-        let traffic = Traffic::new(&case.load, case.payloads.clone(), seed).with_own_ids(id_series);
-        let key = |index| {
-            let mut key = Vec::new();
-            traffic.write_key(index, &mut key);
-            key
-        };
-        let setup = Setup {
-            design: spec.design.clone(),
-            seed,
-            // `create` puts the servers' prefix before it.
-            name: uuid::Uuid::new_v4().simple().to_string()[..12].to_owned(),
-            partitions: case.partitions(),
-            hold: case.load.backlog.0 > 0,
-            headers: case.needs_headers(),
-            idempotent_load: false,
-            id_series,
-            poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
-            outages: windows(case, Action::WorkOutage),
-            dependency_url: None,
-            samples: spec.samples.clone(),
-            epoch: Epoch::now(),
-        };
+    pub fn new(plan: Plan<'_>) -> TrialResources {
+        let (setup, traffic) = workload::draw(plan);
         let (kafka, offsets, warnings) = Default::default();
         TrialResources {
             setup,
@@ -84,7 +61,7 @@ impl TrialResources {
             warnings,
             replication: None,
             effects: None,
-            dependency: case.dependency_of(&spec.design).cloned(),
+            dependency: plan.case.dependency_of(&plan.spec.design).cloned(),
             embedded: None,
         }
     }
@@ -169,9 +146,13 @@ impl TrialResources {
         Some(DependencyTask {
             samples: settings.samples.to_vec(),
             settings,
-            outages: windows(case, Action::DependencyOutage),
+            outages: case.windows(Action::DependencyOutage),
             request_log: self.effects.as_ref().and_then(Effects::request_log),
         })
+    }
+
+    pub fn workload(&self) -> Workload<'_> {
+        Workload::new(&self.setup, &self.traffic, self.dependency.as_ref())
     }
 
     pub fn queues(&self) -> Option<Queues> {
@@ -241,10 +222,6 @@ impl Drop for TrialResources {
     fn drop(&mut self) {
         self.remove_redis_keys().ok();
     }
-}
-
-fn windows(case: &Case, action: Action) -> Vec<(Nanos, Nanos)> {
-    case.faults.iter().filter(|fault| fault.action() == action).map(Fault::window).collect()
 }
 
 fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
 use super::ending::{Consumer, Moment};
-use super::faults::{FiredFault, Injector, StartedServers};
+use super::faults::{Injector, StartedServers};
 use super::meters::{Meters, Readings};
 use super::processes::{ProcessKind, ProcessSet};
 use super::resources::TrialResources;
@@ -17,6 +17,7 @@ use crate::control::Instruction;
 use crate::event::Counter;
 use crate::load::Schedule;
 use crate::run::effects::{EffectProgress, Effects};
+use crate::run::facts::{self, FiredFault};
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
 /// A broker that is silent this long has gone. A new leader is elected sooner.
@@ -121,7 +122,7 @@ pub fn watch(
         deadline: last.deadline,
         end: last.ended_at(),
         samples: watch.sampler.samples,
-        spared: watch.injector.spared().map(|fault| format!("{} at {}", fault.action(), fault.at)).collect(),
+        spared: watch.injector.spared().map(|fault| facts::spared(fault)).collect(),
         faults: watch.injector.fired,
         scaling: watch.scaler.map(|scaler| scaler.steps).unwrap_or_default(),
         idle_instances,

@@ -16,7 +16,7 @@ use crate::consumer::{Commit, Context, Queues};
 use crate::event::Counter;
 use crate::sync::{locked, pipeline};
 
-const AT_ONCE: usize = 256;
+pub const AT_ONCE: usize = 256;
 
 pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let (setup, design) = (&context.setup, &context.setup.design);

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use super::{Declaration, HandlerHost, JobQueues, RedisUse, SharedKeys};
+use super::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
 use crate::clock::TrialTime;
 use crate::consumer::handler::{Job, Via};
 use crate::consumer::{Context, Design, Role};
@@ -87,6 +87,11 @@ impl Offload {
                 liveness: Liveness::Throughout,
                 adaptive: false,
             }),
+            intake: Intake {
+                records: enqueue::AT_ONCE as u64,
+                max_depth: self.max_depth.map(|depth| depth.0),
+                deduplicates: self.deduplicate,
+            },
             // The design is to commit as soon as Redis has the message.
             commit_interval: Span::millis(100),
         }

@@ -113,10 +113,14 @@ impl<T> Board<T> {
 
     /// The last offset of each prefix that has grown since the previous call.
     pub fn advance(&mut self) -> Vec<Place> {
-        let grown = (0..).zip(&mut self.partitions).filter_map(|(index, partition)| {
-            std::mem::take(&mut partition.moved).then_some((index, partition.next? - 1))
-        });
-        grown.collect()
+        (0..self.partitions.len() as i32)
+            .filter_map(|index| Some((index, self.advance_one(index)?)))
+            .collect()
+    }
+
+    pub fn advance_one(&mut self, partition: i32) -> Option<i64> {
+        let partition = &mut self.partitions[partition as usize];
+        std::mem::take(&mut partition.moved).then_some(partition.next? - 1)
     }
 
     /// Gives up what is ready in the `unwanted` partitions, and all behind it.

@@ -19,7 +19,8 @@ use crate::event::Counter;
 use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::sync::locked;
 use crate::units::Count;
-use board::{Board, Place};
+pub use board::Board;
+use board::Place;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -39,6 +40,11 @@ impl Default for Parallel {
     }
 }
 
+/// A pool that may hold `most` messages takes more once it holds no more than this.
+pub fn refill_at(most: usize) -> usize {
+    most - (most / 16).max(1)
+}
+
 struct Pool {
     board: Mutex<Board<Delivery>>,
     /// Wakes a worker when there is work, and the feed when there is room.
@@ -53,14 +59,17 @@ struct Pool {
 
 impl Parallel {
     pub fn declare(&self) -> Declaration<'static> {
-        Declaration::in_instances(Scheduling {
-            concurrency: Concurrency::Threads(self.concurrency.0),
-            order: self.order,
-            batch: None,
-            buffer: Some(self.buffer() as u64),
-            liveness: Liveness::Throughout,
-            adaptive: self.adaptive,
-        })
+        Declaration::in_instances(
+            self.buffer() as u64,
+            Scheduling {
+                concurrency: Concurrency::Threads(self.concurrency.0),
+                order: self.order,
+                batch: None,
+                buffer: Some(self.buffer() as u64),
+                liveness: Liveness::Throughout,
+                adaptive: self.adaptive,
+            },
+        )
     }
 
     fn buffer(&self) -> usize {
@@ -77,7 +86,7 @@ impl Parallel {
             board: Mutex::new(Board::new(context.setup.partitions)),
             work: Condvar::new(),
             room: Condvar::new(),
-            refill_at: most - (most / 16).max(1),
+            refill_at: refill_at(most),
             committing: Mutex::new(()),
             member,
         }));

@@ -1,0 +1,86 @@
+//! Which way a search should go from a consumer that does not hold.
+
+use super::Assessment;
+use super::bottleneck::{Bottleneck, DependencyLimit};
+use super::calls::seconds_each;
+use super::dependency::needs_too_many;
+use crate::analysis::evidence::Evidence;
+use crate::analysis::expect::Goal;
+use crate::analysis::summary::{Limit, Summary};
+use crate::scheduling::{Concurrency, Order};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Prospect {
+    /// More instances, threads or partitions may help.
+    TooLittle,
+    /// The same, but for threads.
+    ThreadsIdle,
+    /// It overloads its dependency.
+    TooMuch,
+    Impossible(Impossibility),
+}
+
+/// Why no number of instances, threads or partitions would hold. Rates are a second.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Impossibility {
+    HotKey { share: f64, gets: f64, can_do: f64 },
+    Dependency { needs: f64, serves: f64 },
+    SlowCall { p99_ms: f64 },
+}
+
+pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Prospect {
+    if let Some(why) = impossibility(summary, evidence, assessment) {
+        return Prospect::Impossible(why);
+    }
+    match assessment.bottleneck {
+        Some(Bottleneck::OwnDependency(DependencyLimit::ShortTimeout { .. })) => Prospect::ThreadsIdle,
+        Some(Bottleneck::OwnDependency(limit)) if limit.failed_share() > 0.0 => Prospect::TooMuch,
+        Some(Bottleneck::Dependency { .. }) => Prospect::TooMuch,
+        Some(Bottleneck::OneCore | Bottleneck::GaveUp) => Prospect::ThreadsIdle,
+        // A job queue's order goes with its second job at once.
+        _ if matches!(assessment.limit(), Some(Limit::Key | Limit::Partition))
+            && evidence.consumer.workers == 0 =>
+        {
+            Prospect::ThreadsIdle
+        }
+        _ => Prospect::TooLittle,
+    }
+}
+
+/// A batch's size is a way out of each, so none is claimed of it.
+fn impossibility(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Impossibility> {
+    let scheduling = evidence.consumer.scheduling;
+    if !evidence.is_measured() || scheduling.is_some_and(|scheduling| scheduling.batch.is_some()) {
+        return None;
+    }
+    if let Some(needs) = needs_too_many(summary, evidence).filter(|_| scheduling.is_some()) {
+        return Some(Impossibility::Dependency { needs, serves: evidence.dependency?.most_per_s()? });
+    }
+    hot_key(summary, evidence).or_else(|| slow_call(summary, evidence, assessment))
+}
+
+/// Whether a call takes no less time with more instances.
+fn has_own_time(evidence: &Evidence) -> bool {
+    evidence.dependency.is_none() && evidence.consumer.cpu_each_s == 0.0
+}
+
+fn hot_key(summary: &Summary, evidence: &Evidence) -> Option<Impossibility> {
+    let scheduling = evidence.consumer.scheduling?;
+    let in_instances = matches!(scheduling.concurrency, Concurrency::PollLoop | Concurrency::Threads(_));
+    let share =
+        evidence.load.hottest_key_share.filter(|_| in_instances && scheduling.order != Order::None)?;
+    let planned_s = evidence.consumer.mean_call_s + evidence.dependency.map_or(0.0, |facts| facts.own_time_s);
+    let each_s =
+        if planned_s == 0.0 && has_own_time(evidence) { seconds_each(summary, evidence)? } else { planned_s };
+    let gets = share * summary.offered_per_s.filter(|_| evidence.load.paced)?;
+    (gets * each_s > 1.0).then(|| Impossibility::HotKey { share, gets, can_do: each_s.recip() })
+}
+
+fn slow_call(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Impossibility> {
+    let is_simulated = evidence.incidents.calls == 0 && has_own_time(evidence);
+    let p99_ms = summary.work_p99_ms.filter(|_| is_simulated && summary.pending == 0)?;
+    let p99_ms = p99_ms + evidence.prediction.map_or(0.0, |_| evidence.environment.usual_ack_ms);
+    let is_too_slow =
+        assessment.checks.iter().any(|check| check.goal == Goal::MaxP99 && check.wanted < p99_ms);
+    is_too_slow.then_some(Impossibility::SlowCall { p99_ms })
+}

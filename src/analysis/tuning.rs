@@ -1,0 +1,104 @@
+//! What `tune` found. It is saved in `run.json`. `T` is a trial.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tuning<T> {
+    pub headroom: f64,
+    pub ending: Ending,
+    /// The cheapest that held in a real trial or, without one, in the model.
+    pub choice: Option<Candidate<T>>,
+    /// The next cheaper setting or, without a choice, each consumer's closest.
+    pub failures: Vec<Candidate<T>>,
+    /// The cheapest predicted setting of each other consumer that has one.
+    pub alternatives: Vec<Setting>,
+    /// What the model chose, if real trials chose otherwise.
+    pub overruled: Option<Setting>,
+    /// Each key that was searched by number, with its lowest and highest value.
+    pub ranges: Vec<(String, u64, u64)>,
+    pub predicted_settings: usize,
+    pub max_trials: u64,
+    /// What the model does not cover.
+    pub refusal: Option<String>,
+    /// The most times the load that the model finds the choice to hold, and whether that is where it stopped looking.
+    pub most_load: Option<f64>,
+    pub may_hold_more: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Complete,
+    PredictedOnly,
+    Interrupted,
+    OutOfTrials,
+    /// A real trial was invalid, or this machine's cores were its limit.
+    Spoiled,
+    /// The setting is too large for a real trial, for this reason.
+    TooLarge(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    pub consumer: String,
+    /// The tuned keys that it has, with their values.
+    pub values: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Candidate<T> {
+    pub setting: Setting,
+    pub results: Vec<StressResult<T>>,
+}
+
+/// A setting's repeats under one load. Either list may be empty.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StressResult<T> {
+    pub stress: Stress,
+    pub predicted: Vec<T>,
+    pub measured: Vec<T>,
+}
+
+/// A variant of the scenario's load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stress {
+    AsGiven,
+    Headroom,
+    /// With the headroom, for several times as long. It shows a backlog that grows slowly.
+    Longer,
+    /// As given and without faults, after a backlog.
+    Backlog,
+}
+
+impl Stress {
+    pub const TIMES_AS_LONG: u32 = 4;
+
+    /// As the column `load.variant` has it.
+    pub fn label(self, headroom: f64) -> String {
+        let share = format!("{}%", (1000.0 * (1.0 + headroom)).round() / 10.0);
+        match self {
+            Stress::AsGiven => "100%".to_owned(),
+            Stress::Headroom => share,
+            Stress::Longer => format!("{share}, {}x as long", Stress::TIMES_AS_LONG),
+            Stress::Backlog => "100% and a backlog".to_owned(),
+        }
+    }
+}
+
+impl<T> Candidate<T> {
+    pub fn under(&self, stress: Stress) -> Option<&StressResult<T>> {
+        self.results.iter().find(|result| result.stress == stress)
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.results.iter().any(|result| !result.measured.is_empty())
+    }
+}
+
+impl<T> StressResult<T> {
+    /// Reality wins.
+    pub fn best_known(&self) -> &[T] {
+        if self.measured.is_empty() { &self.predicted } else { &self.measured }
+    }
+}

@@ -1,0 +1,51 @@
+//! The same load made harder, to see how much more a consumer holds.
+
+use std::sync::Arc;
+
+use super::settings::{FACTORS, Step};
+use super::{Load, Pace, Schedule};
+use crate::units::{Count, Rate, Span};
+
+impl Load {
+    /// So many times the messages in the same time. `None` if it has no such size, or would pass a limit.
+    pub fn times(&self, factor: f64) -> Option<Load> {
+        let faster = |Rate(rate)| Rate(rate * factor);
+        let more = |count: u64| (count as f64 * factor).round().max(count.min(1) as f64) as u64;
+        let mut load = self.clone();
+        if let Some(replay) = &self.replayed {
+            let scaled = replay.at_rate(replay.unscaled_per_s() * replay.playback().scale * factor).ok()?;
+            load.scale = Some(scaled.playback().scale);
+            load.replayed = Some(Arc::new(scaled));
+            return Some(load);
+        }
+        match self.rate {
+            Some(Pace::Max) => return None,
+            Some(Pace::Rate(rate)) => load.rate = Some(Pace::Rate(faster(rate))),
+            None if self.steps.is_empty() => load.backlog = Count(more(self.backlog.0)),
+            None => {}
+        }
+        load.messages = self.messages.map(|count| Count(more(count.0)));
+        for step in &mut load.steps {
+            *step = Step { rate: step.rate.map(faster), ramp_to: step.ramp_to.map(faster), ..*step };
+        }
+        Some(load)
+    }
+
+    /// Multiplies a load that is no replay by its `scale`, if it can be.
+    pub fn apply_scale(&mut self) {
+        let scale = self.scale.filter(|scale| self.replay.is_none() && FACTORS.contains(scale));
+        if let Some(scaled) = scale.and_then(|scale| self.times(scale)) {
+            *self = Load { scale: None, ..scaled };
+        }
+    }
+
+    /// `None` unless it has one steady rate, which can go on for so many times as long.
+    pub fn longer(&self, times: u32) -> Option<Load> {
+        let length = Schedule::of(self).filter(|_| self.rate.is_some())?.length();
+        (length * i64::from(times) <= Span::LONGEST.nanos()).then(|| Load {
+            duration: self.duration.map(|span| Span(span.0 * times)),
+            messages: self.messages.map(|count| Count(count.0 * u64::from(times))),
+            ..self.clone()
+        })
+    }
+}

@@ -1,0 +1,259 @@
+//! Tries settings under variants of the load, in the model or for real, and remembers how each did.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::analysis::{BrokerKind, Cost, Ending, Limit, Prospect, Run, Standing, Stress, Trial};
+use crate::load::Load;
+use crate::process::Scratch;
+use crate::run::{
+    Error, Observer, Options, Plan, Servers, TimeRange, estimate, fitness, keep, prediction, provenance,
+};
+use crate::scenario::{Case, Point, Scenario, Space};
+use crate::units::{Count, Rate};
+
+/// The load is predicted for longer only up to this many messages, past which it is long enough.
+const MOST_MESSAGES_FOR_LONGER: u64 = 250_000;
+/// The backlog whose clearing is timed is this share of the load. A consumer with 10% to spare clears it halfway.
+const BACKLOG_SHARE: f64 = 0.05;
+
+/// Why a search ends before its time.
+pub enum Stop {
+    Early(Ending),
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Stop {
+        Stop::Failed(error.into())
+    }
+}
+
+/// How a setting did under one load.
+#[derive(Clone, Copy)]
+pub struct Judgement {
+    /// `None` if it holds.
+    pub prospect: Option<Prospect>,
+    pub cost: Cost,
+    /// Among those that do not hold, the lower is nearer to it.
+    pub shortfall: (bool, f64),
+}
+
+impl Judgement {
+    fn of(trials: &[Trial]) -> Judgement {
+        let standing = &Standing::all(trials)[0];
+        let p99 = standing.latency.at(99.0).map_or(f64::INFINITY, |p99| p99.millis);
+        Judgement {
+            prospect: (!standing.holds()).then(|| standing.worst().prospect()),
+            cost: Cost::of(standing),
+            shortfall: (!standing.keeps_up(), p99),
+        }
+    }
+}
+
+pub struct Bench<'a> {
+    pub space: Space<'a>,
+    pub observer: &'a dyn Observer,
+    pub predicted: HashMap<(Point, Stress), Judgement>,
+    pub measured: HashMap<(Point, Stress), (Judgement, Vec<Trial>)>,
+    /// The real trials that the search still expects to make.
+    pub trials_ahead: usize,
+    scenario: &'a Scenario,
+    options: &'a Options,
+    scratch: Scratch,
+    /// They start with the first real trial.
+    servers: Option<(Servers, Run)>,
+    real_cases: Vec<Case>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(
+        space: Space<'a>,
+        scenario: &'a Scenario,
+        options: &'a Options,
+        observer: &'a dyn Observer,
+    ) -> Result<Bench<'a>, Error> {
+        Ok(Bench {
+            space,
+            observer,
+            predicted: HashMap::new(),
+            measured: HashMap::new(),
+            trials_ahead: 0,
+            scenario,
+            options,
+            scratch: Scratch::new()?,
+            servers: None,
+            real_cases: Vec::new(),
+        })
+    }
+
+    /// `None` if the load has no such variant, or the setting's values cannot stand together.
+    pub fn case(&mut self, point: &Point, stress: Stress) -> Option<Case> {
+        let headroom = self.space.headroom;
+        let given = self.space.case(point)?;
+        let mut case = match stress {
+            Stress::AsGiven if headroom == 0.0 || given.load.times(1.0).is_none() => return None,
+            Stress::AsGiven => given,
+            Stress::Headroom => with_more_load(&given, 1.0 + headroom).unwrap_or(given),
+            Stress::Longer => longer(&with_more_load(&given, 1.0 + headroom)?)?,
+            Stress::Backlog => {
+                let sent = estimate::messages(&given) - given.load.backlog.0;
+                let backlog = Count((BACKLOG_SHARE * sent as f64).ceil() as u64);
+                let load = given.load.is_paced().then(|| Load { backlog, ..given.load.clone() })?;
+                Case { load, faults: Vec::new(), ..given }
+            }
+        };
+        case.swept.push(("load.variant".to_owned(), stress.label(headroom)));
+        Some(case)
+    }
+
+    /// A fault that the model does not cover is left out, so that it still gives a place to start from.
+    pub fn predict_case(&self, mut case: Case) -> Result<Vec<Trial>, Stop> {
+        case.faults.retain(prediction::covers);
+        let repeat = |repeat| {
+            let plan = self.plan(&case, repeat, "", None);
+            prediction::trial(plan, self.scratch.path(), self.observer)?
+                .ok_or(Stop::Early(Ending::Interrupted))
+        };
+        (1..=self.scenario.repeats).map(repeat).collect()
+    }
+
+    pub fn predict(&mut self, point: &Point, stress: Stress) -> Result<Option<Judgement>, Stop> {
+        let key = (point.clone(), stress);
+        if !self.predicted.contains_key(&key) {
+            let Some(case) = self.case(point, stress) else { return Ok(None) };
+            self.observer.status(&|| {
+                format!("[prediction {}] {}", self.predicted.len() + 1, self.label(point, stress))
+            });
+            self.predicted.insert(key.clone(), Judgement::of(&self.predict_case(case)?));
+        }
+        Ok(self.predicted.get(&key).copied())
+    }
+
+    pub fn measure(&mut self, point: &Point, stress: Stress) -> Result<Option<Judgement>, Stop> {
+        let key = (point.clone(), stress);
+        if !self.measured.contains_key(&key) {
+            let Some(case) = self.case(point, stress) else { return Ok(None) };
+            let label = format!("[trial {}] {}", self.real_cases.len() + 1, self.label(point, stress));
+            let trials = self.run_case(&case, &label)?;
+            let is_spoiled = |trial: &Trial| {
+                !trial.assessment.is_valid()
+                    || !trial.assessment.holds() && trial.summary.limit == Some(Limit::Host)
+            };
+            if trials.iter().any(is_spoiled) {
+                return Err(Stop::Early(Ending::Spoiled));
+            }
+            let judgement = Judgement::of(&trials);
+            if stress != Stress::Backlog {
+                self.observer.say(&format!(
+                    "{label}: {}",
+                    if judgement.prospect.is_none() { "holds" } else { "fails" }
+                ));
+            }
+            self.measured.insert(key.clone(), (judgement, trials));
+        }
+        Ok(self.measured.get(&key).map(|(judgement, _)| *judgement))
+    }
+
+    fn run_case(&mut self, case: &Case, label: &str) -> Result<Vec<Trial>, Stop> {
+        if self.real_cases.len() as u64 >= self.space.max_trials {
+            return Err(Stop::Early(Ending::OutOfTrials));
+        }
+        if let Some(reason) = case.too_large(&case.consumers[0].design) {
+            return Err(Stop::Early(Ending::TooLarge(reason)));
+        }
+        let (mut servers, mut run) = match self.servers.take() {
+            Some(started) => started,
+            None => self.start_servers()?,
+        };
+        let outcome = self.repeat(case, label, &mut servers, &mut run);
+        self.servers = Some((servers, run));
+        outcome
+    }
+
+    fn start_servers(&self) -> Result<(Servers, Run), Stop> {
+        let any_setting = self.options.kafka.is_none().then(|| "a search may reach any setting".to_owned());
+        // What the scenario itself sets may be too large to run, and is not what is run.
+        let mut scenario = self.scenario.clone();
+        for spec in scenario.cases.iter_mut().flat_map(|case| &mut case.consumers) {
+            spec.design.instances = Count(1);
+        }
+        let servers = Servers::open(&scenario, self.options, any_setting, self.observer);
+        let servers = servers.map_err(|error| match self.observer.is_interrupted() {
+            true => Stop::Early(Ending::Interrupted),
+            false => Stop::Failed(error),
+        })?;
+        let run = provenance::describe(self.scenario, &servers);
+        Ok((servers, run))
+    }
+
+    fn repeat(
+        &mut self,
+        case: &Case,
+        label: &str,
+        servers: &mut Servers,
+        run: &mut Run,
+    ) -> Result<Vec<Trial>, Stop> {
+        if let Some(reason) =
+            fitness::case_needs_real_kafka(case).filter(|_| servers.kind() == BrokerKind::Embedded)
+        {
+            return Err(Error::BadInput(format!(
+                "the embedded broker cannot serve this: {reason}. Use --kafka local"
+            ))
+            .into());
+        }
+        self.real_cases.push(case.clone());
+        run.resolved = serde_json::to_value(&self.real_cases).unwrap_or_default();
+        self.trials_ahead = self.trials_ahead.saturating_sub(1);
+        let repeats = self.scenario.repeats;
+        let first = run.trials.len();
+        for repeat in 1..=repeats {
+            let to_come = self.trials_ahead * repeats as usize + (repeats - repeat) as usize;
+            let later = std::iter::repeat_n(TimeRange::of(case), to_come).sum();
+            let kept = keep(servers, self.plan(case, repeat, label, Some(later)), run, self.observer);
+            if self.observer.is_interrupted() {
+                return Err(Stop::Early(Ending::Interrupted));
+            }
+            kept?.ok_or(Stop::Early(Ending::Spoiled))?;
+        }
+        Ok(run.trials[first..].to_vec())
+    }
+
+    fn plan<'b>(&'b self, case: &'b Case, repeat: u32, label: &'b str, later: Option<TimeRange>) -> Plan<'b> {
+        Plan { scenario: self.scenario, case, spec: &case.consumers[0], repeat, label, later }
+    }
+
+    fn label(&self, point: &Point, stress: Stress) -> String {
+        let setting = self.space.setting(point);
+        let short =
+            |(key, value): &(String, String)| format!(" {}={value}", key.rsplit('.').next().unwrap_or(key));
+        let values: String = setting.values.iter().map(short).collect();
+        format!("{}{values} at {}", setting.consumer, stress.label(self.space.headroom))
+    }
+
+    /// Ends the servers. The run of the real trials, if one was finished.
+    pub fn close(&mut self) -> Option<Run> {
+        let (servers, run) = self.servers.take()?;
+        servers.close(Duration::from_secs(60), self.observer);
+        Some(run).filter(|run| !run.trials.is_empty())
+    }
+}
+
+/// Without a pace, more load is a larger backlog that must go as much faster.
+pub fn with_more_load(case: &Case, factor: f64) -> Option<Case> {
+    let mut case = Case { load: case.load.times(factor)?, ..case.clone() };
+    if !case.load.is_paced() {
+        let expect = &mut case.consumers[0].expect;
+        expect.min_throughput = expect.min_throughput.map(|Rate(rate)| Rate(rate * factor));
+    }
+    Some(case)
+}
+
+/// `None` if it has no steady rate, or is long enough.
+pub fn longer(case: &Case) -> Option<Case> {
+    let load = case
+        .load
+        .longer(Stress::TIMES_AS_LONG)
+        .filter(|_| estimate::messages(case) <= MOST_MESSAGES_FOR_LONGER)?;
+    Some(Case { load, ..case.clone() })
+}

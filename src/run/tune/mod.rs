@@ -1,0 +1,243 @@
+//! `tune`: the cheapest setting that meets `[expect]` and keeps up with headroom.
+
+mod bench;
+mod search;
+mod tuner;
+
+use std::time::Duration;
+
+use super::{Error, Observer, Options, provenance};
+use crate::analysis::{Candidate, Ending, Run, Standing, Stress, StressResult, Trial, Tuning};
+use crate::load::{Load, Pace};
+use crate::scenario::{Case, Point, Scenario, Space};
+use crate::units::{Count, Rate, Span};
+use bench::{Bench, Stop, longer, with_more_load};
+use tuner::Tuner;
+
+/// The most load that a choice holds is looked for up to this many times the given one, to within that factor.
+const MOST_LOAD: f64 = 8.0;
+const LOAD_PRECISION: f64 = 1.02;
+/// The predicted backlog is this many seconds of the load, or of an autoscaler's steps, up to so many messages.
+const BACKLOG_S: f64 = 60.0;
+const BACKLOG_SCALING_STEPS: f64 = 40.0;
+const MOST_BACKLOG: f64 = 150_000.0;
+/// The load after it is so many times as large. The second is enough with 5% to spare.
+const LOADS_AFTER_BACKLOG: [f64; 2] = [3.0, 20.0];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    PredictOnly,
+    Confirm,
+}
+
+pub struct Tuned {
+    /// Of the real trials or, without any, of the predictions that are shown. It may have none if it was interrupted.
+    pub run: Run,
+    /// The text of `tuned.toml`.
+    pub scenario: Option<String>,
+}
+
+pub fn tune(
+    scenario: &Scenario,
+    space: Space<'_>,
+    options: &Options,
+    method: Method,
+    observer: &dyn Observer,
+) -> Result<Tuned, Error> {
+    let mut tuner = Tuner::new(Bench::new(space, scenario, options, observer)?);
+    let refusal = (0..tuner.bench.space.families.len()).find_map(|family| tuner.refusal(family, true));
+    if let Some(what) = &refusal {
+        if method == Method::PredictOnly {
+            return Err(Error::BadInput(format!(
+                "the model does not cover {what}: leave out --predict-only"
+            )));
+        }
+        let budget = tuner.bench.space.max_trials;
+        observer.say(&format!(
+            "The model does not cover {what}, so real trials search: {budget} at most (`tune.max_trials`)"
+        ));
+    }
+    let searched = search(&mut tuner, method);
+    let real = tuner.bench.close();
+    let ending = match searched {
+        Ok(ending) | Err(Stop::Early(ending)) => ending,
+        Err(Stop::Failed(error)) => return Err(error),
+    };
+    // The answer takes a few more predictions, which a first Ctrl-C must not keep from being made.
+    struct Patient;
+    impl Observer for Patient {}
+    tuner.bench.observer = &Patient;
+    let choice = choice(&tuner);
+    let tuning = match describe(&mut tuner, choice.as_ref(), ending, refusal) {
+        Ok(tuning) => tuning,
+        Err(Stop::Failed(error)) => return Err(error),
+        Err(Stop::Early(_)) => unreachable!("only a real trial or an interrupt stops it early"),
+    };
+    let mut run = match real {
+        Some(run) => run,
+        None => predicted_run(scenario, &tuning, observer)?,
+    };
+    run.interrupted = tuning.ending == Ending::Interrupted;
+    run.tuning = Some(Box::new(tuning));
+    Ok(Tuned { run, scenario: choice.map(|point| tuner.bench.space.scenario_text(&point)) })
+}
+
+fn search(tuner: &mut Tuner<'_>, method: Method) -> Result<Ending, Stop> {
+    tuner.search_model()?;
+    if method == Method::PredictOnly {
+        return Ok(Ending::PredictedOnly);
+    }
+    tuner.search_reality()?;
+    if let Some((choice, _)) = tuner.confirmed().filter(|(choice, _)| !agrees_with_model(tuner, choice)) {
+        // Without it, the answer only lacks a line.
+        match tuner.bench.measure(&choice, Stress::Backlog) {
+            Ok(_) | Err(Stop::Early(Ending::OutOfTrials | Ending::Spoiled)) => {}
+            Err(stop) => return Err(stop),
+        }
+    }
+    Ok(Ending::Complete)
+}
+
+/// Whether the model found it to be the cheapest of its family, and so can be believed about it.
+fn agrees_with_model(tuner: &Tuner<'_>, choice: &Point) -> bool {
+    tuner.proposals.iter().any(|(proposal, _)| proposal == choice)
+}
+
+/// The model's choice stands only while no real trial has been made of it.
+fn choice(tuner: &Tuner<'_>) -> Option<Point> {
+    let is_untried = |point: &&Point| tuner.bench.measured.keys().all(|(tried, _)| tried != *point);
+    let proposal = tuner.proposals.first().map(|(point, _)| point).filter(is_untried);
+    tuner.confirmed().map(|(point, _)| point).or(proposal.cloned())
+}
+
+fn describe(
+    tuner: &mut Tuner<'_>,
+    choice: Option<&Point>,
+    ending: Ending,
+    refusal: Option<String>,
+) -> Result<Tuning<Trial>, Stop> {
+    let failing: Vec<Point> = match choice {
+        Some(choice) => tuner.next_cheaper(choice).into_iter().collect(),
+        None => tuner.closest().into_iter().map(|(point, _)| point).collect(),
+    };
+    let space = &tuner.bench.space;
+    let chosen = choice.map(|point| space.setting(point));
+    let mut proposed: Vec<_> = tuner.proposals.iter().map(|(point, _)| space.setting(point)).collect();
+    let overruled =
+        proposed.first().filter(|first| Some(*first) != chosen.as_ref() && refusal.is_none()).cloned();
+    let mut named: Vec<String> =
+        chosen.iter().chain(&overruled).map(|setting| setting.consumer.clone()).collect();
+    proposed.retain(|setting| {
+        let is_new = !named.contains(&setting.consumer);
+        named.push(setting.consumer.clone());
+        is_new && refusal.is_none()
+    });
+    let predicted_settings =
+        tuner.bench.predicted.keys().filter(|(_, stress)| *stress == Stress::Headroom).count();
+    let believed = choice.filter(|point| agrees_with_model(tuner, point));
+    let mut most_load = None;
+    if let Some(point) = believed.filter(|point| tuner.refusal(point.family, true).is_none()) {
+        most_load = most_load_of(&mut tuner.bench, point)?;
+    }
+    let mut failures = Vec::new();
+    for point in &failing {
+        let is_modelled = tuner.refusal(point.family, true).is_none();
+        let telling = if is_modelled { tuner.predicted_failure(point)? } else { None };
+        failures.push(candidate(tuner, point, &[telling.map_or(Stress::Headroom, |(stress, _)| stress)])?);
+    }
+    let shown = [Stress::AsGiven, Stress::Headroom, Stress::Backlog];
+    Ok(Tuning {
+        headroom: tuner.bench.space.headroom,
+        ending,
+        choice: choice.map(|point| candidate(tuner, point, &shown)).transpose()?,
+        failures,
+        alternatives: proposed,
+        overruled,
+        ranges: tuner.bench.space.ranges(),
+        predicted_settings,
+        max_trials: tuner.bench.space.max_trials,
+        refusal,
+        may_hold_more: most_load >= Some(MOST_LOAD),
+        most_load,
+    })
+}
+
+/// All its real trials, each beside its prediction, and the predictions under the `wanted` loads.
+fn candidate(tuner: &mut Tuner<'_>, point: &Point, wanted: &[Stress]) -> Result<Candidate<Trial>, Stop> {
+    let mut results = Vec::new();
+    for stress in [Stress::AsGiven, Stress::Headroom, Stress::Longer, Stress::Backlog] {
+        let measured = tuner.bench.measured.get(&(point.clone(), stress)).map(|(_, trials)| trials.clone());
+        let is_shown = wanted.contains(&stress) || measured.is_some();
+        let Some(case) = tuner.bench.case(point, stress).filter(|_| is_shown) else { continue };
+        let is_modelled = super::model_refusal(&case, &case.consumers[0].design).is_none();
+        let predicted = match stress {
+            _ if !is_modelled => Vec::new(),
+            Stress::Backlog => predict_clearing(&tuner.bench, case)?,
+            _ => tuner.bench.predict_case(case)?,
+        };
+        let result = StressResult { stress, predicted, measured: measured.unwrap_or_default() };
+        results.extend((!result.best_known().is_empty()).then_some(result));
+    }
+    Ok(Candidate { setting: tuner.bench.space.setting(point), results })
+}
+
+/// A steady load can go on for as long as it takes, so its backlog is one that outlasts any start or scaling.
+fn predict_clearing(bench: &Bench<'_>, case: Case) -> Result<Vec<Trial>, Stop> {
+    let Some(Pace::Rate(Rate(rate))) = case.load.rate else { return bench.predict_case(case) };
+    let scaling =
+        case.consumers[0].design.autoscale.map(|scaled| (scaled.every.0 + scaled.start_up.0).as_secs_f64());
+    let backlog = (rate * BACKLOG_S.max(BACKLOG_SCALING_STEPS * scaling.unwrap_or(0.0))).min(MOST_BACKLOG);
+    let mut trials = Vec::new();
+    for times in LOADS_AFTER_BACKLOG {
+        let duration = Span(Duration::from_secs_f64(times * backlog / rate)).min(Span::LONGEST);
+        let load = Load {
+            backlog: Count(backlog.ceil() as u64),
+            duration: Some(duration),
+            messages: None,
+            ..case.load.clone()
+        };
+        trials = bench.predict_case(Case { load, ..case.clone() })?;
+        if Standing::all(&trials)[0].backlog_gone_s().is_some() {
+            break;
+        }
+    }
+    Ok(trials)
+}
+
+/// By the model, in times the given load.
+fn most_load_of(bench: &mut Bench<'_>, point: &Point) -> Result<Option<f64>, Stop> {
+    let Some(given) = bench.space.case(point).filter(|case| case.load.is_paced()) else { return Ok(None) };
+    let holds_at = |factor| {
+        let Some(case) = with_more_load(&given, factor) else { return Ok::<_, Stop>(false) };
+        let hardest = longer(&case).unwrap_or(case);
+        Ok(Standing::all(&bench.predict_case(hardest)?)[0].holds())
+    };
+    let mut holds = 1.0 + bench.space.headroom;
+    let mut fails = 1.5 * holds;
+    while holds_at(fails)? {
+        if fails >= MOST_LOAD {
+            return Ok(Some(fails));
+        }
+        holds = fails;
+        fails = (1.5 * fails).min(MOST_LOAD);
+    }
+    while fails > LOAD_PRECISION * holds {
+        let middle = (holds * fails).sqrt();
+        if holds_at(middle)? { holds = middle } else { fails = middle }
+    }
+    Ok(Some(holds))
+}
+
+fn predicted_run(scenario: &Scenario, tuning: &Tuning<Trial>, observer: &dyn Observer) -> Result<Run, Error> {
+    let mut run = provenance::describe_prediction(scenario);
+    // The trials are not those of the scenario's own consumers, of which the verdict would miss some.
+    run.resolved = serde_json::json!([]);
+    let results = tuning.choice.iter().chain(&tuning.failures).flat_map(|candidate| &candidate.results);
+    for trial in
+        results.filter(|result| result.stress != Stress::Backlog).flat_map(|result| &result.predicted)
+    {
+        run.trials.push(trial.clone());
+        observer.record(&mut run)?;
+    }
+    Ok(run)
+}

@@ -1,0 +1,180 @@
+//! Finds the lowest places on some axes that hold. It knows nothing of trials, and does not take more to be better.
+
+use std::ops::Range;
+
+use crate::analysis::Prospect;
+use crate::scenario::Knob;
+
+/// A dense ladder has a rung at every place up to this one, and then grows by a quarter.
+const EVERY_PLACE: usize = 24;
+
+/// `Err` is why it does not hold.
+pub type Answer<T> = Result<T, Prospect>;
+
+/// Asks about a place. `Err` ends the search.
+pub type Probe<'a, P, T, Stop> = &'a mut dyn FnMut(P) -> Result<Answer<T>, Stop>;
+
+/// The places that are tried on the way up. The gap below the first that holds, or is too much, is then halved.
+#[derive(Clone, Copy)]
+pub enum Ladder {
+    Dense,
+    Doubling,
+}
+
+impl Ladder {
+    fn rungs(self, places: Range<usize>) -> impl Iterator<Item = usize> {
+        let last = places.len().saturating_sub(1);
+        let next = move |rung: &usize| {
+            let next = match self {
+                Ladder::Dense if *rung < EVERY_PLACE => rung + 1,
+                Ladder::Dense => rung + rung / 4,
+                Ladder::Doubling => 2 * rung + 1,
+            };
+            (*rung < last).then_some(next.min(last))
+        };
+        std::iter::successors((!places.is_empty()).then_some(0), next).map(move |rung| places.start + rung)
+    }
+}
+
+/// `axes` has each one's knob and length. An earlier axis is kept low at the cost of any later one.
+pub fn lowest<Stop>(
+    axes: &[(Knob, usize)],
+    ladder: Ladder,
+    probe: Probe<'_, Vec<usize>, (), Stop>,
+) -> Result<Answer<Vec<usize>>, Stop> {
+    let Some(((knob, length), later)) = axes.split_first() else {
+        return Ok(probe(Vec::new())?.map(|()| Vec::new()));
+    };
+    scan(0..*length, *knob, ladder, &mut |place| {
+        let found = lowest(later, ladder, &mut |rest| probe([vec![place], rest].concat()))?;
+        Ok(found.map(|rest| [vec![place], rest].concat()))
+    })
+}
+
+/// What the lowest place that holds gave.
+pub fn scan<T, Stop>(
+    places: Range<usize>,
+    knob: Knob,
+    ladder: Ladder,
+    probe: Probe<'_, usize, T, Stop>,
+) -> Result<Answer<T>, Stop> {
+    let mut below = None;
+    for place in ladder.rungs(places) {
+        match (probe(place)?, knob) {
+            (Err(prospect), _) if goes_on(prospect, knob) => below = Some((place, prospect)),
+            (answer @ (Ok(_) | Err(Prospect::TooMuch)), _) => {
+                let Some((low, _)) = below else { return Ok(answer) };
+                return Ok(bisect(low..place, answer.ok(), probe)?.ok_or(Prospect::TooLittle));
+            }
+            (Err(prospect), _) => return Ok(Err(prospect)),
+        }
+    }
+    Ok(Err(below.map_or(Prospect::TooLittle, |(_, prospect)| prospect)))
+}
+
+/// Whether a higher place may hold.
+pub fn goes_on(prospect: Prospect, knob: Knob) -> bool {
+    match (prospect, knob) {
+        (Prospect::TooLittle, _) | (_, Knob::Other) => true,
+        (Prospect::ThreadsIdle, knob) => knob != Knob::Concurrency,
+        (Prospect::TooMuch | Prospect::Impossible(_), _) => false,
+    }
+}
+
+/// The gap starts at a place that is too little, and ends at one that is too much or gave `found`.
+fn bisect<T, Stop>(
+    mut gap: Range<usize>,
+    mut found: Option<T>,
+    probe: Probe<'_, usize, T, Stop>,
+) -> Result<Option<T>, Stop> {
+    while gap.len() > 1 {
+        let middle = gap.start + gap.len() / 2;
+        match probe(middle)? {
+            Ok(lower) => {
+                gap.end = middle;
+                found = Some(lower);
+            }
+            // Below a place that holds, nothing is too much: such an answer is chance.
+            Err(Prospect::TooMuch) if found.is_none() => gap.end = middle,
+            Err(_) => gap.start = middle,
+        }
+    }
+    Ok(found)
+}
+
+/// From a place that holds, in ever longer steps: the lowest that holds, with one that does not right below it.
+pub fn descend<Stop>(mut holds: usize, probe: Probe<'_, usize, usize, Stop>) -> Result<usize, Stop> {
+    let mut step = 1;
+    while holds > 0 {
+        let place = holds.saturating_sub(step);
+        if probe(place)?.is_err() {
+            return Ok(bisect(place..holds, Some(holds), probe)?.unwrap_or(holds));
+        }
+        holds = place;
+        step *= 2;
+    }
+    Ok(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lowest places, and how many were asked about.
+    fn search(
+        axes: &[(Knob, usize)],
+        ladder: Ladder,
+        truth: impl Fn(&[usize]) -> Answer<()>,
+    ) -> (Answer<Vec<usize>>, usize) {
+        let mut asked = 0;
+        let found = lowest::<()>(axes, ladder, &mut |places| {
+            asked += 1;
+            Ok(truth(&places))
+        });
+        (found.unwrap(), asked)
+    }
+
+    fn window(holds: Range<usize>, at_once: usize) -> Answer<()> {
+        match at_once {
+            count if count < holds.start => Err(Prospect::TooLittle),
+            count if count < holds.end => Ok(()),
+            _ => Err(Prospect::TooMuch),
+        }
+    }
+
+    #[test]
+    fn a_window_of_one_place_before_a_cliff_is_found_wherever_it_lies() {
+        for ladder in [Ladder::Dense, Ladder::Doubling] {
+            for only in 0..300 {
+                let (found, asked) =
+                    search(&[(Knob::Concurrency, 300)], ladder, |it| window(only..only + 1, it[0]));
+                assert!(found == Ok(vec![only]) && asked < 45, "{only}");
+            }
+        }
+    }
+
+    #[test]
+    fn fewer_processes_win_over_less_concurrency() {
+        let axes = [(Knob::Processes, 64), (Knob::Concurrency, 10)];
+        let (found, _) = search(&axes, Ladder::Doubling, |it| window(47..999, (it[0] + 1) * (it[1] + 1)));
+        assert_eq!(found, Ok(vec![4, 9]));
+    }
+
+    #[test]
+    fn idle_threads_end_the_search_for_threads_but_not_for_instances() {
+        let axes = [(Knob::Processes, 8), (Knob::Concurrency, 1000)];
+        let (found, asked) =
+            search(&axes, Ladder::Dense, |it| if it[0] < 5 { Err(Prospect::ThreadsIdle) } else { Ok(()) });
+        assert_eq!((found, asked), (Ok(vec![5, 0]), 6));
+    }
+
+    #[test]
+    fn a_descent_ends_right_above_a_place_that_fails() {
+        for lowest in 0..=40 {
+            assert_eq!(
+                descend::<()>(40, &mut |place| Ok(window(lowest..99, place).map(|()| place))),
+                Ok(lowest)
+            );
+        }
+    }
+}

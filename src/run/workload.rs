@@ -1,0 +1,105 @@
+//! What the scenario and its seed decide of a trial, whether it is run or predicted.
+
+use super::Plan;
+use crate::analysis::Messages;
+use crate::clock::{Epoch, Nanos};
+use crate::consumer::Setup;
+use crate::dependency::Dependency;
+use crate::event::MessageId;
+use crate::load::Traffic;
+use crate::scenario::Action;
+use crate::seed::Seed;
+
+pub fn draw(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> (Setup, Traffic) {
+    let seed = Seed::new(scenario.seed, repeat);
+    let (id_series, ..) = uuid::Uuid::new_v4().as_fields();
+    let traffic = Traffic::new(&case.load, case.payloads.clone(), seed).with_own_ids(id_series);
+    let key = |index| {
+        let mut key = Vec::new();
+        traffic.write_key(index, &mut key);
+        key
+    };
+    let setup = Setup {
+        design: spec.design.clone(),
+        seed,
+        // A real trial puts the servers' prefix before it.
+        name: uuid::Uuid::new_v4().simple().to_string()[..12].to_owned(),
+        partitions: case.partitions(),
+        hold: case.load.backlog.0 > 0,
+        headers: case.needs_headers(),
+        idempotent_load: false,
+        id_series,
+        poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
+        outages: case.windows(Action::WorkOutage),
+        dependency_url: None,
+        samples: spec.samples.clone(),
+        epoch: Epoch::now(),
+    };
+    (setup, traffic)
+}
+
+pub struct Workload<'a> {
+    setup: &'a Setup,
+    pub traffic: &'a Traffic,
+    dependency: Option<&'a Dependency>,
+    /// How long a batch waits to fill.
+    linger: Nanos,
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(setup: &'a Setup, traffic: &'a Traffic, dependency: Option<&'a Dependency>) -> Workload<'a> {
+        let linger = setup.design.batching().map_or(0, |batch| batch.linger.nanos());
+        Workload { setup, traffic, dependency, linger }
+    }
+}
+
+impl Messages for Workload<'_> {
+    fn key_count(&self) -> usize {
+        self.traffic.key_count()
+    }
+
+    fn key(&self, id: MessageId) -> Option<u32> {
+        self.traffic.key(id)
+    }
+
+    fn key_text(&self, key: u32) -> String {
+        let mut bytes = Vec::new();
+        self.traffic.write_key(key, &mut bytes);
+        String::from_utf8(bytes).unwrap_or_else(|binary| crate::text::escaped(binary.as_bytes()))
+    }
+
+    fn own_id(&self, id: MessageId) -> Option<String> {
+        Some(self.traffic.own_ids().filter(|_| self.traffic.has_own_id(id))?.own_id(id))
+    }
+
+    fn are_replayed(&self) -> bool {
+        self.traffic.replayed().is_some()
+    }
+
+    fn planned_time(&self, id: MessageId) -> Nanos {
+        let setup = self.setup;
+        let work = &setup.design.work;
+        let called = self.dependency.filter(|_| work.call.is_some());
+        self.linger
+            + work.wait_time(setup, id, 1)
+            + work.stall_time(setup, id, 1)
+            + work.time_each()
+            + called.map_or(0, |dependency| dependency.time_of(setup.seed, id, 1))
+    }
+
+    fn most_added_by_others(&self) -> Nanos {
+        let design = &self.setup.design;
+        let in_its_batch = design.batching().map_or(0, |batch| batch.size - 1);
+        let slowdown = self.dependency.map_or(0, |dependency| {
+            let served_at_once =
+                dependency.slots.map(|slots| slots.0).or(design.slots(self.setup.partitions));
+            dependency.slowdown.nanos().saturating_mul(served_at_once.unwrap_or(1) as Nanos - 1)
+        });
+        slowdown.saturating_add(design.work.time_each() * in_its_batch as Nanos)
+    }
+
+    fn is_poisoned(&self, id: MessageId) -> bool {
+        let work = &self.setup.design.work;
+        work.poisons_id(self.setup.seed, id) || self.key(id).is_some_and(|key| key < work.poisoned_keys())
+    }
+}

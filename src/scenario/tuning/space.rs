@@ -1,0 +1,259 @@
+//! The settings among which `tune` chooses. Each is a scenario with one consumer.
+
+use serde_json::{Value, json};
+
+use super::{Values, export};
+use crate::analysis::Setting;
+use crate::scenario::case::Case;
+use crate::scenario::consumers::{self, ConsumerSpec};
+use crate::scenario::diagnostics::Findings;
+use crate::scenario::files::Files;
+use crate::scenario::{BadScenario, Scenario, overrides, shown};
+
+/// Without `[tune]`, concurrency is searched up to this, and instances up to the partitions.
+const MOST_CONCURRENCY: u64 = 1024;
+const MOST_WORKERS: u64 = 16;
+
+pub struct Space<'a> {
+    pub headroom: f64,
+    pub max_trials: u64,
+    pub families: Vec<Family>,
+    /// Of all families, so that all trials have the same columns.
+    keys: Vec<String>,
+    scenario: &'a Scenario,
+    files: Files<'a>,
+}
+
+/// One consumer, with one value for each key that has no order.
+pub struct Family {
+    /// Those that cost most come first.
+    pub axes: Vec<Axis>,
+    name: String,
+    fixed: Vec<(String, String)>,
+    /// A scenario with this consumer alone.
+    root: Value,
+}
+
+/// A key whose values are numbers.
+pub struct Axis {
+    pub knob: Knob,
+    /// Ascending.
+    pub values: Vec<u64>,
+    /// As the user wrote it, and as the family's own scenario has it.
+    key: String,
+    own_key: String,
+}
+
+/// What an axis adds, in the order that it counts for the cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Knob {
+    Processes,
+    Concurrency,
+    Partitions,
+    /// It costs nothing, and nothing is known of which way it helps.
+    Other,
+}
+
+/// One setting: a family, and a place on each of its axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Point {
+    pub family: usize,
+    pub places: Vec<usize>,
+}
+
+impl Point {
+    pub fn moved(&self, axis: usize, place: usize) -> Point {
+        let mut moved = self.clone();
+        moved.places[axis] = place;
+        moved
+    }
+}
+
+impl<'a> Space<'a> {
+    pub fn of(scenario: &'a Scenario) -> Result<Space<'a>, BadScenario> {
+        let refusal = |text: &str| Err(BadScenario(format!("error: {text}")));
+        let [case] = &scenario.cases[..] else {
+            return refusal(
+                "`tune` searches by itself, so it takes no [sweep]: move its keys to [tune], or fix them with --set",
+            );
+        };
+        if let Some(spec) = case.consumers.iter().find(|spec| spec.expect.is_empty()) {
+            return refusal(&format!(
+                "`tune` needs to know what `{}` must meet: add [expect] with a line such as max_p99 = \"1s\", or pass \
+                 --set expect.max_p99=1s",
+                spec.design.name
+            ));
+        }
+        let families: Vec<Family> =
+            case.consumers.iter().flat_map(|spec| families(scenario, case, spec)).collect();
+        let mut keys: Vec<String> = Vec::new();
+        for family in &families {
+            let own = family.axes.iter().map(|axis| &axis.key).chain(family.fixed.iter().map(|(key, _)| key));
+            keys.extend(own.filter(|key| !keys.contains(key)).cloned().collect::<Vec<_>>());
+        }
+        let tune = &scenario.tune;
+        let files = Files::new(&scenario.folder);
+        Ok(Space { headroom: tune.headroom.0, max_trials: tune.max_trials, families, keys, scenario, files })
+    }
+
+    pub fn setting(&self, point: &Point) -> Setting {
+        let family = &self.families[point.family];
+        let placed = family.axes.iter().zip(&point.places);
+        let numbers = placed.map(|(axis, place)| (axis.key.clone(), axis.values[*place].to_string()));
+        Setting {
+            consumer: family.name.clone(),
+            values: numbers.chain(family.fixed.iter().cloned()).collect(),
+        }
+    }
+
+    /// `None` if its values cannot stand together. A key that it lacks has an empty value.
+    pub fn case(&mut self, point: &Point) -> Option<Case> {
+        let values = self.setting(point).values;
+        let value_of =
+            |key: &String| values.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone());
+        let swept = self.keys.iter().map(|key| (key.clone(), value_of(key).unwrap_or_default())).collect();
+        let mut findings = Findings::default();
+        Case::resolve(&self.root(point), swept, &mut self.files, &mut findings)
+            .filter(|_| findings.count() == 0)
+    }
+
+    pub fn ranges(&self) -> Vec<(String, u64, u64)> {
+        let range = |key: &String| {
+            let axis = self.families.iter().flat_map(|family| &family.axes).find(|axis| axis.key == *key)?;
+            Some((key.clone(), *axis.values.first()?, *axis.values.last()?))
+        };
+        self.keys.iter().filter_map(range).collect()
+    }
+
+    /// The text of `tuned.toml`.
+    pub fn scenario_text(&self, point: &Point) -> String {
+        export::text(self.root(point), &self.scenario.folder)
+    }
+
+    fn root(&self, point: &Point) -> Value {
+        let family = &self.families[point.family];
+        let mut root = family.root.clone();
+        for (axis, place) in family.axes.iter().zip(&point.places) {
+            set(&mut root, &axis.own_key, axis.values[*place].into());
+        }
+        root
+    }
+}
+
+fn set(root: &mut Value, own_key: &str, value: Value) {
+    overrides::assign(root, own_key, value).expect("the key was tried when the scenario was read");
+}
+
+fn families(scenario: &Scenario, case: &Case, spec: &ConsumerSpec) -> Vec<Family> {
+    let name = &spec.design.name;
+    let tuned: Vec<(String, String, Values)> = if scenario.tune.keys.is_empty() {
+        usual_keys(case, spec)
+    } else {
+        let own = |(key, values): &(String, Values)| {
+            Some((key.clone(), own_key(scenario, spec, key)?, values.clone()))
+        };
+        scenario.tune.keys.iter().filter_map(own).collect()
+    };
+    let mut variants = vec![(alone(&scenario.root, case, spec), Vec::new())];
+    for (key, own_key, values) in &tuned {
+        let Values::Others(list) = values else { continue };
+        let with = |(root, fixed): &(Value, Vec<(String, String)>), value: &Value| {
+            let mut root = root.clone();
+            set(&mut root, own_key, value.clone());
+            (root, [fixed.clone(), vec![(key.clone(), shown(value))]].concat())
+        };
+        variants =
+            variants.iter().flat_map(|variant| list.iter().map(|value| with(variant, value))).collect();
+    }
+    let family = |(root, fixed)| {
+        let axis = |(key, own_key, values): &(String, String, Values)| match values {
+            Values::Numbers(values) => Some(Axis {
+                knob: knob(own_key),
+                values: values.clone(),
+                key: key.clone(),
+                own_key: own_key.clone(),
+            }),
+            Values::Others(_) => None,
+        };
+        let mut axes: Vec<Axis> = tuned.iter().filter_map(axis).collect();
+        axes.sort_by_key(|axis| axis.knob);
+        Family { axes, name: name.clone(), fixed, root }
+    };
+    variants.into_iter().map(family).collect()
+}
+
+fn knob(own_key: &str) -> Knob {
+    match own_key.rsplit('.').next() {
+        Some("instances" | "workers") => Knob::Processes,
+        Some("concurrency") => Knob::Concurrency,
+        Some("partitions") => Knob::Partitions,
+        _ => Knob::Other,
+    }
+}
+
+fn usual_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, Values)> {
+    let design = &spec.design;
+    let ranges = [
+        ("instances", case.partitions() as u64, design.autoscale.is_none()),
+        // A worker has one core and its own `max_rate`. Otherwise a second adds nothing.
+        (
+            "workers",
+            MOST_WORKERS,
+            design.workers() > 0 && (design.work.cpu.is_some() || design.max_rate.is_some()),
+        ),
+        ("concurrency", MOST_CONCURRENCY, consumers::takes_key(&design.strategy.name(), "concurrency")),
+    ];
+    let keyed = |(key, most, _)| {
+        let own_key = format!("consumer.{}.{key}", design.name.to_lowercase());
+        (format!("defaults.{key}"), own_key, Values::Numbers((1..=most).collect()))
+    };
+    ranges.into_iter().filter(|(.., applies)| *applies).map(keyed).collect()
+}
+
+/// The key in a scenario with this consumer alone. `None` if it does not bear on this one.
+fn own_key(scenario: &Scenario, spec: &ConsumerSpec, key: &str) -> Option<String> {
+    let root = &scenario.root;
+    let name = spec.design.name.to_lowercase();
+    let is_own = |table: &&Value| consumers::name_of(table, &root["defaults"]).to_lowercase() == name;
+    let (index, written) =
+        root["consumer"].as_array()?.iter().enumerate().find(|(_, table)| is_own(table))?;
+    let parts = overrides::parts(root, key).ok()?;
+    let inner = match parts[0].as_str() {
+        "topic" => return Some(key.to_owned()),
+        "consumer" => (parts[1] == index.to_string()).then(|| parts[2..].join("."))?,
+        _ => {
+            let sets_its_own = parts[1..].iter().try_fold(written, |table, part| table.get(part)).is_some();
+            let inner = parts[1..].join(".");
+            (!sets_its_own && consumers::takes_key(&spec.design.strategy.name(), &inner)).then_some(inner)?
+        }
+    };
+    Some(format!("consumer.{name}.{inner}"))
+}
+
+/// The scenario with this consumer, and without all that does not bear on it.
+fn alone(root: &Value, case: &Case, spec: &ConsumerSpec) -> Value {
+    let design = &spec.design;
+    let mut consumer = json!({ "name": design.name, "strategy": design.strategy.name() });
+    for (key, value) in spec.table.as_object().into_iter().flatten().filter(|(key, _)| *key != "expect") {
+        consumer[key] = value.clone();
+    }
+    let written = root["fault"].as_array().into_iter().flatten().zip(&case.faults);
+    let faults: Vec<&Value> =
+        written.filter(|(_, fault)| fault.applies_to(design)).map(|(table, _)| table).collect();
+    let mut network = root["network"].as_object().cloned().unwrap_or_default();
+    network.retain(|server, _| server != "redis" || design.needs_redis());
+    let mut alone = json!({
+        "about": root["about"],
+        "seed": root["seed"],
+        "repeats": root["repeats"],
+        "topic": root["topic"],
+        "load": root["load"],
+        "dependency": case.dependency_of(design).map(|_| &root["dependency"]),
+        "network": (!network.is_empty()).then_some(network),
+        "consumer": [consumer],
+        "fault": (!faults.is_empty()).then_some(faults),
+        "expect": spec.table["expect"],
+    });
+    alone.as_object_mut().into_iter().for_each(|tables| tables.retain(|_, table| !table.is_null()));
+    alone
+}
