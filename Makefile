@@ -1,7 +1,7 @@
 LAGBENCH = $(or $(CARGO_TARGET_DIR),target)/release/lagbench
 PYTHON = PATH="$(CURDIR)/.venv/bin:$$PATH" LAGBENCH="$(LAGBENCH)" PYTHONPATH=benches python3
 
-.PHONY: demo dist test lint soak reference bench-capture bench-peers bench-targets tools
+.PHONY: demo dist test lint soak reference bench-capture bench-model bench-peers bench-targets tools
 
 demo:
 	scripts/setup.sh demo
@@ -32,6 +32,9 @@ reference: tools
 
 bench-capture: tools
 	$(PYTHON) benches/capture.py
+
+bench-model: tools
+	$(PYTHON) benches/model.py
 
 bench-peers: tools
 	$(PYTHON) benches/peers.py

@@ -57,7 +57,7 @@ def dependency(broker: str) -> Iterator[Figure]:
         consumer = [{ strategy = "parallel", order = "none", concurrency = 200, work = { call = {}, parse = false } }]"""
     row = one(scenario, broker)
     yield "calls a second that it serves of 10,000", float(row["done_per_s"]), 9900, ENDLESS
-    yield "mean ms of those calls of 10 ms, as their caller sees them", float(row["work_mean_ms"]), 9.5, 10.5
+    yield "ms that those calls of 10 ms take longer than asked", float(row["call_late_mean_ms"]), -0.5, 0.5
 
 
 def ceiling(_: str) -> Iterator[Figure]:
