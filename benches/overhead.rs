@@ -31,7 +31,7 @@ mod units;
 
 use std::path::Path;
 
-use analysis::{Aftermath, Events, History, Messages, Shape};
+use analysis::{Aftermath, Events, GroupProgress, History, Messages, Shape};
 use clock::{Nanos, TrialTime};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use event::{Inside, MessageId, What};
@@ -94,7 +94,11 @@ fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
         samples: Vec::new(),
         by_commits: false,
         effects: None,
-        aftermath: Aftermath { committed: vec![MESSAGES as i64], starts: vec![0], ..Aftermath::default() },
+        aftermath: Aftermath {
+            progress: GroupProgress::Committed(vec![MESSAGES as i64]),
+            starts: vec![0],
+            ..Aftermath::default()
+        },
     };
     analysis::measure(history, folder).expect("an audit").summary.done
 }

@@ -63,6 +63,10 @@ pub enum What {
     DeadLettered {
         id: MessageId,
     },
+    /// Its last delivery in a share group ended without an acknowledgement that the broker takes.
+    Archived {
+        id: MessageId,
+    },
     /// The dead-letter worker finished the message. It also records `Done`.
     Recovered {
         id: MessageId,
@@ -71,7 +75,7 @@ pub enum What {
     Corrupted {
         id: MessageId,
     },
-    /// At the deadline the instance still had this message, which it had committed before the work.
+    /// At the deadline the instance still had this message, which it had committed before the work, or had locked.
     Holding {
         id: MessageId,
     },
@@ -154,7 +158,7 @@ pub enum Counter {
     Assignments,
     /// Partitions held now.
     Held,
-    /// Messages committed before their work and not yet finished.
+    /// Messages committed before their work, or locked in a share group, and not yet finished.
     Holding,
     /// Real calls made, those that failed, and those of them that were told to slow down.
     Calls,
@@ -167,7 +171,21 @@ pub enum Counter {
     RefusedFull,
     /// Report lines that could not be understood.
     Garbled,
+    /// The sum of each produced batch's size times itself.
+    BatchSquares,
+    /// Of a share group: deliveries, and the sum of each poll's size times itself.
+    Polled,
+    PolledSquares,
+    /// Deliveries that outlasted their lock, the polls that had any, and the deliveries in those polls.
+    ExpiredLocks,
+    LatePolls,
+    LatePolled,
+    /// Messages that a share group will not deliver again: the broker confirmed their acknowledgement, or that
+    /// delivery was their last.
+    Confirmed,
+    LastDeliveries,
     // The rest are nanoseconds.
+    LatePollTime,
     Fetch,
     Parse,
     Log,

@@ -31,6 +31,25 @@ pub enum Concurrency {
     PerPartitionQueue(u64),
     /// This many jobs from one queue for all partitions.
     SharedQueue(u64),
+    /// This many members of a share group in each instance, each with a poll loop of its own.
+    Members(u64),
+}
+
+/// A group whose broker locks each message for one member, until that acknowledges it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShareGroup {
+    pub poll_records: u64,
+    pub lock: Span,
+    pub max_deliveries: u64,
+    /// For each partition.
+    pub max_locks: u64,
+}
+
+/// What a stock broker allows.
+impl ShareGroup {
+    pub const MOST_MEMBERS: u64 = 200;
+    pub const MOST_DELIVERIES: u64 = 10;
+    pub const MOST_LOCKS: u64 = 4000;
 }
 
 /// Which messages run one at a time.
@@ -93,7 +112,12 @@ impl Scheduling {
             Concurrency::Threads(each) => each * instances.min(partitions),
             Concurrency::PerPartitionQueue(each) => each * partitions,
             Concurrency::SharedQueue(all) => all,
+            Concurrency::Members(each) => each * instances,
         }
+    }
+
+    pub fn shares_partitions(&self) -> bool {
+        matches!(self.concurrency, Concurrency::Members(_))
     }
 
     /// The order in force under a load with or without keys.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::dependency::DependencyFacts;
 use super::effects::EffectFacts;
 use super::expect::Expect;
+use super::share::ShareFacts;
 use super::summary::{Status, Summary};
 use crate::autoscale::Autoscale;
 use crate::event::MessageId;
@@ -32,6 +33,8 @@ pub struct Evidence {
     /// Set for a consumer with `autoscale`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<ScalingFacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_group: Option<ShareFacts>,
     /// Set for a trial that the model played.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prediction: Option<Prediction>,
@@ -189,6 +192,8 @@ pub struct LoadFacts {
     pub poll_evictions: u64,
     /// Unsettled messages that the broker no longer has.
     pub dropped: u64,
+    /// Messages that were done, and that their share group then gave up on, as no acknowledgement came in time.
+    pub archived_after_work: u64,
     /// Completions of ids that were never acknowledged.
     pub strays: u64,
     /// Completions dated before their message was sent.

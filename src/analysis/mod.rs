@@ -16,6 +16,7 @@ mod latency;
 pub mod planted;
 mod ratio;
 mod record;
+mod share;
 mod standing;
 mod summary;
 mod tuning;
@@ -26,10 +27,10 @@ pub use assessment::{
     Bottleneck, DependencyLimit, EffectSpoiler, EffectWarning, EvictionCause, Recovery, ScalingWarning,
     Spoiler, Warning,
 };
-pub use assessment::{Impossibility, Prospect};
+pub use assessment::{Idling, Impossibility, Outlasting, Prospect, ShareLimit, ShareWarning};
 pub use audit::{
-    Aftermath, CallHistory, Events, History, InstanceHistory, Messages, Sample, ScalingStep, Shape,
-    add_calls, add_instances, measure,
+    Aftermath, CallHistory, Events, GroupProgress, History, InstanceHistory, Messages, Sample, ScalingStep,
+    Shape, add_calls, add_instances, measure,
 };
 pub use capacity::{CapacitySearch, ProbeKind};
 pub use compare::{Change, Comparison, Difference, Figure, Outcome, Value, compare};
@@ -42,6 +43,7 @@ pub use evidence::{
 pub use evidence::{PredictedEviction, Prediction};
 pub use expect::{Check, Expect, Goal};
 pub use record::{Anomaly, BrokerKind, Capacity, Caveat, Discarded, Host, Interval, Mark, Run, Trial};
+pub use share::ShareFacts;
 pub use standing::{Measure, Standing, grouped as group_by};
 pub use summary::{Limit, Pace, Status, Summary};
 pub use tuning::{Candidate, Ending, Setting, Stress, StressResult, Tuning};

@@ -178,7 +178,7 @@ impl Queue {
             by_commits: self.commits_every.is_some(),
             effects: self.effects.clone(),
             aftermath: Aftermath {
-                committed: vec![committed as i64],
+                progress: GroupProgress::Committed(vec![committed as i64]),
                 starts: vec![0],
                 ..Aftermath::default()
             },

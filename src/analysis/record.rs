@@ -102,6 +102,10 @@ pub enum Caveat {
     EmulatedHeartbeats,
     /// The local broker's heartbeat under `group.protocol=consumer` is far shorter than a stock one's.
     QuickHeartbeats,
+    /// librdkafka's share consumer is a preview.
+    SharePreview,
+    /// The local broker's share groups heartbeat far more often than a stock one's, and take any lock.
+    LenientShareGroups,
     /// The consumers commit at different intervals, and a fault hits an instance.
     UnequalCommitIntervals,
     OwnRedisNotMetered,
@@ -231,6 +235,7 @@ pub enum AnomalyKind {
     Reordered,
     DeadLettered,
     Skipped,
+    Archived,
     Expired,
     Pending,
 }

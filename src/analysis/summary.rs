@@ -65,6 +65,8 @@ pub enum Limit {
     Host,
     Guard,
     Autoscale,
+    Lock,
+    Poll,
 }
 
 impl std::fmt::Display for Limit {
@@ -153,6 +155,7 @@ pub struct Summary {
     pub instance_s: Option<f64>,
     pub peak_instances: Option<u64>,
     pub lag_threshold: Option<u64>,
+    pub archived: Option<u64>,
 }
 
 impl Summary {

@@ -10,7 +10,7 @@ use super::{Role, Strategy};
 use crate::autoscale::{Autoscale, MOST_INSTANCES};
 use crate::clock::{MILLISECOND, Nanos};
 use crate::kafka::{self, Properties};
-use crate::scheduling::{Batching, Scheduling};
+use crate::scheduling::{Batching, Scheduling, ShareGroup};
 use crate::units::{Count, Problems, Rate, Span};
 
 /// Further attempts share the last retry topic.
@@ -120,6 +120,21 @@ impl Design {
 
     pub fn scheduling(&self) -> Option<Scheduling> {
         self.strategy.declare().scheduling
+    }
+
+    pub fn share_group(&self) -> Option<ShareGroup> {
+        self.strategy.declare().share_group
+    }
+
+    /// Whether `commit_interval` is in force.
+    pub fn commits_periodically(&self) -> bool {
+        self.is_built_in() && self.commit == Commit::AfterWork && self.share_group().is_none()
+    }
+
+    /// How often a message that fails is tried.
+    pub fn attempts(&self) -> u32 {
+        let unset = self.share_group().map_or(1, |group| group.max_deliveries as u32);
+        self.retry.as_ref().map_or(unset, |retry| retry.attempts.most())
     }
 
     pub fn intake(&self) -> Intake {
@@ -242,7 +257,9 @@ impl Design {
         );
         self.strategy.check(self, problems);
         kafka::check_properties(&self.kafka, problems);
-        self.check_session(problems);
+        if self.share_group().is_none() {
+            self.check_session(problems);
+        }
     }
 
     fn check_session(&self, problems: &mut Problems) {

@@ -22,7 +22,7 @@ use crate::seed::Seed;
 use crate::servers::RedisAddress;
 pub use design::GroupTimeouts;
 pub use design::{Commit, Design};
-pub use feed::{client_properties, halt};
+pub use feed::client_properties;
 pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
 pub use handler::{CALL_ATTEMPT, CALL_ID, Log, Next, PlantedFailure, Poison, Sink, Wait};
 pub use queues::Queues;
@@ -102,4 +102,11 @@ pub struct Context {
 pub fn run(context: &'static Context) -> Result<()> {
     let design = &context.setup.design;
     if design.relays().contains(&context.role) { relay::run(context) } else { design.strategy.run(context) }
+}
+
+/// Ends this process's part in the trial, whatever its other threads are doing. With `leave`, it leaves its group.
+pub fn halt(journal: &Journal, leave: bool) {
+    if !strategy::halt_share_members(journal) {
+        feed::halt(journal, leave);
+    }
 }

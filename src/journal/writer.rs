@@ -99,9 +99,11 @@ impl Journal {
         }
         let counted = match what {
             What::Acked { .. } => Some(Counter::Acked),
-            What::Done { .. } | What::Expired { .. } | What::Skipped { .. } | What::Corrupted { .. } => {
-                Some(Counter::Settled)
-            }
+            What::Done { .. }
+            | What::Expired { .. }
+            | What::Skipped { .. }
+            | What::Archived { .. }
+            | What::Corrupted { .. } => Some(Counter::Settled),
             _ => None,
         };
         if let Some(counter) = counted {

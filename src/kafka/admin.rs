@@ -62,9 +62,9 @@ impl Admin {
         self.brokers.len()
     }
 
-    /// Kafka's release, as far as its requests tell.
-    pub fn version(&self) -> Option<String> {
-        self.probe.version()
+    /// The least release of Kafka that its requests imply, as major and minor.
+    pub fn release(&self) -> Option<(u32, u32)> {
+        self.probe.release()
     }
 
     /// Takes up to three seconds.
@@ -175,8 +175,8 @@ impl Admin {
         described.pop()?.ok()?.get(name)?.value.clone()
     }
 
-    /// Sets a group's own settings, or resets those without a value. False if the broker refuses.
-    pub fn configure_group(&self, group: &str, settings: &[(&str, Option<String>)]) -> bool {
+    /// Sets a group's own settings, or resets those without a value. An error is the broker's reason.
+    pub fn configure_group(&self, group: &str, settings: &[(&str, Option<String>)]) -> Result<(), String> {
         groups::configure(self.client.inner(), group, settings)
     }
 

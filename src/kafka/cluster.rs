@@ -18,7 +18,7 @@ pub struct Cluster {
     /// Those that are needed until the run ends.
     run_topics: Vec<String>,
     /// Groups, each with a setting of its own that must be reset.
-    group_settings: Vec<(String, &'static str)>,
+    group_settings: Vec<(String, String)>,
     silent_at: Option<MachineTime>,
 }
 
@@ -63,13 +63,11 @@ impl Cluster {
         self.groups.push(name.to_owned());
     }
 
-    /// Gives a group a setting until the next `tidy`. False if the broker refuses.
-    pub fn configure_group(&mut self, group: &str, name: &'static str, value: String) -> bool {
-        let accepted = self.admin.configure_group(group, &[(name, Some(value))]);
-        if accepted {
-            self.group_settings.push((group.to_owned(), name));
-        }
-        accepted
+    /// Gives a group a setting until the next `tidy`. An error is the broker's reason.
+    pub fn configure_group(&mut self, group: &str, name: &str, value: String) -> Result<(), String> {
+        self.admin.configure_group(group, &[(name, Some(value))])?;
+        self.group_settings.push((group.to_owned(), name.to_owned()));
+        Ok(())
     }
 
     /// Lets the next `tidy` remove the run's own topics too.
@@ -79,14 +77,14 @@ impl Cluster {
 
     /// Tries once to remove all that is due. Returns what is in the way, if anything is left.
     pub fn tidy(&mut self) -> Option<Obstacle> {
-        if self.topics.is_empty() && self.groups.is_empty() {
+        if self.topics.is_empty() && self.groups.is_empty() && self.group_settings.is_empty() {
             return None;
         }
         if self.is_silent() {
             return Some(Obstacle::Silence);
         }
         for (group, name) in self.group_settings.drain(..) {
-            self.admin.configure_group(&group, &[(name, None)]);
+            self.admin.configure_group(&group, &[(&name, None)]).ok();
         }
         let topics = self.admin.delete_topics(&self.topics);
         let groups = self.admin.delete_groups(&self.groups);

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::oauth::{self, EXTENSIONS, Issuer, NativeClient, Renewal, TokenCommand, TokenFile, TokenSource};
 use super::prefix::Prefix;
-use super::settings::{Properties, is_credential, layered};
+use super::settings::{Properties, is_credential, is_foreign_to_share_groups, layered};
+use super::share::ShareConsumer;
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,6 +64,19 @@ impl Connection {
         C: ClientContext,
     {
         self.client_of(&self.config(own), context)
+    }
+
+    /// A file of properties is written for any client, so what this one refuses of it is left out.
+    pub fn share_consumer(&self, own: &Properties) -> Result<ShareConsumer> {
+        let whole = self.config(own);
+        let taken = whole.config_map().into_keys().filter(|key| !is_foreign_to_share_groups(key));
+        let config = taken.filter_map(|key| Some((key.to_owned(), whole.get(key)?.to_owned()))).collect();
+        let consumer = ShareConsumer::new(&config)
+            .map_err(|reason| anyhow!("the Kafka client refuses its settings: {reason}"))?;
+        if let Some(file) = &self.token_file {
+            file.supply(consumer.client())?;
+        }
+        Ok(consumer)
     }
 
     pub(super) fn client_of<T, C>(&self, config: &ClientConfig, context: C) -> Result<Arc<T>>

@@ -1,5 +1,6 @@
 //! Two admin requests about consumer groups, which only librdkafka's C interface offers.
 
+use std::ffi::CStr;
 use std::{ptr, slice};
 
 use rdkafka::bindings as c;
@@ -7,6 +8,7 @@ use rdkafka::client::Client;
 
 use super::PATIENCE;
 use super::request::{Request, c_text};
+use crate::text;
 
 /// Sends one request and hands its successful reply to `read`.
 fn request<T>(
@@ -21,7 +23,7 @@ fn request<T>(
     })?
 }
 
-pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>)]) -> bool {
+pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>)]) -> Result<(), String> {
     use c::rd_kafka_AlterConfigOpType_t::{
         RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
     };
@@ -47,9 +49,14 @@ pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>
     let read = |event: *mut c::rd_kafka_event_t| unsafe {
         let mut count = 0;
         let resources = c::rd_kafka_IncrementalAlterConfigs_result_resources(event, &mut count);
-        (count == 1).then(|| c::rd_kafka_ConfigResource_error(*resources) as i32 == 0)
+        let resource = (count == 1).then(|| *resources)?;
+        let code = c::rd_kafka_ConfigResource_error(resource);
+        let given = c::rd_kafka_ConfigResource_error_string(resource);
+        let reason = if given.is_null() { c::rd_kafka_err2str(code) } else { given };
+        let reason = text::printable(CStr::from_ptr(reason).to_string_lossy().trim_end_matches('.'));
+        Some(if code as i32 == 0 { Ok(()) } else { Err(reason) })
     };
-    request(client, send, read).unwrap_or(false)
+    request(client, send, read).unwrap_or_else(|| Err("it did not answer the request".to_owned()))
 }
 
 pub fn shares(client: &Client, group: &str) -> Option<Vec<usize>> {

@@ -80,6 +80,10 @@ impl Message {
         Message(message)
     }
 
+    pub(super) fn as_ptr(&self) -> *mut c::rd_kafka_message_t {
+        self.0.as_ptr()
+    }
+
     fn fields(&self) -> &c::rd_kafka_message_t {
         // SAFETY: valid until `drop`.
         unsafe { self.0.as_ref() }
@@ -119,6 +123,12 @@ impl Message {
     pub fn timestamp(&self) -> i64 {
         // SAFETY: the message is valid, and the type may be left out.
         unsafe { c::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }
+    }
+
+    /// In a share group, from 1.
+    pub fn delivery_count(&self) -> u32 {
+        // SAFETY: the message is valid.
+        unsafe { c::rd_kafka_message_delivery_count(self.0.as_ptr()) }.max(1) as u32
     }
 
     /// Needs `&mut` because librdkafka parses the headers on first use.

@@ -19,6 +19,8 @@ mod properties;
 mod reader;
 mod request;
 mod settings;
+mod share;
+mod share_rest;
 mod stores;
 mod topics;
 mod version;
@@ -40,9 +42,15 @@ pub use prefix::Prefix;
 pub use properties::PropertiesFile;
 pub use reader::{Fetched, PartitionOffsets, PartitionReader, TopicReader};
 pub use settings::{
-    ClientKind, Properties, allows_idempotence, check_properties, client_error, layered, properties,
+    ClientKind, Properties, allows_idempotence, check_properties, client_error, is_foreign_to_share_groups,
+    layered, properties,
 };
+pub use share::{Ack, Poll, ShareConsumer, ShareError};
+pub use share_rest::ShareRest;
 pub use topics::NewTopic;
+
+pub const SHARE_GROUPS_ARE_OFF: &str = "the cluster has share groups turned off. Turn them on with \
+    `kafka-features.sh upgrade --feature share.version=1`, or use --kafka local";
 
 /// How long one request to a healthy broker may take.
 const PATIENCE: Duration = Duration::from_secs(8);

@@ -43,11 +43,27 @@ impl Offsets {
     /// Commits offset 0 for a new group, so that lag is defined from the start and a program that
     /// resets to the latest offset misses nothing. It also waits until the topic has leaders.
     pub fn start(connection: &Connection, topic: &str, group: &str, partitions: usize) -> Result<Offsets> {
+        Offsets::once(Offsets::commit_zero, connection, topic, group, partitions)
+    }
+
+    /// For a share group, which has no `positions`, and whose name a commit would give to a consumer group.
+    pub fn without_commits(connection: &Connection, topic: &str, partitions: usize) -> Result<Offsets> {
+        let has_leaders = |offsets: &Offsets| offsets.ends(offsets.patience()).map(drop);
+        Offsets::once(has_leaders, connection, topic, topic, partitions)
+    }
+
+    fn once(
+        succeeds: fn(&Offsets) -> KafkaResult<()>,
+        connection: &Connection,
+        topic: &str,
+        group: &str,
+        partitions: usize,
+    ) -> Result<Offsets> {
         let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
         let client = connection.client(&properties(own), DefaultConsumerContext)?;
         let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
         let deadline = clock::machine() + clock::nanos(patience_for(partitions));
-        while let Err(error) = offsets.commit_zero() {
+        while let Err(error) = succeeds(&offsets) {
             ensure!(
                 !is_denial(&error),
                 "the cluster denies access ({error}). {}",
@@ -81,7 +97,11 @@ impl Offsets {
     /// Commits are read first: they only grow, so the lag that results is never too small.
     pub fn positions(&self, patience: Duration) -> KafkaResult<Positions> {
         let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, patience)?)?;
-        Ok(Positions { committed, ends: self.bounds(Offset::End, patience)? })
+        Ok(Positions { committed, ends: self.ends(patience)? })
+    }
+
+    pub fn ends(&self, patience: Duration) -> KafkaResult<Vec<i64>> {
+        self.bounds(Offset::End, patience)
     }
 
     /// By partition, the first offset that the broker still has.

@@ -164,8 +164,8 @@ impl Outbox {
         refused.map(|(index, message)| (index, message.err.into())).collect()
     }
 
-    /// Appends the receipts that have come, waiting up to `patience` for the first.
-    pub fn receipts(&self, patience: Duration, into: &mut Vec<Receipt>) {
+    /// Appends the receipts that have come, waiting up to `patience` for the first. Each batch is shown to `sized`.
+    pub fn receipts(&self, patience: Duration, into: &mut Vec<Receipt>, mut sized: impl FnMut(usize)) {
         let mut millis = patience.as_millis() as i32;
         loop {
             // SAFETY: the queue lives as long as the client. The event owns its messages, which
@@ -175,6 +175,7 @@ impl Outbox {
                 if event.is_null() {
                     return;
                 }
+                let before = into.len();
                 let delivered = c::rd_kafka_event_type(event) == c::RD_KAFKA_EVENT_DR;
                 while let Some(message) =
                     delivered.then(|| c::rd_kafka_event_message_next(event).as_ref()).flatten()
@@ -185,6 +186,7 @@ impl Outbox {
                     };
                     into.push(Receipt { id: message._private as u64, place });
                 }
+                sized(into.len() - before);
                 c::rd_kafka_event_destroy(event);
             }
         }

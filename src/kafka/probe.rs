@@ -104,7 +104,7 @@ impl Probe {
     }
 
     /// Kafka's release, as far as its requests tell.
-    pub fn version(&self) -> Option<String> {
+    pub fn release(&self) -> Option<(u32, u32)> {
         while self.client.poll(POLL).is_some() {}
         locked(&self.client.context().versions).release()
     }

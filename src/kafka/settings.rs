@@ -92,6 +92,33 @@ pub enum ClientKind {
     Producer,
 }
 
+/// Whether librdkafka's share consumer refuses a property that its other clients take.
+pub fn is_foreign_to_share_groups(key: &str) -> bool {
+    const FOREIGN: [&str; 20] = [
+        "allow.auto.create.topics",
+        "auto.offset.reset",
+        "consume.callback.max.messages",
+        "enable.auto.commit",
+        "enable.partition.eof",
+        "fetch.error.backoff.ms",
+        "fetch.queue.backoff.ms",
+        "group.instance.id",
+        "group.protocol",
+        "group.protocol.type",
+        "group.remote.assignor",
+        "heartbeat.interval.ms",
+        "isolation.level",
+        "message.copy.max.bytes",
+        "partition.assignment.strategy",
+        "queued.max.messages.kbytes",
+        "queued.min.messages",
+        "session.timeout.ms",
+        "socket.max.fails",
+        "topic.blacklist",
+    ];
+    FOREIGN.contains(&canonical(key))
+}
+
 /// Why librdkafka makes no client of these settings, if it does not. It finds unknown names in a
 /// value, and settings that do not go together, only then. The client has no broker to connect to.
 pub fn client_error(kind: ClientKind, settings: &Properties) -> Option<String> {

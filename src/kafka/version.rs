@@ -8,23 +8,23 @@ const LIST_OFFSETS: u16 = 2;
 const DESCRIBE_LOG_DIRS: u16 = 35;
 
 /// Releases, newest first, each with a request and the version of it that the release brought.
-const RELEASES: [(&str, u16, u16); 16] = [
-    ("4.3", DESCRIBE_LOG_DIRS, 5),
-    ("4.2", LIST_OFFSETS, 11),
-    ("4.1", FETCH, 18),
-    ("4.0", LIST_OFFSETS, 10),
-    ("3.9", FETCH, 17),
-    ("3.8", PRODUCE, 11),
-    ("3.7", FETCH, 16),
-    ("3.5", FETCH, 15),
-    ("3.3", DESCRIBE_LOG_DIRS, 4),
-    ("3.2", DESCRIBE_LOG_DIRS, 3),
-    ("3.1", FETCH, 13),
-    ("3.0", LIST_OFFSETS, 7),
-    ("2.8", PRODUCE, 9),
-    ("2.7", FETCH, 12),
-    ("2.4", PRODUCE, 8),
-    ("2.3", FETCH, 11),
+const RELEASES: [((u32, u32), u16, u16); 16] = [
+    ((4, 3), DESCRIBE_LOG_DIRS, 5),
+    ((4, 2), LIST_OFFSETS, 11),
+    ((4, 1), FETCH, 18),
+    ((4, 0), LIST_OFFSETS, 10),
+    ((3, 9), FETCH, 17),
+    ((3, 8), PRODUCE, 11),
+    ((3, 7), FETCH, 16),
+    ((3, 5), FETCH, 15),
+    ((3, 3), DESCRIBE_LOG_DIRS, 4),
+    ((3, 2), DESCRIBE_LOG_DIRS, 3),
+    ((3, 1), FETCH, 13),
+    ((3, 0), LIST_OFFSETS, 7),
+    ((2, 8), PRODUCE, 9),
+    ((2, 7), FETCH, 12),
+    ((2, 4), PRODUCE, 8),
+    ((2, 3), FETCH, 11),
 ];
 
 /// The newest version of each request, by its key.
@@ -37,11 +37,11 @@ impl ApiVersions {
         self.0.extend(newest_version(line));
     }
 
-    /// Such as "3.9 or later". A broker that is not Apache's gets the release that it speaks like.
-    pub fn release(&self) -> Option<String> {
+    /// Major and minor. A broker that is not Apache's gets the release that it speaks like.
+    pub fn release(&self) -> Option<(u32, u32)> {
         let serves = |request, version| self.0.get(request).is_some_and(|newest| newest >= version);
         let (release, ..) = RELEASES.iter().find(|(_, request, version)| serves(request, version))?;
-        Some(format!("{release} or later"))
+        Some(*release)
     }
 }
 
@@ -61,6 +61,6 @@ mod tests {
         assert_eq!(versions.release(), None);
         versions.read("b:9092/1:   ApiKey Produce (0) Versions 0..11");
         versions.read("b:9092/1:   ApiKey Fetch (1) Versions 0..16");
-        assert_eq!(versions.release().as_deref(), Some("3.8 or later"));
+        assert_eq!(versions.release(), Some((3, 8)));
     }
 }

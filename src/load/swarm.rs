@@ -392,7 +392,9 @@ impl Producers<'_> {
     /// Records the receipts that have come. Only the client whose turn it is gets `patience`.
     fn collect(&mut self, patience: Duration) {
         for (index, client) in self.clients.iter().enumerate() {
-            client.receipts(if index == self.turn { patience } else { Duration::ZERO }, &mut self.receipts);
+            let patience = if index == self.turn { patience } else { Duration::ZERO };
+            let count_batch = |size: usize| self.journal.add(Counter::BatchSquares, (size * size) as i64);
+            client.receipts(patience, &mut self.receipts, count_batch);
         }
         let now = clock::now();
         if self.in_flight == 0 || self.receipts.iter().any(|receipt| receipt.place.is_ok()) {

@@ -52,6 +52,7 @@ impl Group {
             Concurrency::PerPartitionQueue(each) => Some((world.setup.partitions, each)),
             Concurrency::SharedQueue(all) => Some((1, all)),
             Concurrency::PollLoop | Concurrency::Threads(_) => None,
+            Concurrency::Members(_) => unreachable!("the model refuses a share group"),
         };
         let workers = (0..design.workers()).map(|_| handler(Role::Worker)).collect();
         let group = Rc::new(Group {

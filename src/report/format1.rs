@@ -107,6 +107,7 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
         effects: None,
         dependency: None,
         scaling: None,
+        share_group: None,
         prediction: None,
         recorded: Some(Recorded {
             status: summary.status,

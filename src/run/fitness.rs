@@ -43,6 +43,7 @@ fn first<const N: usize>(reasons: [(bool, &'static str); N]) -> Option<&'static 
 fn design_needs_real_kafka(design: &Design) -> Option<&'static str> {
     first([
         (design.program().is_some(), "is your own program, whose client the embedded broker would slow"),
+        (design.share_group().is_some(), "is a share group, which needs Kafka's own locks"),
         (
             design.instances.0 > 1,
             "has several instances, and the embedded broker invents stalls and duplicates in a rebalance",

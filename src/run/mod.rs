@@ -11,6 +11,7 @@ mod pool;
 mod prediction;
 mod provenance;
 mod servers;
+mod share_group;
 mod trial;
 mod tune;
 mod workload;

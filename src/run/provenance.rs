@@ -8,7 +8,7 @@ use sysinfo::{CpuRefreshKind, System};
 use super::servers::Servers;
 use crate::analysis::{BrokerKind, Caveat, Host, Run};
 use crate::clock::{MILLISECOND, Nanos};
-use crate::consumer::{Commit, Design};
+use crate::consumer::Design;
 use crate::load::recording::facts::ReplayFacts;
 use crate::model;
 use crate::scenario::{Action, Case, Fault, Scenario, Target};
@@ -95,6 +95,7 @@ pub fn note_redis(run: &mut Run, servers: &Servers) {
 
 fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
     let any = |holds: fn(&Design) -> bool| scenario.specs().any(|(_, spec)| holds(&spec.design));
+    let shares = any(|design| design.share_group().is_some());
     let caveats = [
         (Caveat::DebugBuild, cfg!(debug_assertions)),
         (Caveat::MockBroker, servers.kind() == BrokerKind::Embedded),
@@ -109,6 +110,8 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
         (Caveat::EmulatedHeartbeats, any(|design| design.timeout.is_some() && design.is_built_in())),
         (Caveat::QuickHeartbeats, servers.kind() == BrokerKind::Local && any(Design::has_broker_session)),
         (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
+        (Caveat::SharePreview, shares),
+        (Caveat::LenientShareGroups, shares && servers.kind() == BrokerKind::Local),
         (Caveat::OwnRedisNotMetered, servers.has_own_redis() && any(Design::needs_redis)),
         (
             Caveat::BrokerRoundTrip { millis: millis(servers.round_trip) },
@@ -124,7 +127,7 @@ fn races_commit_intervals(case: &Case) -> bool {
         matches!(fault.action(), Action::Kill(Target::Consumer) | Action::Freeze(Target::Consumer))
     };
     let designs = case.consumers.iter().map(|spec| &spec.design);
-    let periodic = designs.filter(|design| design.is_built_in() && design.commit == Commit::AfterWork);
+    let periodic = designs.filter(|design| design.commits_periodically());
     let intervals: BTreeSet<Span> = periodic.map(Design::commit_interval).collect();
     intervals.len() > 1 && case.faults.iter().any(loses_an_instance)
 }

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 
 use super::machine::{LocalMachine, Machine};
 use super::options::{Broker, bad};
-use super::{Error, Observer, Options, effects, estimate, pool};
+use super::{Error, Observer, Options, effects, estimate, pool, share_group};
 use crate::analysis::BrokerKind;
 use crate::clock::{self, Nanos};
 use crate::consumer::{Design, RedisUse, client_properties};
@@ -87,9 +87,10 @@ impl Servers {
                 (Some(local.connection()), Some(local))
             }
         };
-        let cluster = connection.map(Cluster::connect).transpose()?;
-        if let Some(cluster) = &cluster {
+        let mut cluster = connection.map(Cluster::connect).transpose()?;
+        if let Some(cluster) = &mut cluster {
             check_timeouts(scenario, &cluster.admin)?;
+            share_group::check(scenario, cluster)?;
         }
         let round_trip = match &cluster {
             Some(cluster) => cluster.admin.round_trip,
@@ -134,7 +135,8 @@ impl Servers {
     /// Exact for local Kafka. Of the user's own, only the least that its requests imply.
     pub fn kafka_version(&self) -> Option<String> {
         let exact = self.local.as_ref().and_then(|local| local.version.clone());
-        exact.or_else(|| self.cluster.as_ref()?.admin.version())
+        let implied = || self.cluster.as_ref()?.admin.release();
+        exact.or_else(|| implied().map(|(major, minor)| format!("{major}.{minor} or later")))
     }
 
     pub fn has_own_redis(&self) -> bool {

@@ -223,8 +223,11 @@ impl Case {
         let producer = Swarm::properties_for(&self.load, self.payloads.as_deref());
         check("load.kafka", &self.load.kafka, ClientKind::Producer, producer);
         for (index, ConsumerSpec { design, .. }) in self.consumers.iter().enumerate() {
-            let key = format!("consumer.{index}.kafka");
-            check(&key, &design.kafka, ClientKind::Consumer, client_properties(design, 0));
+            // A share consumer's settings would not make a client of this kind, and have a check of their own.
+            if design.share_group().is_none() {
+                let key = format!("consumer.{index}.kafka");
+                check(&key, &design.kafka, ClientKind::Consumer, client_properties(design, 0));
+            }
         }
     }
 

@@ -164,11 +164,12 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
             }
         }
         if let SharedKeys::AllButDefaults(left_out) = keys.shared {
-            for (table, key) in left_out.iter().filter_map(|path| path.split_once('.')) {
-                usable
-                    .get_mut(table)
-                    .and_then(Value::as_object_mut)
-                    .and_then(|table| table.shift_remove(key));
+            for path in left_out {
+                let (table, key) = match path.split_once('.') {
+                    Some((table, key)) => (usable.get_mut(table), key),
+                    None => (Some(&mut usable), *path),
+                };
+                table.and_then(Value::as_object_mut).and_then(|table| table.shift_remove(key));
             }
         }
         if own["retry"]["then"] == "skip" {

@@ -28,9 +28,10 @@ pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
         least_each_s: share_of_call_s.map(|share| share + each_s),
         each_outweighs_call: share_of_call_s.is_some_and(|share| each_s > OUTWEIGHS * share)
             && !calls_a_server,
-        commit_interval_s: (design.is_built_in() && design.commit == Commit::AfterWork)
+        commit_interval_s: design
+            .commits_periodically()
             .then(|| clock::seconds(design.commit_interval().nanos())),
-        attempts: design.retry.as_ref().map_or(1, |retry| retry.attempts.most()),
+        attempts: design.attempts(),
         has_retry_topics: design.retry_topics() > 0,
         computes: work.cpu.is_some_and(|cpu| cpu.nanos() > work.longest(samples)) && !work.makes_real_calls(),
         log: design.log.as_ref().map(|log| LogFacts {

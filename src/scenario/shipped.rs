@@ -8,7 +8,7 @@ macro_rules! scenarios {
     };
 }
 
-pub const SHIPPED: [(&str, &str); 20] = scenarios![
+pub const SHIPPED: [(&str, &str); 21] = scenarios![
     "quickstart",
     "slow-task",
     "logging",
@@ -26,6 +26,7 @@ pub const SHIPPED: [(&str, &str); 20] = scenarios![
     "rate-limit",
     "autoscale",
     "far-broker",
+    "share",
     "database",
     "drain",
     "template"

@@ -23,9 +23,9 @@ const CERTIFICATES: &str = "
 /// `{"alg":"none"}`, which begins every token here. The broker checks such a token's user and expiry.
 const TOKEN_HEAD: &str = "eyJhbGciOiJub25lIn0";
 const TOKEN_SECONDS: u64 = 6;
-/// Outlasts two tokens. A retry topic brings in every kind of client.
+/// Outlasts two tokens. A retry topic and a share group bring in every kind of client.
 const OUTLASTING: &str = "load = { rate = '20/s', duration = '13s' }
-    consumer = [{ strategy = 'inline', work.fail = '10%', retry = { via = 'topic', attempts = 2 } }]";
+    consumer = [{ strategy = 'inline', work.fail = '10%', retry = { via = 'topic', attempts = 2 } }, { strategy = 'share' }]";
 const CONFIG: [&str; 2] = ["--kafka-config", "client.properties"];
 
 /// A broker with a port for each kind of log-in. `tester` may do anything, and `guest` nothing.

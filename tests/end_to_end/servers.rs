@@ -76,7 +76,7 @@ impl Broker {
 }
 
 /// Where lagbench finds Kafka's jars.
-fn kafka_jars() -> PathBuf {
+pub fn kafka_jars() -> PathBuf {
     // Starting a broker fetches them.
     kafka();
     if let Some(home) = std::env::var_os("KAFKA_HOME") {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::share::{Idling, ShareLimit};
 use crate::analysis::evidence::{Activity, Disruption};
 use crate::analysis::summary::Limit;
 use crate::event::MessageId;
@@ -22,6 +23,7 @@ pub enum Bottleneck {
     },
     /// The scenario's own `[dependency]`.
     OwnDependency(DependencyLimit),
+    Share(ShareLimit),
     /// The backlog built up before the autoscaler's instances were there.
     ScaledLate,
     /// In a prediction: its computation fills the one core of each process.
@@ -137,6 +139,12 @@ impl Bottleneck {
             Bottleneck::Fault(Disruption::Outage | Disruption::FrozenDependency)
             | Bottleneck::Dependency { .. }
             | Bottleneck::OwnDependency(_) => Limit::Dependency,
+            Bottleneck::Share(ShareLimit::Archived) => Limit::Retries,
+            Bottleneck::Share(ShareLimit::ExpiredLocks(_)) => Limit::Lock,
+            Bottleneck::Share(ShareLimit::IdleMembers { cause, .. }) => match cause {
+                Idling::TooFewLocks | Idling::SlowMessage => Limit::Lock,
+                Idling::ProducedBatches | Idling::LargePolls => Limit::Poll,
+            },
             Bottleneck::ScaledLate => Limit::Autoscale,
             Bottleneck::Fault(Disruption::Producer) | Bottleneck::Host { .. } => Limit::Host,
             Bottleneck::Evictions(_) => Limit::Evictions,

@@ -4,6 +4,9 @@ use crate::analysis::evidence::{Activity, Evidence};
 use crate::analysis::summary::Summary;
 use crate::scheduling::{Concurrency, Order, Scheduling};
 
+/// A partition is hot with this many times its even share.
+pub const HOT_PARTITION: f64 = 1.5;
+
 /// How many calls can be in progress at once, as far as each thing allows.
 #[derive(Clone, Copy)]
 pub struct CallsAtOnce {
@@ -11,7 +14,7 @@ pub struct CallsAtOnce {
     pub configured: f64,
     pub by_partitions: f64,
     pub by_keys: f64,
-    /// The instances that have a partition.
+    /// The instances that have a partition, or the members of a share group.
     pub instances: f64,
 }
 
@@ -23,7 +26,7 @@ impl CallsAtOnce {
         let partitions = summary.partitions?;
         let configured = match scheduling.concurrency {
             Concurrency::PollLoop => instances,
-            Concurrency::Threads(each) => each * instances,
+            Concurrency::Threads(each) | Concurrency::Members(each) => each * instances,
             Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) => {
                 scheduling.slots(instances, partitions)
             }
@@ -37,7 +40,11 @@ impl CallsAtOnce {
             Concurrency::PollLoop => 1.0 / hottest_instance,
             Concurrency::Threads(each) => each as f64 / hottest_instance,
             Concurrency::PerPartitionQueue(each) => each as f64 / hottest_partition,
-            Concurrency::SharedQueue(_) => f64::INFINITY,
+            // The broker gives each partition equally many members.
+            Concurrency::Members(_) if hottest_partition * partitions as f64 > HOT_PARTITION => {
+                configured.div_ceil(partitions) as f64 / hottest_partition
+            }
+            Concurrency::SharedQueue(_) | Concurrency::Members(_) => f64::INFINITY,
         };
         let order = scheduling.effective_order(load.hottest_key_share.is_some());
         let by_order = if order == Order::Partition { 1.0 / hottest_partition } else { f64::INFINITY };
@@ -47,7 +54,8 @@ impl CallsAtOnce {
             configured: configured as f64,
             by_partitions: by_assignment.min(by_order),
             by_keys: hottest_key.map_or(f64::INFINITY, f64::recip),
-            instances: instances.min(partitions) as f64,
+            instances: if scheduling.shares_partitions() { configured } else { instances.min(partitions) }
+                as f64,
         })
     }
 

@@ -2,10 +2,10 @@
 //! it, and last what made it slow.
 
 use super::bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
-use super::calls::{self, CallsAtOnce, handler_seconds, seconds_each};
-use super::dependency;
+use super::calls::{self, CallsAtOnce, HOT_PARTITION, handler_seconds, seconds_each};
 use super::pace::sheds;
 use super::warning::BUSY_HOST;
+use super::{dependency, share};
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::expect::Check;
 use crate::analysis::summary::{Pace, Status, Summary};
@@ -29,8 +29,6 @@ const OVERLOADED: f64 = 0.95;
 const MOSTLY_BUSY: f64 = 0.5;
 /// One number of calls at once is clearly above another by this factor. Hashing alone spreads keys less evenly than 1.1.
 const CLEARLY_MORE: f64 = 1.25;
-/// A partition is hot with this many times its even share.
-const HOT_PARTITION: f64 = 1.5;
 /// A guard is the limit if calls wait for it this share of their time, and this many times as long as faults last.
 const GUARDED: f64 = 0.15;
 const WAIT_OVER_FAULT: f64 = 1.5;
@@ -64,7 +62,12 @@ pub fn find(
     if let Some(server @ Bottleneck::Fault(Disruption::Broker | Disruption::Redis)) = fault {
         return diagnosis.losses().or(Some(server));
     }
-    let stopped = diagnosis.evictions().or_else(|| diagnosis.poison()).or_else(|| diagnosis.losses());
+    let expired_locks = || share::expired_locks(summary, evidence).map(Bottleneck::Share);
+    let stopped = diagnosis
+        .evictions()
+        .or_else(expired_locks)
+        .or_else(|| diagnosis.poison())
+        .or_else(|| diagnosis.losses());
     if stopped.is_some() || !held_back {
         return stopped;
     }
@@ -165,7 +168,9 @@ impl Diagnosis<'_> {
     }
 
     fn poison(&self) -> Option<Bottleneck> {
-        let (id, retries) = self.evidence.load.most_retried?;
+        // In a share group, a message is delivered only so often.
+        let (id, retries) =
+            self.evidence.load.most_retried.filter(|_| self.evidence.share_group.is_none())?;
         let stuck = self.summary.pending > 0 && self.summary.longest_pause_s > Some(LONG_PAUSE_S);
         let calls_were_hit =
             self.evidence.was_hit(Disruption::Outage) || self.evidence.was_hit(Disruption::FrozenDependency);
@@ -224,7 +229,8 @@ impl Diagnosis<'_> {
     fn gave_up(&self) -> Option<Bottleneck> {
         let summary = self.summary;
         let after_failures = summary.skipped_after_failing() + summary.dead_lettered > summary.expired;
-        (after_failures && sheds(summary, self.evidence) == Some(true)).then_some(Bottleneck::GaveUp)
+        (after_failures && sheds(summary, self.evidence) == Some(true))
+            .then(|| share::archived(summary).map_or(Bottleneck::GaveUp, Bottleneck::Share))
     }
 
     fn full_retry_topics(&self) -> Option<Bottleneck> {
@@ -253,6 +259,10 @@ impl Diagnosis<'_> {
         let buffer_full = evidence.incidents.buffer_full_s / (calls.instances * pressed_s);
         if buffer_full > STARVED && calls.usable() > CLEARLY_MORE * busy {
             return Some(Bottleneck::Buffer { busy, usable: calls.usable() });
+        }
+        let waits_matter = self.pace != Some(Pace::KeptUp) || !self.hardly_waits();
+        if let Some(idle) = share::idle_members(self.summary, evidence, calls).filter(|_| waits_matter) {
+            return Some(Bottleneck::Share(idle));
         }
         if self.waited_for_redis(busy / calls.usable()) {
             return Some(Bottleneck::FarRedis);
@@ -317,7 +327,8 @@ impl Diagnosis<'_> {
 
     /// The activity that fills most of the threads that can do it, and its share of their busy time.
     fn busiest_activity(&self, calls: CallsAtOnce, handler_use: f64) -> Option<(Activity, f64)> {
-        let in_poll_loop = calls.scheduling.concurrency == Concurrency::PollLoop;
+        let in_poll_loop =
+            matches!(calls.scheduling.concurrency, Concurrency::PollLoop | Concurrency::Members(_));
         // Instances wait for a full queue, and for Kafka, whenever something else is the limit.
         let underfed = handler_use < MOSTLY_BUSY;
         let threads = |activity: Activity| match activity {

@@ -10,6 +10,7 @@ mod prospect;
 #[cfg(test)]
 mod replay_tests;
 mod scaling;
+mod share;
 #[cfg(test)]
 mod tests;
 mod validity;
@@ -25,6 +26,7 @@ pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 pub use effects::{EffectSpoiler, EffectWarning};
 pub use prospect::{Impossibility, Prospect, prospect};
 pub use scaling::{LagThreshold, ScalingWarning};
+pub use share::{Idling, Outlasting, ShareLimit, ShareWarning};
 pub use validity::Spoiler;
 pub use warning::Warning;
 

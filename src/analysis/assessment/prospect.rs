@@ -4,6 +4,7 @@ use super::Assessment;
 use super::bottleneck::{Bottleneck, DependencyLimit};
 use super::calls::seconds_each;
 use super::dependency::needs_too_many;
+use super::share::{Outlasting, ShareLimit};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::expect::Goal;
 use crate::analysis::summary::{Limit, Summary};
@@ -37,6 +38,11 @@ pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment)
         Some(Bottleneck::OwnDependency(limit)) if limit.failed_share() > 0.0 => Prospect::TooMuch,
         Some(Bottleneck::Dependency { .. }) => Prospect::TooMuch,
         Some(Bottleneck::OneCore | Bottleneck::GaveUp) => Prospect::ThreadsIdle,
+        Some(Bottleneck::Share(
+            ShareLimit::IdleMembers { .. }
+            | ShareLimit::Archived
+            | ShareLimit::ExpiredLocks(Outlasting::Message),
+        )) => Prospect::ThreadsIdle,
         // A job queue's order goes with its second job at once.
         _ if matches!(assessment.limit(), Some(Limit::Key | Limit::Partition))
             && evidence.consumer.workers == 0 =>

@@ -6,6 +6,7 @@ use super::bottleneck::Bottleneck;
 use super::calls::busy_share;
 use super::effects::{self, EffectWarning};
 use super::scaling::{self, ScalingWarning};
+use super::share::{self, ShareWarning};
 use super::validity::PAUSE_S;
 use crate::analysis::evidence::{Disruption, Evidence};
 use crate::analysis::expect::{Check, Goal};
@@ -55,6 +56,7 @@ pub enum Warning {
     },
     Effects(EffectWarning),
     Scaling(ScalingWarning),
+    Share(ShareWarning),
     PaceUnknown,
     JoinedLate,
     IgnoredSigterm,
@@ -98,6 +100,7 @@ pub fn warnings(
         (idle > 0).then(|| Warning::IdleInstances { idle, of: summary.instances.unwrap_or(idle) }),
     ];
     let mut all: Vec<Warning> = of_the_design.into_iter().flatten().collect();
+    all.extend(share::warnings(summary, evidence, bottleneck).into_iter().map(Warning::Share));
     match &evidence.recorded {
         Some(recorded) => all.extend(recorded.warnings.iter().cloned().map(Warning::Note)),
         None => {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::aftermath::Debt;
 use super::table::{Row, seen};
 use super::{Audit, FAULT_TAKES_EFFECT, Shape, commits};
 use crate::analysis::evidence::{EndBacklog, Evidence, LoadFacts};
@@ -36,6 +37,7 @@ impl Audit<'_> {
         if row.has(seen::DONE) {
             ledger.done += 1;
             ledger.recovered += u64::from(row.has(seen::RECOVERED));
+            self.facts.archived_after_work += u64::from(row.has(seen::OUT_OF_DELIVERIES));
             return Ok(());
         }
         self.poisoned += u64::from(history.messages.is_poisoned(id));
@@ -55,10 +57,23 @@ impl Audit<'_> {
             ledger.skipped += 1;
         } else if history.effects.is_some() && history.messages.own_id(id).is_none() {
             self.unobservable(id, row);
+        } else if history.aftermath.debt(row) == Debt::Archived {
+            self.archived(id, row)?;
         } else {
             self.unfinished(id, row);
         }
         Ok(())
+    }
+
+    fn archived(&mut self, id: MessageId, row: Row) -> io::Result<()> {
+        self.tally.ledger.skipped += 1;
+        self.tally.archived += 1;
+        // No member saw it go if its last delivery was to one that was lost, or that had not got to it.
+        if !row.has(seen::SETTLED) {
+            self.anomalies.add(AnomalyKind::Archived, id, row, self.due(row));
+            self.never_waited(row);
+        }
+        self.table.mark(id, seen::ARCHIVED).map(drop)
     }
 
     /// No effect can be matched to a message without an own id, so none is expected of it.
@@ -66,7 +81,7 @@ impl Audit<'_> {
         let history = self.history;
         self.effects.iter_mut().for_each(|effects| effects.facts.messages_without_id += 1);
         self.poisoned += u64::from(!history.messages.is_poisoned(id));
-        if i64::from(row.offset) < history.aftermath.committed[usize::from(row.partition)] {
+        if history.aftermath.debt_in_topic(row) == Debt::Committed {
             self.tally.ledger.skipped += 1;
             self.effects.iter_mut().for_each(|effects| effects.committed_without_id += 1);
             self.never_waited(row);
@@ -87,12 +102,10 @@ impl Audit<'_> {
 
     fn unfinished(&mut self, id: MessageId, row: Row) {
         let history = self.history;
-        let partition = usize::from(row.partition);
         let due = self.due(row);
-        let committed = i64::from(row.offset) < history.aftermath.committed[partition];
-        self.facts.dropped += u64::from(i64::from(row.offset) < history.aftermath.starts[partition]);
+        self.facts.dropped += u64::from(history.aftermath.has_dropped(row));
         let may_yet_come = self.effects.as_ref().is_some_and(|effects| effects.may_yet_come(row));
-        if !committed || row.has(seen::QUEUED) || may_yet_come {
+        if history.aftermath.debt(row) == Debt::Owed || may_yet_come {
             self.tally.ledger.pending += 1;
             self.facts.pending_elsewhere += u64::from(row.has(seen::QUEUED));
             self.facts.poisoned_pending += u64::from(history.messages.is_poisoned(id));
@@ -130,6 +143,7 @@ impl Audit<'_> {
         for (kind, evidence) in [
             (AnomalyKind::DeadLettered, seen::DEAD),
             (AnomalyKind::Skipped, seen::SKIPPED),
+            (AnomalyKind::Archived, seen::ARCHIVED),
             (AnomalyKind::Expired, seen::EXPIRED),
         ] {
             self.anomalies.retain(kind, |id| {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
 
+use super::aftermath::Aftermath;
 use crate::analysis::effects::EffectFacts;
 use crate::clock::{Nanos, TrialTime};
 use crate::event::{Event, MessageId};
@@ -88,17 +89,6 @@ pub struct Sample {
     pub queue_depth: Option<u64>,
     /// By partition, where completions are read from them.
     pub committed: Vec<i64>,
-}
-
-/// What the servers said once all consumers had gone.
-#[derive(Default)]
-pub struct Aftermath {
-    /// By partition: the group's next offset, and the first that the broker still has.
-    pub committed: Vec<i64>,
-    pub starts: Vec<i64>,
-    /// In BullMQ, or uncommitted in a retry topic.
-    pub queued: Vec<MessageId>,
-    pub dead: Vec<MessageId>,
 }
 
 /// Visits the events of several journals by time, keeping each journal's own order.

@@ -1,6 +1,7 @@
 //! Follows every message from its hand-off to its fate, in three passes: what was sent, what the
 //! consumers did, and what is left.
 
+mod aftermath;
 mod anomalies;
 mod calls;
 mod closing;
@@ -25,12 +26,13 @@ use super::latency::Histogram;
 use super::record::{AnomalyKind, Mark, Trial};
 use crate::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 use crate::event::{Event, Eviction, Inside, MessageId, What};
+pub use aftermath::{Aftermath, GroupProgress};
 use anomalies::Anomalies;
 pub use calls::{CallHistory, add_calls};
 use effects::EffectAudit;
 use flow::Flow;
 use history::merge;
-pub use history::{Aftermath, Events, History, Messages, Sample, Shape};
+pub use history::{Events, History, Messages, Sample, Shape};
 pub use instances::{InstanceHistory, ScalingStep, add_instances};
 use table::{Row, Table, micros, seen};
 use tally::Tally;
@@ -177,7 +179,10 @@ impl Audit<'_> {
         }
         match what {
             // A consumer that is being stopped may finish more, but at the deadline it had not.
-            What::Done { id, .. } | What::Expired { id, .. } | What::Skipped { id }
+            What::Done { id, .. }
+            | What::Expired { id, .. }
+            | What::Skipped { id }
+            | What::Archived { id }
                 if at > self.history.end =>
             {
                 self.table.mark(id, seen::QUEUED)?;
@@ -194,6 +199,7 @@ impl Audit<'_> {
             }
             What::Skipped { id } => self.given_up(id, at, AnomalyKind::Skipped, seen::SKIPPED)?,
             What::DeadLettered { id } => self.given_up(id, at, AnomalyKind::DeadLettered, 0)?,
+            What::Archived { id } => self.given_up(id, at, AnomalyKind::Archived, seen::OUT_OF_DELIVERIES)?,
             What::Recovered { id } => _ = self.table.mark(id, seen::RECOVERED)?,
             What::Corrupted { id } => _ = self.table.mark(id, seen::CORRUPTED)?,
             What::Holding { id } => _ = self.table.mark(id, seen::QUEUED)?,

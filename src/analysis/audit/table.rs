@@ -26,6 +26,10 @@ pub mod seen {
     pub const SETTLED: u16 = 1 << 8;
     pub const RECOVERED: u16 = 1 << 9;
     pub const CORRUPTED: u16 = 1 << 10;
+    /// A member of a share group saw its last delivery fail.
+    pub const OUT_OF_DELIVERIES: u16 = 1 << 11;
+    /// Its share group no longer delivers it, and it has no other fate.
+    pub const ARCHIVED: u16 = 1 << 12;
 }
 
 #[derive(Clone, Copy, Default)]

@@ -23,6 +23,7 @@ pub struct Tally {
     pub last_settled: Option<TrialTime>,
     pub done_in_window: u64,
     pub lost: u64,
+    pub archived: u64,
     pub duplicates: u64,
     pub reordered: u64,
     pub retries: u64,
@@ -58,6 +59,7 @@ impl Tally {
             PERCENTILES.map(|percentile| latency.all.millis_at(percentile));
         Summary {
             lost: if_seen(self.lost),
+            archived: Some(self.archived),
             duplicates: if_seen(self.duplicates),
             reordered: if_seen(self.reordered),
             retries: Some(self.retries),

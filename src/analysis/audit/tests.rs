@@ -54,7 +54,11 @@ fn in_time(ids: impl IntoIterator<Item = u64>) -> Vec<Event> {
 
 impl Planted {
     fn new(done: Vec<Event>, committed: i64) -> Planted {
-        let aftermath = Aftermath { committed: vec![committed], starts: vec![0], ..Aftermath::default() };
+        let aftermath = Aftermath {
+            progress: GroupProgress::Committed(vec![committed]),
+            starts: vec![0],
+            ..Aftermath::default()
+        };
         Planted { done: vec![done], aftermath, late: |_| 0, warmup: 0, shape: Shape::Paced }
     }
 
@@ -271,4 +275,20 @@ proptest! {
         prop_assert_eq!(summary.skipped, undone().filter(|id| had(*id, 1) && !had(*id, 0)).count() as u64);
         prop_assert_eq!(summary.pending, (committed as u64..100).filter(|id| !touched.contains(id)).count() as u64);
     }
+}
+
+#[test]
+fn what_a_share_group_no_longer_delivers_is_archived_and_only_the_rest_is_pending() {
+    let mut events = in_time(0..90);
+    let last = TrialTime(SECOND);
+    // Done too late, seen to go, and held at the deadline. 92 to 94 went unseen.
+    let more = [What::Archived { id: 89 }, What::Archived { id: 90 }, What::Holding { id: 91 }];
+    events.extend(more.map(|what| Event { at: last, what }));
+    let mut planted = Planted::new(events, 0);
+    planted.aftermath.progress = GroupProgress::Deliverable(vec![vec![3..5, 95..100]]);
+    let trial = planted.measure();
+    let summary = &trial.summary;
+    assert_eq!((summary.done, summary.skipped, summary.pending, summary.lost), (90, 4, 6, Some(0)));
+    assert_eq!((summary.archived, trial.evidence.load.archived_after_work), (Some(4), 1));
+    assert_eq!(trial.examples[&AnomalyKind::Archived], [90, 92, 93, 94]);
 }

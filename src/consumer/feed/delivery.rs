@@ -13,16 +13,6 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn job(&self) -> Job<'_> {
-        let message = &self.message;
-        Job {
-            id: self.id,
-            key: message.key(),
-            payload: message.payload(),
-            timestamp_ms: message.timestamp(),
-            partition: message.partition(),
-            offset: message.offset(),
-            fetched: self.fetched,
-            attempt: 1,
-        }
+        Job::of(self.id, &self.message, self.fetched)
     }
 }

@@ -2,9 +2,13 @@
 
 use crate::consumer::{Commit, Design};
 use crate::kafka::{Properties, layered, properties};
+use crate::scheduling::ShareGroup;
 
 /// The settings of instance number `index`, but for its group's name.
 pub fn client_properties(design: &Design, index: usize) -> Properties {
+    if let Some(group) = design.share_group() {
+        return share_properties(design, group);
+    }
     let mut own = common(design.commit);
     own.insert("auto.commit.interval.ms".to_owned(), design.commit_interval().0.as_millis().to_string());
     if let Some(timeout) = design.timeout {
@@ -20,6 +24,16 @@ pub fn client_properties(design: &Design, index: usize) -> Properties {
     let mut own = layered([&own, &design.kafka]);
     own.entry("group.instance.id".to_owned()).and_modify(|id| *id += &format!("-{index}"));
     own
+}
+
+/// The broker owns a share group's session.
+fn share_properties(design: &Design, group: ShareGroup) -> Properties {
+    let mut own = properties([("share.acknowledgement.mode", "explicit")]);
+    own.insert("max.poll.records".to_owned(), group.poll_records.to_string());
+    if let Some(timeout) = design.timeout {
+        own.insert("max.poll.interval.ms".to_owned(), timeout.0.as_millis().to_string());
+    }
+    layered([&own, &design.kafka])
 }
 
 /// A relay waits out back-offs without polling, and is not the member under test.

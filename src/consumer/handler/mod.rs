@@ -21,12 +21,13 @@ use serde_json::Value;
 use super::Context;
 use crate::clock::{self, TrialTime};
 use crate::event::{Counter, Inside, MessageId, Stage, What};
+use crate::kafka::Message;
 use crate::scheduling::OnFailure;
 pub use call::{CALL_ATTEMPT, CALL_ID};
 pub use expiry::Expiry;
 pub use forward::{ATTEMPT, DUE, FETCHED, OFFSET, PARTITION};
 pub use log::{Log, Sink};
-pub use retry::{DeadLetter, Next, Retry, Then, Via};
+pub use retry::{DeadLetter, Next, Outcome, Retry, Then, Via};
 pub use wait::Wait;
 pub use work::{PlantedFailure, Poison, Work};
 
@@ -45,7 +46,21 @@ pub struct Job<'a> {
     pub attempt: u32,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// The first attempt at a record of the trial's own topic.
+    pub fn of(id: MessageId, message: &'a Message, fetched: TrialTime) -> Job<'a> {
+        Job {
+            id,
+            key: message.key(),
+            payload: message.payload(),
+            timestamp_ms: message.timestamp(),
+            partition: message.partition(),
+            offset: message.offset(),
+            fetched,
+            attempt: 1,
+        }
+    }
+
     fn is_tombstone(&self) -> bool {
         self.payload.is_empty()
     }

@@ -133,6 +133,16 @@ pub enum Next {
     Skipped,
 }
 
+/// How one delivery of a message ended.
+pub enum Outcome {
+    /// It was done, or had expired.
+    Settled,
+    /// It is for the broker to deliver again.
+    Again,
+    /// It was skipped or dead-lettered.
+    GivenUp,
+}
+
 impl Setup {
     /// What follows attempt number `failed`. The messages of a batch share the jitter that is `drawn_for` one of them.
     pub fn after_failure(&self, drawn_for: MessageId, failed: u32, retry_after: Nanos) -> Next {
@@ -183,6 +193,29 @@ impl Handler {
         false
     }
 
+    /// Makes one attempt, where the broker does the retries. It has no delay of its own, so a back-off is waited here.
+    pub fn deliver(&self, job: Job<'_>, claim: Claim<'_>, is_last_delivery: bool) -> Outcome {
+        let design = &self.context.setup.design;
+        let Some(mut failed) = self.attempt(&[job], claim) else { return Outcome::Again };
+        let Some((job, failure)) = failed.pop() else { return Outcome::Settled };
+        let is_last_chance = is_last_delivery && design.dead_letters();
+        let next = match design.retry {
+            None if failure.retryable && !is_last_chance => Next::Retry(clock::nanos(failure.retry_after)),
+            _ => self.next(&job, &failure, job.id),
+        };
+        match next {
+            Next::Retry(pause) => {
+                self.back_off(if is_last_delivery { 0 } else { pause }, claim);
+                Outcome::Again
+            }
+            Next::DeadLetter => {
+                self.pass_to_dead_letters(&job, &failure);
+                Outcome::GivenUp
+            }
+            Next::Skipped => Outcome::GivenUp,
+        }
+    }
+
     /// Halves of a batch that was refused would only be more calls.
     fn should_split(&self, failed: &[(Job<'_>, Failure)]) -> bool {
         self.on_failure == OnFailure::Split
@@ -214,14 +247,16 @@ impl Handler {
                     again.push(Job { attempt: job.attempt + 1, ..*job });
                     longest = longest.max(pause);
                 }
-                Next::DeadLetter => {
-                    self.forward(Role::DeadLetters, job, failure, self.dead_letter().backoff.nanos());
-                    self.context.journal.record(clock::now(), What::DeadLettered { id: job.id });
-                }
+                Next::DeadLetter => self.pass_to_dead_letters(job, failure),
                 Next::Skipped => {}
             }
         }
         (again, longest)
+    }
+
+    fn pass_to_dead_letters(&self, job: &Job<'_>, failure: &Failure) {
+        self.forward(Role::DeadLetters, job, failure, self.dead_letter().backoff.nanos());
+        self.context.journal.record(clock::now(), What::DeadLettered { id: job.id });
     }
 
     pub fn dead_letter(&self) -> DeadLetter {

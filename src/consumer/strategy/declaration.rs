@@ -5,7 +5,7 @@
 use schemars::Schema;
 
 use super::External;
-use crate::scheduling::Scheduling;
+use crate::scheduling::{Scheduling, ShareGroup};
 use crate::servers::RedisSettings;
 use crate::units::Span;
 
@@ -19,6 +19,8 @@ pub struct Declaration<'a> {
     /// `None` where lagbench cannot know it.
     pub scheduling: Option<Scheduling>,
     pub intake: Intake,
+    /// `None` for a consumer group, which commits offsets.
+    pub share_group: Option<ShareGroup>,
     /// Unless the consumer sets `commit_interval`.
     pub commit_interval: Span,
 }
@@ -91,6 +93,7 @@ impl<'a> Declaration<'a> {
             redis: RedisUse::Never,
             scheduling: Some(scheduling),
             intake: Intake::of(records),
+            share_group: None,
             commit_interval: KAFKA_COMMIT_INTERVAL,
         }
     }

@@ -56,6 +56,7 @@ impl External {
             redis: if needs_redis { RedisUse::Always(RedisSettings::default()) } else { RedisUse::IfGiven },
             scheduling: None,
             intake: Intake::of(1),
+            share_group: None,
             commit_interval: KAFKA_COMMIT_INTERVAL,
         }
     }

@@ -7,6 +7,7 @@ mod inline;
 mod offload;
 mod output;
 mod parallel;
+mod share;
 mod variables;
 
 use std::time::Duration;
@@ -26,6 +27,8 @@ use inline::Inline;
 use offload::Offload;
 pub use output::{Observe, Output};
 pub use parallel::{Board, refill_at};
+use share::Share;
+pub use share::halt as halt_share_members;
 pub use variables::{Variables, fill_placeholders};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +40,7 @@ pub enum Strategy {
     Offload(Offload),
     Parallel(parallel::Parallel),
     Batch(batch::Batch),
+    Share(Share),
     External(External),
 }
 
@@ -57,6 +61,7 @@ impl Strategy {
             keys("offload", Offload::json_schema(generator), Offload::SHARED_KEYS),
             keys("parallel", parallel::Parallel::json_schema(generator), all),
             keys("batch", batch::Batch::json_schema(generator), all),
+            keys("share", Share::json_schema(generator), Share::SHARED_KEYS),
             keys("external", External::json_schema(generator), External::SHARED_KEYS),
         ]
     }
@@ -84,6 +89,7 @@ impl Strategy {
             Strategy::Offload(offload) => offload.declare(),
             Strategy::Parallel(parallel) => parallel.declare(),
             Strategy::Batch(batch) => batch.declare(),
+            Strategy::Share(share) => share.declare(),
             Strategy::External(external) => external.declare(),
         }
     }
@@ -96,6 +102,7 @@ impl Strategy {
             Strategy::Offload(offload) => offload.run(context),
             Strategy::Parallel(parallel) => parallel.run(context),
             Strategy::Batch(batch) => batch.run(context),
+            Strategy::Share(share) => share.run(context),
             Strategy::External(_) => bail!("an external consumer is the user's own program"),
         }
     }
@@ -103,6 +110,7 @@ impl Strategy {
     pub(super) fn check(&self, design: &Design, problems: &mut Problems) {
         match self {
             Strategy::Offload(offload) => offload.check(design, problems),
+            Strategy::Share(share) => share.check(design, problems),
             Strategy::External(external) => external.check(problems),
             Strategy::Inline(_)
             | Strategy::EarlyHeartbeat(_)

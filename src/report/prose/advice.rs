@@ -2,7 +2,7 @@
 
 use super::remedy::{Advice, advice};
 use super::words::{calls, counted, duration, rate, rough_percent};
-use super::{dependency, scaling};
+use super::{dependency, scaling, share};
 use crate::analysis::{Activity, Bottleneck, Disruption, EvictionCause, Trial};
 use crate::scheduling::{Concurrency, Guard, OnFailure, Order, Scheduling};
 use crate::units::{grouped, time_figure};
@@ -25,6 +25,11 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 .to_owned(),
             ..fault(Disruption::InstanceLost)
         },
+        Bottleneck::Fault(Disruption::InstanceLost) if trial.evidence.share_group.is_some() => advice(
+            "the lost instance's messages waited for their locks to expire, or its partitions for its eviction",
+            "A shorter `lock` and `timeout` shorten that.",
+        ),
+        Bottleneck::Share(limit) => share::limit(limit, trial),
         Bottleneck::Fault(disruption) => fault(disruption),
         Bottleneck::Evictions(cause) => evictions(cause, trial),
         Bottleneck::Poison { id, retries } => advice(
@@ -168,7 +173,7 @@ fn divides_unevenly(trial: &Trial) -> bool {
     let counts = trial.evidence.instances(&trial.summary).zip(trial.summary.partitions);
     let is_uneven =
         counts.is_some_and(|(instances, partitions)| instances < partitions && partitions % instances != 0);
-    is_uneven && trial.evidence.consumer.workers == 0
+    is_uneven && trial.evidence.consumer.workers == 0 && trial.evidence.share_group.is_none()
 }
 
 fn splits_often(trial: &Trial) -> bool {
@@ -229,6 +234,10 @@ fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
         None => "it was evicted".to_owned(),
     };
     match cause {
+        EvictionCause::LongPoll | EvictionCause::LongCall if trial.evidence.share_group.is_some() => advice(
+            format!("{evicted}, as the work of one poll outlasts the timeout"),
+            "Lower `poll_records`, or raise `timeout`.",
+        ),
         EvictionCause::LongPoll => advice(
             format!("{evicted}, as the messages of one poll outlast the timeout"),
             "Lower `poll_records`, heartbeat before each message, or raise `timeout`.",
@@ -266,6 +275,7 @@ fn or_finer_order(scheduling: Option<Scheduling>, trial: &Trial) -> &'static str
         (Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_), _) => {
             ", or raise `concurrency` and give up order"
         }
+        (Concurrency::Members(_), _) => "",
     }
 }
 
@@ -290,6 +300,7 @@ fn more_calls(scheduling: Scheduling, partition_bound: bool, trial: &Trial) -> S
         Concurrency::PollLoop => format!("Add instances{finer}."),
         Concurrency::Threads(_) if partition_bound => format!("Add partitions and threads{finer}."),
         Concurrency::PerPartitionQueue(1) => format!("Add partitions{finer}."),
+        Concurrency::Members(_) => share::more_members(trial).to_owned(),
         Concurrency::SharedQueue(1) => format!("Use a queue for each partition{finer}."),
         Concurrency::Threads(_) | Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) => {
             "Raise `concurrency`.".to_owned()
@@ -301,6 +312,14 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
     let spent = |doing: &str| format!("{} of the time is spent {doing}", rough_percent(share));
     match activity {
         Activity::Log => log(spent("blocked on the log"), trial),
+        Activity::Commit if trial.evidence.share_group.is_some() => advice(
+            spent("waiting for acknowledgements"),
+            "Send them with the next poll, with `commit = \"after-work\"`.",
+        ),
+        Activity::Backoff if trial.evidence.share_group.is_some() => advice(
+            spent("in back-offs, which a member waits out before it releases a message"),
+            "Shorten the back-off, or raise `concurrency`.",
+        ),
         Activity::Commit => {
             advice(spent("waiting for commits"), "Commit periodically, with `commit = \"after-work\"`.")
         }

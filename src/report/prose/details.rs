@@ -72,7 +72,7 @@ fn against(standing: &Standing<'_>, leader: &Standing<'_>) -> Option<String> {
 
 fn messages(standing: &Standing<'_>) -> String {
     type Count = fn(&Summary) -> Option<u64>;
-    let counts: [(&str, Count); 14] = [
+    let counts: [(&str, Count); 15] = [
         ("pending", |summary| Some(summary.pending)),
         ("lost", |summary| summary.lost),
         ("done again", |summary| summary.duplicates),
@@ -87,6 +87,7 @@ fn messages(standing: &Standing<'_>) -> String {
         ("dead-lettered", |summary| Some(summary.dead_lettered)),
         ("failed in the dead-letter queue too", |summary| Some(summary.corrupted)),
         ("skipped", |summary| Some(summary.skipped)),
+        ("of them archived by the broker", |summary| summary.archived),
     ];
     let some = counts.into_iter().filter_map(|(what, count)| {
         Some(format!("{} {what}", grouped(standing.total(count).filter(|total| *total > 0)?)))

@@ -91,6 +91,13 @@ fn caveat(caveat: &Caveat) -> Note {
             "Under group.protocol=consumer this broker has members heartbeat every 500 ms. A stock broker has 5 s, so \
              partitions move later there.",
         ),
+        Caveat::SharePreview => {
+            pressing("librdkafka's share consumer is a preview, and cannot renew a lock.")
+        }
+        Caveat::LenientShareGroups => background(
+            "This broker has a share group's members heartbeat every 500 ms, and takes locks from 1 s to 1 h. A stock \
+             broker has 5 s, and takes 15 to 60 s.",
+        ),
         Caveat::UnequalCommitIntervals => pressing(
             "The consumers commit at different intervals, which decides their duplicates: set `defaults.commit_interval`.",
         ),

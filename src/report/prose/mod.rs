@@ -11,6 +11,7 @@ pub mod problems;
 mod remedy;
 pub mod replay;
 pub mod scaling;
+mod share;
 pub mod traffic;
 pub mod tuning;
 pub mod words;

@@ -1,7 +1,7 @@
 //! Why a trial was invalid, which expectations it missed, and its warnings.
 
 use super::words::{counted, duration, percent, rate, rough_percent};
-use super::{effects, scaling};
+use super::{effects, scaling, share};
 use crate::analysis::{Check, Exit, Goal, ServerKind, Spoiler, Trial, Warning};
 use crate::text::printable;
 use crate::units::{Share, Span, grouped, time_figure};
@@ -188,6 +188,7 @@ pub fn warning(warning: &Warning) -> String {
             .to_owned(),
         Warning::Effects(warning) => effects::warning(warning),
         Warning::Scaling(warning) => scaling::warning(*warning),
+        Warning::Share(warning) => share::warning(*warning),
         Warning::PaceUnknown => "it committed too seldom to tell whether it kept up. Make the load longer.".to_owned(),
         Warning::JoinedLate => "some instances began on the backlog before the others had joined, so its rate is too low \
              and includes a rebalance. Use a backlog of at most 200,000 messages and 100 MB."

@@ -44,6 +44,7 @@ fn of_design(case: &Case, design: &Design) -> Option<String> {
     let limits_redis = matches!(design.redis(), RedisUse::Always(settings) if settings.max_memory.is_some());
     let uncovered = [
         (design.program().is_some(), "an external program"),
+        (design.share_group().is_some(), "the `share` strategy"),
         (design.work.http.is_some(), "the real calls in `work.http`"),
         (design.work.sql.is_some(), "the real calls in `work.sql`"),
         (design.log.is_some(), "the real writes in `log`"),

@@ -11,8 +11,8 @@ use super::facts::{self, FiredFault};
 use super::workload::{self, Workload};
 use super::{Error, Observer, Plan, estimate, order, provenance};
 use crate::analysis::{
-    self, Aftermath, BrokerKind, CallHistory, Disruption, Environment, Evidence, History, Incidents,
-    InstanceHistory, Prediction, Run, Shape, Summary, Trial,
+    self, Aftermath, BrokerKind, CallHistory, Disruption, Environment, Evidence, GroupProgress, History,
+    Incidents, InstanceHistory, Prediction, Run, Shape, Summary, Trial,
 };
 use crate::clock;
 use crate::journal::{self, Reader};
@@ -132,10 +132,11 @@ fn audit(
         fired.iter().map(|fault| FiredFault::new(fault, START + fault.at.nanos())).collect();
     // The model loses nothing, so all that is unfinished counts as uncommitted.
     let aftermath = Aftermath {
-        committed: vec![0; case.partitions()],
+        progress: GroupProgress::Committed(vec![0; case.partitions()]),
         starts: vec![0; case.partitions()],
         queued: std::mem::take(&mut outcome.relayed),
         dead: std::mem::take(&mut outcome.dead_letters),
+        ..Aftermath::default()
     };
     let history = History {
         samples: std::mem::take(&mut outcome.samples),

@@ -47,6 +47,13 @@ pub enum Consumer {
     SeenByCommits,
     /// Nothing tells how long its work may take, so an effect that is missing is awaited until the deadline.
     SeenByEffects,
+    ShareGroup {
+        /// When a member last had a message, or a fault or the broker may have kept them from it.
+        last_busy: TrialTime,
+        /// Whether the members know that no message will come again. A lost one takes its knowledge along.
+        all_closed: bool,
+        longest_out_of_reach: Nanos,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,6 +104,11 @@ impl Moment {
             }
             Consumer::SeenByCommits => true,
             Consumer::SeenByEffects => self.all_settled && quiet > QUIET,
+            Consumer::ShareGroup { last_busy, all_closed, longest_out_of_reach } => {
+                // A dead letter is written before its message is closed.
+                let seen_since = self.servers_empty > Some(last_busy);
+                seen_since && (all_closed || quiet.min(self.now - last_busy) > longest_out_of_reach)
+            }
         }
     }
 }
@@ -154,6 +166,22 @@ mod tests {
         assert_eq!(service.end(), Some(End::Finished));
         assert_eq!(Moment { all_settled: false, now: at(39), ..service }.end(), None);
         assert_eq!(Moment { all_settled: false, now: at(40), ..service }.end(), Some(End::Deadline));
+    }
+
+    #[test]
+    fn a_share_group_is_finished_by_its_receipts_or_once_no_lock_can_be_left() {
+        let group = |last_busy, all_closed| Moment {
+            consumer: Consumer::ShareGroup {
+                last_busy: at(last_busy),
+                all_closed,
+                longest_out_of_reach: 20 * SECOND,
+            },
+            ..finished()
+        };
+        assert_eq!(group(10, true).end(), Some(End::Finished));
+        assert_eq!(group(12, true).end(), None);
+        assert_eq!(Moment { now: at(29), ..group(10, false) }.end(), None);
+        assert_eq!(Moment { now: at(31), ..group(10, false) }.end(), Some(End::Finished));
     }
 
     #[test]

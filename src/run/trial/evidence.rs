@@ -10,7 +10,8 @@ use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
     self, Aftermath, CallHistory, DependencyFacts, Disruption, EffectFacts, Environment, Events, Evidence,
-    Exit, History, Incidents, InstanceHistory, LoadFacts, Messages, Shape, Summary, Trial,
+    Exit, History, Incidents, InstanceHistory, Interval, LoadFacts, Messages, Shape, ShareFacts, Summary,
+    Trial,
 };
 use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::client_properties;
@@ -44,8 +45,9 @@ pub fn gather(
     plan: Plan<'_>,
     observer: &dyn Observer,
 ) -> Result<Trial> {
-    let (aftermath, records_in_topic) = resources.aftermath(servers, observer)?;
-    let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
+    let aftermath = resources.aftermath(servers, ended, observer)?;
+    let records_in_topic = aftermath.records;
+    let totals = ended.totals();
     // A service that never began may not have made its table.
     let effects = resources.effects.take().filter(|_| timeline.began);
     let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;
@@ -68,6 +70,7 @@ pub fn gather(
             time: facts::time(&sources.totals),
             incidents: sources.incidents(),
             environment: sources.environment(written_twice, &clients["producer"]),
+            share_group: sources.share_facts(&audited.timeline),
             ..audited.evidence
         },
         clients,
@@ -186,6 +189,23 @@ impl Sources<'_> {
         if self.timeline.began {
             analysis::add_instances(trial, &history);
         }
+    }
+
+    fn share_facts(&self, timeline: &[Interval]) -> Option<ShareFacts> {
+        let design = &self.plan.spec.design;
+        let settings = design.share_group()?;
+        let members = design.slots(self.resources.setup.partitions)?;
+        let mean = |sum, count| self.count(sum) as f64 / self.count(count).max(1) as f64;
+        Some(ShareFacts {
+            settings,
+            members,
+            typical_poll: mean(Counter::PolledSquares, Counter::Polled),
+            typical_batch: mean(Counter::BatchSquares, Counter::Acked),
+            could_have_worked_s: ShareFacts::time_for_work(timeline, members),
+            expired_locks: self.count(Counter::ExpiredLocks),
+            late_poll: mean(Counter::LatePolled, Counter::LatePolls),
+            late_poll_s: clock::seconds(mean(Counter::LatePollTime, Counter::LatePolls) as Nanos),
+        })
     }
 
     fn count(&self, counter: Counter) -> u64 {

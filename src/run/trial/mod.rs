@@ -4,6 +4,7 @@ mod ending;
 mod evidence;
 mod faults;
 mod meters;
+mod owed;
 mod processes;
 mod resources;
 mod sampler;

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
+use anyhow::Result;
 
+use super::owed::{ConsumerGroup, DeadLetterTopic, RetryTopic, ShareGroup, Source, Topic};
+use super::processes::EndedProcesses;
 use super::topics;
 use crate::analysis::{Aftermath, BrokerKind};
-use crate::clock::{self};
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::dependency::{Dependency, DependencyTask};
-use crate::event::{ID_HEADER, MessageId};
-use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets, Positions};
+use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets};
 use crate::load::Traffic;
 use crate::run::effects::Effects;
 use crate::run::machine::Access;
+use crate::run::share_group::{self, ShareTimes};
 use crate::run::workload::{self, Workload};
 use crate::run::{Observer, Plan, Servers};
 use crate::scenario::{Action, Case};
@@ -44,6 +43,8 @@ pub struct TrialResources {
     pub effects: Option<Effects>,
     /// If this consumer is given one.
     pub dependency: Option<Dependency>,
+    /// If the consumer is a share group.
+    pub share_times: Option<ShareTimes>,
     embedded: Option<Embedded>,
 }
 
@@ -62,6 +63,7 @@ impl TrialResources {
             replication: None,
             effects: None,
             dependency: plan.case.dependency_of(&plan.spec.design).cloned(),
+            share_times: None,
             embedded: None,
         }
     }
@@ -83,6 +85,11 @@ impl TrialResources {
                 .iter()
                 .try_for_each(|topic| cluster.create_trial_topic(topic))?;
             self.set_session(cluster);
+            if let Some(group) = design.share_group() {
+                let (times, note) = share_group::configure(cluster, &self.setup.name, design, group)?;
+                self.share_times = Some(times);
+                self.warnings.extend(note);
+            }
             if design.expiry.is_some() && servers.local.is_none() && topics::broker_stamps(plan.case) {
                 self.warnings.push(
                     "Under LogAppendTime, `expiry` reads the broker's clock against the consumer's: any difference between them is added to each age.".to_owned(),
@@ -94,7 +101,13 @@ impl TrialResources {
             self.kafka = self.embedded.insert(embedded).connection();
         }
         let start = |(role, topic): &(Role, NewTopic)| {
-            Ok((*role, Offsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions)?))
+            let offsets = match (role, self.share_times) {
+                (Role::Instance, Some(_)) => {
+                    Offsets::without_commits(&self.kafka, &topic.name, topic.partitions)
+                }
+                _ => Offsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions),
+            };
+            Ok((*role, offsets?))
         };
         self.offsets = Arc::new(topics.iter().map(start).collect::<Result<_>>()?);
         if let Some(cluster) = &servers.cluster {
@@ -119,7 +132,7 @@ impl TrialResources {
     fn set_session(&mut self, cluster: &mut Cluster) {
         let design = &self.setup.design;
         let Some(timeout) = design.timeout.filter(|_| design.has_broker_session()) else { return };
-        if !cluster.configure_group(&self.setup.name, SESSION, timeout.0.as_millis().to_string()) {
+        if cluster.configure_group(&self.setup.name, SESSION, timeout.0.as_millis().to_string()).is_err() {
             let in_force = cluster.admin.broker_setting("group.consumer.session.timeout.ms");
             self.warnings.push(format!(
                 "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
@@ -159,40 +172,33 @@ impl TrialResources {
         self.redis.as_ref().map(|address| Queues::new(&self.setup, address))
     }
 
-    /// Asks the servers where the unfinished messages are. Also gives the records in the topic.
-    pub fn aftermath(&mut self, servers: &mut Servers, observer: &dyn Observer) -> Result<(Aftermath, u64)> {
+    /// Asks the servers where the unfinished messages are.
+    pub fn aftermath(
+        &mut self,
+        servers: &mut Servers,
+        ended: &EndedProcesses,
+        observer: &dyn Observer,
+    ) -> Result<Aftermath> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
         let patience = if servers.local.is_some() { RESTARTING } else { SILENCE };
-        let (mut found, mut records) = (Aftermath::default(), 0);
+        let mut sources: Vec<Box<dyn Source>> = Vec::new();
         for (role, offsets) in self.offsets.iter() {
-            let ask = || match offsets.positions(offsets.patience()) {
-                Ok(positions) => Some(Some(positions)),
-                Err(_) => observer.is_interrupted().then_some(None),
-            };
-            let Positions { committed, ends } = clock::poll(patience, Duration::from_millis(100), ask)
-                .flatten()
-                .context("the broker stopped answering, so the trial cannot be audited")?;
-            let (from, into) = match role {
-                Role::Retry(_) => (committed, &mut found.queued),
-                Role::DeadLetters => (vec![0], &mut found.dead),
-                _ => {
-                    (found.committed, found.starts, records) =
-                        (committed, offsets.starts()?, ends.iter().sum::<i64>() as u64);
-                    continue;
-                }
-            };
-            kafka::read_back(&self.kafka, &self.setup.topic(*role), &from, &ends, |message| {
-                into.extend(id_of(message))
-            })?;
+            let topic =
+                Topic { name: self.setup.topic(*role), offsets, kafka: &self.kafka, patience, observer };
+            sources.push(match (role, self.share_times) {
+                (Role::Retry(_), _) => Box::new(RetryTopic(topic)),
+                (Role::DeadLetters, _) => Box::new(DeadLetterTopic(topic)),
+                (Role::Instance | Role::Worker, Some(times)) => Box::new(ShareGroup { topic, times, ended }),
+                (Role::Instance | Role::Worker, None) => Box::new(ConsumerGroup(topic)),
+            });
         }
-        if let Some(mut queues) = self.queues() {
-            queues
-                .queued(|id| found.queued.push(id))
-                .context("Redis stopped answering, so the trial cannot be audited")?;
-            queues.dead(|id| found.dead.push(id))?;
+        sources.extend(self.queues().map(|queues| Box::new(queues) as Box<dyn Source>));
+        let mut found = Aftermath::default();
+        for source in &mut sources {
+            source.tell(&mut found)?;
         }
-        Ok((found, records))
+        Ok(found)
     }
 
     pub fn remove(mut self, servers: &mut Servers, observer: &dyn Observer) {
@@ -222,9 +228,4 @@ impl Drop for TrialResources {
     fn drop(&mut self) {
         self.remove_redis_keys().ok();
     }
-}
-
-fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {
-    let header = message.headers()?.iter().find(|header| header.key.as_bytes() == ID_HEADER.to_bytes())?;
-    str::from_utf8(header.value?).ok()?.parse().ok()
 }

@@ -66,6 +66,7 @@ struct Asker {
     queues: Option<Queues>,
     patience: Nanos,
     by_commits: bool,
+    is_share_group: bool,
     round: Round,
 }
 
@@ -75,12 +76,19 @@ impl Asker {
         let began = clock::now();
         let Round { sample, empty_at, broker, redis } = &mut self.round;
         let patience = clock::duration(self.patience);
-        let own = broker.ask(|| self.offsets[0].1.positions(patience).ok());
+        let topic = &self.offsets[0].1;
+        let in_topic = if self.is_share_group {
+            // The broker does not tell librdkafka its lag. What it still owes is known from its members' receipts.
+            broker.ask(|| topic.ends(patience).ok()).map(|_| 0)
+        } else {
+            let own = broker.ask(|| topic.positions(patience).ok());
+            sample.lag = own.as_ref().map(|own| own.lag());
+            if let Some(own) = own.filter(|_| self.by_commits) {
+                sample.committed = own.committed;
+            }
+            sample.lag
+        };
         sample.at = clock::now();
-        sample.lag = own.as_ref().map(|own| own.lag());
-        if let Some(own) = own.filter(|_| self.by_commits) {
-            sample.committed = own.committed;
-        }
         let relayed: Option<u64> =
             self.offsets[1..].iter().map(|(_, relay)| Some(relay.positions(patience).ok()?.lag())).sum();
         let mut in_redis = Some(0);
@@ -90,7 +98,7 @@ impl Asker {
                 .queue_depth
                 .and_then(|jobs| Some(jobs + redis.ask(|| queues.dead_letter_depth().ok())?));
         }
-        *empty_at = [sample.lag, relayed, in_redis].iter().all(|left| *left == Some(0)).then_some(began);
+        *empty_at = [in_topic, relayed, in_redis].iter().all(|left| *left == Some(0)).then_some(began);
     }
 }
 
@@ -113,6 +121,7 @@ impl Sampler {
             queues: resources.queues(),
             patience: PATIENCE + PATIENCE_EACH * partitions as Nanos,
             by_commits,
+            is_share_group: resources.share_times.is_some(),
             round: Round { sample, ..Round::default() },
         };
         let (sender, rounds) = unbounded();
@@ -145,7 +154,7 @@ impl Sampler {
         for round in self.rounds.try_iter() {
             let sample = &round.sample;
             let is_news = self.samples.last().is_none_or(|last| {
-                let newly_empty = round.empty_at.is_some() && last.lag != Some(0);
+                let newly_empty = round.empty_at.is_some() && last.lag != sample.lag;
                 newly_empty || last.committed != sample.committed || sample.at - last.at >= USUAL / 2
             });
             if is_news && self.keeping {

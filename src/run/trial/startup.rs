@@ -1,5 +1,7 @@
 //! Starts a trial's processes, and waits until the clock can start.
 
+use std::cell::Cell;
+
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
@@ -8,6 +10,7 @@ use super::resources::TrialResources;
 use crate::clock::{self, Nanos, SECOND};
 use crate::consumer::External;
 use crate::event::Counter;
+use crate::run::share_group::ShareTimes;
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
 const JOINING: Nanos = 90 * SECOND;
@@ -71,7 +74,10 @@ impl Starter<'_, '_> {
         if !self.await_producers()? {
             return Ok(None);
         }
-        let shares = self.wait(JOINING, |it| it.even_shares().filter(|_| it.all_are_ready()))?;
+        let shares = match self.resources.share_times {
+            Some(times) => self.await_share_group(times)?.map(|()| Vec::new()),
+            None => self.wait(JOINING, |it| it.even_shares().filter(|_| it.all_are_ready()))?,
+        };
         ensure!(
             shares.is_some() || self.observer.is_interrupted(),
             "`{}` was given no partitions in 90 s. Check its `kafka` properties, and that the broker supports them",
@@ -82,6 +88,18 @@ impl Starter<'_, '_> {
             held: false,
             joined_late: false,
         }))
+    }
+
+    /// Until every member has partitions, and the broker has stopped moving them.
+    fn await_share_group(&mut self, times: ShareTimes) -> Result<Option<()>> {
+        let last_change = Cell::new((0, clock::now()));
+        self.wait(JOINING, |it| {
+            let assignments = it.processes.totals()[Counter::Assignments];
+            if assignments != last_change.get().0 {
+                last_change.set((assignments, clock::now()));
+            }
+            (it.all_are_ready() && clock::now() - last_change.get().1 > times.assigning).then_some(())
+        })
     }
 
     /// A program begins as soon as it has joined, so its backlog is there before it starts.

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
-use super::ending::{Consumer, Moment};
+use super::ending::{Consumer, Faults, Moment};
 use super::faults::{Injector, StartedServers};
 use super::meters::{Meters, Readings};
 use super::processes::{ProcessKind, ProcessSet};
@@ -18,6 +18,7 @@ use crate::event::Counter;
 use crate::load::Schedule;
 use crate::run::effects::{EffectProgress, Effects};
 use crate::run::facts::{self, FiredFault};
+use crate::run::share_group::ShareTimes;
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
 /// A broker that is silent this long has gone. A new leader is elected sooner.
@@ -62,6 +63,8 @@ struct Watch<'a, 'b> {
     assignments_at_start: i64,
     settled: i64,
     last_settled: TrialTime,
+    share_times: Option<ShareTimes>,
+    last_busy: TrialTime,
     dead_server: Option<ServerKind>,
     commits_hurried: bool,
 }
@@ -105,6 +108,8 @@ pub fn watch(
         planned_load_end: length.map(|length| start + length),
         settled: 0,
         last_settled: start,
+        share_times: resources.share_times,
+        last_busy: start,
         dead_server: None,
         commits_hurried: false,
     };
@@ -219,6 +224,7 @@ impl Watch<'_, '_> {
         }
         let all_sent = self.processes.all_sent_at();
         let load_end = self.planned_load_end.or(all_sent).unwrap_or(now);
+        let consumer = self.consumer(now);
         let mut working = self.processes.all.iter().filter(|process| process.kind != ProcessKind::Dependency);
         Moment {
             now,
@@ -232,15 +238,29 @@ impl Watch<'_, '_> {
                 .map_or(self.settled >= totals[Counter::Acked], |effects| !effects.awaits_more),
             last_settled: self.last_settled,
             servers_empty: self.sampler.latest.empty_at,
-            consumer: self.consumer(),
+            consumer,
         }
     }
 
-    fn consumer(&self) -> Consumer {
+    fn consumer(&mut self, now: TrialTime) -> Consumer {
         let spec = self.plan.spec;
-        if spec.design.is_built_in() {
-            let mut running = self.processes.all.iter().filter(|process| process.state.exit.is_none());
-            Consumer::BuiltIn { holding: running.any(|process| process.state.counters[Counter::Holding] > 0) }
+        let mut running = self.processes.all.iter().filter(|process| process.state.exit.is_none());
+        let holding = running.any(|process| process.state.counters[Counter::Holding] > 0);
+        if let Some(times) = self.share_times {
+            let is_hindered =
+                self.injector.state() == Faults::InProgress || self.sampler.latest.broker.silent_for() > 0;
+            if holding || is_hindered {
+                self.last_busy = now;
+            }
+            let totals = self.processes.totals();
+            Consumer::ShareGroup {
+                last_busy: self.last_busy.max(self.last_settled),
+                all_closed: totals[Counter::Confirmed] + totals[Counter::LastDeliveries]
+                    >= totals[Counter::Acked],
+                longest_out_of_reach: times.longest_out_of_reach(),
+            }
+        } else if spec.design.is_built_in() {
+            Consumer::BuiltIn { holding }
         } else if spec.design.is_seen_by_commits() {
             Consumer::SeenByCommits
         } else if spec.design.is_seen_by_effects() {

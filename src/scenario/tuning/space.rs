@@ -9,6 +9,7 @@ use crate::scenario::consumers::{self, ConsumerSpec};
 use crate::scenario::diagnostics::Findings;
 use crate::scenario::files::Files;
 use crate::scenario::{BadScenario, Scenario, overrides, shown};
+use crate::scheduling::ShareGroup;
 
 /// Without `[tune]`, concurrency is searched up to this, and instances up to the partitions.
 const MOST_CONCURRENCY: u64 = 1024;
@@ -193,15 +194,19 @@ fn knob(own_key: &str) -> Knob {
 
 fn usual_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, Values)> {
     let design = &spec.design;
+    // A share group's members need no partitions of their own, and so no more instances.
+    let is_shared = design.share_group().is_some();
+    let most_concurrency =
+        if is_shared { ShareGroup::MOST_MEMBERS / design.instances.0 } else { MOST_CONCURRENCY };
     let ranges = [
-        ("instances", case.partitions() as u64, design.autoscale.is_none()),
+        ("instances", case.partitions() as u64, design.autoscale.is_none() && !is_shared),
         // A worker has one core and its own `max_rate`. Otherwise a second adds nothing.
         (
             "workers",
             MOST_WORKERS,
             design.workers() > 0 && (design.work.cpu.is_some() || design.max_rate.is_some()),
         ),
-        ("concurrency", MOST_CONCURRENCY, consumers::takes_key(&design.strategy.name(), "concurrency")),
+        ("concurrency", most_concurrency, consumers::takes_key(&design.strategy.name(), "concurrency")),
     ];
     let keyed = |(key, most, _)| {
         let own_key = format!("consumer.{}.{key}", design.name.to_lowercase());

@@ -92,6 +92,7 @@ impl Offload {
                 max_depth: self.max_depth.map(|depth| depth.0),
                 deduplicates: self.deduplicate,
             },
+            share_group: None,
             // The design is to commit as soon as Redis has the message.
             commit_interval: Span::millis(100),
         }

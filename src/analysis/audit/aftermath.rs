@@ -1,0 +1,68 @@
+//! What the servers said once all consumers had gone, and so what is still owed.
+
+use std::ops::Range;
+
+use super::table::{Row, seen};
+use crate::event::MessageId;
+
+#[derive(Default)]
+pub struct Aftermath {
+    pub progress: GroupProgress,
+    /// By partition, the first offset that the broker still has.
+    pub starts: Vec<i64>,
+    /// All that were ever written to the trial's own topic.
+    pub records: u64,
+    /// In BullMQ, or uncommitted in a retry topic.
+    pub queued: Vec<MessageId>,
+    pub dead: Vec<MessageId>,
+}
+
+/// Where the group stands in the trial's own topic, by partition.
+pub enum GroupProgress {
+    /// A consumer group's next offset.
+    Committed(Vec<i64>),
+    /// The offsets that a share group would still deliver, in ascending runs.
+    Deliverable(Vec<Vec<Range<i64>>>),
+}
+
+impl Default for GroupProgress {
+    fn default() -> GroupProgress {
+        GroupProgress::Committed(Vec::new())
+    }
+}
+
+/// What the servers make of a message that the consumer did not settle.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Debt {
+    /// It waits in the topic or in a queue.
+    Owed,
+    /// The consumer's own commit has passed it.
+    Committed,
+    /// The broker has given up on it.
+    Archived,
+}
+
+impl Aftermath {
+    pub(super) fn debt(&self, row: Row) -> Debt {
+        if row.has(seen::QUEUED) { Debt::Owed } else { self.debt_in_topic(row) }
+    }
+
+    pub(super) fn debt_in_topic(&self, row: Row) -> Debt {
+        let (partition, offset) = (usize::from(row.partition), i64::from(row.offset));
+        match &self.progress {
+            GroupProgress::Committed(next) if offset < next[partition] => Debt::Committed,
+            GroupProgress::Committed(_) => Debt::Owed,
+            GroupProgress::Deliverable(runs) => {
+                let runs = &runs[partition];
+                let run = runs.get(runs.partition_point(|run| run.end <= offset));
+                // What retention took was not given up by the group. It spoils the trial.
+                let is_owed = run.is_some_and(|run| run.contains(&offset)) || self.has_dropped(row);
+                if is_owed { Debt::Owed } else { Debt::Archived }
+            }
+        }
+    }
+
+    pub(super) fn has_dropped(&self, row: Row) -> bool {
+        i64::from(row.offset) < self.starts[usize::from(row.partition)]
+    }
+}

@@ -1,0 +1,33 @@
+//! What is known of a share group's polls and locks.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::Interval;
+use crate::scheduling::ShareGroup;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ShareFacts {
+    pub settings: ShareGroup,
+    pub members: u64,
+    /// The size of the poll, and of the produced batch, that the mean message was in.
+    pub typical_poll: f64,
+    pub typical_batch: f64,
+    /// The seconds that members would have worked, had none been idle while a message waited.
+    pub could_have_worked_s: f64,
+    /// Deliveries that were acknowledged after their lock had expired.
+    pub expired_locks: u64,
+    /// Of the polls that had such deliveries, the mean size and the mean time.
+    pub late_poll: f64,
+    pub late_poll_s: f64,
+}
+
+impl ShareFacts {
+    pub fn time_for_work(timeline: &[Interval], members: u64) -> f64 {
+        timeline.iter().map(|interval| interval.backlog.min(members) as f64 * interval.interval_s).sum()
+    }
+
+    /// The largest poll that leaves locks for every member.
+    pub fn fair_poll(&self, partitions: u64) -> f64 {
+        self.settings.max_locks as f64 / self.members.div_ceil(partitions) as f64
+    }
+}

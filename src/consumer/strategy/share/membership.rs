@@ -1,0 +1,84 @@
+//! A member's place in its group, which the end of the trial takes away from another thread.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use crate::clock::{self, TrialTime};
+use crate::event::{MessageId, What};
+use crate::journal::Journal;
+use crate::kafka::ShareConsumer;
+use crate::sync::locked;
+
+/// Members without messages leave first, in this time. What the others give up would else go to them, and from one
+/// to the next until the broker archived it.
+const IDLE_ONES_LEAVE: Duration = Duration::from_millis(800);
+const ALL_LEAVE: Duration = Duration::from_secs(2);
+
+static ALL: Mutex<Vec<&'static Membership>> = Mutex::new(Vec::new());
+static HALTED: AtomicBool = AtomicBool::new(false);
+
+pub struct Membership {
+    consumer: Mutex<ShareConsumer>,
+    locks: Mutex<Locks>,
+}
+
+/// The messages of the poll that is being worked on.
+#[derive(Default)]
+pub struct Locks {
+    pub ids: Vec<MessageId>,
+    pub until: TrialTime,
+}
+
+impl Membership {
+    pub fn new(consumer: ShareConsumer) -> &'static Membership {
+        let membership =
+            Box::leak(Box::new(Membership { consumer: Mutex::new(consumer), locks: Mutex::default() }));
+        locked(&ALL).push(membership);
+        membership
+    }
+
+    /// Never returns once the trial is over. Nothing may be recorded under it, as a sealed journal blocks.
+    pub fn consumer(&self) -> MutexGuard<'_, ShareConsumer> {
+        while HALTED.load(Relaxed) {
+            std::thread::park();
+        }
+        locked(&self.consumer)
+    }
+
+    pub fn hold(&self, locks: Locks) {
+        *locked(&self.locks) = locks;
+    }
+}
+
+/// Ends this process's part in the trial, whatever its members are doing. They always leave, so that the audit's
+/// own member gets every partition. False if it has none.
+pub fn halt(journal: &Journal) -> bool {
+    let all = locked(&ALL).clone();
+    if all.is_empty() {
+        return false;
+    }
+    HALTED.store(true, Relaxed);
+    let now = clock::now();
+    let mut leaving = Vec::new();
+    for membership in all {
+        let locks = locked(&membership.locks);
+        // Leaving uses up their delivery, which may be the last.
+        if now < locks.until {
+            journal.record_all(now, locks.ids.iter().map(|id| What::Holding { id: *id }));
+        }
+        leaving.push((membership, if locks.ids.is_empty() { Duration::ZERO } else { IDLE_ONES_LEAVE }));
+    }
+    journal.seal();
+    let leave = |(membership, delay): (&'static Membership, Duration)| {
+        std::thread::spawn(move || {
+            std::thread::sleep(delay);
+            locked(&membership.consumer).leave();
+        })
+    };
+    let threads: Vec<_> = leaving.into_iter().map(leave).collect();
+    clock::poll(ALL_LEAVE, Duration::from_millis(2), || {
+        threads.iter().all(|it| it.is_finished()).then_some(())
+    });
+    true
+}

@@ -1,0 +1,144 @@
+//! A share group: members take turns on the same partitions, and acknowledge each message.
+
+mod member;
+mod membership;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Declaration, SharedKeys};
+use crate::consumer::handler::{Handler, Via};
+use crate::consumer::{Commit, Context, Design};
+use crate::event::Counter;
+use crate::kafka;
+use crate::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
+use crate::units::{Count, Problems, Span};
+use member::Member;
+pub use membership::halt;
+
+/// The limits of these keys are those of a stock broker, but for `lock`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Share {
+    /// Members of each instance. Each has a thread, and works on one message at a time.
+    concurrency: Count<1, { ShareGroup::MOST_MEMBERS }>,
+    /// Messages that a member asks for at once. It gets whole produced batches, so perhaps more.
+    poll_records: Count<1, 100_000>,
+    /// How long a member has to acknowledge a message, from its poll.
+    lock: Span,
+    /// The broker archives a message that was delivered so often.
+    max_deliveries: Count<2, { ShareGroup::MOST_DELIVERIES }>,
+    /// How far a partition's deliveries may run ahead of its oldest unfinished message.
+    max_locks: Count<100, { ShareGroup::MOST_LOCKS }>,
+}
+
+impl Default for Share {
+    fn default() -> Share {
+        Share {
+            concurrency: Count(1),
+            poll_records: Count(500),
+            lock: Span::secs(30),
+            max_deliveries: Count(5),
+            max_locks: Count(2000),
+        }
+    }
+}
+
+impl Share {
+    pub const SHARED_KEYS: SharedKeys = SharedKeys::AllButDefaults(&["retry.via", "commit_interval"]);
+
+    fn group(&self) -> ShareGroup {
+        ShareGroup {
+            poll_records: self.poll_records.0,
+            lock: self.lock,
+            max_deliveries: self.max_deliveries.0,
+            max_locks: self.max_locks.0,
+        }
+    }
+
+    pub fn declare(&self) -> Declaration<'static> {
+        let scheduling = Scheduling {
+            concurrency: Concurrency::Members(self.concurrency.0),
+            order: Order::None,
+            batch: None,
+            buffer: None,
+            liveness: Liveness::AtPoll(self.poll_records.0),
+            adaptive: false,
+        };
+        Declaration {
+            share_group: Some(self.group()),
+            ..Declaration::in_instances(self.poll_records.0, scheduling)
+        }
+    }
+
+    pub fn check(&self, design: &Design, problems: &mut Problems) {
+        let sensible = (Span::secs(1)..=Span::secs(3600)).contains(&self.lock);
+        problems.add_if(!sensible, "lock", "must be from 1s to 1h");
+        let members = design.instances.0 * self.concurrency.0;
+        problems.add_if(
+            members > ShareGroup::MOST_MEMBERS,
+            "instances",
+            format!(
+                "makes {members} members with `concurrency`, and a share group takes {}: lower one of them",
+                ShareGroup::MOST_MEMBERS
+            ),
+        );
+        let by_topic = design.retry.as_ref().is_some_and(|retry| retry.via == Via::Topic);
+        let sets = |property| design.kafka.contains_key(property);
+        let inapplicable = [
+            (by_topic, "retry.via", "whose broker delivers a failed message again"),
+            (design.commit == Commit::BeforeWork, "commit", "which acknowledges a message after its work"),
+            (design.commit_interval.is_some(), "commit_interval", "which acknowledges with each poll"),
+            (design.autoscale.is_some(), "autoscale", "which commits no offsets for KEDA's rule to read"),
+            (sets("max.poll.records"), "kafka.max.poll.records", "which has `poll_records` for that"),
+            (
+                sets("share.acknowledgement.mode"),
+                "kafka.share.acknowledgement.mode",
+                "which is always explicit",
+            ),
+        ];
+        for (is_set, key, reason) in inapplicable {
+            problems.add_if(is_set, key, format!("does not apply to share, {reason}: remove it"));
+        }
+        for key in design.kafka.keys().filter(|key| kafka::is_foreign_to_share_groups(key)) {
+            problems
+                .add(&format!("kafka.{key}"), "does not apply to share, whose client refuses it: remove it");
+        }
+    }
+
+    pub fn run(&self, context: &'static Context) -> Result<()> {
+        let count = self.concurrency.get();
+        let handler = Handler::new(context, count)?;
+        let mut members = Vec::new();
+        for _ in 0..count {
+            members.push(Member::join(context, handler, self.group())?);
+        }
+        let mut assignments = vec![Vec::new(); count];
+        while !context.control.started() && !context.control.stopping() {
+            for (member, known) in members.iter_mut().zip(&mut assignments) {
+                let partitions = member.stand_by()?;
+                context.journal.add(Counter::Assignments, i64::from(partitions != *known));
+                *known = partitions;
+            }
+            let all_have_some = assignments.iter().all(|partitions| !partitions.is_empty());
+            context.journal.set(Counter::Ready, all_have_some.into());
+            // Once the start is known, the members' own threads wait for it.
+            if context.control.start().is_some() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        context.journal.set(Counter::Ready, 1);
+        let (ended, ends) = crossbeam_channel::unbounded();
+        for member in members {
+            let ended = ended.clone();
+            std::thread::Builder::new().stack_size(512 << 10).spawn(move || ended.send(member.work()))?;
+        }
+        ends.iter().take(count).collect::<Result<()>>()?;
+        handler.close();
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! Asks a share group which messages it would still deliver. librdkafka has no admin request for that, so a
+//! last member joins once the others have gone, and takes all that it is given.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+
+use super::{Ack, Connection, PATIENCE, ShareConsumer, patience_for, properties};
+use crate::clock::{self, Nanos};
+
+/// A poll that is empty for this long has outlasted a whole fetch.
+const EMPTY_POLL: Duration = Duration::from_millis(600);
+
+/// The topic and its group have one name.
+pub struct ShareRest<'a> {
+    pub name: &'a str,
+    /// By partition, the offset after the last message.
+    pub ends: &'a [i64],
+    /// How long a member that was lost may keep its partitions.
+    pub session: Nanos,
+    /// Whether a lost member may still have a lock, once so many messages have come.
+    pub may_be_locked: &'a dyn Fn(u64) -> bool,
+    pub is_interrupted: &'a dyn Fn() -> bool,
+}
+
+impl ShareRest<'_> {
+    /// By partition, the offsets in ascending runs. Afterwards the group has none left.
+    pub fn take(&self, connection: &Connection) -> Result<Vec<Vec<Range<i64>>>> {
+        self.mark_ends(connection)?;
+        let own = [
+            ("group.id", self.name),
+            ("share.acknowledgement.mode", "explicit"),
+            ("max.poll.records", "10000"),
+        ];
+        let mut member = connection.share_consumer(&properties(own))?;
+        member.subscribe(self.name)?;
+        let runs = self.read(&mut member);
+        let leaving = std::thread::spawn(move || drop(member));
+        clock::poll(PATIENCE, Duration::from_millis(5), || leaving.is_finished().then_some(()));
+        runs
+    }
+
+    /// Silence would not show that a partition has no more. The broker gives out the lowest offsets first, so a
+    /// last record does.
+    fn mark_ends(&self, connection: &Connection) -> Result<()> {
+        let producer: Arc<BaseProducer> = connection.client(&properties([]), DefaultProducerContext)?;
+        for partition in 0..self.ends.len() as i32 {
+            let mark = BaseRecord::<[u8], [u8]>::to(self.name).partition(partition).payload(b"end");
+            producer.send(mark).map_err(|(error, _)| anyhow!("cannot write to {}: {error}", self.name))?;
+        }
+        Ok(producer.flush(patience_for(self.ends.len()))?)
+    }
+
+    fn read(&self, member: &mut ShareConsumer) -> Result<Vec<Vec<Range<i64>>>> {
+        let mut runs: Vec<Vec<Range<i64>>> = vec![Vec::new(); self.ends.len()];
+        let mut has_ended = vec![false; self.ends.len()];
+        let mut count = 0;
+        let mut heard = clock::machine();
+        loop {
+            ensure!(!(self.is_interrupted)(), "interrupted");
+            let is_waiting = (self.may_be_locked)(count);
+            let poll = match member.poll(EMPTY_POLL) {
+                Err(error) if error.fatal => return Err(error.into()),
+                outcome => outcome.ok(),
+            };
+            for message in poll.iter().flat_map(|poll| poll.messages()) {
+                member.acknowledge(message, Ack::Accept);
+                let (partition, offset) = (message.partition() as usize, message.offset());
+                if offset >= self.ends[partition] {
+                    has_ended[partition] = true;
+                    continue;
+                }
+                count += 1;
+                match runs[partition].last_mut() {
+                    Some(run) if run.end == offset => run.end += 1,
+                    _ => runs[partition].push(offset..offset + 1),
+                }
+            }
+            member.take_receipts();
+            let was_empty = poll.map(|poll| poll.messages().len() == 0);
+            if is_waiting || was_empty == Some(false) {
+                heard = clock::machine();
+            } else if was_empty == Some(true) && !has_ended.contains(&false) {
+                break;
+            }
+            let patience = self.session + 3 * clock::nanos(PATIENCE);
+            ensure!(clock::machine() - heard < patience, "the broker stopped serving the share group");
+        }
+        for partition in &mut runs {
+            partition.sort_by_key(|run| run.start);
+        }
+        Ok(runs)
+    }
+}

@@ -1,0 +1,139 @@
+//! What held a share group back, and the setting that would help.
+
+use super::remedy::{Advice, advice};
+use super::words::{calls, counted, duration};
+use crate::analysis::{Idling, Outlasting, ShareFacts, ShareLimit, ShareWarning, Trial};
+use crate::scheduling::ShareGroup;
+use crate::units::grouped;
+
+const SMALLER_BATCHES: &str =
+    "Have the producers send smaller batches (`batch.num.messages` in `load.kafka`)";
+/// A poll should take at most this share of its lock, as the work varies.
+const SAFE_SHARE_OF_LOCK: f64 = 0.5;
+
+pub fn limit(limit: ShareLimit, trial: &Trial) -> Advice {
+    let facts = trial.evidence.share_group.expect("only a share group has such a limit");
+    match limit {
+        ShareLimit::ExpiredLocks(outlasting) => expired_locks(outlasting, &facts, trial),
+        ShareLimit::IdleMembers { busy, cause } => idle_members(busy, cause, &facts, trial),
+        ShareLimit::Archived => advice(
+            archived(trial.summary.archived.unwrap_or(0), facts.settings.max_deliveries),
+            "Give `retry` a back-off that outlasts an outage, raise `max_deliveries`, or keep them with `dead_letter`.",
+        ),
+    }
+}
+
+fn about(size: f64) -> String {
+    counted(size.round() as u64, "message")
+}
+
+fn archived(messages: u64, deliveries: u64) -> String {
+    format!(
+        "the broker archived {} after {deliveries} deliveries, undone and with no trace in Kafka",
+        counted(messages, "message")
+    )
+}
+
+fn expired_locks(outlasting: Outlasting, facts: &ShareFacts, trial: &Trial) -> Advice {
+    let lock = facts.settings.lock;
+    let took = duration(facts.late_poll_s);
+    let (work, remedy) = match outlasting {
+        Outlasting::Message => (
+            "one message takes longer than".to_owned(),
+            "Raise `lock` above the longest poll, as this client cannot renew one, or use the offload strategy.".to_owned(),
+        ),
+        Outlasting::Batch => (
+            format!("a member takes a whole produced batch, and its {} take {took}, longer than", about(facts.late_poll)),
+            format!("{SMALLER_BATCHES} and lower `poll_records`, or raise `lock`."),
+        ),
+        Outlasting::Poll => {
+            let fitting = SAFE_SHARE_OF_LOCK * lock.0.as_secs_f64() * facts.late_poll / facts.late_poll_s;
+            (
+                format!("a poll of {} takes {took}, longer than", about(facts.late_poll)),
+                format!("Lower `poll_records` to {}, or raise `lock`.", grouped((fitting.round() as u64).max(1))),
+            )
+        }
+    };
+    let again = match trial.summary.duplicates.unwrap_or(0) {
+        0 => ", so the broker refuses the acknowledgements".to_owned(),
+        count => format!(", so finished work was done again {}", counted(count, "time")),
+    };
+    let given_up = match trial.evidence.load.archived_after_work {
+        0 => String::new(),
+        count => format!(", until the broker archived {} as never done", counted(count, "message")),
+    };
+    advice(format!("{work} the {lock} lock{again}{given_up}"), remedy)
+}
+
+fn idle_members(busy: f64, cause: Idling, facts: &ShareFacts, trial: &Trial) -> Advice {
+    let max_locks = facts.settings.max_locks;
+    let fair_poll = facts.fair_poll(trial.summary.partitions.unwrap_or(1)) as u64;
+    let or_more_locks = if max_locks < ShareGroup::MOST_LOCKS { ", or raise `max_locks`" } else { "" };
+    let (why, remedy) = match cause {
+        Idling::ProducedBatches => (
+            format!("a member takes a whole produced batch, of about {}", about(facts.typical_batch)),
+            format!("{SMALLER_BATCHES}, with `poll_records` as small, or use the parallel strategy."),
+        ),
+        Idling::TooFewLocks => (
+            format!(
+                "a partition has {} locks and one poll takes about {}",
+                grouped(max_locks),
+                about(facts.typical_poll)
+            ),
+            match fair_poll {
+                0 => "Raise `max_locks`, or add partitions.".to_owned(),
+                most => format!("Lower `poll_records` to {} or less{or_more_locks}.", grouped(most)),
+            },
+        ),
+        Idling::LargePolls => (
+            format!("one poll takes about {}, which then wait for that member", about(facts.typical_poll)),
+            "Lower `poll_records`, for slow work to 1.".to_owned(),
+        ),
+        Idling::SlowMessage => (
+            format!(
+                "a partition's {} locks cannot move past its oldest unfinished message",
+                grouped(max_locks)
+            ),
+            format!("Add partitions{or_more_locks}. More members would not help."),
+        ),
+    };
+    advice(
+        format!("{why}, so only {} of {} members worked while messages waited", calls(busy), facts.members),
+        remedy,
+    )
+}
+
+/// For a group whose members are all busy.
+pub fn more_members(trial: &Trial) -> &'static str {
+    let partitions = trial.summary.partitions.unwrap_or(1);
+    match trial.evidence.share_group {
+        Some(facts) if facts.members >= ShareGroup::MOST_MEMBERS => {
+            "A share group takes no more members: use the parallel strategy."
+        }
+        Some(facts) if 2.0 * facts.typical_poll > facts.fair_poll(partitions) => {
+            "Raise `concurrency`, and lower `poll_records` or raise `max_locks` so that the new members get locks."
+        }
+        _ => "Raise `concurrency`.",
+    }
+}
+
+pub fn warning(warning: ShareWarning) -> String {
+    match warning {
+        ShareWarning::ExpiredLocks { deliveries } => format!(
+            "{} expired before the acknowledgement, and such a message is delivered again. Raise `lock`, or lower \
+             `poll_records`.",
+            counted(deliveries, "lock")
+        ),
+        ShareWarning::Archived { messages, deliveries } => format!(
+            "{}. anomalies.csv has the ids. To keep them, set `dead_letter`, with `retry.attempts` at most \
+             `max_deliveries`.",
+            archived(messages, deliveries)
+        ),
+        ShareWarning::OutOfOrder { messages, keyed } => format!(
+            "a share group gives up order: {} finished after a later one of the same {}. If order matters, use the \
+             parallel strategy with `order = \"key\"`.",
+            counted(messages, "message"),
+            if keyed { "key" } else { "partition" }
+        ),
+    }
+}

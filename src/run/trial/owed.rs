@@ -1,0 +1,132 @@
+//! What is still owed? Once the consumers have gone, each place where a message can wait is asked.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::Message;
+use rdkafka::error::KafkaResult;
+use rdkafka::message::{BorrowedMessage, Headers};
+
+use super::processes::EndedProcesses;
+use crate::analysis::{Aftermath, GroupProgress};
+use crate::clock::{self, TrialTime};
+use crate::consumer::Queues;
+use crate::event::{Counter, ID_HEADER, MessageId};
+use crate::kafka::{self, Connection, Offsets, Positions, ShareRest};
+use crate::run::Observer;
+use crate::run::share_group::ShareTimes;
+
+pub trait Source {
+    /// Adds what it holds.
+    fn tell(&mut self, found: &mut Aftermath) -> Result<()>;
+}
+
+/// A topic, and the group of its name.
+pub struct Topic<'a> {
+    pub name: String,
+    pub offsets: &'a Offsets,
+    pub kafka: &'a Connection,
+    /// How long the broker may take to answer again.
+    pub patience: Duration,
+    pub observer: &'a dyn Observer,
+}
+
+/// The trial's own topic, with one committed offset for each partition.
+pub struct ConsumerGroup<'a>(pub Topic<'a>);
+
+/// The trial's own topic, of which each message is acknowledged by itself.
+pub struct ShareGroup<'a> {
+    pub topic: Topic<'a>,
+    pub times: ShareTimes,
+    pub ended: &'a EndedProcesses,
+}
+
+pub struct RetryTopic<'a>(pub Topic<'a>);
+
+pub struct DeadLetterTopic<'a>(pub Topic<'a>);
+
+impl Topic<'_> {
+    fn ask<T>(&self, question: impl Fn(&Offsets, Duration) -> KafkaResult<T>) -> Result<T> {
+        let ask = || match question(self.offsets, self.offsets.patience()) {
+            Ok(answer) => Some(Some(answer)),
+            Err(_) => self.observer.is_interrupted().then_some(None),
+        };
+        clock::poll(self.patience, Duration::from_millis(100), ask)
+            .flatten()
+            .context("the broker stopped answering, so the trial cannot be audited")
+    }
+
+    fn tell_bounds(&self, ends: &[i64], found: &mut Aftermath) -> Result<()> {
+        found.starts = self.offsets.starts()?;
+        found.records = ends.iter().sum::<i64>() as u64;
+        Ok(())
+    }
+
+    fn read_ids(&self, from: &[i64], ends: &[i64], into: &mut Vec<MessageId>) -> Result<()> {
+        kafka::read_back(self.kafka, &self.name, from, ends, |message| into.extend(id_of(message)))
+    }
+}
+
+impl Source for ConsumerGroup<'_> {
+    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+        let Positions { committed, ends } = self.0.ask(Offsets::positions)?;
+        found.progress = GroupProgress::Committed(committed);
+        self.0.tell_bounds(&ends, found)
+    }
+}
+
+impl Source for ShareGroup<'_> {
+    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+        let topic = &self.topic;
+        let ends = topic.ask(Offsets::ends)?;
+        topic.tell_bounds(&ends, found)?;
+        let totals = self.ended.totals();
+        let unconfirmed = found.records.saturating_sub(totals[Counter::Confirmed] as u64);
+        if unconfirmed == 0 {
+            found.progress = GroupProgress::Deliverable(vec![Vec::new(); ends.len()]);
+            return Ok(());
+        }
+        let at_most = unconfirmed.saturating_sub(totals[Counter::LastDeliveries] as u64);
+        let last_lost =
+            self.ended.all.iter().map(|(process, _)| process).filter(|process| process.is_consumer());
+        let last_lost =
+            last_lost.map(|process| process.lifetime.end).filter(|end| *end < TrialTime::NEVER).max();
+        let unlocked = last_lost.map(|lost| lost + self.times.lock + self.times.assigning);
+        let rest = ShareRest {
+            name: &topic.name,
+            ends: &ends,
+            session: self.times.session,
+            may_be_locked: &|count| count < at_most && Some(clock::now()) < unlocked,
+            is_interrupted: &|| topic.observer.is_interrupted(),
+        };
+        let runs = rest.take(topic.kafka).context("cannot ask the share group for what is left")?;
+        found.progress = GroupProgress::Deliverable(runs);
+        Ok(())
+    }
+}
+
+impl Source for RetryTopic<'_> {
+    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+        let Positions { committed, ends } = self.0.ask(Offsets::positions)?;
+        self.0.read_ids(&committed, &ends, &mut found.queued)
+    }
+}
+
+impl Source for DeadLetterTopic<'_> {
+    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+        self.0.read_ids(&[0], &self.0.ask(Offsets::ends)?, &mut found.dead)
+    }
+}
+
+impl Source for Queues {
+    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+        self.queued(|id| found.queued.push(id))
+            .context("Redis stopped answering, so the trial cannot be audited")?;
+        self.dead(|id| found.dead.push(id))
+    }
+}
+
+fn id_of(message: &BorrowedMessage<'_>) -> Option<MessageId> {
+    let header = message.headers()?.iter().find(|header| header.key.as_bytes() == ID_HEADER.to_bytes())?;
+    str::from_utf8(header.value?).ok()?.parse().ok()
+}
