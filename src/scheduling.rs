@@ -45,11 +45,15 @@ pub struct ShareGroup {
     pub max_locks: u64,
 }
 
-/// What a stock broker allows.
 impl ShareGroup {
+    // What a stock broker allows.
     pub const MOST_MEMBERS: u64 = 200;
     pub const MOST_DELIVERIES: u64 = 10;
     pub const MOST_LOCKS: u64 = 4000;
+
+    pub fn is_last(&self, delivery: u32) -> bool {
+        u64::from(delivery) >= self.max_deliveries
+    }
 }
 
 /// Which messages run one at a time.

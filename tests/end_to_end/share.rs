@@ -78,10 +78,12 @@ fn polls_that_outlast_their_lock_repeat_all_their_work() {
         backlog(40, 1, "60s")
     ))
     .exits(0)
-    .says("a poll of 20 messages takes")
+    .says("longer than the 2s lock")
     .says("Lower `poll_records` to 5, or raise `lock`.");
     let row = outcome.of("share");
     assert_eq!(row.counts(["done", "duplicates", "pending"]), [40, 160, 0]);
+    // Two members make 10 calls a second, and only one in five is for a new message.
+    assert!(row.number("done_per_s") < 2.1);
 }
 
 #[test]

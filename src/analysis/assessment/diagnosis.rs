@@ -68,8 +68,11 @@ pub fn find(
         .or_else(expired_locks)
         .or_else(|| diagnosis.poison())
         .or_else(|| diagnosis.losses());
-    if stopped.is_some() || !held_back {
+    if stopped.is_some() {
         return stopped;
+    }
+    if !held_back {
+        return diagnosis.idle_members().filter(|_| summary.p99_ms > Some(QUEUED_MS) && incidents.faults.is_empty());
     }
     let of_failures =
         diagnosis.failing_dependency().or_else(|| diagnosis.gave_up()).or_else(|| diagnosis.guard());
@@ -260,9 +263,8 @@ impl Diagnosis<'_> {
         if buffer_full > STARVED && calls.usable() > CLEARLY_MORE * busy {
             return Some(Bottleneck::Buffer { busy, usable: calls.usable() });
         }
-        let waits_matter = self.pace != Some(Pace::KeptUp) || !self.hardly_waits();
-        if let Some(idle) = share::idle_members(self.summary, evidence, calls).filter(|_| waits_matter) {
-            return Some(Bottleneck::Share(idle));
+        if let Some(idle) = self.idle_members() {
+            return Some(idle);
         }
         if self.waited_for_redis(busy / calls.usable()) {
             return Some(Bottleneck::FarRedis);
@@ -288,6 +290,11 @@ impl Diagnosis<'_> {
             | Activity::Guard
             | Activity::Queue => Bottleneck::Overhead { activity, share },
         })
+    }
+
+    fn idle_members(&self) -> Option<Bottleneck> {
+        let waits_matter = self.pace != Some(Pace::KeptUp) || !self.hardly_waits();
+        share::idle_members(self.summary, self.evidence, self.calls?).filter(|_| waits_matter).map(Bottleneck::Share)
     }
 
     /// Whether jobs piled up in a far Redis while the workers were mostly between two of them.

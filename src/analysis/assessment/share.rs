@@ -62,7 +62,7 @@ pub enum Idling {
 pub enum ShareWarning {
     ExpiredLocks { deliveries: u64 },
     Archived { messages: u64, deliveries: u64 },
-    OutOfOrder { messages: u64, keyed: bool },
+    OutOfOrder { keyed: bool },
 }
 
 pub fn expired_locks(summary: &Summary, evidence: &Evidence) -> Option<ShareLimit> {
@@ -135,10 +135,8 @@ pub fn warnings(summary: &Summary, evidence: &Evidence, bottleneck: Option<Bottl
             .archived
             .filter(|count| *count > 0 && bottleneck != Some(Bottleneck::Share(ShareLimit::Archived)))
             .map(|messages| ShareWarning::Archived { messages, deliveries: facts.settings.max_deliveries }),
-        summary.reordered.filter(|count| *count > 0).map(|messages| ShareWarning::OutOfOrder {
-            messages,
-            keyed: evidence.load.hottest_key_share.is_some(),
-        }),
+        (summary.reordered > Some(0))
+            .then_some(ShareWarning::OutOfOrder { keyed: evidence.load.hottest_key_share.is_some() }),
     ];
     found.into_iter().flatten().collect()
 }

@@ -304,6 +304,9 @@ impl Audit<'_> {
         }
         if row.has(seen::DONE) {
             self.tally.duplicates += 1;
+            if matches!(history.aftermath.progress, GroupProgress::Deliverable(_)) {
+                self.tally.last_redone = Some(at);
+            }
             self.anomalies.add(AnomalyKind::Duplicate, id, row, at);
             return Ok(());
         }

@@ -21,6 +21,8 @@ pub struct Tally {
     pub last_acked: TrialTime,
     pub first_fetch: Option<TrialTime>,
     pub last_settled: Option<TrialTime>,
+    /// In a share group, when a message was last done again. Until then the group still owed it.
+    pub last_redone: Option<TrialTime>,
     pub done_in_window: u64,
     pub lost: u64,
     pub archived: u64,
@@ -46,7 +48,7 @@ pub struct Tally {
 impl Tally {
     /// When the consumer had nothing more to do, or ran out of time.
     pub fn busy_until(&self, history: &History<'_>) -> Option<TrialTime> {
-        if self.ledger.pending > 0 { Some(history.deadline) } else { self.last_settled }
+        if self.ledger.pending > 0 { Some(history.deadline) } else { self.last_settled.max(self.last_redone) }
     }
 
     pub fn summary(&self, history: &History<'_>, latency: &Latency) -> Summary {

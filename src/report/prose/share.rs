@@ -129,10 +129,9 @@ pub fn warning(warning: ShareWarning) -> String {
              `max_deliveries`.",
             archived(messages, deliveries)
         ),
-        ShareWarning::OutOfOrder { messages, keyed } => format!(
-            "a share group gives up order: {} finished after a later one of the same {}. If order matters, use the \
-             parallel strategy with `order = \"key\"`.",
-            counted(messages, "message"),
+        ShareWarning::OutOfOrder { keyed } => format!(
+            "a share group gives up order, also within a {}. If order matters, use the parallel strategy with \
+             `order = \"key\"`.",
             if keyed { "key" } else { "partition" }
         ),
     }

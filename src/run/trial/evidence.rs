@@ -45,9 +45,9 @@ pub fn gather(
     plan: Plan<'_>,
     observer: &dyn Observer,
 ) -> Result<Trial> {
-    let aftermath = resources.aftermath(servers, ended, observer)?;
+    let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
+    let aftermath = resources.aftermath(servers, totals, observer)?;
     let records_in_topic = aftermath.records;
-    let totals = ended.totals();
     // A service that never began may not have made its table.
     let effects = resources.effects.take().filter(|_| timeline.began);
     let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;

@@ -7,14 +7,16 @@ use rdkafka::Message;
 use rdkafka::error::KafkaResult;
 use rdkafka::message::{BorrowedMessage, Headers};
 
-use super::processes::EndedProcesses;
 use crate::analysis::{Aftermath, GroupProgress};
-use crate::clock::{self, TrialTime};
+use crate::clock::{self, Nanos, SECOND};
 use crate::consumer::Queues;
-use crate::event::{Counter, ID_HEADER, MessageId};
+use crate::event::{Counter, Counters, ID_HEADER, MessageId};
 use crate::kafka::{self, Connection, Offsets, Positions, ShareRest};
 use crate::run::Observer;
 use crate::run::share_group::ShareTimes;
+
+/// After this, the user is told what is being waited for.
+const SLOW_ANSWER: Nanos = 5 * SECOND;
 
 pub trait Source {
     /// Adds what it holds.
@@ -38,7 +40,8 @@ pub struct ConsumerGroup<'a>(pub Topic<'a>);
 pub struct ShareGroup<'a> {
     pub topic: Topic<'a>,
     pub times: ShareTimes,
-    pub ended: &'a EndedProcesses,
+    /// Of all the trial's processes.
+    pub totals: Counters,
 }
 
 pub struct RetryTopic<'a>(pub Topic<'a>);
@@ -80,23 +83,27 @@ impl Source for ShareGroup<'_> {
         let topic = &self.topic;
         let ends = topic.ask(Offsets::ends)?;
         topic.tell_bounds(&ends, found)?;
-        let totals = self.ended.totals();
-        let unconfirmed = found.records.saturating_sub(totals[Counter::Confirmed] as u64);
+        let unconfirmed = found.records.saturating_sub(self.totals[Counter::Confirmed] as u64);
         if unconfirmed == 0 {
             found.progress = GroupProgress::Deliverable(vec![Vec::new(); ends.len()]);
             return Ok(());
         }
-        let at_most = unconfirmed.saturating_sub(totals[Counter::LastDeliveries] as u64);
-        let last_lost =
-            self.ended.all.iter().map(|(process, _)| process).filter(|process| process.is_consumer());
-        let last_lost =
-            last_lost.map(|process| process.lifetime.end).filter(|end| *end < TrialTime::NEVER).max();
-        let unlocked = last_lost.map(|lost| lost + self.times.lock + self.times.assigning);
+        let at_most = unconfirmed.saturating_sub(self.totals[Counter::LastDeliveries] as u64);
+        // A member that was killed may have left locks behind, and now and then so does one that left in good order.
+        let began = clock::now();
+        let unlocked = began + self.times.lock;
+        let may_be_locked = |count| {
+            let may = count < at_most && clock::now() < unlocked;
+            if may && clock::now() - began > SLOW_ANSWER {
+                topic.observer.status(&|| "Waiting for the share group's last locks to expire".to_owned());
+            }
+            may
+        };
         let rest = ShareRest {
             name: &topic.name,
             ends: &ends,
             session: self.times.session,
-            may_be_locked: &|count| count < at_most && Some(clock::now()) < unlocked,
+            may_be_locked: &may_be_locked,
             is_interrupted: &|| topic.observer.is_interrupted(),
         };
         let runs = rest.take(topic.kafka).context("cannot ask the share group for what is left")?;

@@ -98,12 +98,6 @@ pub struct EndedProcesses {
     pub clock_uncertainty: Option<Nanos>,
 }
 
-impl EndedProcesses {
-    pub fn totals(&self) -> Counters {
-        self.all.iter().map(|(_, record)| record.state.counters).sum()
-    }
-}
-
 pub fn swarm(plan: Plan<'_>, setup: &Setup, share: u64, shares: u64) -> Swarm {
     let case = plan.case;
     Swarm {

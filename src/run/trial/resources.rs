@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::owed::{ConsumerGroup, DeadLetterTopic, RetryTopic, ShareGroup, Source, Topic};
-use super::processes::EndedProcesses;
 use super::topics;
 use crate::analysis::{Aftermath, BrokerKind};
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::dependency::{Dependency, DependencyTask};
+use crate::event::Counters;
 use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets};
 use crate::load::Traffic;
 use crate::run::effects::Effects;
@@ -176,7 +176,7 @@ impl TrialResources {
     pub fn aftermath(
         &mut self,
         servers: &mut Servers,
-        ended: &EndedProcesses,
+        totals: Counters,
         observer: &dyn Observer,
     ) -> Result<Aftermath> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
@@ -189,7 +189,7 @@ impl TrialResources {
             sources.push(match (role, self.share_times) {
                 (Role::Retry(_), _) => Box::new(RetryTopic(topic)),
                 (Role::DeadLetters, _) => Box::new(DeadLetterTopic(topic)),
-                (Role::Instance | Role::Worker, Some(times)) => Box::new(ShareGroup { topic, times, ended }),
+                (Role::Instance | Role::Worker, Some(times)) => Box::new(ShareGroup { topic, times, totals }),
                 (Role::Instance | Role::Worker, None) => Box::new(ConsumerGroup(topic)),
             });
         }

@@ -1,12 +1,12 @@
 //! One member of a share group: it polls, works on each message in turn, and acknowledges it.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::membership::{Locks, Membership};
+use super::client::Client;
+use super::membership::{Locks, Membership, POLL};
 use crate::clock::{self, TrialTime};
 use crate::consumer::handler::{Claim, Handler, Job, Outcome};
 use crate::consumer::{Commit, Context, client_properties};
@@ -14,16 +14,11 @@ use crate::event::{Counter, Eviction, ID_HEADER, MessageId, What, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
 use crate::scheduling::ShareGroup;
 
-/// Nothing can wake a poll, so this is how long an idle member takes to notice that it must stop.
-const PATIENCE: Duration = Duration::from_millis(100);
-
 pub struct Member {
     context: &'static Context,
     handler: &'static Handler,
     group: ShareGroup,
     membership: &'static Membership,
-    /// By partition and offset, the acknowledgements on their way whose receipts will close no message.
-    not_closing: HashMap<(i32, i64), u32>,
 }
 
 impl Member {
@@ -33,36 +28,30 @@ impl Member {
         own.insert("group.id".to_owned(), setup.name.clone());
         let mut consumer = context.kafka.share_consumer(&own)?;
         consumer.subscribe(&setup.name)?;
-        Ok(Member {
-            context,
-            handler,
-            group,
-            membership: Membership::new(consumer),
-            not_closing: HashMap::new(),
-        })
+        let membership = Membership::new(Client::new(consumer, group, context.journal));
+        Ok(Member { context, handler, group, membership })
     }
 
     /// Before the clock starts. Returns its partitions.
-    pub fn stand_by(&mut self) -> Result<Vec<i32>> {
+    pub fn stand_by(&self) -> Result<Vec<i32>> {
         // The broker sets a partition up at the first fetch, which no first message should pay for.
         if !self.context.setup.hold && self.context.control.start().is_none() {
-            let poll = self.membership.consumer().poll(Duration::ZERO);
+            let poll = self.membership.client().poll(Duration::ZERO);
             match poll {
                 Ok(poll) => self.work_through(poll)?,
                 Err(error) => self.survive(error)?,
             }
         }
-        self.membership.consumer().assignment().map_err(explained)
+        self.membership.client().assignment().map_err(explained)
     }
 
     /// Until SIGTERM.
-    pub fn work(mut self) -> Result<()> {
+    pub fn work(self) -> Result<()> {
         let Context { control, journal, .. } = self.context;
         std::thread::sleep(clock::duration(control.start().unwrap_or_default() - clock::now()));
         let mut idle_since = None;
         while !control.stopping() {
-            let poll = self.membership.consumer().poll(PATIENCE);
-            self.read_receipts();
+            let poll = self.membership.client().poll(POLL);
             match poll {
                 Ok(poll) if poll.messages().len() == 0 => {}
                 Ok(poll) => {
@@ -77,18 +66,17 @@ impl Member {
             }
         }
         self.commit()?;
-        self.membership.consumer().leave();
+        self.membership.client().leave();
         Ok(())
     }
 
-    fn work_through(&mut self, mut poll: Poll) -> Result<()> {
+    fn work_through(&self, mut poll: Poll) -> Result<()> {
         let journal = self.context.journal;
         let fetched = clock::now();
         let until = fetched + self.group.lock.nanos();
         let ids = self.ids(&mut poll);
         let count = ids.len() as i64;
         self.membership.hold(Locks { ids: ids.clone(), until });
-        journal.add(Counter::Holding, count);
         journal.add(Counter::Polled, count);
         journal.add(Counter::PolledSquares, count * count);
 
@@ -112,7 +100,6 @@ impl Member {
             journal.add(Counter::LatePollTime, clock::now() - fetched);
         }
         self.membership.hold(Locks::default());
-        journal.add(Counter::Holding, -count);
         Ok(())
     }
 
@@ -136,68 +123,28 @@ impl Member {
             return Ack::Reject;
         }
         let claim = Claim { is_wanted: &is_wanted, signal: &|| () };
-        match self.handler.deliver(job, claim, self.is_last_delivery(message)) {
+        match self.handler.deliver(job, claim, self.group.is_last(job.attempt)) {
             Outcome::Settled => Ack::Accept,
             Outcome::Again => Ack::Release,
             Outcome::GivenUp => Ack::Reject,
         }
     }
 
-    fn is_last_delivery(&self, message: &Message) -> bool {
-        u64::from(message.delivery_count()) >= self.group.max_deliveries
-    }
-
-    /// No receipt is needed to close a message at its last delivery: the broker archives what is not taken.
-    fn acknowledge(&mut self, messages: &[(MessageId, &Message)], acks: &[Ack], is_late: bool) {
-        let journal = self.context.journal;
-        for ((id, message), ack) in messages.iter().zip(acks) {
-            let is_last = self.is_last_delivery(message);
-            if is_last || *ack == Ack::Release {
-                *self.not_closing.entry((message.partition(), message.offset())).or_default() += 1;
-            }
-            if is_last && (is_late || *ack == Ack::Release) {
-                journal.record(clock::now(), What::Archived { id: *id });
-            }
-            if is_last {
-                journal.add(Counter::LastDeliveries, 1);
+    fn acknowledge(&self, messages: &[(MessageId, &Message)], acks: &[Ack], is_late: bool) {
+        let all = messages.iter().zip(acks);
+        for ((id, message), ack) in all.clone() {
+            if (is_late || *ack == Ack::Release) && self.group.is_last(message.delivery_count()) {
+                self.context.journal.record(clock::now(), What::Archived { id: *id });
             }
         }
-        let mut consumer = self.membership.consumer();
-        for ((_, message), ack) in messages.iter().zip(acks) {
-            consumer.acknowledge(message, *ack);
-        }
+        self.membership.client().acknowledge(all.map(|((_, message), ack)| (*message, *ack)));
     }
 
-    fn commit(&mut self) -> Result<()> {
+    fn commit(&self) -> Result<()> {
         let began = clock::now();
-        let outcome = self.membership.consumer().commit();
+        let outcome = self.membership.client().commit();
         self.context.journal.add(Counter::Commit, clock::now() - began);
-        self.read_receipts();
         outcome.or_else(|error| self.survive(error))
-    }
-
-    fn read_receipts(&mut self) {
-        let receipts = self.membership.consumer().take_receipts();
-        for receipt in receipts {
-            let closed =
-                receipt.offsets.iter().filter(|offset| self.closes((receipt.partition, **offset))).count();
-            match receipt.refused {
-                true => self.context.journal.add(Counter::FailedCommits, 1),
-                false => self.context.journal.add(Counter::Confirmed, closed as i64),
-            }
-        }
-    }
-
-    /// Whether the oldest acknowledgement on its way for this place is its message's last.
-    fn closes(&mut self, place: (i32, i64)) -> bool {
-        if self.not_closing.is_empty() {
-            return true;
-        }
-        let Some(count) = self.not_closing.remove(&place) else { return true };
-        if count > 1 {
-            self.not_closing.insert(place, count - 1);
-        }
-        false
     }
 
     /// Fails if the group has refused this member for good.

@@ -4,22 +4,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use super::client::Client;
 use crate::clock::{self, TrialTime};
 use crate::event::{MessageId, What};
 use crate::journal::Journal;
-use crate::kafka::ShareConsumer;
 use crate::sync::locked;
 
+/// Nothing can wake a poll, so this is how long an idle member takes to notice that it must stop.
+pub const POLL: Duration = Duration::from_millis(100);
 /// Members without messages leave first, in this time. What the others give up would else go to them, and from one
 /// to the next until the broker archived it.
 const IDLE_ONES_LEAVE: Duration = Duration::from_millis(800);
-const ALL_LEAVE: Duration = Duration::from_secs(2);
+const ALL_LEAVE: Duration = Duration::from_secs(3);
 
 static ALL: Mutex<Vec<&'static Membership>> = Mutex::new(Vec::new());
 static HALTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Membership {
-    consumer: Mutex<ShareConsumer>,
+    client: Mutex<Client>,
     locks: Mutex<Locks>,
 }
 
@@ -31,19 +33,19 @@ pub struct Locks {
 }
 
 impl Membership {
-    pub fn new(consumer: ShareConsumer) -> &'static Membership {
+    pub fn new(client: Client) -> &'static Membership {
         let membership =
-            Box::leak(Box::new(Membership { consumer: Mutex::new(consumer), locks: Mutex::default() }));
+            Box::leak(Box::new(Membership { client: Mutex::new(client), locks: Mutex::default() }));
         locked(&ALL).push(membership);
         membership
     }
 
     /// Never returns once the trial is over. Nothing may be recorded under it, as a sealed journal blocks.
-    pub fn consumer(&self) -> MutexGuard<'_, ShareConsumer> {
+    pub fn client(&self) -> MutexGuard<'_, Client> {
         while HALTED.load(Relaxed) {
             std::thread::park();
         }
-        locked(&self.consumer)
+        locked(&self.client)
     }
 
     pub fn hold(&self, locks: Locks) {
@@ -59,6 +61,8 @@ pub fn halt(journal: &Journal) -> bool {
         return false;
     }
     HALTED.store(true, Relaxed);
+    // A poll that is under way may yet bring messages.
+    std::thread::sleep(POLL + POLL / 2);
     let now = clock::now();
     let mut leaving = Vec::new();
     for membership in all {
@@ -73,7 +77,7 @@ pub fn halt(journal: &Journal) -> bool {
     let leave = |(membership, delay): (&'static Membership, Duration)| {
         std::thread::spawn(move || {
             std::thread::sleep(delay);
-            locked(&membership.consumer).leave();
+            locked(&membership.client).leave();
         })
     };
     let threads: Vec<_> = leaving.into_iter().map(leave).collect();

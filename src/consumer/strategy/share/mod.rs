@@ -1,5 +1,6 @@
 //! A share group: members take turns on the same partitions, and acknowledge each message.
 
+mod client;
 mod member;
 mod membership;
 
@@ -118,7 +119,7 @@ impl Share {
         }
         let mut assignments = vec![Vec::new(); count];
         while !context.control.started() && !context.control.stopping() {
-            for (member, known) in members.iter_mut().zip(&mut assignments) {
+            for (member, known) in members.iter().zip(&mut assignments) {
                 let partitions = member.stand_by()?;
                 context.journal.add(Counter::Assignments, i64::from(partitions != *known));
                 *known = partitions;
