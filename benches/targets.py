@@ -52,11 +52,12 @@ def dependency(broker: str) -> Iterator[Figure]:
             1.15,
         )
         yield f"its calls over the ledger's messages: {name}", int(row["calls"]) / int(row["sent"]), 1, 1
-    scenario = """topic.partitions = 4\nload = { rate = "10000/s", duration = "12s", warmup = "2s", size = "64B" }
+    # From a backlog, as producers and a broker at that rate would leave two cores no time for the dependency.
+    scenario = """topic.partitions = 4\nload = { backlog = 150_000, size = "64B" }
         dependency.time = "10ms"
-        consumer = [{ strategy = "parallel", order = "none", concurrency = 200, work = { call = {}, parse = false } }]"""
+        consumer = [{ strategy = "parallel", order = "none", concurrency = 115, work = { call = {}, parse = false } }]"""
     row = one(scenario, broker)
-    yield "calls a second that it serves of 10,000", float(row["done_per_s"]), 9900, ENDLESS
+    yield "calls a second that it serves to 115 callers", float(row["done_per_s"]), 10_000, ENDLESS
     yield "ms that those calls of 10 ms take longer than asked", float(row["call_late_mean_ms"]), -0.5, 0.5
 
 

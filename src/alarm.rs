@@ -5,11 +5,12 @@ use std::sync::{Condvar, Mutex, Once};
 
 use tokio::sync::oneshot;
 
-use crate::clock::{self, MICROSECOND, Nanos, TrialTime};
+use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, TrialTime};
 use crate::sync::locked;
 
-/// The alarm rings early by the usual delay in waking a task. The cap lets a host that is short of CPU show as slow.
-const MOST_LEAD: Nanos = 250 * MICROSECOND;
+/// The alarm rings early by the usual delay in waking a task: by a tenth of the sleep at most, within these bounds.
+/// The cap lets a host that is short of CPU show as slow.
+const LEAD_CAPS: (Nanos, Nanos) = (250 * MICROSECOND, MILLISECOND);
 /// Each sleep moves the lead by this fraction of its error.
 const SMOOTHING: Nanos = 32;
 
@@ -29,9 +30,9 @@ pub async fn sleep_until(due: TrialTime) {
 
     let Some(rung) = set(due) else { return };
     rung.await.ok();
-    let late = (clock::now() - due).min(4 * MOST_LEAD);
+    let late = (clock::now() - due).min(4 * LEAD_CAPS.1);
     let mut sleepers = locked(&SLEEPERS);
-    sleepers.lead = (sleepers.lead + late / SMOOTHING).clamp(0, MOST_LEAD);
+    sleepers.lead = (sleepers.lead + late / SMOOTHING).clamp(0, LEAD_CAPS.1);
 }
 
 /// `None` if that time has come.
@@ -43,7 +44,8 @@ fn set(due: TrialTime) -> Option<oneshot::Receiver<()>> {
     let (bell, rung) = oneshot::channel();
     let mut sleepers = locked(&SLEEPERS);
     sleepers.count += 1;
-    let place = (due - sleepers.lead.min(left / 2), sleepers.count);
+    let cap = (left / 10).max(LEAD_CAPS.0).min(left / 2);
+    let place = (due - sleepers.lead.min(cap), sleepers.count);
     sleepers.waiting.insert(place, bell);
     if sleepers.waiting.keys().next() == Some(&place) {
         NEW_FIRST.notify_one();
