@@ -86,8 +86,9 @@ impl Cluster {
         for (group, name) in self.group_settings.drain(..) {
             self.admin.configure_group(&group, &[(&name, None)]).ok();
         }
-        let topics = self.admin.delete_topics(&self.topics);
+        // Groups first: a broker may take a minute over a share group whose topic has only just gone.
         let groups = self.admin.delete_groups(&self.groups);
+        let topics = self.admin.delete_topics(&self.topics);
         let names = |left: &[Remainder]| left.iter().map(|(name, _)| name.clone()).collect();
         (self.topics, self.groups) = (names(&topics), names(&groups));
         let obstacles = topics.iter().chain(&groups).map(|(_, code)| Obstacle::of(*code));
