@@ -97,11 +97,13 @@ impl Epoch {
 /// What this machine adds to its monotonic clock to read the trial clock.
 static OFFSET: AtomicI64 = AtomicI64::new(0);
 
+#[inline]
 pub fn machine() -> MachineTime {
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("a monotonic clock");
-    MachineTime(nanos(time.into()))
+    MachineTime(time.tv_sec() * SECOND + time.tv_nsec())
 }
 
+#[inline]
 pub fn now() -> TrialTime {
     TrialTime(machine().0 + OFFSET.load(Relaxed))
 }

@@ -125,6 +125,13 @@ impl Message {
         unsafe { c::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }
     }
 
+    /// Lets the next commit pass it. By the message this needs no look-up of its topic and partition, which would
+    /// cost more than all else in handling it. It does nothing once the partition has gone.
+    pub fn store_offset(&self) {
+        // SAFETY: the message is valid, and an error is ours to destroy, which takes null.
+        unsafe { c::rd_kafka_error_destroy(c::rd_kafka_offset_store_message(self.0.as_ptr())) }
+    }
+
     /// In a share group, from 1.
     pub fn delivery_count(&self) -> u32 {
         // SAFETY: the message is valid.

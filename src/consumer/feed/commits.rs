@@ -47,8 +47,13 @@ impl Commits {
 
     /// These messages are settled, and so is all before them in their partitions.
     pub fn finished(&self, deliveries: &[Delivery]) {
-        self.let_go(deliveries);
-        self.reached(last_of_each_run(deliveries));
+        if self.come_before_work() {
+            return self.let_go(deliveries);
+        }
+        for last in last_of_each_run(deliveries) {
+            last.message.store_offset();
+        }
+        self.after_storing(last_of_each_run(deliveries).map(Delivery::place));
     }
 
     /// These messages are settled, though earlier ones may not be.
@@ -66,8 +71,12 @@ impl Commits {
         for (partition, offset) in places.clone() {
             // It fails only once the process is leaving the group.
             self.consumer.store_offset(&self.topic, partition, offset).ok();
-            self.stored.store(true, Relaxed);
         }
+        self.after_storing(places);
+    }
+
+    fn after_storing(&self, places: impl Iterator<Item = (i32, i64)>) {
+        self.stored.store(true, Relaxed);
         if self.mode == Commit::Each {
             self.commit_now(places);
         }
@@ -76,7 +85,7 @@ impl Commits {
     /// Tries once to commit past messages whose work has not begun.
     pub(super) fn try_ahead(&self, taken: &[Delivery]) -> bool {
         self.hold(|held| held.extend(taken.iter().map(|delivery| delivery.id)));
-        self.commit_now(last_of_each_run(taken))
+        self.commit_now(last_of_each_run(taken).map(Delivery::place))
     }
 
     fn hold(&self, change: impl FnOnce(&mut HashSet<MessageId>)) {
@@ -112,7 +121,7 @@ impl Commits {
     }
 }
 
-fn last_of_each_run(deliveries: &[Delivery]) -> impl Iterator<Item = (i32, i64)> + Clone {
+fn last_of_each_run(deliveries: &[Delivery]) -> impl Iterator<Item = &Delivery> {
     let runs = deliveries.chunk_by(|a, b| a.message.partition() == b.message.partition());
-    runs.filter_map(<[Delivery]>::last).map(|last| (last.message.partition(), last.message.offset()))
+    runs.filter_map(<[Delivery]>::last)
 }

@@ -12,6 +12,11 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// Its partition and offset.
+    pub fn place(&self) -> (i32, i64) {
+        (self.message.partition(), self.message.offset())
+    }
+
     pub fn job(&self) -> Job<'_> {
         Job::of(self.id, &self.message, self.fetched)
     }
