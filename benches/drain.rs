@@ -24,6 +24,15 @@ const DRAINS: [(&str, &str, u64); 12] = [
     ("logging", "fsync-buffered", 30_000),
 ];
 
+/// The embedded broker has no share groups, so `drain` has none. On real Kafka, one takes the place of `parallel`.
+const SHARE: (&str, &str, u64) = ("drain", "share", 4000);
+const AS_SHARE_GROUP: [&str; 4] = [
+    "load.kafka.batch.num.messages=10",
+    "consumer.parallel.concurrency=16",
+    "consumer.parallel.poll_records=10",
+    "consumer.parallel.strategy=share",
+];
+
 fn drain(scenario: &Scenario, options: &Options) -> Summary {
     let run = lagbench::run(scenario, options).unwrap_or_else(|error| panic!("{error}"));
     let summary = run.summaries().next().expect("one trial").clone();
@@ -41,8 +50,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let brief = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(1));
     let mut criterion = brief.measurement_time(Duration::from_secs(6)).configure_from_args();
     let mut rows = Vec::new();
-    for (name, consumer, backlog) in DRAINS {
-        let overrides = [format!("load.backlog={backlog}"), "load.drain=60s".to_owned()];
+    for (name, consumer, backlog) in DRAINS.into_iter().chain((broker != "embedded").then_some(SHARE)) {
+        let mut overrides = vec![format!("load.backlog={backlog}"), "load.drain=60s".to_owned()];
+        if consumer == SHARE.1 {
+            overrides.extend(AS_SHARE_GROUP.map(str::to_owned));
+        }
         let scenario = Scenario::load(name, &overrides)?.only(&[consumer.to_owned()])?;
         let mut rates = Vec::new();
         let mut group = criterion.benchmark_group(name);

@@ -14,11 +14,12 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 from harness import LAGBENCH, REFERENCE, ROOT, kafka, one, read, save
 
@@ -29,6 +30,9 @@ SIZES = {100: 3_000_000, 1024: 500_000}
 # Milliseconds of work, and how many messages: enough to warm a JVM and to outlast the slowest key's tail.
 WORK = {0: 500_000, 1: 500_000, 10: 150_000}
 JOBS = 50_000
+# Both share consumers have one member, polls of 500 and a stock broker's 2,000 locks for each partition.
+SHARED = 3_000_000
+INLINE = "lagbench inline"
 NUMBER = r"[\d.]+"
 
 # Runs one entrant against a broker, and gives its messages a second in each contest.
@@ -100,6 +104,11 @@ def our_throughput(size: int, broker: str) -> dict[str, float]:
     return both(size, *lagbench(broker, f'backlog = {SIZES[size]}, size = "{size}B"', consumer))
 
 
+def our_inline(size: int, broker: str) -> dict[str, float]:
+    consumer = 'strategy = "inline", work.parse = false'
+    return {f"drain {size} B": lagbench(broker, f'backlog = {SIZES[size]}, size = "{size}B"', consumer)[1]}
+
+
 def driven(driver: Path, size: int, broker: str) -> dict[str, float]:
     with topic(broker) as filled:
         command = [driver, broker, filled, SIZES[size]]
@@ -147,6 +156,7 @@ def throughput() -> Iterator[dict[str, Entrant]]:
     for size in SIZES:
         yield {
             "lagbench": partial(our_throughput, size),
+            INLINE: partial(our_inline, size),
             "franz-go": partial(driven, BUILT / "franz", size),
             "bare rdkafka loop": partial(driven, RELEASE / "examples/bare-loop", size),
             "rdkafka_performance": partial(rdkafka_performance, size),
@@ -180,9 +190,44 @@ def offload() -> Iterator[dict[str, Entrant]]:
     }
 
 
+def our_share(broker: str) -> dict[str, float]:
+    load = f'backlog = {SHARED}, size = "100B", kafka."batch.num.messages" = 500'
+    return {"share group": lagbench(broker, load, 'strategy = "share", work.parse = false')[1]}
+
+
+def apache_share(broker: str) -> dict[str, float]:
+    """Its own figure includes joining the group, so the rate is taken between its first and last progress lines."""
+    java = ["java", "-cp", BUILT / "apache/*"]
+    with topic(broker) as filled:
+        producer = Producer({"bootstrap.servers": broker, "batch.num.messages": 500, "linger.ms": 1000})
+        for index in range(SHARED):
+            producer.produce(filled, b"." * 100, partition=index // 500 % 8)
+            if index % 40_000 == 39_999:
+                assert producer.flush(60) == 0
+        admin = AdminClient({"bootstrap.servers": broker})
+        earliest = ConfigEntry("share.auto.offset.reset", "earliest", incremental_operation=AlterConfigOpType.SET)
+        group = ConfigResource(ResourceType.GROUP, filled, incremental_configs=[earliest])
+        admin.incremental_alter_configs([group])[group].result()
+        reading = ["--bootstrap-server", broker, "--topic", filled, "--group", filled, "--num-records", SHARED]
+        reading += ["--show-detailed-stats", "--reporting-interval", 20, "--timeout", 60_000]
+        reading += ["--date-format", "yyyy-MM-dd'T'HH:mm:ss.SSS", "--command-property", "max.poll.records=500"]
+        printed = call(*java, "org.apache.kafka.tools.ShareConsumerPerformance", *reading)
+    lines = [line.split(", ") for line in printed.splitlines() if "for share consumer" in line]
+    progress = [(datetime.fromisoformat(line[1]), int(line[5])) for line in lines]
+    (began, first), (ended, last) = progress[0], progress[-1]
+    return {"share group": (last - first) / (ended - began).total_seconds()}
+
+
+def share() -> Iterator[dict[str, Entrant]]:
+    yield {"lagbench": our_share, "Apache": apache_share}
+
+
 def row(contest: str, entrant: str, rates: dict[str, list[float]]) -> dict[str, object]:
     values = rates[entrant]
-    ratio = statistics.median(ours / theirs for ours, theirs in zip(rates["lagbench"], values))
+
+    def over_it(ours: str) -> float:
+        return round(statistics.median(our / their for our, their in zip(rates[ours], values)), 2)
+
     return {
         "contest": contest,
         "entrant": entrant,
@@ -190,7 +235,8 @@ def row(contest: str, entrant: str, rates: dict[str, list[float]]) -> dict[str, 
         "median_per_s": round(statistics.median(values)),
         "min_per_s": round(min(values)),
         "max_per_s": round(max(values)),
-        "lagbench_over_it": round(ratio, 2),
+        "lagbench_over_it": over_it("lagbench"),
+        "inline_over_it": over_it(INLINE) if INLINE in rates else "",
     }
 
 
@@ -202,7 +248,7 @@ def touch_memory() -> None:
 def main() -> None:
     rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 5
     chosen = [
-        each for each in (throughput, parallel, offload) if each.__name__ in sys.argv or len(sys.argv) < 3
+        each for each in (throughput, parallel, offload, share) if each.__name__ in sys.argv or len(sys.argv) < 3
     ]
     heats = [list(heat.items()) for each in chosen for heat in each()]
     install()
@@ -222,7 +268,7 @@ def main() -> None:
     others = [each for each in read(REFERENCE / "peers.csv") if each["contest"] not in results]
     save(
         "peers",
-        [*others, *(row(contest, name, rates) for contest, rates in results.items() for name in rates)],
+        [*(row(contest, name, rates) for contest, rates in results.items() for name in rates), *others],
     )
 
 

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from harness import ROOT, kafka, run, save
 
 SHIPPED = ["logging", "slow-task", "retries", "poison", "expiry", "ordering", "crash", "database"]
-# A collapse may or may not happen, so these have three repeats.
-REPEATED = ["overload", "retry-storm", "rate-limit", "autoscale", "far-broker"]
+# These differ more from run to run, so they have three repeats.
+REPEATED = ["overload", "retry-storm", "rate-limit", "autoscale", "far-broker", "share"]
 SCENARIOS = {name: name for name in SHIPPED + REPEATED} | {
     f"kafkajs-{name}": str(ROOT / f"examples/kafkajs/{name}.toml") for name in ["heartbeats", "logging"]
 }

@@ -31,16 +31,20 @@ AUTOSCALE = "autoscale = { max = 4, every = '500ms', down_after = '1s', start_up
 def scenario(seed):
     """The text, whether the design may lose messages, and how many the load sends."""
     pick = random.Random(seed).choice
-    strategy = pick(["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch"])
-    commit, persistence = pick(["after-work"] * 4 + ["each", "before-work"]), pick(["aof", "none"])
+    strategy = pick(["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch", "share", "share"])
+    commits_offsets = strategy != "share"
+    commit = pick(["after-work"] * 4 + ["each"] + ["before-work"] * commits_offsets)
+    persistence = pick(["aof", "none"])
     own = {
         "offload": f"concurrency = {pick([1, 4])}\nworkers = {pick([1, 2])}\nlock = '1s'\n"
         f"deduplicate = {pick(['true', 'false'])}\nmax_depth = {pick([20, 9999])}\nredis.persistence = '{persistence}'",
         "parallel": f"order = '{pick(['key', 'partition', 'none'])}'\nmax_buffered = {pick([5, 1000])}\n"
         f"adaptive = {pick(['true', 'false'])}",
         "batch": f"batch_size = {pick([3, 50])}\non_failure = '{pick(['message', 'batch', 'split'])}'",
+        "share": f"concurrency = {pick([1, 4])}\npoll_records = {pick([1, 500])}\nlock = '{pick([1, 3])}s'\n"
+        f"max_deliveries = {pick([2, 5])}\nmax_locks = {pick([100, 2000])}",
     }.get(strategy, f"poll_records = {pick([1, 20])}")
-    via = "wait" if strategy == "offload" else pick(["wait", "topic"])
+    via = "wait" if strategy in ("offload", "share") else pick(["wait", "topic"])
     restraint = pick(["jitter = false", "jitter = true"] + ["budget = '100%'"] * (via == "wait"))
     retry = f"retry = {{ attempts = {pick([2, 4])}, backoff = '10ms', via = '{via}', then = '{pick(['skip', 'dead-letter'])}', {restraint} }}"
     dependency = pick(["", f"dependency = {{ {pick(DEPENDENCIES)} }}"])
@@ -72,8 +76,8 @@ def scenario(seed):
         timeout = '2s'
         commit = '{commit}'
         work = {{ wait = '3ms', wait_each = '{pick([0, 1])}ms', fail = '{pick([0, 10])}%', poison = '{pick([0, 2])}%'{call} }}
-        {pick(GUARDS)}\n{pick(["", "", AUTOSCALE])}
-        {own}\n{pick([retry, retry, ""])}\n{pick(["", "", "expiry.after = '1s'"])}\n{pick(PROTOCOLS)}"""
+        {pick(GUARDS)}\n{pick(["", ""] + [AUTOSCALE] * commits_offsets)}
+        {own}\n{pick([retry, retry, ""])}\n{pick(["", "", "expiry.after = '1s'"])}\n{pick(PROTOCOLS) if commits_offsets else ""}"""
     forgetful = persistence == "none" and any("kill = 'redis'" in fault for fault in chosen)
     return text, commit == "before-work" or forgetful, backlog + 200
 

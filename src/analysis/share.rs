@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Interval;
 use crate::scheduling::ShareGroup;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -22,10 +21,6 @@ pub struct ShareFacts {
 }
 
 impl ShareFacts {
-    pub fn time_for_work(timeline: &[Interval], members: u64) -> f64 {
-        timeline.iter().map(|interval| interval.backlog.min(members) as f64 * interval.interval_s).sum()
-    }
-
     /// The largest poll that leaves locks for every member.
     pub fn fair_poll(&self, partitions: u64) -> f64 {
         self.settings.max_locks as f64 / self.members.div_ceil(partitions) as f64

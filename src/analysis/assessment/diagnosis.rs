@@ -72,7 +72,9 @@ pub fn find(
         return stopped;
     }
     if !held_back {
-        return diagnosis.idle_members().filter(|_| summary.p99_ms > Some(QUEUED_MS) && incidents.faults.is_empty());
+        return diagnosis
+            .idle_members()
+            .filter(|_| summary.p99_ms > Some(QUEUED_MS) && incidents.faults.is_empty());
     }
     let of_failures =
         diagnosis.failing_dependency().or_else(|| diagnosis.gave_up()).or_else(|| diagnosis.guard());
@@ -294,7 +296,9 @@ impl Diagnosis<'_> {
 
     fn idle_members(&self) -> Option<Bottleneck> {
         let waits_matter = self.pace != Some(Pace::KeptUp) || !self.hardly_waits();
-        share::idle_members(self.summary, self.evidence, self.calls?).filter(|_| waits_matter).map(Bottleneck::Share)
+        share::idle_members(self.summary, self.evidence, self.calls?)
+            .filter(|_| waits_matter)
+            .map(Bottleneck::Share)
     }
 
     /// Whether jobs piled up in a far Redis while the workers were mostly between two of them.

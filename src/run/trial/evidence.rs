@@ -196,12 +196,14 @@ impl Sources<'_> {
         let settings = design.share_group()?;
         let members = design.slots(self.resources.setup.partitions)?;
         let mean = |sum, count| self.count(sum) as f64 / self.count(count).max(1) as f64;
+        let could_have_worked =
+            |interval: &Interval| interval.backlog.min(members) as f64 * interval.interval_s;
         Some(ShareFacts {
             settings,
             members,
             typical_poll: mean(Counter::PolledSquares, Counter::Polled),
             typical_batch: mean(Counter::BatchSquares, Counter::Acked),
-            could_have_worked_s: ShareFacts::time_for_work(timeline, members),
+            could_have_worked_s: timeline.iter().map(could_have_worked).sum(),
             expired_locks: self.count(Counter::ExpiredLocks),
             late_poll: mean(Counter::LatePolled, Counter::LatePolls),
             late_poll_s: clock::seconds(mean(Counter::LatePollTime, Counter::LatePolls) as Nanos),
