@@ -34,6 +34,9 @@ const LONG_TURN: Nanos = 5 * MILLISECOND;
 
 const RECEIPTS_EVERY: Nanos = 10 * MILLISECOND;
 
+/// Payloads of so many bytes are still in the core's cache when the client copies them.
+const HANDED_AT_ONCE: usize = 64 << 10;
+
 const WORK_HEADER: &CStr = c"lagbench-work-us";
 
 /// One producer process's orders.
@@ -344,34 +347,38 @@ impl Producers<'_> {
         if self.traffic.key_count() == 0 { self.swarm.partitions } else { 1 }
     }
 
-    /// Hands over a block, in one call for each partition that is known.
+    /// Hands over a block, one partition after another where that is known.
     fn send_block(&mut self, ids: Range<MessageId>) {
-        let (mut bytes, stride) = (std::mem::take(&mut self.bytes), self.stride());
+        let stride = self.stride();
         let count = (ids.end - ids.start) as u32;
         self.journal.record(clock::now(), What::Offered { id: ids.start, count, late: 0 });
+        let at_once = (HANDED_AT_ONCE / self.swarm.load.generated_size()).max(1);
         for first in ids.clone().take(stride) {
-            bytes.clear();
-            let mut waiting: Vec<Written> =
-                (first..ids.end).step_by(stride).map(|id| self.write(id, &mut bytes)).collect();
             let partition = (self.traffic.key_count() == 0).then_some((first % stride as u64) as i32);
-            while !waiting.is_empty() {
-                let records = waiting.iter().map(|written| written.record(&bytes));
-                let refused = self.clients[self.turn].send_all(records, partition);
-                self.in_flight += (waiting.len() - refused.len()) as i64;
-                let mut again = Vec::new();
-                for (index, code) in refused {
-                    if code == Code::QueueFull {
-                        again.push(waiting[index].clone())
-                    } else {
-                        self.refused(code)
-                    }
-                }
-                waiting = again;
-                if !waiting.is_empty() {
-                    self.collect(Duration::from_millis(5));
-                    if self.is_hopeless() {
-                        waiting.drain(..).for_each(|_| self.refused(Code::QueueFull));
-                    }
+            for start in (first..ids.end).step_by(stride * at_once) {
+                self.send_together((start..ids.end).step_by(stride).take(at_once), partition);
+            }
+        }
+    }
+
+    /// In one call to the client, and in more for what it has no room for.
+    fn send_together(&mut self, ids: impl Iterator<Item = MessageId>, partition: Option<i32>) {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.clear();
+        let mut waiting: Vec<Written> = ids.map(|id| self.write(id, &mut bytes)).collect();
+        while !waiting.is_empty() {
+            let records = waiting.iter().map(|written| written.record(&bytes));
+            let refused = self.clients[self.turn].send_all(records, partition);
+            self.in_flight += (waiting.len() - refused.len()) as i64;
+            let mut again = Vec::new();
+            for (index, code) in refused {
+                if code == Code::QueueFull { again.push(waiting[index].clone()) } else { self.refused(code) }
+            }
+            waiting = again;
+            if !waiting.is_empty() {
+                self.collect(Duration::from_millis(5));
+                if self.is_hopeless() {
+                    waiting.drain(..).for_each(|_| self.refused(Code::QueueFull));
                 }
             }
         }

@@ -61,7 +61,8 @@ impl Client {
 
     fn read_receipts(&mut self) {
         for receipt in self.consumer.take_receipts() {
-            let closed = receipt.offsets.iter().filter(|offset| self.closes((receipt.partition, **offset))).count();
+            let closed =
+                receipt.offsets.iter().filter(|offset| self.closes((receipt.partition, **offset))).count();
             match receipt.refused {
                 true => self.journal.add(Counter::FailedCommits, 1),
                 false => self.journal.add(Counter::Confirmed, closed as i64),
