@@ -91,7 +91,7 @@ pub fn configure(
             Err(_) => {
                 note = Some(format!(
                     "The broker owns the session and refused {timeout} for this group, so its own timeout of {}ms was \
-                     in force. `timeout` limited only the time between polls.",
+                     in force.",
                     session / MILLISECOND
                 ));
             }

@@ -135,17 +135,17 @@ fn a_trial_that_is_cut_short_shows_its_rest_as_pending_beside_what_was_archived(
 fn a_killed_instance_loses_nothing() {
     let outcome = on_kafka(
         "topic.partitions = 4
-        load = { rate = '100/s', duration = '3s' }
+        load = { backlog = 20, rate = '100/s', duration = '3s' }
         fault = [{ at = '1s', kill = 'consumer' }]
         [[consumer]]
         strategy = 'share'
         instances = 2
         concurrency = 2
-        timeout = '2s'
+        timeout = '1s'
         lock = '2s'
         work.wait = '15ms'",
     );
-    assert_eq!(outcome.exits(0).of("share").counts(LEDGER), [300, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(outcome.exits(0).of("share").counts(LEDGER), [320, 0, 0, 0, 0, 0, 0]);
 }
 
 #[test]

@@ -26,13 +26,11 @@ pub fn client_properties(design: &Design, index: usize) -> Properties {
     own
 }
 
-/// The broker owns a share group's session.
+/// The broker owns a share group's session. The poll interval stays librdkafka's own, as a member cannot poll
+/// without fetching, and must outwait the start of a trial.
 fn share_properties(design: &Design, group: ShareGroup) -> Properties {
-    let mut own = properties([("share.acknowledgement.mode", "explicit")]);
+    let mut own = properties([("share.acknowledgement.mode", "explicit"), ("max.poll.interval.ms", "300000")]);
     own.insert("max.poll.records".to_owned(), group.poll_records.to_string());
-    if let Some(timeout) = design.timeout {
-        own.insert("max.poll.interval.ms".to_owned(), timeout.0.as_millis().to_string());
-    }
     layered([&own, &design.kafka])
 }
 

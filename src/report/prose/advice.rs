@@ -235,8 +235,8 @@ fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
     };
     match cause {
         EvictionCause::LongPoll | EvictionCause::LongCall if trial.evidence.share_group.is_some() => advice(
-            format!("{evicted}, as the work of one poll outlasts the timeout"),
-            "Lower `poll_records`, or raise `timeout`.",
+            format!("{evicted}, as the work of one poll outlasts the client's 5 minutes between polls"),
+            "Lower `poll_records`, and have the producers send smaller batches.",
         ),
         EvictionCause::LongPoll => advice(
             format!("{evicted}, as the messages of one poll outlast the timeout"),

@@ -70,6 +70,10 @@ impl Starter<'_, '_> {
     /// They fetch nothing before the clock starts, so they can join while the backlog is written.
     fn start_built_in(&mut self) -> Result<Option<Startup>> {
         self.processes.spawn_producers()?;
+        // A share group's members cannot poll meanwhile, so a large backlog would get them evicted.
+        if self.resources.share_times.is_some() && !self.await_producers()? {
+            return Ok(None);
+        }
         self.spawn_consumers()?;
         if !self.await_producers()? {
             return Ok(None);

@@ -94,6 +94,7 @@ impl Share {
             (design.commit == Commit::BeforeWork, "commit", "which acknowledges a message after its work"),
             (design.commit_interval.is_some(), "commit_interval", "which acknowledges with each poll"),
             (design.autoscale.is_some(), "autoscale", "which commits no offsets for KEDA's rule to read"),
+            (sets("max.poll.interval.ms"), "kafka.max.poll.interval.ms", "whose polls are limited by `lock`"),
             (sets("max.poll.records"), "kafka.max.poll.records", "which has `poll_records` for that"),
             (
                 sets("share.acknowledgement.mode"),
