@@ -145,7 +145,9 @@ pub fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
         parts.push(spelling(part));
         rest = after;
         if matches!(part, "kafka" | "sweep" | "tune" | "headers" | "headers_env" | "env") {
-            return Ok([parts, vec![rest.to_owned()]].concat());
+            // A scenario file puts such a key in quotes, and users paste it so.
+            let unquoted = rest.trim_matches(['"', '\'']);
+            return Ok([parts, vec![unquoted.to_owned()]].concat());
         }
     }
     parts.push(spelling(rest));
