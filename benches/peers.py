@@ -19,7 +19,13 @@ from functools import partial
 from pathlib import Path
 
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 from harness import LAGBENCH, REFERENCE, ROOT, kafka, one, read, save
 
@@ -205,12 +211,28 @@ def apache_share(broker: str) -> dict[str, float]:
             if index % 40_000 == 39_999:
                 assert producer.flush(60) == 0
         admin = AdminClient({"bootstrap.servers": broker})
-        earliest = ConfigEntry("share.auto.offset.reset", "earliest", incremental_operation=AlterConfigOpType.SET)
+        earliest = ConfigEntry(
+            "share.auto.offset.reset", "earliest", incremental_operation=AlterConfigOpType.SET
+        )
         group = ConfigResource(ResourceType.GROUP, filled, incremental_configs=[earliest])
         admin.incremental_alter_configs([group])[group].result()
-        reading = ["--bootstrap-server", broker, "--topic", filled, "--group", filled, "--num-records", SHARED]
+        reading = [
+            "--bootstrap-server",
+            broker,
+            "--topic",
+            filled,
+            "--group",
+            filled,
+            "--num-records",
+            SHARED,
+        ]
         reading += ["--show-detailed-stats", "--reporting-interval", 20, "--timeout", 60_000]
-        reading += ["--date-format", "yyyy-MM-dd'T'HH:mm:ss.SSS", "--command-property", "max.poll.records=500"]
+        reading += [
+            "--date-format",
+            "yyyy-MM-dd'T'HH:mm:ss.SSS",
+            "--command-property",
+            "max.poll.records=500",
+        ]
         printed = call(*java, "org.apache.kafka.tools.ShareConsumerPerformance", *reading)
     lines = [line.split(", ") for line in printed.splitlines() if "for share consumer" in line]
     progress = [(datetime.fromisoformat(line[1]), int(line[5])) for line in lines]
@@ -248,7 +270,9 @@ def touch_memory() -> None:
 def main() -> None:
     rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 5
     chosen = [
-        each for each in (throughput, parallel, offload, share) if each.__name__ in sys.argv or len(sys.argv) < 3
+        each
+        for each in (throughput, parallel, offload, share)
+        if each.__name__ in sys.argv or len(sys.argv) < 3
     ]
     heats = [list(heat.items()) for each in chosen for heat in each()]
     install()

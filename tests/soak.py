@@ -31,7 +31,9 @@ AUTOSCALE = "autoscale = { max = 4, every = '500ms', down_after = '1s', start_up
 def scenario(seed):
     """The text, whether the design may lose messages, and how many the load sends."""
     pick = random.Random(seed).choice
-    strategy = pick(["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch", "share", "share"])
+    strategy = pick(
+        ["inline", "early-heartbeat", "keep-alive", "offload", "parallel", "batch", "share", "share"]
+    )
     commits_offsets = strategy != "share"
     commit = pick(["after-work"] * 4 + ["each"] + ["before-work"] * commits_offsets)
     persistence = pick(["aof", "none"])

@@ -15,7 +15,8 @@ pub struct ShareFacts {
     pub could_have_worked_s: f64,
     /// Deliveries that were acknowledged after their lock had expired.
     pub expired_locks: u64,
-    /// Of the polls that had such deliveries, the mean size and the mean time.
+    /// The polls that had such deliveries, their mean size and their mean time.
+    pub late_polls: u64,
     pub late_poll: f64,
     pub late_poll_s: f64,
 }

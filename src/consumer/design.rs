@@ -133,8 +133,9 @@ impl Design {
 
     /// How often a message that fails is tried.
     pub fn attempts(&self) -> u32 {
-        let unset = self.share_group().map_or(1, |group| group.max_deliveries as u32);
-        self.retry.as_ref().map_or(unset, |retry| retry.attempts.most())
+        let asked = self.retry.as_ref().map(|retry| retry.attempts.most());
+        let deliveries = self.share_group().map(|group| group.max_deliveries as u32);
+        asked.into_iter().chain(deliveries).min().unwrap_or(1)
     }
 
     pub fn intake(&self) -> Intake {

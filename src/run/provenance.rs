@@ -107,7 +107,10 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
             Caveat::LogReaderIsAnInput,
             any(|design| design.log.as_ref().is_some_and(|log| log.reader.is_some())),
         ),
-        (Caveat::EmulatedHeartbeats, any(|design| design.timeout.is_some() && design.is_built_in() && design.share_group().is_none())),
+        (
+            Caveat::EmulatedHeartbeats,
+            any(|design| design.timeout.is_some() && design.is_built_in() && design.share_group().is_none()),
+        ),
         (Caveat::QuickHeartbeats, servers.kind() == BrokerKind::Local && any(Design::has_broker_session)),
         (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
         (Caveat::SharePreview, shares),

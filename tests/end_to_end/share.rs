@@ -95,7 +95,7 @@ fn a_failure_is_released_until_it_is_archived_given_up_or_dead_lettered() {
         consumer = [
           { name = 'released' },
           { name = 'given-up', retry = { attempts = 2, backoff = '1ms' } },
-          { name = 'dead-lettered', max_deliveries = 3, dead_letter = {} },
+          { name = 'dead-lettered', max_deliveries = 3, dead_letter = {}, retry = { attempts = 9, backoff = '1ms' } },
         ]",
     );
     let outcome =

@@ -41,7 +41,7 @@ pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment)
         Some(Bottleneck::Share(
             ShareLimit::IdleMembers { .. }
             | ShareLimit::Archived
-            | ShareLimit::ExpiredLocks(Outlasting::Message),
+            | ShareLimit::ExpiredLocks(Outlasting::Message | Outlasting::Backoff),
         )) => Prospect::ThreadsIdle,
         // A job queue's order goes with its second job at once.
         _ if matches!(assessment.limit(), Some(Limit::Key | Limit::Partition))

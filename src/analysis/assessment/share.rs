@@ -3,23 +3,22 @@
 use serde::{Deserialize, Serialize};
 
 use super::bottleneck::Bottleneck;
-use super::calls::{CallsAtOnce, handler_seconds, seconds_each};
-use crate::analysis::evidence::{Disruption, Evidence};
+use super::calls::{CallsAtOnce, MOSTLY_AT_WORK, busy_members, seconds_each};
+use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::share::ShareFacts;
 use crate::analysis::summary::Summary;
 
 /// Locks that expire for fewer of the messages than this are worth a warning, and are not the limit.
 const MANY_EXPIRED: f64 = 0.01;
-/// Members idle needlessly if they work less than this share of the time in which messages wait.
-const MOSTLY_AT_WORK: f64 = 0.75;
 /// A member gets through a quicker poll in about the time of a fetch, so others would gain nothing by sharing it.
 const SLOW_POLL_S: f64 = 0.02;
 /// Polls and batches up to this size are single messages, as a rule.
 const SINGLE: f64 = 1.5;
 /// A poll is hardly more than one produced batch up to this many of them.
 const FEW_BATCHES: f64 = 2.0;
-/// Polls that take this share of a member's fair part of the locks leave others without.
-const MOST_OF_THE_LOCKS: f64 = 0.8;
+/// Polls of this many times a member's fair part of the locks leave others without.
+const MORE_THAN_FAIR: f64 = 1.25;
+const MOSTLY: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -39,6 +38,8 @@ pub enum ShareLimit {
 #[serde(rename_all = "kebab-case")]
 pub enum Outlasting {
     Message,
+    /// The wait before a failed message is released.
+    Backoff,
     /// A poll that no `poll_records` would shorten enough.
     Batch,
     Poll,
@@ -60,7 +61,7 @@ pub enum Idling {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ShareWarning {
-    ExpiredLocks { deliveries: u64 },
+    ExpiredLocks { deliveries: u64, in_long_polls: bool },
     Archived { messages: u64, deliveries: u64 },
     OutOfOrder { keyed: bool },
 }
@@ -77,7 +78,11 @@ pub fn expired_locks(summary: &Summary, evidence: &Evidence) -> Option<ShareLimi
     }
     let each_s = facts.late_poll_s / facts.late_poll;
     let longest_s = summary.work_p99_ms.map_or(0.0, |millis| millis / 1e3).max(each_s);
-    Some(ShareLimit::ExpiredLocks(if longest_s > lock_s || facts.late_poll < SINGLE {
+    let backs_off =
+        evidence.seconds(Activity::Backoff) > MOSTLY * facts.late_poll_s * facts.late_polls as f64;
+    Some(ShareLimit::ExpiredLocks(if backs_off && summary.work_p99_ms < Some(lock_s * 1e3) {
+        Outlasting::Backoff
+    } else if longest_s > lock_s || facts.late_poll < SINGLE {
         Outlasting::Message
     } else if facts.typical_batch.min(facts.late_poll) * each_s > lock_s {
         Outlasting::Batch
@@ -92,12 +97,11 @@ pub fn archived(summary: &Summary) -> Option<ShareLimit> {
 }
 
 pub fn idle_members(summary: &Summary, evidence: &Evidence, calls: CallsAtOnce) -> Option<ShareLimit> {
-    let facts = evidence.share_group.filter(|facts| facts.could_have_worked_s > 0.0)?;
-    let busy = facts.members as f64 * handler_seconds(evidence) / facts.could_have_worked_s;
+    let busy = busy_members(evidence)?;
     if busy > MOSTLY_AT_WORK * calls.usable() {
         return None;
     }
-    Some(ShareLimit::IdleMembers { busy, cause: idling(summary, evidence, &facts)? })
+    Some(ShareLimit::IdleMembers { busy, cause: idling(summary, evidence, &evidence.share_group?)? })
 }
 
 fn idling(summary: &Summary, evidence: &Evidence, facts: &ShareFacts) -> Option<Idling> {
@@ -116,7 +120,9 @@ fn idling(summary: &Summary, evidence: &Evidence, facts: &ShareFacts) -> Option<
     let batch = facts.typical_batch;
     Some(if batch > SINGLE && (FEW_BATCHES * batch > facts.typical_poll || batch > fair_poll) {
         Idling::ProducedBatches
-    } else if facts.typical_poll > MOST_OF_THE_LOCKS * fair_poll {
+    } else if facts.typical_poll > MORE_THAN_FAIR * fair_poll
+        && summary.peak_backlog > facts.settings.max_locks
+    {
         Idling::TooFewLocks
     } else {
         Idling::LargePolls
@@ -128,9 +134,9 @@ pub fn warnings(summary: &Summary, evidence: &Evidence, bottleneck: Option<Bottl
     let Some(facts) = evidence.share_group else { return Vec::new() };
     let locks_are_the_limit = matches!(bottleneck, Some(Bottleneck::Share(ShareLimit::ExpiredLocks(_))));
     let found = [
-        Some(facts.expired_locks)
-            .filter(|count| *count > 0 && !locks_are_the_limit)
-            .map(|deliveries| ShareWarning::ExpiredLocks { deliveries }),
+        Some(facts.expired_locks).filter(|count| *count > 0 && !locks_are_the_limit).map(|deliveries| {
+            ShareWarning::ExpiredLocks { deliveries, in_long_polls: facts.late_poll > SINGLE }
+        }),
         summary
             .archived
             .filter(|count| *count > 0 && bottleneck != Some(Bottleneck::Share(ShareLimit::Archived)))
@@ -139,4 +145,117 @@ pub fn warnings(summary: &Summary, evidence: &Evidence, bottleneck: Option<Bottl
             .then_some(ShareWarning::OutOfOrder { keyed: evidence.load.hottest_key_share.is_some() }),
     ];
     found.into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::summary::Limit;
+    use crate::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
+    use crate::units::Span;
+
+    /// 8 members with 100 locks drained 1,000 messages of 40 ms in polls of one, with so many of them `busy`.
+    fn drain(busy: f64, change: impl Fn(&mut Summary, &mut ShareFacts)) -> (Summary, Evidence) {
+        let mut summary = Summary {
+            sent: 1000,
+            done: 1000,
+            peak_backlog: 1000,
+            instances: Some(1),
+            partitions: Some(1),
+            work_p99_ms: Some(40.0),
+            ..Summary::default()
+        };
+        let mut facts = ShareFacts {
+            settings: ShareGroup { poll_records: 1, lock: Span::secs(2), max_deliveries: 5, max_locks: 100 },
+            members: 8,
+            typical_poll: 1.0,
+            typical_batch: 1.0,
+            could_have_worked_s: 40.0 * 8.0 / busy,
+            expired_locks: 0,
+            late_polls: 0,
+            late_poll: 0.0,
+            late_poll_s: 0.0,
+        };
+        change(&mut summary, &mut facts);
+        let mut evidence = Evidence { share_group: Some(facts), ..Evidence::default() };
+        evidence.time.insert(Activity::Work, 40.0);
+        evidence.load.active_s = 40.0 / busy;
+        evidence.load.hottest_partition_share = Some(1.0);
+        evidence.consumer.scheduling = Some(Scheduling {
+            concurrency: Concurrency::Members(8),
+            order: Order::None,
+            batch: None,
+            buffer: None,
+            liveness: Liveness::AtPoll(1),
+            adaptive: false,
+        });
+        (summary, evidence)
+    }
+
+    fn bottleneck((summary, evidence): &(Summary, Evidence)) -> Bottleneck {
+        crate::analysis::assessment::diagnosis::find(summary, evidence, None, &[]).unwrap()
+    }
+
+    fn cause(busy: f64, change: impl Fn(&mut Summary, &mut ShareFacts)) -> Option<Idling> {
+        match bottleneck(&drain(busy, change)) {
+            Bottleneck::Share(ShareLimit::IdleMembers { cause, .. }) => Some(cause),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn idle_members_are_put_down_to_what_would_free_them() {
+        assert_eq!(cause(8.0, |_, facts| facts.typical_poll = 10.0), None);
+        assert_eq!(cause(2.0, |_, facts| facts.typical_poll = 50.0), Some(Idling::TooFewLocks));
+        let in_batches = |_: &mut Summary, facts: &mut ShareFacts| {
+            (facts.typical_poll, facts.typical_batch) = (50.0, 50.0)
+        };
+        assert_eq!(cause(2.0, in_batches), Some(Idling::ProducedBatches));
+        let within_the_locks = |summary: &mut Summary, facts: &mut ShareFacts| {
+            summary.peak_backlog = 80;
+            facts.typical_poll = 50.0;
+        };
+        assert_eq!(cause(2.0, within_the_locks), Some(Idling::LargePolls));
+        assert_eq!(cause(2.0, |summary, _| summary.work_p99_ms = Some(1500.0)), Some(Idling::SlowMessage));
+    }
+
+    #[test]
+    fn a_hot_partition_is_the_limit_only_if_members_idle() {
+        let limit = |busy| {
+            let mut trial = drain(busy, |summary, _| summary.partitions = Some(4));
+            trial.1.load.hottest_partition_share = Some(0.6);
+            bottleneck(&trial).limit()
+        };
+        assert_eq!([limit(3.3), limit(7.8)], [Limit::Partition, Limit::Work]);
+    }
+
+    #[test]
+    fn expired_locks_are_put_down_to_what_outlasts_them() {
+        let late = |poll: f64, batch: f64| {
+            drain(8.0, |_, facts| {
+                *facts = ShareFacts {
+                    expired_locks: 100,
+                    late_polls: 2,
+                    late_poll: poll,
+                    late_poll_s: 4.0,
+                    ..*facts
+                };
+                facts.typical_batch = batch;
+            })
+        };
+        let outlasting = |(summary, evidence): &(Summary, Evidence)| expired_locks(summary, evidence);
+        for (poll, batch, expected) in [
+            (1.0, 1.0, Outlasting::Message),
+            (100.0, 1.0, Outlasting::Poll),
+            (100.0, 100.0, Outlasting::Batch),
+        ] {
+            assert_eq!(outlasting(&late(poll, batch)), Some(ShareLimit::ExpiredLocks(expected)));
+        }
+        let mut backing_off = late(1.0, 1.0);
+        backing_off.1.time.insert(Activity::Backoff, 7.0);
+        assert_eq!(outlasting(&backing_off), Some(ShareLimit::ExpiredLocks(Outlasting::Backoff)));
+        let mut frozen = late(1.0, 1.0);
+        frozen.1.incidents.faults.push(Disruption::InstanceLost);
+        assert_eq!(outlasting(&frozen), None);
+    }
 }

@@ -29,7 +29,8 @@ pub fn client_properties(design: &Design, index: usize) -> Properties {
 /// The broker owns a share group's session. The poll interval stays librdkafka's own, as a member cannot poll
 /// without fetching, and must outwait the start of a trial.
 fn share_properties(design: &Design, group: ShareGroup) -> Properties {
-    let mut own = properties([("share.acknowledgement.mode", "explicit"), ("max.poll.interval.ms", "300000")]);
+    let mut own =
+        properties([("share.acknowledgement.mode", "explicit"), ("max.poll.interval.ms", "300000")]);
     own.insert("max.poll.records".to_owned(), group.poll_records.to_string());
     layered([&own, &design.kafka])
 }

@@ -198,9 +198,9 @@ impl Handler {
         let design = &self.context.setup.design;
         let Some(mut failed) = self.attempt(&[job], claim) else { return Outcome::Again };
         let Some((job, failure)) = failed.pop() else { return Outcome::Settled };
-        let is_last_chance = is_last_delivery && design.dead_letters();
         let next = match design.retry {
-            None if failure.retryable && !is_last_chance => Next::Retry(clock::nanos(failure.retry_after)),
+            _ if is_last_delivery && design.dead_letters() => Next::DeadLetter,
+            None if failure.retryable => Next::Retry(clock::nanos(failure.retry_after)),
             _ => self.next(&job, &failure, job.id),
         };
         match next {

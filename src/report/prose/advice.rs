@@ -72,7 +72,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 "it gives a message up after {}",
                 counted(trial.evidence.consumer.attempts.into(), "failed attempt")
             ),
-            "Raise `retry.attempts`, with a back-off that outlasts an outage.",
+            match trial.evidence.share_group {
+                Some(_) => share::MORE_ATTEMPTS,
+                None => "Raise `retry.attempts`, with a back-off that outlasts an outage.",
+            },
         ),
         Bottleneck::CommittedUnfinished if trial.evidence.effects.is_some() => advice(
             "it committed messages that never had an effect, and anomalies.csv has their ids",
@@ -100,6 +103,13 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 rough_percent(share)
             ),
             "Split that key, or give up its order. More threads or instances would not help.",
+        ),
+        Bottleneck::HotPartition { share } if trial.evidence.share_group.is_some() => advice(
+            format!(
+                "one partition carries {} of {load}, and has no more of the members than any other",
+                rough_percent(share)
+            ),
+            "Spread the keys over the partitions, use fewer partitions, or raise `concurrency`.",
         ),
         Bottleneck::HotPartition { share } => advice(
             format!(

@@ -8,6 +8,7 @@ use crate::units::grouped;
 
 const SMALLER_BATCHES: &str =
     "Have the producers send smaller batches (`batch.num.messages` in `load.kafka`)";
+pub const MORE_ATTEMPTS: &str = "Raise `max_deliveries` and `retry.attempts`, with back-offs that together outlast an outage and each stay under `lock`.";
 /// A poll should take at most this share of its lock, as the work varies.
 const SAFE_SHARE_OF_LOCK: f64 = 0.5;
 
@@ -18,7 +19,7 @@ pub fn limit(limit: ShareLimit, trial: &Trial) -> Advice {
         ShareLimit::IdleMembers { busy, cause } => idle_members(busy, cause, &facts, trial),
         ShareLimit::Archived => advice(
             archived(trial.summary.archived.unwrap_or(0), facts.settings.max_deliveries),
-            "Give `retry` a back-off that outlasts an outage, raise `max_deliveries`, or keep them with `dead_letter`.",
+            format!("{MORE_ATTEMPTS} `dead_letter` keeps what still fails."),
         ),
     }
 }
@@ -41,6 +42,10 @@ fn expired_locks(outlasting: Outlasting, facts: &ShareFacts, trial: &Trial) -> A
         Outlasting::Message => (
             "one message takes longer than".to_owned(),
             "Raise `lock` above the longest poll, as this client cannot renew one, or use the offload strategy.".to_owned(),
+        ),
+        Outlasting::Backoff => (
+            "a member waits out a back-off before it releases a message, and that takes longer than".to_owned(),
+            "Lower `retry.backoff` or `retry.max_backoff`, or raise `lock`.".to_owned(),
         ),
         Outlasting::Batch => (
             format!("a member takes a whole produced batch, and its {} take {took}, longer than", about(facts.late_poll)),
@@ -119,14 +124,14 @@ pub fn more_members(trial: &Trial) -> &'static str {
 
 pub fn warning(warning: ShareWarning) -> String {
     match warning {
-        ShareWarning::ExpiredLocks { deliveries } => format!(
-            "{} expired before the acknowledgement, and such a message is delivered again. Raise `lock`, or lower \
-             `poll_records`.",
-            counted(deliveries, "lock")
+        ShareWarning::ExpiredLocks { deliveries, in_long_polls } => format!(
+            "{} expired before the acknowledgement, and such a message is delivered again. Unless a fault stopped its \
+             member, raise `lock`{}.",
+            counted(deliveries, "lock"),
+            if in_long_polls { " or lower `poll_records`" } else { "" }
         ),
         ShareWarning::Archived { messages, deliveries } => format!(
-            "{}. anomalies.csv has the ids. To keep them, set `dead_letter`, with `retry.attempts` at most \
-             `max_deliveries`.",
+            "{}. anomalies.csv has the ids. To keep those that fail, set `dead_letter`.",
             archived(messages, deliveries)
         ),
         ShareWarning::OutOfOrder { keyed } => format!(

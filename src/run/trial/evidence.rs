@@ -46,7 +46,7 @@ pub fn gather(
     observer: &dyn Observer,
 ) -> Result<Trial> {
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
-    let aftermath = resources.aftermath(servers, totals, observer)?;
+    let aftermath = resources.aftermath(servers, totals, timeline.last_busy, observer)?;
     let records_in_topic = aftermath.records;
     // A service that never began may not have made its table.
     let effects = resources.effects.take().filter(|_| timeline.began);
@@ -205,6 +205,7 @@ impl Sources<'_> {
             typical_batch: mean(Counter::BatchSquares, Counter::Acked),
             could_have_worked_s: timeline.iter().map(could_have_worked).sum(),
             expired_locks: self.count(Counter::ExpiredLocks),
+            late_polls: self.count(Counter::LatePolls),
             late_poll: mean(Counter::LatePolled, Counter::LatePolls),
             late_poll_s: clock::seconds(mean(Counter::LatePollTime, Counter::LatePolls) as Nanos),
         })

@@ -8,7 +8,7 @@ use rdkafka::error::KafkaResult;
 use rdkafka::message::{BorrowedMessage, Headers};
 
 use crate::analysis::{Aftermath, GroupProgress};
-use crate::clock::{self, Nanos, SECOND};
+use crate::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::Queues;
 use crate::event::{Counter, Counters, ID_HEADER, MessageId};
 use crate::kafka::{self, Connection, Offsets, Positions, ShareRest};
@@ -42,6 +42,8 @@ pub struct ShareGroup<'a> {
     pub times: ShareTimes,
     /// Of all the trial's processes.
     pub totals: Counters,
+    /// When a member may last have taken a lock.
+    pub last_busy: TrialTime,
 }
 
 pub struct RetryTopic<'a>(pub Topic<'a>);
@@ -91,11 +93,14 @@ impl Source for ShareGroup<'_> {
         let at_most = unconfirmed.saturating_sub(self.totals[Counter::LastDeliveries] as u64);
         // A member that was killed may have left locks behind, and now and then so does one that left in good order.
         let began = clock::now();
-        let unlocked = began + self.times.lock;
+        let unlocked = self.last_busy + self.times.lock + self.times.assigning;
         let may_be_locked = |count| {
             let may = count < at_most && clock::now() < unlocked;
             if may && clock::now() - began > SLOW_ANSWER {
-                topic.observer.status(&|| "Waiting for the share group's last locks to expire".to_owned());
+                let left_s = (unlocked - clock::now()) / SECOND;
+                topic.observer.status(&|| {
+                    format!("Waiting up to {left_s}s for the share group's last locks to expire")
+                });
             }
             may
         };

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::owed::{ConsumerGroup, DeadLetterTopic, RetryTopic, ShareGroup, Source, Topic};
 use super::topics;
 use crate::analysis::{Aftermath, BrokerKind};
+use crate::clock::TrialTime;
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::dependency::{Dependency, DependencyTask};
 use crate::event::Counters;
@@ -177,6 +178,7 @@ impl TrialResources {
         &mut self,
         servers: &mut Servers,
         totals: Counters,
+        last_busy: TrialTime,
         observer: &dyn Observer,
     ) -> Result<Aftermath> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
@@ -189,7 +191,9 @@ impl TrialResources {
             sources.push(match (role, self.share_times) {
                 (Role::Retry(_), _) => Box::new(RetryTopic(topic)),
                 (Role::DeadLetters, _) => Box::new(DeadLetterTopic(topic)),
-                (Role::Instance | Role::Worker, Some(times)) => Box::new(ShareGroup { topic, times, totals }),
+                (Role::Instance | Role::Worker, Some(times)) => {
+                    Box::new(ShareGroup { topic, times, totals, last_busy })
+                }
                 (Role::Instance | Role::Worker, None) => Box::new(ConsumerGroup(topic)),
             });
         }

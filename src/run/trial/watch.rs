@@ -39,6 +39,8 @@ pub struct TrialTimeline {
     pub load_end: TrialTime,
     pub deadline: TrialTime,
     pub end: TrialTime,
+    /// When a share group's member may last have taken a lock.
+    pub last_busy: TrialTime,
     pub samples: Vec<Sample>,
     pub faults: Vec<FiredFault>,
     pub spared: Vec<String>,
@@ -126,6 +128,7 @@ pub fn watch(
         load_end: last.deadline - load.drain.nanos(),
         deadline: last.deadline,
         end: last.ended_at(),
+        last_busy: watch.last_busy.max(watch.last_settled),
         samples: watch.sampler.samples,
         spared: watch.injector.spared().map(|fault| facts::spared(fault)).collect(),
         faults: watch.injector.fired,
