@@ -140,7 +140,7 @@ fn overrides_reach_any_key_and_replace_its_rival() {
     )[0];
     assert_eq!((&case["load"]["messages"], &case["load"]["duration"]), (&5.into(), &Value::Null));
     assert_eq!(case["consumer"][0]["kafka"]["fetch.min.bytes"], "7");
-    assert_eq!(resolved(BASE, &["load.kafka.\"linger.ms\"=1"])["load"]["kafka"]["linger.ms"], "1");
+    assert_eq!(resolved(BASE, &["load.kafka.\"linger.ms\"=1"])[0]["load"]["kafka"]["linger.ms"], "1");
     assert_eq!(case["consumer"][0]["commit"], "before-work");
 }
 

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::share::{Idling, ShareLimit};
 use crate::analysis::evidence::{Activity, Disruption};
 use crate::analysis::summary::Limit;
 use crate::event::MessageId;
@@ -125,6 +124,44 @@ pub enum EvictionCause {
     MissedHeartbeats,
     /// A program reported it without a cause.
     Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ShareLimit {
+    ExpiredLocks(Outlasting),
+    /// The broker gave up on messages that a later delivery could have done.
+    Archived,
+    /// While messages waited, only so many members were `busy`.
+    IdleMembers {
+        busy: f64,
+        cause: Idling,
+    },
+}
+
+/// What takes longer than the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outlasting {
+    Message,
+    /// The wait before a failed message is released.
+    Backoff,
+    /// A poll that no `poll_records` would shorten enough.
+    Batch,
+    Poll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Idling {
+    /// A member takes a produced batch whole.
+    ProducedBatches,
+    /// A few polls take all of a partition's locks.
+    TooFewLocks,
+    /// A few polls take all that waits.
+    LargePolls,
+    /// A partition's locks cannot move past its oldest unfinished message.
+    SlowMessage,
 }
 
 impl Bottleneck {

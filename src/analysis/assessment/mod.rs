@@ -22,11 +22,11 @@ use super::evidence::Evidence;
 use super::expect::Check;
 use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
-pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
+pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause, Idling, Outlasting, ShareLimit};
 pub use effects::{EffectSpoiler, EffectWarning};
 pub use prospect::{Impossibility, Prospect, prospect};
 pub use scaling::{LagThreshold, ScalingWarning};
-pub use share::{Idling, Outlasting, ShareLimit, ShareWarning};
+pub use share::ShareWarning;
 pub use validity::Spoiler;
 pub use warning::Warning;
 

@@ -1,10 +1,9 @@
 //! Which way a search should go from a consumer that does not hold.
 
 use super::Assessment;
-use super::bottleneck::{Bottleneck, DependencyLimit};
+use super::bottleneck::{Bottleneck, DependencyLimit, Outlasting, ShareLimit};
 use super::calls::seconds_each;
 use super::dependency::needs_too_many;
-use super::share::{Outlasting, ShareLimit};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::expect::Goal;
 use crate::analysis::summary::{Limit, Summary};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bottleneck::Bottleneck;
+use super::bottleneck::{Bottleneck, Idling, Outlasting, ShareLimit};
 use super::calls::{CallsAtOnce, MOSTLY_AT_WORK, busy_members, seconds_each};
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::share::ShareFacts;
@@ -19,44 +19,6 @@ const FEW_BATCHES: f64 = 2.0;
 /// Polls of this many times a member's fair part of the locks leave others without.
 const MORE_THAN_FAIR: f64 = 1.25;
 const MOSTLY: f64 = 0.5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ShareLimit {
-    ExpiredLocks(Outlasting),
-    /// The broker gave up on messages that a later delivery could have done.
-    Archived,
-    /// While messages waited, only so many members were `busy`.
-    IdleMembers {
-        busy: f64,
-        cause: Idling,
-    },
-}
-
-/// What takes longer than the lock.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outlasting {
-    Message,
-    /// The wait before a failed message is released.
-    Backoff,
-    /// A poll that no `poll_records` would shorten enough.
-    Batch,
-    Poll,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Idling {
-    /// A member takes a produced batch whole.
-    ProducedBatches,
-    /// A few polls take all of a partition's locks.
-    TooFewLocks,
-    /// A few polls take all that waits.
-    LargePolls,
-    /// A partition's locks cannot move past its oldest unfinished message.
-    SlowMessage,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
