@@ -81,9 +81,13 @@ fn polls_that_outlast_their_lock_repeat_all_their_work() {
     .says("longer than the 2s lock")
     .says("Lower `poll_records` to 5, or raise `lock`.");
     let row = outcome.of("share");
-    assert_eq!(row.counts(["done", "duplicates", "pending"]), [40, 160, 0]);
-    // Two members make 10 calls a second, and only one in five is for a new message.
-    assert!(row.number("done_per_s") < 2.1);
+    assert_eq!(row.counts(LEDGER), [40, 0, 0, 0, 0, 0, 0]);
+    // The broker halves the polls of a fourth delivery. They then take just as long as the lock, so each of the four
+    // may or may not need a fifth.
+    let completions = 40 + row.count("duplicates");
+    assert!([160, 170, 180, 190, 200].contains(&completions), "{completions}");
+    // Two members make 10 calls a second, and the repeats count against the drain.
+    assert!(row.number("done_per_s") <= 10.0 * 40.0 / completions as f64 * 1.05);
 }
 
 #[test]
