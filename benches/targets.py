@@ -53,11 +53,13 @@ def dependency(broker: str) -> Iterator[Figure]:
         )
         yield f"its calls over the ledger's messages: {name}", int(row["calls"]) / int(row["sent"]), 1, 1
     # From a backlog, as producers and a broker at that rate would leave two cores no time for the dependency.
+    # `max_rate` spreads the calls, which would else come all together.
     scenario = """topic.partitions = 4\nload = { backlog = 150_000, size = "64B" }
         dependency.time = "10ms"
-        consumer = [{ strategy = "parallel", order = "none", concurrency = 115, work = { call = {}, parse = false } }]"""
+        defaults = { max_rate = "10200/s", work = { call = {}, parse = false } }
+        consumer = [{ strategy = "parallel", order = "none", concurrency = 130 }]"""
     row = one(scenario, broker)
-    yield "calls a second that it serves to 115 callers", float(row["done_per_s"]), 10_000, ENDLESS
+    yield "calls a second that it serves", float(row["done_per_s"]), 10_000, ENDLESS
     yield "ms that those calls of 10 ms take longer than asked", float(row["call_late_mean_ms"]), -0.5, 0.5
 
 
