@@ -169,10 +169,10 @@ impl Admin {
         group_state::commits(self.client.inner(), group, topic, partitions)
     }
 
-    pub fn broker_setting(&self, name: &str) -> Option<String> {
+    pub fn broker_number(&self, name: &str) -> Option<u64> {
         let broker = ResourceSpecifier::Broker(*self.brokers.first()?);
         let mut described = self.wait(self.client.describe_configs([&broker], &options(PATIENCE)))?;
-        described.pop()?.ok()?.get(name)?.value.clone()
+        described.pop()?.ok()?.get(name)?.value.as_ref()?.parse().ok()
     }
 
     /// Sets a group's own settings, or resets those without a value. An error is the broker's reason.

@@ -281,7 +281,7 @@ fn check_tools(design: &Design, folder: &Path, own_redis: bool) -> Result<()> {
 
 /// A broker that does not show its limits rejects the timeout when the instance joins.
 fn check_timeouts(scenario: &Scenario, admin: &Admin) -> Result<()> {
-    let limit = |name| admin.broker_setting(name).and_then(|millis| millis.parse::<u64>().ok());
+    let limit = |name| admin.broker_number(name);
     let (least, most) = (limit("group.min.session.timeout.ms"), limit("group.max.session.timeout.ms"));
     let (least, most) = (least.unwrap_or(0), most.unwrap_or(u64::MAX));
     for (_, spec) in scenario.specs() {

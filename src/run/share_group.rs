@@ -63,7 +63,7 @@ fn check_broker(admin: &Admin, consumer: &str) -> Result<()> {
         "`{consumer}` needs share groups, which came with Kafka {major}.{minor}, and this broker is older. Upgrade it, \
          use --kafka local, or choose the other consumers with --only"
     );
-    let copies = number(admin, "share.coordinator.state.topic.replication.factor").unwrap_or(1);
+    let copies = admin.broker_number("share.coordinator.state.topic.replication.factor").unwrap_or(1);
     ensure!(
         copies as usize <= admin.broker_count() || admin.partitions(STATE_TOPIC).is_ok(),
         "`{consumer}` needs share groups, whose state this cluster wants on {copies} brokers, more than it has. Lower \
@@ -80,7 +80,7 @@ pub fn configure(
     group: ShareGroup,
 ) -> Result<(ShareTimes, Option<String>)> {
     set(cluster, name, design, group)?;
-    let time = |admin: &Admin, name| Some(number(admin, name)? as Nanos * MILLISECOND);
+    let time = |admin: &Admin, name| Some(admin.broker_number(name)? as Nanos * MILLISECOND);
     let heartbeat = time(&cluster.admin, "group.share.heartbeat.interval.ms").unwrap_or(STOCK_HEARTBEAT);
     let between_assignments = time(&cluster.admin, "group.share.assignment.interval.ms").unwrap_or(0);
     let mut session = time(&cluster.admin, "group.share.session.timeout.ms").unwrap_or(STOCK_SESSION);
@@ -135,7 +135,7 @@ impl Setting {
     fn excuse(&self, admin: &Admin, consumer: &str, reason: &str) -> Result<()> {
         let Setting { key, name, value, unit } = *self;
         let [own, least, most] =
-            ["", "min.", "max."].map(|bound| number(admin, &format!("group.share.{bound}{name}")));
+            ["", "min.", "max."].map(|bound| admin.broker_number(&format!("group.share.{bound}{name}")));
         let remedy = match (own, least.zip(most)) {
             (Some(own), _) if own == value => return Ok(()),
             (_, Some((least, most))) if !(least..=most).contains(&value) => {
@@ -149,8 +149,4 @@ impl Setting {
         };
         bail!("the broker refuses `{key}` = {value}{unit} for `{consumer}`. {remedy}, or use --kafka local")
     }
-}
-
-fn number(admin: &Admin, setting: &str) -> Option<u64> {
-    admin.broker_setting(setting)?.parse().ok()
 }

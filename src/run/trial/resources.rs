@@ -134,7 +134,7 @@ impl TrialResources {
         let design = &self.setup.design;
         let Some(timeout) = design.timeout.filter(|_| design.has_broker_session()) else { return };
         if cluster.configure_group(&self.setup.name, SESSION, timeout.0.as_millis().to_string()).is_err() {
-            let in_force = cluster.admin.broker_setting("group.consumer.session.timeout.ms");
+            let in_force = cluster.admin.broker_number("group.consumer.session.timeout.ms");
             self.warnings.push(format!(
                 "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
                 in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
