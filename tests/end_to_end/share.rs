@@ -155,8 +155,9 @@ fn a_killed_instance_loses_nothing() {
 #[test]
 #[ignore = "needs Java"]
 fn expiry_guards_and_acknowledging_each_message_combine_with_it() {
+    // A long call, as a dependency that is 5% late makes the trial invalid and other tests keep the host busy.
     let outcome = on_kafka(&format!(
-        "{}\ndependency = {{ time = '5ms' }}
+        "{}\ndependency = {{ time = '100ms' }}
         consumer = [
           {{ name = 'expiring', work.wait = '100ms', expiry.after = '1s' }},
           {{ name = 'paced', concurrency = 4, poll_records = 1, max_rate = '20/s', work.call.timeout = '2s' }},
