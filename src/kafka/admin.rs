@@ -1,6 +1,6 @@
 //! Administers a cluster. It waits as long as a job may need, but only while the cluster answers.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
 use super::group_state::{self, GroupMember};
 use super::probe::Probe;
+use super::request::COORDINATOR_TIMEOUT;
 use super::topics::{Creation, NewTopic};
 use super::{Connection, PATIENCE, Prefix, Properties, SIGN_OF_LIFE, groups, patience_for};
 use crate::clock::{self, Nanos};
@@ -90,8 +91,7 @@ impl Admin {
 
     fn wait<T>(&self, request: impl Future<Output = KafkaResult<T>>) -> Option<T> {
         let mut request = pin!(request);
-        let pause = Duration::from_millis(1);
-        self.while_alive(|patience| clock::poll(patience, pause, || request.as_mut().now_or_never()))?.ok()
+        self.while_alive(|patience| reply_within(patience, request.as_mut()))?.ok()
     }
 
     pub fn create_topic(&self, topic: &NewTopic) -> Result<(), CreateError> {
@@ -139,7 +139,8 @@ impl Admin {
     /// One with a killed member stays until its session ends.
     pub fn delete_groups(&self, names: &[String]) -> Vec<Remainder> {
         let asked: Vec<&str> = names.iter().map(String::as_str).collect();
-        remaining(names, || self.wait(self.client.delete_groups(&asked, &options(PATIENCE))))
+        let options = AdminOptions::new().request_timeout(Some(COORDINATOR_TIMEOUT));
+        remaining(names, || reply_within(PATIENCE, pin!(self.client.delete_groups(&asked, &options)))?.ok())
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -184,6 +185,10 @@ impl Admin {
     pub fn shares(&self, group: &str) -> Option<Vec<usize>> {
         groups::shares(self.client.inner(), group)
     }
+}
+
+fn reply_within<T>(patience: Duration, mut request: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+    clock::poll(patience, Duration::from_millis(1), || request.as_mut().now_or_never())
 }
 
 fn options(limit: Duration) -> AdminOptions {

@@ -2,7 +2,7 @@
 //! requests, so the client that asks has no `group.id`.
 
 use std::ffi::CStr;
-use std::{ptr, slice};
+use std::slice;
 
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings as c;
@@ -23,8 +23,8 @@ pub struct GroupMember {
 pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMember>, Code> {
     let group = c_text(group);
     // SAFETY: librdkafka copies the name before the call returns.
-    let send = |client, queue| unsafe {
-        c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, ptr::null(), queue);
+    let send = |client, options, queue| unsafe {
+        c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, options, queue);
     };
     // SAFETY: the event is this request's reply and owns all that is reached from it. Without an
     // error of its own, it has a result for the one group.
@@ -53,7 +53,7 @@ pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMem
         members.sort();
         Ok(members)
     };
-    Request::send(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
+    Request::to_coordinator(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
 }
 
 /// By partition, the next offset that the group would read, where it has committed one.
@@ -67,9 +67,9 @@ pub fn commits(
     let mut asked = TopicPartitionList::new();
     asked.add_partition_range(topic, 0, partitions as i32 - 1);
     // SAFETY: librdkafka copies the name, the list and the request before the calls return.
-    let send = |client, queue| unsafe {
+    let send = |client, options, queue| unsafe {
         let mut request = c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), asked.ptr());
-        c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, ptr::null(), queue);
+        c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, options, queue);
         c::rd_kafka_ListConsumerGroupOffsets_destroy(request);
     };
     // SAFETY: as in `members`.
@@ -86,7 +86,7 @@ pub fn commits(
         }
         Ok(commits)
     };
-    Request::send(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
+    Request::to_coordinator(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
 }
 
 fn success(code: c::rd_kafka_resp_err_t) -> Result<(), Code> {
@@ -105,5 +105,36 @@ unsafe fn elements<'a>(
     unsafe {
         let filled = list.as_ref().filter(|list| list.cnt > 0);
         filled.map_or(&[], |list| slice::from_raw_parts(list.elems, list.cnt as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rdkafka::ClientConfig;
+    use rdkafka::admin::AdminClient;
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+
+    #[test]
+    fn a_coordinator_that_returns_after_the_clients_own_timeout_still_answers() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("orders", 2, 1).unwrap();
+        cluster.broker_down(1).unwrap();
+        let admin: AdminClient<_> = ClientConfig::new()
+            .set("bootstrap.servers", cluster.bootstrap_servers())
+            .set("socket.timeout.ms", "500")
+            .set("reconnect.backoff.max.ms", "100")
+            .create()
+            .unwrap();
+        let answer = std::thread::scope(|scope| {
+            let asking = scope.spawn(|| commits(admin.inner(), "billing", "orders", 2));
+            std::thread::sleep(Duration::from_secs(1));
+            cluster.broker_up(1).unwrap();
+            asking.join().unwrap()
+        });
+        assert_eq!(answer, Ok(vec![None, None]));
     }
 }

@@ -10,13 +10,9 @@ use super::PATIENCE;
 use super::request::{Request, c_text};
 use crate::text;
 
-/// Sends one request and hands its successful reply to `read`.
-fn request<T>(
-    client: &Client,
-    send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_queue_t),
-    read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>,
-) -> Option<T> {
-    Request::send(client, send).reply(PATIENCE, |event| {
+/// Hands a successful reply to `read`.
+fn answer<T>(request: Request<'_>, read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>) -> Option<T> {
+    request.reply(PATIENCE, |event| {
         // SAFETY: the event is valid during this call.
         let failed = unsafe { c::rd_kafka_event_error(event) } as i32 != 0;
         if failed { None } else { read(event) }
@@ -56,14 +52,15 @@ pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>
         let reason = text::printable(CStr::from_ptr(reason).to_string_lossy().trim_end_matches('.'));
         Some(if code as i32 == 0 { Ok(()) } else { Err(reason) })
     };
-    request(client, send, read).unwrap_or_else(|| Err("it did not answer the request".to_owned()))
+    answer(Request::send(client, send), read)
+        .unwrap_or_else(|| Err("it did not answer the request".to_owned()))
 }
 
 pub fn shares(client: &Client, group: &str) -> Option<Vec<usize>> {
     let group = c_text(group);
     // SAFETY: librdkafka copies the name before the call returns.
-    let send = |client, queue| unsafe {
-        c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, ptr::null(), queue);
+    let send = |client, options, queue| unsafe {
+        c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, options, queue);
     };
     // SAFETY: the event is this request's reply, and owns all that is reached from it.
     let read = |event: *mut c::rd_kafka_event_t| unsafe {
@@ -83,5 +80,5 @@ pub fn shares(client: &Client, group: &str) -> Option<Vec<usize>> {
                 .collect()
         })
     };
-    request(client, send, read)
+    answer(Request::to_coordinator(client, send), read)
 }

@@ -2,11 +2,15 @@
 
 use std::ffi::CString;
 use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::time::Duration;
 
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
+
+/// The timeout for a request to a group's coordinator, and the longest that librdkafka takes. It aborts the process
+/// if such a request times out and the coordinator is then found, so the caller must be the one to give up.
+pub const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// One that has been sent.
 pub struct Request<'a> {
@@ -21,6 +25,22 @@ impl<'a> Request<'a> {
         let queue = unsafe { c::rd_kafka_queue_new(client.native_ptr()) };
         send(client.native_ptr(), queue);
         Request { queue, client: PhantomData }
+    }
+
+    /// `send` is given the client, the options that the request must have, and the queue.
+    pub fn to_coordinator(
+        client: &'a Client,
+        send: impl FnOnce(*mut c::rd_kafka_t, *const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+    ) -> Self {
+        let millis = COORDINATOR_TIMEOUT.as_millis() as i32;
+        // SAFETY: librdkafka copies the options before a request returns, and writes no error text where it is
+        // given no room.
+        Request::send(client, |client, queue| unsafe {
+            let options = c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+            c::rd_kafka_AdminOptions_set_request_timeout(options, millis, ptr::null_mut(), 0);
+            send(client, options, queue);
+            c::rd_kafka_AdminOptions_destroy(options);
+        })
     }
 
     /// Hands the reply to `read`, if it comes within `patience`. It is valid only during that call.
