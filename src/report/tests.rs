@@ -1,7 +1,8 @@
 use super::terminal::Detail;
 use super::*;
 use crate::analysis::planted::{Fate, Queue, run_of};
-use crate::analysis::{Run, Trial};
+use crate::analysis::{Check, Disruption, Goal, Run, Trial};
+use crate::scheduling::{Concurrency, Order};
 
 fn printed(trials: impl IntoIterator<Item = Trial>, detail: Detail) -> String {
     terminal::report(&run_of(trials), detail).split_whitespace().collect::<Vec<_>>().join(" ")
@@ -36,6 +37,19 @@ fn a_missed_expectation_reads_as_a_failure() {
         text.contains("FAILED max_lost = 0: 100 messages were lost") && !text.contains("kept up"),
         "{text}"
     );
+}
+
+#[test]
+fn rounding_does_not_hide_a_near_miss() {
+    let missed = |goal, wanted, measured| {
+        let check = Check { goal, wanted, measured: Some(measured), at_least: false, passed: false };
+        prose::problems::shortfall(&check)
+    };
+    assert_eq!(missed(Goal::MinThroughput, 200.0, 199.6), "it did 199.6 msg/s");
+    assert_eq!(missed(Goal::MinThroughput, 200.0, 150.4), "it did 150 msg/s");
+    assert_eq!(missed(Goal::MaxP99, 2000.0, 2003.2), "the p99 was 2003 ms");
+    assert_eq!(missed(Goal::MaxP50, 100.0, 100.03), "the p50 was 100.03 ms");
+    assert_eq!(missed(Goal::MinDone, 0.999, 0.9987), "99.87% of the messages were done");
 }
 
 #[test]
@@ -101,6 +115,39 @@ fn an_invalid_trial_leaves_no_winner_and_no_advice() {
         "{text}"
     );
     assert!(!text.contains("ranks first") && !text.contains("(limit: "), "{text}");
+}
+
+#[test]
+fn a_clean_ledger_is_not_claimed_for_an_invalid_trial() {
+    let mut spoilt = named("spoilt", 4).audit();
+    spoilt.evidence.environment.broker_silence_s = 2.5;
+    spoilt.summary.reordered = Some(1);
+    let text = printed([spoilt.assessed(), named("sound", 4).trial()], Detail::OneScreen);
+    assert!(text.contains("In the valid trials: No message was lost"), "{text}");
+}
+
+#[test]
+fn a_fault_that_leaves_no_backlog_has_no_time_to_recover() {
+    let mut trial = Queue { fault: Some(Disruption::Outage), ..named("a", 4) }.audit();
+    trial.evidence.load.backlog_back_after_s = Some(0.0);
+    let text = printed([trial.assessed()], Detail::Verbose);
+    assert!(text.contains("built no backlog") && !text.contains("recovered in"), "{text}");
+}
+
+#[test]
+fn adding_partitions_is_said_to_be_too_little_where_the_threads_are_too_few_as_well() {
+    // The one partition lets one of the four threads work.
+    let advice = |rate| {
+        let mut trial = Queue::even(rate, 3, 1, 10).audit();
+        let scheduling = trial.evidence.consumer.scheduling.as_mut().unwrap();
+        scheduling.concurrency = Concurrency::Threads(4);
+        scheduling.order = Order::Partition;
+        printed([trial.assessed()], Detail::OneScreen)
+    };
+    let enough = advice(200);
+    assert!(enough.contains("Add partitions") && !enough.contains("not enough"), "{enough}");
+    let too_few = advice(500);
+    assert!(too_few.contains("Add partitions") && too_few.contains("That alone is not enough"), "{too_few}");
 }
 
 #[test]

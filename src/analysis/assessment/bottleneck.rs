@@ -45,10 +45,15 @@ pub enum Bottleneck {
     },
     HotPartition {
         share: f64,
+        /// The load needs more calls at once than it has, even if all of them could run.
+        #[serde(default)]
+        needs_more_calls: bool,
     },
     FewPartitions {
         usable: f64,
         configured: u64,
+        #[serde(default)]
+        needs_more_calls: bool,
     },
     /// All its calls at once are busy. The load `needs` more than this many, if that is known.
     Calls {

@@ -409,9 +409,14 @@ impl Diagnosis<'_> {
         let partitions = self.summary.partitions? as f64;
         let hot_partition =
             load.pressing_partition_share().filter(|share| share * partitions > HOT_PARTITION);
+        // A batch's time for each message changes once the load is spread.
+        let needs_more_calls =
+            calls.scheduling.batch.is_none() && needs > Some(OVERLOADED * calls.configured);
         Some(match hot_partition {
-            Some(share) if some_idle => Bottleneck::HotPartition { share },
-            None if some_idle => Bottleneck::FewPartitions { usable, configured: calls.configured as u64 },
+            Some(share) if some_idle => Bottleneck::HotPartition { share, needs_more_calls },
+            None if some_idle => {
+                Bottleneck::FewPartitions { usable, configured: calls.configured as u64, needs_more_calls }
+            }
             _ => {
                 let order = calls.scheduling.effective_order(load.hottest_key_share.is_some());
                 let partition_lanes = load.pressing_partition_share().map_or(partitions, f64::recip);

@@ -112,7 +112,7 @@ fn are_alike(a: Bottleneck, b: Bottleneck) -> bool {
         ) => close(a, b) && close(needs_a.unwrap_or(0.0), needs_b.unwrap_or(0.0)),
         (Bottleneck::Overhead { share: a, .. }, Bottleneck::Overhead { share: b, .. })
         | (Bottleneck::HotKey { share: a }, Bottleneck::HotKey { share: b })
-        | (Bottleneck::HotPartition { share: a }, Bottleneck::HotPartition { share: b })
+        | (Bottleneck::HotPartition { share: a, .. }, Bottleneck::HotPartition { share: b, .. })
         | (Bottleneck::Dependency { share: a, .. }, Bottleneck::Dependency { share: b, .. }) => close(a, b),
         (Bottleneck::OwnDependency(a), Bottleneck::OwnDependency(b)) => {
             discriminant(&a) == discriminant(&b)

@@ -104,38 +104,45 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             "Split that key, or give up its order. More threads or instances would not help.",
         ),
-        Bottleneck::HotPartition { share } if trial.evidence.share_group.is_some() => advice(
+        Bottleneck::HotPartition { share, .. } if trial.evidence.share_group.is_some() => advice(
             format!(
                 "one partition carries {} of {load}, and has no more of the members than any other",
                 rough_percent(share)
             ),
             "Spread the keys over the partitions, use fewer partitions, or raise `concurrency`.",
         ),
-        Bottleneck::HotPartition { share } => advice(
+        Bottleneck::HotPartition { share, needs_more_calls } => advice(
             format!(
                 "one partition carries {} of {load}, and the rest of the consumer idles",
                 rough_percent(share)
             ),
-            format!("Spread the keys over the partitions{}.", or_finer_order(scheduling, trial)),
-        ),
-        Bottleneck::FewPartitions { usable, configured } if divides_unevenly(trial) => advice(
             format!(
-                "its instances have uneven shares of {}, so its {configured} calls at once do the work of {}",
-                counted(summary.partitions.unwrap_or(0), "partition"),
-                calls(usable)
-            ),
-            format!(
-                "Choose instances that divide the partitions evenly{}.",
-                or_finer_order(scheduling, trial)
+                "Spread the keys over the partitions{}.{}",
+                or_finer_order(scheduling, trial),
+                not_enough(needs_more_calls)
             ),
         ),
-        Bottleneck::FewPartitions { usable, configured } => advice(
+        Bottleneck::FewPartitions { usable, configured, needs_more_calls } if divides_unevenly(trial) => {
+            advice(
+                format!(
+                    "its instances have uneven shares of {}, so its {configured} calls at once do the work of {}",
+                    counted(summary.partitions.unwrap_or(0), "partition"),
+                    calls(usable)
+                ),
+                format!(
+                    "Choose instances that divide the partitions evenly{}.{}",
+                    or_finer_order(scheduling, trial),
+                    not_enough(needs_more_calls)
+                ),
+            )
+        }
+        Bottleneck::FewPartitions { usable, configured, needs_more_calls } => advice(
             format!(
                 "with {}, only {} of its {configured} calls can run at once",
                 counted(summary.partitions.unwrap_or(0), "partition"),
                 calls(usable)
             ),
-            format!("Add partitions{}.", or_finer_order(scheduling, trial)),
+            format!("Add partitions{}.{}", or_finer_order(scheduling, trial), not_enough(needs_more_calls)),
         ),
         Bottleneck::Calls { .. } if splits_often(trial) => advice(
             "bad messages make it split its batches, so most of its calls are repeats",
@@ -176,6 +183,10 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             "This says nothing of the design: use more cores, or --agents.",
         ),
     }
+}
+
+fn not_enough(needs_more_calls: bool) -> &'static str {
+    if needs_more_calls { " That alone is not enough: the load also needs more calls at once." } else { "" }
 }
 
 /// Whether some of the instances that do the work have a partition more than others.

@@ -42,7 +42,10 @@ pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
         .cloned()
         .collect();
     let effects = [anomalies(&valid), faults(&valid)].concat();
-    paragraphs.extend((!effects.is_empty()).then(|| effects.join(" ")));
+    // The table shows the counts of invalid trials too.
+    let all_valid = verdict.races.iter().flat_map(|race| &race.standings).all(|row| row.is_valid());
+    let scope = if all_valid { "" } else { "In the valid trials: " };
+    paragraphs.extend((!effects.is_empty()).then(|| scope.to_owned() + &effects.join(" ")));
     if let Some(first) = paragraphs.first_mut().filter(|_| run.is_predicted()) {
         first.insert_str(0, "Predicted: ");
     }
@@ -278,10 +281,10 @@ fn faults(rows: &Rows<'_>) -> Vec<String> {
     pauses.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut sentences = Vec::new();
     match (&pauses[..], hit.first().and_then(|row| row.recovery())) {
-        ([(pause, _)], Some(Recovery::After { seconds })) => sentences.push(format!(
-            "After the fault a partition paused for {}, and the consumer recovered in {}.",
+        ([(pause, _)], Some(recovery @ Recovery::After { .. })) => sentences.push(format!(
+            "After the fault a partition paused for {}, and the consumer {}.",
             duration(*pause),
-            duration(seconds)
+            words::recovery(recovery)
         )),
         ([(shortest, _), .., (longest, _)], _) if *longest < EQUAL * shortest => {
             sentences.push(format!(

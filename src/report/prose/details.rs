@@ -1,8 +1,8 @@
 //! All that is known of one consumer, as labelled lines.
 
-use super::words::{counted, duration, percent};
+use super::words::{self, counted, duration, percent};
 use super::{advice, dependency, problems, scaling};
-use crate::analysis::{Measure, Recovery, Standing, Summary};
+use crate::analysis::{Measure, Standing, Summary};
 use crate::units::{figure, grouped};
 
 pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'static str, String)> {
@@ -97,13 +97,9 @@ fn messages(standing: &Standing<'_>) -> String {
 }
 
 fn fault(standing: &Standing<'_>) -> String {
-    let recovery = match standing.recovery() {
-        None => return String::new(),
-        Some(Recovery::After { seconds }) => format!("recovered in {}", duration(seconds)),
-        Some(Recovery::Never) => "did not recover".to_owned(),
-    };
+    let Some(recovery) = standing.recovery() else { return String::new() };
     let parts = [
-        Some(recovery),
+        Some(words::recovery(recovery)),
         standing
             .mean(|summary| summary.longest_pause_s)
             .map(|pause| format!("a partition paused for {}", duration(pause))),

@@ -118,9 +118,10 @@ pub fn expectation(check: &Check) -> String {
 /// What was measured in its place.
 pub fn shortfall(check: &Check) -> String {
     let Some(measured) = check.measured else { return "it could not be measured".to_owned() };
+    let exactly = |scale: f64, unit: &str| Some(near_miss(measured * scale, check.wanted * scale)? + unit);
     let latency = |name: &str| {
         let bound = if check.at_least { "at least " } else { "" };
-        format!("the {name} was {bound}{}", time_figure(measured))
+        format!("the {name} was {bound}{}", exactly(1.0, " ms").unwrap_or(time_figure(measured)))
     };
     let messages = |what: &str| {
         let count = measured as u64;
@@ -131,14 +132,24 @@ pub fn shortfall(check: &Check) -> String {
         Goal::MaxP50 => latency("p50"),
         Goal::MaxP99 => latency("p99"),
         Goal::MaxP999 => latency("p99.9"),
-        Goal::MinThroughput => format!("it did {}", rate(measured)),
-        Goal::MinDone => format!("{} of the messages were done", percent(measured)),
+        Goal::MinThroughput => format!("it did {}", exactly(1.0, " msg/s").unwrap_or(rate(measured))),
+        Goal::MinDone => {
+            format!("{} of the messages were done", exactly(100.0, "%").unwrap_or(percent(measured)))
+        }
         Goal::MaxLost => messages("lost"),
         Goal::MaxDuplicates => messages("done again"),
         Goal::MaxReordered => messages("done out of order"),
         Goal::MaxPending => messages("still pending"),
         Goal::MaxEvictions => format!("it was evicted {}", counted(measured as u64, "time")),
     }
+}
+
+/// A figure so near to the wanted one that the usual rounding could hide the miss, with digits enough to show it.
+fn near_miss(measured: f64, wanted: f64) -> Option<String> {
+    const NEAR: f64 = 0.01;
+    let gap = (measured - wanted).abs();
+    let decimals = (-gap.log10()).ceil().max(0.0) as usize;
+    (gap > 0.0 && gap < NEAR * wanted).then(|| format!("{measured:.decimals$}"))
 }
 
 /// Whether a warning bears on a decision, and so belongs on the first screen.

@@ -1,6 +1,6 @@
 //! The words and figures that sentences and tables share.
 
-use crate::analysis::{Pace, Standing, Status};
+use crate::analysis::{Pace, Recovery, Standing, Status};
 use crate::units::{figure, grouped, time_figure};
 
 /// A list of names is cut after this many.
@@ -91,6 +91,15 @@ pub fn pace(pace: Pace) -> &'static str {
         Pace::KeptUp => "kept up",
         Pace::Shed => "shed load",
         Pace::FellBehind => "fell behind",
+    }
+}
+
+/// What a consumer did after a fault, as it follows its name.
+pub fn recovery(recovery: Recovery) -> String {
+    match recovery {
+        Recovery::After { seconds: 0.0 } => "built no backlog".to_owned(),
+        Recovery::After { seconds } => format!("recovered in {}", duration(seconds)),
+        Recovery::Never => "did not recover".to_owned(),
     }
 }
 
