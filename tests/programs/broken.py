@@ -7,9 +7,9 @@ import time
 from confluent_kafka import Consumer
 
 brokers, topic = sys.argv[1:]
-consumer = Consumer(
-    {"bootstrap.servers": brokers, "group.id": os.environ["LAGBENCH_GROUP"], "auto.commit.interval.ms": 200}
-)
+# It never leaves its group, and lagbench waits for its session to end.
+group = {"group.id": os.environ["LAGBENCH_GROUP"], "session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
+consumer = Consumer(group | {"bootstrap.servers": brokers, "auto.commit.interval.ms": 200})
 consumer.subscribe([topic])
 held = []
 with open(os.environ["LAGBENCH_REPORT"], "a", buffering=1) as report:

@@ -11,7 +11,9 @@ from confluent_kafka import Consumer
 
 brokers, topic, api = sys.argv[1:]
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-consumer = Consumer({"bootstrap.servers": brokers, "group.id": topic, "auto.commit.interval.ms": 100})
+# It never leaves its group, and lagbench waits for its session to end.
+group = {"group.id": topic, "session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
+consumer = Consumer(group | {"bootstrap.servers": brokers, "auto.commit.interval.ms": 100})
 consumer.subscribe([topic])
 while True:
     message = consumer.poll(0.1)

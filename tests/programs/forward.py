@@ -28,6 +28,9 @@ def main() -> None:
             **json.loads(os.environ["LAGBENCH_KAFKA_PROPERTIES"]),
             "bootstrap.servers": os.environ["LAGBENCH_BROKERS"],
             "group.id": os.environ["LAGBENCH_GROUP"],
+            # It never leaves its group, and lagbench waits for its session to end.
+            "session.timeout.ms": 6000,
+            "heartbeat.interval.ms": 500,
         }
     )
     consumer.subscribe([os.environ["LAGBENCH_TOPIC"]])
