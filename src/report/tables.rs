@@ -92,7 +92,11 @@ fn lag_threshold(row: &Standing<'_>) -> Option<String> {
 }
 
 fn recovery(row: &Standing<'_>) -> Option<String> {
-    Some(row.recovery()?.seconds().map_or("never".to_owned(), duration))
+    Some(match row.recovery()?.seconds() {
+        None => "never".to_owned(),
+        Some(0.0) => "no new backlog".to_owned(),
+        Some(seconds) => duration(seconds),
+    })
 }
 
 /// Only the columns that tell something of this run.

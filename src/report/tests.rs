@@ -131,7 +131,8 @@ fn a_fault_that_leaves_no_backlog_has_no_time_to_recover() {
     let mut trial = Queue { fault: Some(Disruption::Outage), ..named("a", 4) }.audit();
     trial.evidence.load.backlog_back_after_s = Some(0.0);
     let text = printed([trial.assessed()], Detail::Verbose);
-    assert!(text.contains("built no backlog") && !text.contains("recovered in"), "{text}");
+    assert!(text.contains("built no new backlog") && !text.contains("recovered in"), "{text}");
+    assert!(!text.contains(" 0 ms"), "{text}");
 }
 
 #[test]
@@ -144,10 +145,10 @@ fn adding_partitions_is_said_to_be_too_little_where_the_threads_are_too_few_as_w
         scheduling.order = Order::Partition;
         printed([trial.assessed()], Detail::OneScreen)
     };
-    let enough = advice(200);
-    assert!(enough.contains("Add partitions") && !enough.contains("not enough"), "{enough}");
+    let enough = advice(390);
+    assert!(enough.contains("Add partitions") && !enough.contains("Raise `concurrency`"), "{enough}");
     let too_few = advice(500);
-    assert!(too_few.contains("Add partitions") && too_few.contains("That alone is not enough"), "{too_few}");
+    assert!(too_few.contains("Add partitions") && too_few.contains("Raise `concurrency` too"), "{too_few}");
 }
 
 #[test]

@@ -198,13 +198,11 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
             "--set",
             &wait,
         ];
-        let outcome = dir
-            .finish(dir.runner(&more).env("DATABASE_URL", &url).spawn().unwrap())
-            .exits(0)
-            .says("recovered in");
+        let outcome = dir.finish(dir.runner(&more).env("DATABASE_URL", &url).spawn().unwrap()).exits(0);
         let (row, table) =
             (outcome.of(name), query(&url, "SELECT count(DISTINCT id), count(*) FROM lagbench_events"));
         row.assert_complete();
+        assert!(!row.text("recovery_s").is_empty(), "{name} recovers");
         let completions = row.count("done") + row.count("duplicates");
         assert!(
             table[0] == 1500 && (completions..=completions + in_flight).contains(&table[1]),

@@ -410,8 +410,7 @@ impl Diagnosis<'_> {
         let hot_partition =
             load.pressing_partition_share().filter(|share| share * partitions > HOT_PARTITION);
         // A batch's time for each message changes once the load is spread.
-        let needs_more_calls =
-            calls.scheduling.batch.is_none() && needs > Some(OVERLOADED * calls.configured);
+        let needs_more_calls = calls.scheduling.batch.is_none() && needs > Some(calls.configured);
         Some(match hot_partition {
             Some(share) if some_idle => Bottleneck::HotPartition { share, needs_more_calls },
             None if some_idle => {

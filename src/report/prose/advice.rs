@@ -116,33 +116,26 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 "one partition carries {} of {load}, and the rest of the consumer idles",
                 rough_percent(share)
             ),
+            use_idle_calls("Spread the keys over the partitions", needs_more_calls, trial),
+        ),
+        Bottleneck::FewPartitions { usable, configured, .. } if divides_unevenly(trial) => advice(
             format!(
-                "Spread the keys over the partitions{}.{}",
-                or_finer_order(scheduling, trial),
-                not_enough(needs_more_calls)
+                "its instances have uneven shares of {}, so its {configured} calls at once do the work of {}",
+                counted(summary.partitions.unwrap_or(0), "partition"),
+                calls(usable)
+            ),
+            format!(
+                "Choose instances that divide the partitions evenly{}.",
+                or_finer_order(scheduling, trial)
             ),
         ),
-        Bottleneck::FewPartitions { usable, configured, needs_more_calls } if divides_unevenly(trial) => {
-            advice(
-                format!(
-                    "its instances have uneven shares of {}, so its {configured} calls at once do the work of {}",
-                    counted(summary.partitions.unwrap_or(0), "partition"),
-                    calls(usable)
-                ),
-                format!(
-                    "Choose instances that divide the partitions evenly{}.{}",
-                    or_finer_order(scheduling, trial),
-                    not_enough(needs_more_calls)
-                ),
-            )
-        }
         Bottleneck::FewPartitions { usable, configured, needs_more_calls } => advice(
             format!(
                 "with {}, only {} of its {configured} calls can run at once",
                 counted(summary.partitions.unwrap_or(0), "partition"),
                 calls(usable)
             ),
-            format!("Add partitions{}.{}", or_finer_order(scheduling, trial), not_enough(needs_more_calls)),
+            use_idle_calls("Add partitions", needs_more_calls, trial),
         ),
         Bottleneck::Calls { .. } if splits_often(trial) => advice(
             "bad messages make it split its batches, so most of its calls are repeats",
@@ -185,8 +178,18 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     }
 }
 
-fn not_enough(needs_more_calls: bool) -> &'static str {
-    if needs_more_calls { " That alone is not enough: the load also needs more calls at once." } else { "" }
+/// `first` lets all its calls run at once, which may still be too few.
+fn use_idle_calls(first: &str, needs_more_calls: bool, trial: &Trial) -> String {
+    let scheduling = trial.evidence.consumer.scheduling;
+    let finer = or_finer_order(scheduling, trial);
+    match scheduling.map(|scheduling| scheduling.concurrency).filter(|_| needs_more_calls) {
+        Some(Concurrency::PollLoop) => format!("{first} and run more instances{finer}."),
+        Some(Concurrency::Threads(_)) => format!("{first}{finer}. Raise `concurrency` too."),
+        Some(Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) | Concurrency::Members(_))
+        | None => {
+            format!("{first}{finer}.")
+        }
+    }
 }
 
 /// Whether some of the instances that do the work have a partition more than others.

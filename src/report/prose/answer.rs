@@ -117,8 +117,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
             sentences.push(format!("{closest} {}.", performance(best)));
             let passes = best.met() == Some(true) && best.pace() == Some(Pace::Shed);
             sentences.extend(
-                passes
-                    .then(|| "To make that a failure, add `keeps_up` or `min_done` to [expect].".to_owned()),
+                passes.then(|| "To make that a failure, add `keeps_up = true` to [expect].".to_owned()),
             );
         }
         Choice::Cheapest(row) if rows.len() == 1 => {

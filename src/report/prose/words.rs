@@ -97,7 +97,7 @@ pub fn pace(pace: Pace) -> &'static str {
 /// What a consumer did after a fault, as it follows its name.
 pub fn recovery(recovery: Recovery) -> String {
     match recovery {
-        Recovery::After { seconds: 0.0 } => "built no backlog".to_owned(),
+        Recovery::After { seconds: 0.0 } => "built no new backlog".to_owned(),
         Recovery::After { seconds } => format!("recovered in {}", duration(seconds)),
         Recovery::Never => "did not recover".to_owned(),
     }
