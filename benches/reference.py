@@ -7,14 +7,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from harness import ROOT, kafka, run, save
 
-SHIPPED = ["logging", "slow-task", "retries", "poison", "expiry", "ordering", "crash", "database"]
-# These differ more from run to run, so they have three repeats.
-REPEATED = ["overload", "retry-storm", "rate-limit", "autoscale", "far-broker", "share"]
-SCENARIOS = {name: name for name in SHIPPED + REPEATED} | {
+REPEATS = 3
+# The cores limit these, or their CPU time is published, so each has the machine to itself.
+BUSY = ["logging", "database", "kafkajs-logging", "transform", "share"]
+# These only wait, so several run at once. The longest come first.
+WAITING = [
+    "retry-storm", "slow-task", "crash", "kafkajs-heartbeats", "autoscale", "overload", "retries", "poison",
+    "ordering", "expiry", "rate-limit", "far-broker",
+]  # fmt: skip
+AT_ONCE = 3
+
+SCENARIOS = {name: name for name in BUSY + WAITING} | {
     f"kafkajs-{name}": str(ROOT / f"examples/kafkajs/{name}.toml") for name in ["heartbeats", "logging"]
 }
 SCENARIOS["transform"] = """
@@ -47,14 +55,22 @@ def postgres() -> Iterator[None]:
             call("pg_ctl", "stop")
 
 
+def rebuild(name: str, broker: str) -> None:
+    # Only a broker that the run itself starts can be moved away.
+    kind = "local" if name == "far-broker" else broker
+    save(name, run(SCENARIOS[name], "--kafka", kind, "--repeats", str(REPEATS))[0])
+    print(name, flush=True)
+
+
 def main() -> None:
+    names = sys.argv[1:] or list(SCENARIOS)
     with kafka() as broker, postgres():
-        for name in sys.argv[1:] or SCENARIOS:
-            print(name, flush=True)
-            repeats = ["--repeats", "3"] if name in REPEATED else []
-            # Only a broker that the run itself starts can be moved away.
-            kind = "local" if name == "far-broker" else broker
-            save(name, run(SCENARIOS[name], "--kafka", kind, *repeats)[0])
+        for name in names:
+            if name not in WAITING:
+                rebuild(name, broker)
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            for job in [pool.submit(rebuild, name, broker) for name in names if name in WAITING]:
+                job.result()
 
 
 if __name__ == "__main__":
