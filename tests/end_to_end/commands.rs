@@ -71,8 +71,7 @@ fn a_redis_that_may_evict_or_is_a_cluster_is_refused_before_any_write() {
         (&["--maxmemory-policy", "volatile-ttl"], "`maxmemory-policy noeviction`"),
         (&cluster, "Use a single Redis"),
     ] {
-        // A cluster also listens 10,000 ports higher.
-        let port = std::iter::repeat_with(free_port).find(|port| *port < 55_000).unwrap();
+        let port = free_port();
         let server = start_redis(port, &[&["--port", &port.to_string()], settings].concat());
         let url = format!("redis://{}", server.address);
         dir.run(&["--redis", &url]).exits(3).says(remedy);

@@ -2,10 +2,12 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -24,8 +26,21 @@ impl Drop for Server {
     }
 }
 
+/// A Redis cluster also listens this many ports higher.
+const CLUSTER_BUS_OFFSET: u16 = 10_000;
+/// With their bus ports, these are below 32,768. From there on the kernel gives ports to outgoing
+/// connections, and one that closed in the last minute still keeps a server from listening.
+const PORTS: Range<u16> = 12_000..22_000;
+
+/// A port that no other test gets, and whose bus port is free too.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TRIED: AtomicUsize = AtomicUsize::new(0);
+    // Two suites on one machine start at different ports.
+    let first = std::process::id() as usize * 100;
+    let next = || PORTS.start + ((first + TRIED.fetch_add(1, Relaxed)) % PORTS.len()) as u16;
+    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let mut candidates = std::iter::repeat_with(next).take(PORTS.len());
+    candidates.find(|port| is_free(*port) && is_free(port + CLUSTER_BUS_OFFSET)).expect("a free port")
 }
 
 pub fn start_kafka(arguments: &[&str]) -> Server {
@@ -54,9 +69,12 @@ pub fn on_kafka(scenario: &str) -> Outcome {
 
 fn keep(arguments: &[&str], signal: &str, port: u16, prepare: impl FnOnce(&mut Command)) -> Server {
     let mut command = Command::new("sh");
-    command.args(["-c", &format!("\"$@\" & read _; kill -{signal} $!; wait"), "sh"]).args(arguments);
-    prepare(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
-    let server = Server { address: format!("127.0.0.1:{port}"), keeper: command.spawn().unwrap() };
+    command.args(["-c", &format!("\"$@\" 2>&1 & read _; kill -{signal} $!; wait"), "sh"]).args(arguments);
+    prepare(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()));
+    let mut server = Server { address: format!("127.0.0.1:{port}"), keeper: command.spawn().unwrap() };
+    // Printed from a test's thread, the server's output is shown only if that test fails.
+    let lines = BufReader::new(server.keeper.stdout.take().unwrap()).split(b'\n').map_while(Result::ok);
+    std::thread::spawn(move || lines.for_each(|line| println!("{port}: {}", String::from_utf8_lossy(&line))));
     eventually(arguments[0], || TcpStream::connect(&server.address).is_ok());
     server
 }
