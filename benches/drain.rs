@@ -86,8 +86,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if !rows.is_empty() {
         let time =
             humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace(':', "");
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("results");
-        std::fs::create_dir_all(&folder)?;
+        // Cargo runs a benchmark in the root of its checkout.
+        let folder = Path::new("results");
+        std::fs::create_dir_all(folder)?;
         let mut writer = csv::Writer::from_path(folder.join(format!("bench-{time}.csv")))?;
         writer.write_record([
             "scenario",

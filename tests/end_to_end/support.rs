@@ -9,8 +9,9 @@ use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lagbench");
 
+/// Read when the test runs, because checkouts that share a build folder share its test programs.
 pub fn repository(path: &str) -> String {
-    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+    format!("{}/{path}", std::env::var("CARGO_MANIFEST_DIR").expect("cargo runs the tests"))
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
