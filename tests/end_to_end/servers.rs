@@ -72,8 +72,8 @@ fn keep(arguments: &[&str], signal: &str, port: u16, prepare: impl FnOnce(&mut C
     command.args(["-c", &format!("\"$@\" 2>&1 & read _; kill -{signal} $!; wait"), "sh"]).args(arguments);
     prepare(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()));
     let mut server = Server { address: format!("127.0.0.1:{port}"), keeper: command.spawn().unwrap() };
-    // Printed from a test's thread, the server's output is shown only if that test fails.
     let lines = BufReader::new(server.keeper.stdout.take().unwrap()).split(b'\n').map_while(Result::ok);
+    #[expect(clippy::print_stdout, reason = "the test harness shows it only if this test fails")]
     std::thread::spawn(move || lines.for_each(|line| println!("{port}: {}", String::from_utf8_lossy(&line))));
     eventually(arguments[0], || TcpStream::connect(&server.address).is_ok());
     server
