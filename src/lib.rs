@@ -9,31 +9,20 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod alarm;
 mod analysis;
-mod autoscale;
+mod base;
 mod capture;
 mod cli;
-mod clock;
 mod consumer;
-mod control;
 mod dependency;
-mod event;
 mod journal;
 mod kafka;
 mod load;
 mod model;
-mod process;
 mod report;
 mod run;
 mod scenario;
-mod scheduling;
-mod seed;
 mod servers;
-mod sync;
-mod text;
-mod tokens;
-mod units;
 
 pub use analysis::{Limit, Pace, Run, Status, Summary};
 #[doc(hidden)]

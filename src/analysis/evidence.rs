@@ -11,9 +11,9 @@ use super::effects::EffectFacts;
 use super::expect::Expect;
 use super::share::ShareFacts;
 use super::summary::{Status, Summary};
-use crate::autoscale::Autoscale;
-use crate::event::MessageId;
-use crate::scheduling::{Guard, Scheduling};
+use crate::base::autoscale::Autoscale;
+use crate::base::scheduling::{Guard, Scheduling};
+use crate::journal::event::MessageId;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::latency::Latency;
 use super::summary::Summary;
-use crate::units::{Count, Rate, Share, Span};
+use crate::base::units::{Count, Rate, Share, Span};
 
 type Most = Count<0, { i64::MAX as u64 }>;
 

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use hdrhistogram::serialization::{self, Serializer as _, V2DeflateSerializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::clock::{MILLISECOND, Nanos};
 
 /// Nanoseconds to three significant digits. Saved in HdrHistogram's compressed form.
 #[derive(Clone, Debug)]
@@ -109,6 +109,6 @@ impl Latency {
 
 impl std::fmt::Display for Percentile {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", if self.at_least { "≥" } else { "" }, crate::units::time_figure(self.millis))
+        write!(f, "{}{}", if self.at_least { "≥" } else { "" }, crate::base::units::time_figure(self.millis))
     }
 }

@@ -3,9 +3,9 @@
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::clock::{MILLISECOND as MS, Nanos, SECOND, TrialTime};
-use crate::event::{Event, Inside, MessageId, What};
-use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
+use crate::base::clock::{MILLISECOND as MS, Nanos, SECOND, TrialTime};
+use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
+use crate::journal::event::{Event, Inside, MessageId, What};
 
 pub fn seeded() -> Config {
     Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -196,7 +196,7 @@ impl Queue {
         evidence.expect = toml::from_str(self.expect).unwrap();
         if self.effects.is_none() {
             evidence.consumer.scheduling = Some(pool(self.threads as u64, Order::None));
-            evidence.time.insert(Activity::Work, crate::clock::seconds(self.work) * in_time as f64);
+            evidence.time.insert(Activity::Work, crate::base::clock::seconds(self.work) * in_time as f64);
         }
         evidence.incidents.faults.extend(self.fault);
         trial

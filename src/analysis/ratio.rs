@@ -57,7 +57,7 @@ impl Ratio {
 
 impl std::fmt::Display for Ratio {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        use crate::units::figure;
+        use crate::base::units::figure;
         write!(f, "{}×", figure(self.value))?;
         self.interval.map_or(Ok(()), |(low, high)| write!(f, " ({} to {})", figure(low), figure(high)))
     }
@@ -69,7 +69,7 @@ mod tests {
     use rand_distr::{Distribution, LogNormal};
 
     fn clear_in_1000(factor: f64) -> usize {
-        let mut random = crate::seed::Seed::new(1, 1).generator(crate::seed::Purpose::Wait, 0, 0);
+        let mut random = crate::base::seed::Seed::new(1, 1).generator(crate::base::seed::Purpose::Wait, 0, 0);
         let mut draw = || LogNormal::new(0.0, 0.04).unwrap().sample(&mut random);
         let mut clear =
             || Ratio::paired(&[(); 5].map(|()| (factor * draw(), draw()))).unwrap().is_clear(0.02, 0.1);

@@ -9,7 +9,7 @@ use super::evidence::Evidence;
 use super::latency::{Histogram, Latency};
 use super::summary::Summary;
 use super::tuning::Tuning;
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::load::recording::facts::ReplayFacts;
 
 /// All trials of a scenario.

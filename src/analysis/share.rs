@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::scheduling::ShareGroup;
+use crate::base::scheduling::ShareGroup;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ShareFacts {

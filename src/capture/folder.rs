@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::window::utc;
-use crate::text;
+use crate::base::text;
 
 pub const TRAFFIC: &str = "traffic.jsonl";
 const SCENARIO: &str = "scenario.toml";

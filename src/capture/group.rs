@@ -8,9 +8,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::plan::{NotFound, Plan};
 use super::work_time::{Busy, MemberWatch, Reading};
-use crate::clock;
+use crate::base::clock;
+use crate::base::text::excerpt;
 use crate::kafka::GroupMember;
-use crate::text::excerpt;
 
 /// Enough for a group that commits every 10 s.
 pub const LONGEST_WATCH: Duration = Duration::from_secs(30);

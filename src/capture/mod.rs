@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
 use crate::load::recording::capture_format::{Header, VERSION};
 use crate::load::recording::shape::TrafficShape;
 pub use folder::{CaptureFolder, TRAFFIC};

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
-use crate::units::{Bandwidth, Rate};
+use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
+use crate::base::units::{Bandwidth, Rate};
 
 /// No wait is longer, so that Ctrl-C is heard.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(100);

@@ -10,9 +10,9 @@ use super::pace::{Pacer, ReadLimit};
 use super::peek;
 use super::scan::Source;
 use super::window::{Window, utc};
+use crate::base::text::{excerpt, nearest};
+use crate::base::units::grouped;
 use crate::kafka::{Admin, Connection, PartitionOffsets, Properties, TopicReader, properties};
-use crate::text::{excerpt, nearest};
-use crate::units::grouped;
 
 /// All partitions' fetches together. Each is held in memory, uncompressed, until its turn comes.
 const FETCH_BYTES: usize = 8 << 20;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveTime, Offset, TimeZone, Utc};
 
-use crate::text::excerpt;
-use crate::units;
+use crate::base::text::excerpt;
+use crate::base::units;
 
 const DEFAULT_LENGTH_MS: i64 = 3_600_000;
 const EXAMPLES: &str = "write it like 2026-03-01T09:00:00Z, \"2026-03-01 09:00 +02:00\" or \"2h ago\"";

@@ -3,7 +3,7 @@
 //! Commits come in steps, often 5 s apart, so time is counted from one step to another. A stretch
 //! between two steps counts only if the member cannot have run out of messages in it.
 
-use crate::clock::{MachineTime, Nanos, SECOND};
+use crate::base::clock::{MachineTime, Nanos, SECOND};
 
 /// A transaction's marker takes an offset that a member who has caught up may never commit.
 const MARKER_OFFSETS: i64 = 2;
@@ -98,7 +98,7 @@ fn is_behind(committed: Option<i64>, end: i64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::MILLISECOND;
+    use crate::base::clock::MILLISECOND;
 
     /// Reads a member of two partitions every 100 ms until it is settled, or for 30 s. Both functions
     /// take the milliseconds so far. Returns its milliseconds for each message, and how long it took.

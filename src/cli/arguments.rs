@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use super::capturing::CaptureFlags;
+use crate::base::units::Span;
 use crate::report::terminal::Detail;
 use crate::run::{CHILD_COMMAND, Options};
 use crate::scenario::{BadScenario, Scenario};
-use crate::units::Span;
 
 /// Races Kafka consumer designs under the same load, and audits the fate of every message.
 #[derive(Parser)]

@@ -6,13 +6,13 @@ use clap::Args;
 
 use super::progress::Console;
 use super::{Failure, INTERRUPTED, print};
+use crate::base::units::grouped;
 use crate::capture::{
     self, CaptureFolder, Ending, GroupWatch, NotFound, Plan, Progress, ReadLimit, Request, Window,
 };
 use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
 use crate::run::{Broker, Observer, Options};
-use crate::units::grouped;
 
 #[derive(Args)]
 pub struct CaptureFlags {

@@ -6,12 +6,12 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Failure;
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::clock::{MILLISECOND, Nanos};
+use crate::base::units::{figure, grouped, time_figure};
 use crate::load::{Format, Payloads};
 use crate::report::terminal::{self, wrap};
 use crate::run::{self, TimeRange};
 use crate::scenario::{Case, SHIPPED, Scenario, shipped};
-use crate::units::{figure, grouped, time_figure};
 
 /// `check` shows this many swept combinations and items of a list, so that it stays readable.
 const MOST_CASES: usize = 4;

@@ -82,7 +82,7 @@ fn execute(command: Command) -> Result<u8, Failure> {
         command,
         Command::Run(_) | Command::Capacity { .. } | Command::Tune { .. } | Command::Agent(_)
     ) {
-        crate::process::allow_open_files()?;
+        crate::base::process::allow_open_files()?;
     }
     match command {
         Command::Run(race) => return running::race(&race, None),

@@ -10,12 +10,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::INTERRUPTED;
 use crate::analysis::Run;
-use crate::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
+use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
+use crate::base::text::printable;
+use crate::base::units::grouped;
 use crate::report::Folder;
 use crate::report::terminal::{self, Detail};
 use crate::run::{Observer, Phase, Progress};
-use crate::text::printable;
-use crate::units::grouped;
 
 const REDRAW_EVERY: Nanos = 200 * MILLISECOND;
 /// Seldom, as these lines stay above the result.
@@ -35,7 +35,7 @@ impl Console {
     pub fn new(saving: Option<(Folder, String)>, detail: Detail) -> Result<Console> {
         let interrupt = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), Arc::clone(&interrupt))?;
-        let hangup = (!crate::process::ignores_hangup()).then_some(SIGHUP);
+        let hangup = (!crate::base::process::ignores_hangup()).then_some(SIGHUP);
         for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
             signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
         }

@@ -6,12 +6,12 @@ use super::arguments::{Agent, Choice, Race};
 use super::progress::Console;
 use super::{Failure, INTERRUPTED, INVALID, MISSED, print};
 use crate::analysis::Run;
+use crate::base::text;
+use crate::base::units::Span;
 use crate::report::{Folder, terminal};
 use crate::run::{self, Observer, Options, Permissions};
 use crate::scenario::{Scenario, without_secret};
 use crate::servers::{Jars, LocalKafka};
-use crate::text;
-use crate::units::Span;
 
 /// With a `probe` length it is a capacity search.
 pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {

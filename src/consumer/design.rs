@@ -7,11 +7,11 @@ use super::guards::{Breaker, CallGuards, RetryBudget};
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
 use super::strategy::{External, HandlerHost, Intake, Observe, RedisUse};
 use super::{Role, Strategy};
-use crate::autoscale::{Autoscale, MOST_INSTANCES};
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::autoscale::{Autoscale, MOST_INSTANCES};
+use crate::base::clock::{MILLISECOND, Nanos};
+use crate::base::scheduling::{Batching, Scheduling, ShareGroup};
+use crate::base::units::{Count, Problems, Rate, Span};
 use crate::kafka::{self, Properties};
-use crate::scheduling::{Batching, Scheduling, ShareGroup};
-use crate::units::{Count, Problems, Rate, Span};
 
 /// Further attempts share the last retry topic.
 const RETRY_TOPICS: u32 = 5;

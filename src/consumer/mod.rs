@@ -14,11 +14,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Epoch, Nanos};
-use crate::control::Control;
+use crate::base::clock::{Epoch, Nanos};
+use crate::base::control::Control;
+use crate::base::seed::Seed;
 use crate::journal::Journal;
 use crate::kafka::Connection;
-use crate::seed::Seed;
 use crate::servers::RedisAddress;
 pub use design::GroupTimeouts;
 pub use design::{Commit, Design};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use redis::RedisResult;
 
 use super::Setup;
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::servers::RedisAddress;
 
 pub const DEAD_LETTERS: &str = "dead-letters";
@@ -112,8 +112,9 @@ impl Queues {
                 pipe.hget(self.key(name, job), "data");
             }
             let data: Vec<Option<String>> = self.ask(|connection| pipe.query(connection))?;
-            let id =
-                |data: String| crate::text::field(&serde_json::from_str(&data).ok()?, "id")??.parse().ok();
+            let id = |data: String| {
+                crate::base::text::field(&serde_json::from_str(&data).ok()?, "id")??.parse().ok()
+            };
             data.into_iter().flatten().filter_map(id).for_each(&mut *visit);
         }
         Ok(())

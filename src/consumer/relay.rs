@@ -5,7 +5,7 @@ use anyhow::{Context as _, Result};
 use super::feed::Feed;
 use super::handler::{ATTEMPT, Claim, DUE, FETCHED, Handler, Job, OFFSET, PARTITION};
 use super::{Context, Role};
-use crate::clock::{self, TrialTime};
+use crate::base::clock::{self, TrialTime};
 
 pub fn run(context: &'static Context) -> Result<()> {
     let handler = Handler::new(context, 1)?;

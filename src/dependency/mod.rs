@@ -8,10 +8,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Nanos, seconds};
+use crate::base::clock::{Nanos, seconds};
+use crate::base::seed::{Purpose, Seed};
+use crate::base::units::{Count, Problems, Rate, Span};
 use crate::consumer::Wait;
-use crate::seed::{Purpose, Seed};
-use crate::units::{Count, Problems, Rate, Span};
 pub use server::{DependencyTask, ServedRequest, serve};
 pub use slots::{Admission, Slots, retry_after_seconds};
 

@@ -23,14 +23,14 @@ use tokio::sync::oneshot;
 
 use super::Dependency;
 use super::slots::{Admission, Slots, retry_after_seconds};
-use crate::alarm;
-use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::alarm;
+use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::control::Control;
+use crate::base::seed::Seed;
+use crate::base::sync::locked;
 use crate::consumer::{CALL_ATTEMPT, CALL_ID};
-use crate::control::Control;
-use crate::event::{Counter, Refusal, ServedCall, What};
 use crate::journal::Journal;
-use crate::seed::Seed;
-use crate::sync::locked;
+use crate::journal::event::{Counter, Refusal, ServedCall, What};
 
 /// Connections that may wait while it is frozen. The system may allow fewer.
 const BACKLOG: u32 = 65_535;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::Dependency;
-use crate::clock::{Nanos, TrialTime, seconds};
-use crate::tokens::TokenBucket;
+use crate::base::clock::{Nanos, TrialTime, seconds};
+use crate::base::token_bucket::TokenBucket;
 
 /// A rate limit lets a burst of this many seconds through, as limits that count by the second do.
 const BURST_S: f64 = 1.0;
@@ -87,7 +87,7 @@ impl<T> Slots<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::MILLISECOND as MS;
+    use crate::base::clock::MILLISECOND as MS;
 
     fn slots(table: &str) -> Slots<i64> {
         Slots::new(&toml::from_str(table).unwrap())

@@ -5,6 +5,7 @@
 //! segments. A segment opens with the length of the whole records in it. A record is the time since
 //! the previous one and a `What`, in postcard's encoding. Journals never outlive their trial.
 
+pub mod event;
 mod mapped;
 mod reader;
 mod writer;
@@ -25,8 +26,8 @@ pub const RESIDENT_BYTES: u64 = (HEADER + SEGMENT) as u64;
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::TrialTime;
-    use crate::event::{Counter, Event, What};
+    use crate::base::clock::TrialTime;
+    use crate::journal::event::{Counter, Event, What};
 
     #[test]
     fn events_survive_a_writer_that_never_closes() {

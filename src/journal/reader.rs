@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::{HEADER, LENGTH, NOTE, SEGMENT};
-use crate::clock::{Nanos, TrialTime};
-use crate::event::{COUNTERS, Counters, Event, What};
+use crate::base::clock::{Nanos, TrialTime};
+use crate::journal::event::{COUNTERS, Counters, Event, What};
 
 /// All zeros until the process has made its journal.
 pub fn counters(path: &Path) -> Counters {

@@ -9,8 +9,8 @@ use std::sync::{Mutex, MutexGuard, Once};
 
 use super::mapped::Region;
 use super::{HEADER, LENGTH, NOTE, SEGMENT};
-use crate::clock::{self, TrialTime};
-use crate::event::{Counter, What};
+use crate::base::clock::{self, TrialTime};
+use crate::journal::event::{Counter, What};
 
 const LONGEST_RECORD: usize = 64;
 /// One record in this many is timed, to learn what the journal costs.
@@ -73,7 +73,7 @@ impl Journal {
     }
 
     fn tail(&self) -> MutexGuard<'_, Tail> {
-        crate::sync::locked(&self.tail)
+        crate::base::sync::locked(&self.tail)
     }
 
     fn append(&self, tail: &mut Tail, at: TrialTime, what: What) {

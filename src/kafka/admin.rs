@@ -15,8 +15,8 @@ use super::probe::Probe;
 use super::request::COORDINATOR_TIMEOUT;
 use super::topics::{Creation, NewTopic};
 use super::{Connection, PATIENCE, Prefix, Properties, SIGN_OF_LIFE, groups, patience_for};
-use crate::clock::{self, Nanos};
-use crate::text;
+use crate::base::clock::{self, Nanos};
+use crate::base::text;
 
 /// A reply that takes longer than this raises the question whether the cluster is alive.
 const SLOW: Duration = Duration::from_secs(1);

@@ -15,8 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Connection, PATIENCE, properties};
-use crate::clock;
-use crate::sync::locked;
+use crate::base::clock;
+use crate::base::sync::locked;
 
 /// Under the size that any broker accepts. A shorter piece ends a value.
 const PIECE: usize = 512 * 1024;

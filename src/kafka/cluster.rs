@@ -5,7 +5,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{Admin, CreateError, Remainder};
 use super::{Connection, NewTopic};
-use crate::clock::{self, MachineTime, Nanos, SECOND};
+use crate::base::clock::{self, MachineTime, Nanos, SECOND};
 
 /// A cluster that has only just failed to answer is not waited for again.
 const STILL_SILENT: Nanos = 3 * SECOND;

@@ -10,7 +10,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::offsets::discard;
 use super::{Connection, PATIENCE, layered, patience_for, properties};
-use crate::clock;
+use crate::base::clock;
 
 /// A record is handed over as soon as the broker has it, whatever the user's file tunes for.
 const PROMPT: [(&str, &str); 5] = [

@@ -8,7 +8,7 @@ use rdkafka::client::Client;
 
 use super::PATIENCE;
 use super::request::{Request, c_text};
-use crate::text;
+use crate::base::text;
 
 /// Hands a successful reply to `read`.
 fn answer<T>(request: Request<'_>, read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>) -> Option<T> {

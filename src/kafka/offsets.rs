@@ -10,7 +10,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::{Connection, PATIENCE, SIGN_OF_LIFE, patience_for, properties};
-use crate::clock;
+use crate::base::clock;
 
 /// What a busy broker may take to look up one more partition's offset.
 const LOOK_UP: Duration = Duration::from_millis(5);

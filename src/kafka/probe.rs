@@ -12,8 +12,8 @@ use rdkafka::metadata::Metadata;
 
 use super::version::ApiVersions;
 use super::{Connection, PATIENCE, SIGN_OF_LIFE, properties};
-use crate::clock::{self, Nanos};
-use crate::sync::locked;
+use crate::base::clock::{self, Nanos};
+use crate::base::sync::locked;
 
 const CONNECTING: Duration = Duration::from_secs(9);
 /// With no time to spend, a poll would stop at the first log line.

@@ -42,7 +42,7 @@ const SCENARIO_OWNS: [&str; 15] = [
 impl PropertiesFile {
     pub fn read(path: &Path, tokens: Tokens) -> Result<PropertiesFile> {
         let folder = path.parent().unwrap_or(Path::new("."));
-        let text = crate::text::read(path, 1 << 20)?;
+        let text = crate::base::text::read(path, 1 << 20)?;
         let named_yaml = path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml");
         ensure!(
             !named_yaml && !is_nested(&text),

@@ -7,7 +7,7 @@ use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaType;
 
-use crate::units::Problems;
+use crate::base::units::Problems;
 
 pub type Properties = BTreeMap<String, String>;
 

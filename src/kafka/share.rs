@@ -14,7 +14,7 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::oauth::NativeClient;
 use super::{Message, PATIENCE};
-use crate::sync::locked;
+use crate::base::sync::locked;
 
 /// A member of a share group. It joins in the background, and fetches only when it is polled.
 pub struct ShareConsumer(Arc<Handle>);

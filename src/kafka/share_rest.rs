@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
 use super::{Ack, Connection, PATIENCE, ShareConsumer, patience_for, properties};
-use crate::clock::{self, Nanos};
+use crate::base::clock::{self, Nanos};
 
 /// A poll that is empty for this long has outlasted a whole fetch.
 const EMPTY_POLL: Duration = Duration::from_millis(600);

@@ -1,7 +1,7 @@
 //! Generated JSON messages.
 
-use crate::event::{ID_DIGITS, ID_OPENING, MessageId};
-use crate::seed::{Purpose, Seed};
+use crate::base::seed::{Purpose, Seed};
+use crate::journal::event::{ID_DIGITS, ID_OPENING, MessageId};
 
 /// Generated messages cycle through bodies of about this many bytes in all. That is several
 /// batches' worth, so that compression gains no more than on real text.

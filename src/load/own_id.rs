@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::event::MessageId;
-use crate::text;
+use crate::base::text;
+use crate::journal::event::MessageId;
 
 const DIGITS: usize = 10;
 /// A series starts between this and its double, which leaves 147 million ids below 2³¹.

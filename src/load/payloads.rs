@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::dump::Dump;
 use super::own_id::IdForm;
-use crate::text::{self, line_of};
+use crate::base::text::{self, line_of};
 
 const LARGEST_MESSAGE: usize = 8 << 20;
 

@@ -12,10 +12,10 @@ use super::recording::content::{Content, Value};
 use super::settings::MOST_MESSAGES;
 use super::traffic::Replayed;
 use super::{Pace, Schedule, Swarm, Traffic};
-use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime};
-use crate::control::Control;
-use crate::event::{Counter, ID_HEADER, MessageId, What};
+use crate::base::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::base::control::Control;
 use crate::journal::Journal;
+use crate::journal::event::{Counter, ID_HEADER, MessageId, What};
 use crate::kafka::{Connection, Outbox, Receipt, Record, explain};
 
 /// A swarm that is this far behind, or has heard nothing for this long, gives up.

@@ -14,9 +14,9 @@ use super::recording::shape::{ShapeCounter, TrafficShape};
 use super::recording::tape::Tape;
 use super::recording::{Excerpt, Recording};
 use super::scaling::{Origin, Scaling};
-use crate::clock::{MILLISECOND, Nanos};
-use crate::text;
-use crate::units::{Span, grouped};
+use crate::base::clock::{MILLISECOND, Nanos};
+use crate::base::text;
+use crate::base::units::{Span, grouped};
 
 /// Every message is counted for the shape before a run starts, and this many take some seconds.
 const MOST_MESSAGES: u64 = 200_000_000;
@@ -82,14 +82,14 @@ impl Replay {
 
     /// The same traffic, scaled to this mean rate.
     pub fn at_rate(&self, per_second: f64) -> Result<Replay, Unplayable> {
-        let messages = (per_second * crate::clock::seconds(self.length())).max(1.0);
+        let messages = (per_second * crate::base::clock::seconds(self.length())).max(1.0);
         let scale = messages / self.tape().layout.records as f64;
         Replay::new(Arc::clone(&self.recording), Playback { scale, ..self.playback })
     }
 
     /// The mean rate that it would have at scale 1.
     pub fn unscaled_per_s(&self) -> f64 {
-        self.tape().layout.records as f64 / crate::clock::seconds(self.length())
+        self.tape().layout.records as f64 / crate::base::clock::seconds(self.length())
     }
 
     pub fn plan(&self) -> ReplayPlan {

@@ -3,7 +3,7 @@
 //! Every record is sent the same whole number of times, and some once more. For those, the records are cut
 //! into equal runs and one is drawn from each: taking every nth would follow a producer's round of partitions.
 
-use crate::seed::{Purpose, Seed};
+use crate::base::seed::{Purpose, Seed};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scaling {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::Replay;
 use super::settings::{Arrivals, Load, Pace};
-use crate::clock::{self, Nanos};
-use crate::seed::{Purpose, Seed};
+use crate::base::clock::{self, Nanos};
+use crate::base::seed::{Purpose, Seed};
 
 pub enum Schedule {
     Rates(Rates),
@@ -134,7 +134,7 @@ fn nanos(seconds: f64) -> Nanos {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::{MILLISECOND, SECOND};
+    use crate::base::clock::{MILLISECOND, SECOND};
     use serde_json::json;
 
     fn times(load: serde_json::Value, repeat: u32) -> Vec<Nanos> {

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::recording::Window;
 use super::{Replay, Schedule};
+use crate::base::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
 use crate::kafka::{self, Properties};
-use crate::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
 
 pub const MOST_MESSAGES: u64 = 2_000_000_000;
 /// Of `speed` and `scale`.

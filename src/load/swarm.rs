@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Load, Payloads, Replay, ReplayPlan, Schedule};
-use crate::clock::Epoch;
+use crate::base::clock::Epoch;
+use crate::base::seed::Seed;
 use crate::kafka::{Properties, allows_idempotence, layered, properties};
-use crate::seed::Seed;
 
 /// One producer process's orders.
 #[derive(Clone, Serialize, Deserialize)]

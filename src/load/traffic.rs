@@ -9,8 +9,8 @@ use super::bodies::{Bodies, SizedBodies};
 use super::own_id::OwnIds;
 use super::recording::content::{Raw, Value};
 use super::{Load, Payloads, Replay};
-use crate::event::MessageId;
-use crate::seed::{Purpose, Seed};
+use crate::base::seed::{Purpose, Seed};
+use crate::journal::event::MessageId;
 
 pub struct Traffic {
     seed: Seed,
@@ -183,7 +183,7 @@ mod tests {
                 traffic.write_payload(id, &mut payload);
                 assert_eq!(payload.len(), size);
                 assert_eq!(serde_json::from_slice::<Value>(&payload).unwrap()["id"], id);
-                assert_eq!(crate::event::id_in(&payload), Some(id));
+                assert_eq!(crate::journal::event::id_in(&payload), Some(id));
             }
         }
     }

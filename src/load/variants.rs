@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::settings::{FACTORS, Step};
 use super::{Load, Pace, Schedule};
-use crate::units::{Count, Rate, Span};
+use crate::base::units::{Count, Rate, Span};
 
 impl Load {
     /// So many times the messages in the same time. `None` if it has no such size, or would pass a limit.

@@ -1,9 +1,9 @@
 //! The messages of a load, in the order that they reach the topic.
 
-use crate::clock::{Nanos, TrialTime};
-use crate::event::{Event, MessageId, What};
+use crate::base::clock::{Nanos, TrialTime};
+use crate::base::seed::Seed;
+use crate::journal::event::{Event, MessageId, What};
 use crate::load::{Load, Schedule, Traffic, partition_of};
-use crate::seed::Seed;
 
 #[derive(Clone, Copy)]
 pub struct Arrival {

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
-use crate::clock::{Nanos, TrialTime};
+use crate::base::clock::{Nanos, TrialTime};
 
 /// The number of the instance with which a task dies, if there is one.
 pub type Owner = Option<usize>;

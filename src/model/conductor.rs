@@ -7,8 +7,8 @@ use std::rc::Rc;
 use super::arrivals::Arrivals;
 use super::group::Group;
 use crate::analysis::{Sample, ScalingStep};
-use crate::autoscale::{Autoscale, Autoscaler};
-use crate::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::autoscale::{Autoscale, Autoscaler};
+use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 
 const SAMPLE_EVERY: Nanos = 250 * MILLISECOND;
 /// An instance that never ends its call gives no signal by which it would be found silent.

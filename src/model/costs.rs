@@ -3,7 +3,7 @@
 //! `benches/model.py costs` measures each in a trial of its own, on local Kafka and Redis, and saves them in
 //! `results/reference/model-costs.csv`. None is fitted to the scenarios by which the model's error is measured.
 
-use crate::clock::{MICROSECOND, MILLISECOND, Nanos};
+use crate::base::clock::{MICROSECOND, MILLISECOND, Nanos};
 
 /// librdkafka's `linger.ms`, unless the load sets it.
 pub const LINGER: Nanos = 5 * MILLISECOND;

@@ -7,10 +7,10 @@ use super::clock::Waiter;
 use super::costs;
 use super::topic::Job;
 use super::world::World;
-use crate::clock::{Nanos, SECOND, TrialTime};
+use crate::base::clock::{Nanos, SECOND, TrialTime};
 use crate::dependency::{Admission, Dependency, Slots, retry_after_seconds};
-use crate::event::{Refusal, ServedCall, What};
 use crate::journal::Journal;
+use crate::journal::event::{Refusal, ServedCall, What};
 
 pub struct Server {
     settings: Dependency,

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use super::clock::Bell;
 use super::world::World;
-use crate::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::scheduling::Guard;
 use crate::consumer::Hold;
-use crate::event::Counter;
-use crate::scheduling::Guard;
+use crate::journal::event::Counter;
 
 /// How often a task that waits signals, and asks whether its messages are still wanted.
 pub const LOOK_UP_EVERY: Nanos = 100 * MILLISECOND;

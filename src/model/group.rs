@@ -14,10 +14,10 @@ use super::member::Member;
 use super::queues::JobQueues;
 use super::world::World;
 use super::{poll_loop, pool};
-use crate::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::scheduling::{Concurrency, Liveness, Scheduling};
 use crate::consumer::{Commit, GroupTimeouts, Role};
-use crate::event::What;
-use crate::scheduling::{Concurrency, Liveness, Scheduling};
+use crate::journal::event::What;
 
 /// How often a rebalance looks whether all have given up their partitions.
 const LOOK_EVERY: Nanos = 5 * MILLISECOND;

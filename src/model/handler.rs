@@ -8,11 +8,11 @@ use super::dependency::Server;
 use super::gate::{Claim, LOOK_UP_EVERY, Line};
 use super::topic::Job;
 use super::world::World;
-use crate::clock::{Nanos, TrialTime};
+use crate::base::clock::{Nanos, TrialTime};
+use crate::base::scheduling::OnFailure;
+use crate::base::units::Span;
 use crate::consumer::{CallGuards, CallOutcome, Next, PlantedFailure, RetryBudget, Role};
-use crate::event::{Counter, Inside, Stage, What};
-use crate::scheduling::OnFailure;
-use crate::units::Span;
+use crate::journal::event::{Counter, Inside, Stage, What};
 
 pub struct Handler {
     pub world: Rc<World>,

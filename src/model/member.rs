@@ -9,9 +9,9 @@ use super::costs;
 use super::gate::Claim;
 use super::topic::Job;
 use super::world::World;
-use crate::clock::{Nanos, TrialTime};
+use crate::base::clock::{Nanos, TrialTime};
 use crate::consumer::Commit;
-use crate::event::{Counter, What};
+use crate::journal::event::{Counter, What};
 
 pub struct Member {
     pub world: Rc<World>,

@@ -25,14 +25,14 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 
 use crate::analysis::{Events, PredictedEviction, Sample, ScalingStep};
-use crate::clock::{MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::base::units::Span;
 use crate::consumer::{Role, Setup};
 use crate::dependency::Dependency;
-use crate::event::MessageId;
 use crate::journal::Journal;
+use crate::journal::event::MessageId;
 use crate::load::{Load, Traffic};
 use crate::servers::Network;
-use crate::units::Span;
 use arrivals::Arrivals;
 use conductor::Conductor;
 pub use conductor::{Change, GroupFault};

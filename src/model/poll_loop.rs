@@ -4,9 +4,9 @@ use super::gate::Claim;
 use super::handler::Handler;
 use super::member::Member;
 use super::topic::Job;
-use crate::clock::TrialTime;
-use crate::event::Stage;
-use crate::scheduling::{Batching, Liveness, Scheduling};
+use crate::base::clock::TrialTime;
+use crate::base::scheduling::{Batching, Liveness, Scheduling};
+use crate::journal::event::Stage;
 
 pub async fn run(member: &Member, handler: Handler, scheduling: Scheduling) {
     let records = member.world.design().intake().records as usize;

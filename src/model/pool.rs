@@ -8,10 +8,10 @@ use super::gate::{Claim, LOOK_UP_EVERY};
 use super::handler::Handler;
 use super::member::Member;
 use super::topic::Job;
-use crate::clock::{MILLISECOND, TrialTime};
+use crate::base::clock::{MILLISECOND, TrialTime};
+use crate::base::scheduling::{Order, Scheduling};
 use crate::consumer::{Board, Commit, refill_at};
-use crate::event::{Counter, Stage};
-use crate::scheduling::{Order, Scheduling};
+use crate::journal::event::{Counter, Stage};
 
 struct Pool {
     member: Rc<Member>,

@@ -10,9 +10,9 @@ use super::handler::Handler;
 use super::member::Member;
 use super::topic::Job;
 use super::world::World;
-use crate::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::consumer::{Commit, Next};
-use crate::event::{Counter, Stage, What};
+use crate::journal::event::{Counter, Stage, What};
 
 /// How often an instance looks whether a full queue has room again.
 const FULL_QUEUE_PAUSE: Nanos = 10 * MILLISECOND;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::arrivals::Arrival;
-use crate::clock::TrialTime;
-use crate::event::MessageId;
+use crate::base::clock::TrialTime;
+use crate::journal::event::MessageId;
 
 /// One attempt at one message.
 #[derive(Clone, Copy)]

@@ -8,10 +8,10 @@ use super::clock::{Bell, Clock};
 use super::costs;
 use super::topic::{Job, Topic};
 use crate::analysis::PredictedEviction;
-use crate::clock::{Nanos, TrialTime, seconds};
+use crate::base::clock::{Nanos, TrialTime, seconds};
 use crate::consumer::{Design, Role, Setup};
-use crate::event::{Counter, MessageId, What};
 use crate::journal::Journal;
+use crate::journal::event::{Counter, MessageId, What};
 use crate::load::Traffic;
 
 pub struct World {

@@ -3,7 +3,7 @@
 use askama::Template;
 
 use crate::analysis::Mark;
-use crate::units::grouped;
+use crate::base::units::grouped;
 
 const LEFT: f64 = 62.0;
 const TOP: f64 = 44.0;

@@ -4,7 +4,7 @@ use super::prose::words::{self, counted, label, list, percent};
 use super::table::Table;
 use super::terminal::{grid, wrap};
 use crate::analysis::{Change, Comparison, Difference, Figure, Outcome, Value};
-use crate::units::{figure, time_figure};
+use crate::base::units::{figure, time_figure};
 
 fn figure_name(what: Figure) -> &'static str {
     match what {

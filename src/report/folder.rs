@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{csv, format1, hlog, html, markdown};
 use crate::analysis::Run;
-use crate::text;
+use crate::base::text;
 
 /// A folder that no other run has written or will write.
 pub struct Folder {

@@ -12,7 +12,7 @@ use crate::analysis::{
     Recorded, Run, Status, Summary, Trial,
 };
 use crate::consumer::Design;
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::scenario::consumer_facts;
 
 /// Warnings that were advice, which the assessment now gives.

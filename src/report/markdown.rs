@@ -6,7 +6,7 @@ use super::review::Review;
 use super::table::Table;
 use super::tables;
 use crate::analysis::{Run, Verdict};
-use crate::text::printable;
+use crate::base::text::printable;
 
 fn escape(text: &str) -> String {
     let one = |c| match c {

@@ -4,7 +4,7 @@ use super::prose::words::{self, name, percent};
 use super::table::{Cell, Table};
 use super::terminal::{grid, wrap};
 use crate::analysis::{Run, Standing};
-use crate::units::{figure, time_figure};
+use crate::base::units::{figure, time_figure};
 
 /// `None` if they have no valid consumer in common.
 pub fn model_error(prediction: &Run, real: &Run) -> Option<String> {

@@ -7,7 +7,7 @@ use super::prose::tuning;
 use super::prose::words::{self, duration, label, percent};
 use super::table::{Cell, Table, Tone};
 use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Stress, Summary, Trial, Tuning, Verdict};
-use crate::units::{figure, grouped, time_figure};
+use crate::base::units::{figure, grouped, time_figure};
 
 /// The columns of the results that a narrow screen does without, in the order that they go.
 pub const DISPENSABLE: [&str; 10] = [

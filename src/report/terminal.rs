@@ -9,9 +9,9 @@ use super::review::Review;
 use super::table::Table;
 use super::tables::DISPENSABLE;
 use crate::analysis::{Run, Standing, Trial};
+use crate::base::text::printable;
 use crate::load::recording::facts::ReplayFacts;
 use crate::load::recording::shape::TrafficShape;
-use crate::text::printable;
 
 const WIDTH: usize = 100;
 /// These stay on the line of their figure.

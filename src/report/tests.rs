@@ -2,7 +2,7 @@ use super::terminal::Detail;
 use super::*;
 use crate::analysis::planted::{Fate, Queue, run_of};
 use crate::analysis::{Check, Disruption, Goal, Run, Trial};
-use crate::scheduling::{Concurrency, Order};
+use crate::base::scheduling::{Concurrency, Order};
 
 fn printed(trials: impl IntoIterator<Item = Trial>, detail: Detail) -> String {
     terminal::report(&run_of(trials), detail).split_whitespace().collect::<Vec<_>>().join(" ")

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Error, Observer, Options, Plan, fitness, keep, with_servers};
 use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
-use crate::clock;
+use crate::base::clock;
+use crate::base::units::{Count, Rate, Span, figure, time_figure};
 use crate::load::{Load, Pace, Schedule};
 use crate::scenario::{Case, ConsumerSpec, Scenario};
-use crate::units::{Count, Rate, Span, figure, time_figure};
 
 /// The run that confirms a rate lasts this many probes, and at most that long.
 const LONG_RUN_PROBES: u32 = 10;

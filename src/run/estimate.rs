@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::clock::{self, Nanos, SECOND};
+use crate::base::clock::{self, Nanos, SECOND};
 use crate::consumer::{Log, Observe, Sink};
 use crate::load::{Pace, Schedule};
 use crate::scenario::{Case, ConsumerSpec};

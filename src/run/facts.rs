@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use super::Plan;
 use crate::analysis::{Activity, BrokerKind, ConsumerFacts, Disruption, Environment, Incidents, Summary};
-use crate::clock::{self, MILLISECOND, TrialTime};
-use crate::event::{Counter, Counters};
+use crate::base::clock::{self, MILLISECOND, TrialTime};
+use crate::base::scheduling::Guard;
+use crate::base::units::Span;
+use crate::journal::event::{Counter, Counters};
 use crate::scenario::{Fault, consumer_facts};
-use crate::scheduling::Guard;
-use crate::units::Span;
 
 const ACTIVITIES: [(Activity, Counter); 8] = [
     (Activity::Fetch, Counter::Fetch),

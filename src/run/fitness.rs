@@ -78,7 +78,7 @@ fn load_needs_real_kafka(case: &Case) -> Option<String> {
         return Some("the load has more batches a second than the embedded broker can serve".to_owned());
     }
     let batches = schedule.map_or(0.0, |schedule| {
-        schedule.expected().min(most_batches * crate::clock::seconds(schedule.length()))
+        schedule.expected().min(most_batches * crate::base::clock::seconds(schedule.length()))
     });
     let headers = if case.needs_headers() { 50 } else { 0 };
     let bytes = (estimate::messages(case) * (case.message_bytes() + RECORD_BYTES + headers)) as f64

@@ -7,12 +7,12 @@ use sysinfo::{CpuRefreshKind, System};
 
 use super::servers::Servers;
 use crate::analysis::{BrokerKind, Caveat, Host, Run};
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::clock::{MILLISECOND, Nanos};
+use crate::base::units::Span;
 use crate::consumer::Design;
 use crate::load::recording::facts::ReplayFacts;
 use crate::model;
 use crate::scenario::{Action, Case, Fault, Scenario, Target};
-use crate::units::Span;
 
 pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
     let mut run = Run {

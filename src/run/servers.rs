@@ -10,14 +10,14 @@ use super::machine::{LocalMachine, Machine};
 use super::options::{Broker, bad};
 use super::{Error, Observer, Options, effects, estimate, pool, share_group};
 use crate::analysis::BrokerKind;
-use crate::clock::{self, Nanos};
+use crate::base::clock::{self, Nanos};
+use crate::base::process::Scratch;
+use crate::base::text;
+use crate::base::units::{Problem, Problems};
 use crate::consumer::{Design, RedisUse, client_properties};
 use crate::kafka::{Admin, Cluster, Connection, Obstacle, Prefix};
-use crate::process::Scratch;
 use crate::scenario::{Case, Scenario, Target};
 use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
-use crate::text;
-use crate::units::{Problem, Problems};
 
 pub struct Servers {
     /// Dropped first, so that no process outlives its servers.

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::clock::{MILLISECOND, Nanos, SECOND};
+use crate::base::clock::{MILLISECOND, Nanos, SECOND};
+use crate::base::scheduling::ShareGroup;
 use crate::consumer::Design;
 use crate::kafka::{Admin, Cluster};
 use crate::scenario::Scenario;
-use crate::scheduling::ShareGroup;
 
 /// The first release in which share groups are complete.
 const FIRST_RELEASE: (u32, u32) = (4, 2);

@@ -2,13 +2,13 @@
 
 use super::Plan;
 use crate::analysis::Messages;
-use crate::clock::{Epoch, Nanos};
+use crate::base::clock::{Epoch, Nanos};
+use crate::base::seed::Seed;
 use crate::consumer::Setup;
 use crate::dependency::Dependency;
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::load::Traffic;
 use crate::scenario::Action;
-use crate::seed::Seed;
 
 pub fn draw(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> (Setup, Traffic) {
     let seed = Seed::new(scenario.seed, repeat);
@@ -65,7 +65,7 @@ impl Messages for Workload<'_> {
     fn key_text(&self, key: u32) -> String {
         let mut bytes = Vec::new();
         self.traffic.write_key(key, &mut bytes);
-        String::from_utf8(bytes).unwrap_or_else(|binary| crate::text::escaped(binary.as_bytes()))
+        String::from_utf8(bytes).unwrap_or_else(|binary| crate::base::text::escaped(binary.as_bytes()))
     }
 
     fn own_id(&self, id: MessageId) -> Option<String> {

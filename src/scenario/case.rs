@@ -13,13 +13,13 @@ use super::fault::{Action, Fault, Targets};
 use super::files::{Files, MOST_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
+use crate::base::units::{Count, Problems, grouped};
 use crate::consumer::{Design, Poison, client_properties};
 use crate::dependency::Dependency;
 use crate::kafka::{ClientKind, Properties, client_error, layered};
 use crate::load::{Load, Payloads, Swarm};
 use crate::servers::Network;
-use crate::units::{Count, Problems, grouped};
 
 const MOST_REAL_INSTANCES: u64 = 200;
 const MOST_REAL_THREADS: u64 = 20_000;
@@ -246,7 +246,7 @@ impl Case {
                  own messages, such as \"orderId\"",
             );
         }
-        for key in self.topic.kafka.keys().filter(|key| crate::text::hints_at_secret(key)) {
+        for key in self.topic.kafka.keys().filter(|key| crate::base::text::hints_at_secret(key)) {
             problems.add(
                 &format!("topic.kafka.{key}"),
                 "belongs to the connection: pass it with --kafka-config FILE",

@@ -11,7 +11,7 @@ use super::diagnostics::{Findings, suggestion};
 use super::files::Files;
 use super::source::{join, table};
 use crate::analysis::Expect;
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
 use crate::consumer::{Design, SharedKeys, Strategy, StrategyKeys};
 
 const MOST_CONSUMERS: usize = 100;

@@ -7,8 +7,8 @@ use serde_path_to_error::Segment;
 use super::BadScenario;
 use super::snippet::render;
 use super::source::{Source, join};
-use crate::text;
-use crate::units::{Problem, Problems};
+use crate::base::text;
+use crate::base::units::{Problem, Problems};
 
 const MOST_SHOWN: usize = 20;
 

@@ -1,7 +1,7 @@
 //! What the assessment is told of the settings of a consumer and its dependency.
 
 use crate::analysis::{ConsumerFacts, DependencyFacts, LogFacts};
-use crate::clock::{self, Nanos};
+use crate::base::clock::{self, Nanos};
 use crate::consumer::{Commit, Design, Log, client_properties};
 use crate::dependency::Dependency;
 

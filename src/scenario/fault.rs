@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Disruption;
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
+use crate::base::units::{Count, Problems, Span};
 use crate::consumer::Design;
 use crate::load::{Load, Schedule};
-use crate::units::{Count, Problems, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
+use crate::base::units::Problems;
 use crate::consumer::Wait;
 use crate::load::recording::Recording;
 use crate::load::{Load, Payloads, Playback, Replay};
-use crate::units::Problems;
 
 pub const MOST_PARTITIONS: u64 = 2000;
 

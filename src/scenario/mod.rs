@@ -19,9 +19,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::base::text;
+use crate::base::units::Problems;
 use crate::load::Format;
-use crate::text;
-use crate::units::Problems;
 pub use case::Case;
 pub use consumers::ConsumerSpec;
 use diagnostics::Findings;

@@ -44,7 +44,7 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
             let shown = if may_hold_secret(assignment) { &key } else { assignment };
             source.overridden.push((path, shown.to_owned()));
         }
-        Err(text) => findings.add("", format!("--set `{}` {text}", crate::text::excerpt(&key))),
+        Err(text) => findings.add("", format!("--set `{}` {text}", crate::base::text::excerpt(&key))),
     }
 }
 

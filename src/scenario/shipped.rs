@@ -34,7 +34,7 @@ pub const SHIPPED: [(&str, &str); 21] = scenarios![
 
 /// The text of a built-in scenario, or what to say if there is none of that name.
 pub fn shipped(name: &str) -> Result<&'static str, String> {
-    let name = crate::text::printable(&name.trim().to_lowercase());
+    let name = crate::base::text::printable(&name.trim().to_lowercase());
     let found = SHIPPED.iter().find(|(known, _)| *known == name.trim_end_matches(".toml"));
     found.map(|(_, text)| *text).ok_or_else(|| {
         format!(

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::text;
+use crate::base::text;
 
 pub fn may_hold_secret(line: &str) -> bool {
     text::hints_at_secret(line) || line.contains("://") || mentions_env(line)

@@ -13,9 +13,9 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::alarm;
-use crate::clock::{self, Nanos};
-use crate::units::{Problems, Span};
+use crate::base::alarm;
+use crate::base::clock::{self, Nanos};
+use crate::base::units::{Problems, Span};
 
 /// No place on Earth is further, and clients would time out while they start.
 const FURTHEST: Span = Span::secs(1);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::wait_for;
-use crate::process::{self, ProcessGroup};
-use crate::text;
+use crate::base::process::{self, ProcessGroup};
+use crate::base::text;
 
 const VERSION: &str = "4.3.1";
 const FETCHING: Duration = Duration::from_secs(900);

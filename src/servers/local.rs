@@ -12,10 +12,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
 use super::{DelayRelay, Jars, Server, free_ports, wait_for};
+use crate::base::process::Scratch;
+use crate::base::units::Span;
+use crate::base::{clock, text};
 use crate::kafka::{Admin, Connection, NewTopic, Offsets, Properties, properties};
-use crate::process::Scratch;
-use crate::units::Span;
-use crate::{clock, text};
 
 const LISTENERS: &str = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
 

@@ -18,8 +18,8 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
-use crate::process::ProcessGroup;
-use crate::{clock, text};
+use crate::base::process::ProcessGroup;
+use crate::base::{clock, text};
 pub use distance::{DelayRelay, Network};
 pub use embedded::Embedded;
 pub use jars::Jars;

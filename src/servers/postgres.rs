@@ -9,7 +9,7 @@ use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
-use crate::text;
+use crate::base::text;
 
 const PATIENCE: Duration = Duration::from_secs(8);
 

@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DelayRelay, Server, free_ports};
-use crate::clock::{self, Nanos};
-use crate::process::Scratch;
-use crate::units::{Size, Span};
+use crate::base::clock::{self, Nanos};
+use crate::base::process::Scratch;
+use crate::base::units::{Size, Span};
 
 const PATIENCE: Duration = Duration::from_secs(4);
 
@@ -58,7 +58,7 @@ impl RedisAddress {
         if let (None, Ok(password)) = (url.password(), std::env::var("LAGBENCH_REDIS_PASSWORD")) {
             url.set_password(Some(&password.replace('%', "%25"))).ok();
         }
-        let authority = authority.map(|path| crate::text::read(path, 1 << 20)).transpose()?;
+        let authority = authority.map(|path| crate::base::text::read(path, 1 << 20)).transpose()?;
         Ok(RedisAddress { url: url.into(), authority })
     }
 
@@ -112,7 +112,7 @@ impl RedisAddress {
             policy == "noeviction",
             "its maxmemory-policy is {}, so a run could evict your own keys and lose jobs. Use a Redis with \
              `maxmemory-policy noeviction`, as BullMQ needs, or {PRIVATE}",
-            crate::text::excerpt(&policy)
+            crate::base::text::excerpt(&policy)
         );
         Ok(())
     }

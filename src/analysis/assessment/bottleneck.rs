@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::evidence::{Activity, Disruption};
 use crate::analysis::summary::Limit;
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

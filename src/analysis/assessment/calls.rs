@@ -2,7 +2,7 @@
 
 use crate::analysis::evidence::{Activity, Evidence};
 use crate::analysis::summary::Summary;
-use crate::scheduling::{Concurrency, Order, Scheduling};
+use crate::base::scheduling::{Concurrency, Order, Scheduling};
 
 /// A partition is hot with this many times its even share.
 pub const HOT_PARTITION: f64 = 1.5;

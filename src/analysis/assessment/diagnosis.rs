@@ -9,7 +9,7 @@ use super::{dependency, share};
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::expect::Check;
 use crate::analysis::summary::{Pace, Status, Summary};
-use crate::scheduling::{Concurrency, Liveness, OnFailure, Order};
+use crate::base::scheduling::{Concurrency, Liveness, OnFailure, Order};
 
 /// A partition that pauses this long, and for this share of a drain, was stopped and not merely slow.
 const LONG_PAUSE_S: f64 = 1.0;

@@ -94,7 +94,7 @@ mod tests {
     use super::*;
     use crate::analysis::planted::{Fate, Queue};
     use crate::analysis::{Disruption, EffectView, Limit, Pace, Spoiler, Status, Trial, Warning};
-    use crate::clock::SECOND;
+    use crate::base::clock::SECOND;
 
     fn service(rate: i64, threads: usize, work_ms: i64) -> Queue {
         let effects = Some(EffectFacts::default());

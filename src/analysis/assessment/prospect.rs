@@ -7,7 +7,7 @@ use super::dependency::needs_too_many;
 use crate::analysis::evidence::Evidence;
 use crate::analysis::expect::Goal;
 use crate::analysis::summary::{Limit, Summary};
-use crate::scheduling::{Concurrency, Order};
+use crate::base::scheduling::{Concurrency, Order};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Prospect {

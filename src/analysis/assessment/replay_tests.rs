@@ -3,8 +3,8 @@
 use super::{Bottleneck, Recovery, Warning};
 use crate::analysis::planted::{Queue, pool};
 use crate::analysis::{Activity, Disruption, Limit, Pace, Trial};
-use crate::clock::{MILLISECOND as MS, Nanos, SECOND};
-use crate::scheduling::Order;
+use crate::base::clock::{MILLISECOND as MS, Nanos, SECOND};
+use crate::base::scheduling::Order;
 
 /// A minute of 5 messages a second on 100 keys, and a burst of `messages` within one second. Calls take 10 ms.
 fn replay(burst_at_s: i64, messages: i64, burst_keys: u32, threads: usize) -> Queue {

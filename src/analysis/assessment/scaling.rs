@@ -6,7 +6,7 @@ use super::bottleneck::Bottleneck;
 use super::calls::seconds_each;
 use crate::analysis::evidence::{Evidence, Rise};
 use crate::analysis::summary::{Limit, Pace, Summary};
-use crate::autoscale::lowest_threshold;
+use crate::base::autoscale::lowest_threshold;
 
 /// The lag is read this often, so its peak may be higher by what came meanwhile.
 const LAG_READ_EVERY_S: f64 = 0.25;

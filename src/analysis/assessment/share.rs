@@ -113,8 +113,8 @@ pub fn warnings(summary: &Summary, evidence: &Evidence, bottleneck: Option<Bottl
 mod tests {
     use super::*;
     use crate::analysis::summary::Limit;
-    use crate::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
-    use crate::units::Span;
+    use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
+    use crate::base::units::Span;
 
     /// 8 members with 100 locks drained 1,000 messages of 40 ms in polls of one, with so many of them `busy`.
     fn drain(busy: f64, change: impl Fn(&mut Summary, &mut ShareFacts)) -> (Summary, Evidence) {

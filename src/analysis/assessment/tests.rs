@@ -3,8 +3,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::analysis::planted::{Fate, Queue, pool, seeded};
 use crate::analysis::{Activity, Disruption, ServerKind, Trial};
-use crate::clock::{MILLISECOND as MS, SECOND};
-use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
+use crate::base::clock::{MILLISECOND as MS, SECOND};
+use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
 
 fn pace_of(queue: Queue) -> Option<Pace> {
     queue.trial().summary.pace

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::table::{Row, seen};
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 
 #[derive(Default)]
 pub struct Aftermath {

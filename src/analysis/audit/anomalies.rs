@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::history::History;
 use super::table::Row;
 use crate::analysis::record::{Anomaly, AnomalyKind};
-use crate::clock::{TrialTime, seconds};
-use crate::event::MessageId;
+use crate::base::clock::{TrialTime, seconds};
+use crate::journal::event::MessageId;
 
 const MOST_ROWS: usize = 10_000;
 /// Ids of each kind that stay in `run.json` and the report.

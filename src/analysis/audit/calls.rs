@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::history::Events;
 use crate::analysis::dependency::{CallCounts, DependencyFacts};
 use crate::analysis::record::Trial;
-use crate::clock::{Nanos, SECOND, TrialTime, seconds};
-use crate::event::{Event, Refusal, ServedCall, What};
+use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
+use crate::journal::event::{Event, Refusal, ServedCall, What};
 
 /// After a freeze it takes in all that has come meanwhile, which may make it late for this long.
 const THAWING: Nanos = SECOND;

@@ -9,8 +9,8 @@ use crate::analysis::evidence::{EndBacklog, Evidence, LoadFacts};
 use crate::analysis::latency::Latency;
 use crate::analysis::record::{AnomalyKind, Mark, Trial};
 use crate::analysis::summary::Summary;
-use crate::clock::{Nanos, TrialTime, seconds};
-use crate::event::MessageId;
+use crate::base::clock::{Nanos, TrialTime, seconds};
+use crate::journal::event::MessageId;
 
 impl Audit<'_> {
     /// Gives a message the first fate that it has evidence for.

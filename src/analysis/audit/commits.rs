@@ -1,7 +1,7 @@
 //! What committed offsets tell of a program that reports nothing else.
 
 use super::history::Sample;
-use crate::clock::{Nanos, TrialTime};
+use crate::base::clock::{Nanos, TrialTime};
 
 pub struct Commit {
     /// When the message was first seen to be committed.

@@ -6,7 +6,7 @@ use super::history::History;
 use super::table::{Row, seen};
 use crate::analysis::effects::{EffectFacts, OrderView};
 use crate::analysis::summary::Summary;
-use crate::clock::{Nanos, SECOND, TrialTime, seconds};
+use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 
 /// A service is still at work if it has an effect this close to the deadline, and in this last part of the drain.
 const STILL_AT_WORK: Nanos = SECOND;

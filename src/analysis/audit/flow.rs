@@ -4,7 +4,7 @@ use super::history::Sample;
 use super::level::Level;
 use crate::analysis::latency::Histogram;
 use crate::analysis::record::{Interval, PartitionTotals};
-use crate::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
+use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 
 /// The most bins of the whole backlog, and of all partitions' backlogs together.
 pub const BINS: usize = 500_000;

@@ -6,8 +6,8 @@ use std::io;
 
 use super::aftermath::Aftermath;
 use crate::analysis::effects::EffectFacts;
-use crate::clock::{Nanos, TrialTime};
-use crate::event::{Event, MessageId};
+use crate::base::clock::{Nanos, TrialTime};
+use crate::journal::event::{Event, MessageId};
 
 pub type Events<'a> = Box<dyn Iterator<Item = io::Result<Event>> + 'a>;
 

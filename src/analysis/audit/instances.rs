@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::analysis::evidence::{Rise, ScalingFacts};
 use crate::analysis::record::{Interval, Trial};
-use crate::autoscale::Autoscale;
-use crate::clock::{TrialTime, seconds};
+use crate::base::autoscale::Autoscale;
+use crate::base::clock::{TrialTime, seconds};
 
 /// The load's peak is taken over about this many seconds, which evens out chance arrivals.
 const PEAK_WINDOW_S: f64 = 2.0;

@@ -1,6 +1,6 @@
 //! A count that goes up and down over a trial, kept in bins of equal length.
 
-use crate::clock::{MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 
 #[derive(Clone)]
 pub struct Level {

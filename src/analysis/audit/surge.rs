@@ -9,7 +9,7 @@ use super::flow::Flow;
 use super::history::History;
 use super::table::{Table, seen};
 use crate::analysis::evidence::Surge;
-use crate::clock::{Nanos, seconds};
+use crate::base::clock::{Nanos, seconds};
 
 /// A backlog counts from this share of its peak. Less may be only the messages in progress.
 const TELLING_SHARE: f64 = 0.05;

@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use crate::clock::{MICROSECOND, Nanos, TrialTime};
-use crate::event::MessageId;
+use crate::base::clock::{MICROSECOND, Nanos, TrialTime};
 use crate::journal::ScratchMap;
+use crate::journal::event::MessageId;
 
 const ROW: usize = 24;
 /// Touched pages are handed back after this many rows, about 50 MB.

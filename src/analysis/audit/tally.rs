@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use super::history::{History, Shape};
 use crate::analysis::latency::{Histogram, Latency};
 use crate::analysis::summary::Summary;
-use crate::clock::{Nanos, TrialTime, seconds};
-use crate::event::MessageId;
+use crate::base::clock::{Nanos, TrialTime, seconds};
+use crate::journal::event::MessageId;
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
 

@@ -8,8 +8,8 @@ use super::*;
 use crate::analysis::Status;
 use crate::analysis::planted::seeded;
 use crate::analysis::record::PartitionTotals;
-use crate::clock::MILLISECOND as MS;
-use crate::event::Stage;
+use crate::base::clock::MILLISECOND as MS;
+use crate::journal::event::Stage;
 
 /// 100 messages, due every 10 ms from time 0, in one partition at offset = id, with key id % 2.
 struct Planted {

@@ -8,7 +8,7 @@
 use super::flow::BINS;
 use super::level::Level;
 use crate::analysis::evidence::EndBacklog;
-use crate::clock::{Nanos, TrialTime, seconds};
+use crate::base::clock::{Nanos, TrialTime, seconds};
 
 /// Messages are taken in this many stretches, in the order that they settled.
 const STRETCHES: u64 = 20;

@@ -7,7 +7,7 @@ mod tests;
 use super::assessment::Bottleneck;
 use super::record::{Capacity, Probe, Trial};
 use super::summary::{Limit, Pace, Status};
-use crate::units::Rate;
+use crate::base::units::Rate;
 
 /// A stage ends when its bounds are this close.
 const CLOSE: f64 = 1.06;

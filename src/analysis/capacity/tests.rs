@@ -1,7 +1,7 @@
 use super::*;
 use crate::analysis::planted::{Fate, Queue};
-use crate::clock::{MILLISECOND as MS, Nanos, SECOND};
-use crate::seed::{Purpose, Seed};
+use crate::base::clock::{MILLISECOND as MS, Nanos, SECOND};
+use crate::base::seed::{Purpose, Seed};
 
 /// Searches with a stand-in for trials that knows only whether a probe misses.
 fn search(repeats: u32, mut miss: impl FnMut(NextProbe) -> Option<Miss>) -> (Capacity, Vec<NextProbe>) {

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::analysis::Trial;
 use crate::analysis::planted::{Fate, Queue, run_of, seeded};
-use crate::clock::SECOND;
+use crate::base::clock::SECOND;
 
 fn healthy() -> Queue {
     Queue::even(50, 2, 1, 2)

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::analysis::Trial;
 use crate::analysis::planted::{Fate, Queue, run_of, seeded};
-use crate::clock::{MILLISECOND as MS, SECOND};
+use crate::base::clock::{MILLISECOND as MS, SECOND};
 
 fn named(name: &'static str, queue: Queue) -> Queue {
     Queue { name, ..queue }

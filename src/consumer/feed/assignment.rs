@@ -10,10 +10,10 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::events::{Change, GroupEvents};
+use crate::base::sync::locked;
 use crate::consumer::Context;
-use crate::event::Counter;
+use crate::journal::event::Counter;
 use crate::kafka::Inbox;
-use crate::sync::locked;
 
 pub struct Assignment {
     consumer: Arc<BaseConsumer<GroupEvents>>,

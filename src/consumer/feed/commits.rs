@@ -9,10 +9,10 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::delivery::Delivery;
 use super::events::GroupEvents;
-use crate::clock;
+use crate::base::clock;
+use crate::base::sync::locked;
 use crate::consumer::{Commit, Context};
-use crate::event::{Counter, MessageId, What};
-use crate::sync::locked;
+use crate::journal::event::{Counter, MessageId, What};
 
 pub struct Commits {
     mode: Commit,

@@ -1,8 +1,8 @@
 //! A message as a strategy gets it.
 
-use crate::clock::TrialTime;
+use crate::base::clock::TrialTime;
 use crate::consumer::handler::Job;
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::kafka::Message;
 
 pub struct Delivery {

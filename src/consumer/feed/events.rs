@@ -10,11 +10,11 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use crate::clock::{self, TrialTime};
+use crate::base::clock::{self, TrialTime};
+use crate::base::sync::locked;
 use crate::consumer::{Context, Role};
-use crate::event::{Counter, Eviction, What};
+use crate::journal::event::{Counter, Eviction, What};
 use crate::kafka;
-use crate::sync::locked;
 
 pub enum Change {
     Assign(Vec<i32>),

@@ -11,11 +11,11 @@ use super::assignment::Assignment;
 use super::commits::Commits;
 use super::events::GroupEvents;
 use super::properties::{client_properties, relay_properties};
-use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::sync::locked;
 use crate::consumer::{Commit, Context, Role};
 use crate::journal::Journal;
 use crate::kafka::Inbox;
-use crate::sync::locked;
 
 static MEMBER: OnceLock<Member> = OnceLock::new();
 

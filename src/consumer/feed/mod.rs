@@ -16,8 +16,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Context, Role};
-use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
-use crate::event::{Counter, ID_HEADER, What, id_in};
+use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::journal::event::{Counter, ID_HEADER, What, id_in};
 use crate::kafka::{Inbox, Message};
 pub use delivery::Delivery;
 use events::GroupEvents;

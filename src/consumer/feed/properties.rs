@@ -1,8 +1,8 @@
 //! The librdkafka settings that a consumer's keys stand for.
 
+use crate::base::scheduling::ShareGroup;
 use crate::consumer::{Commit, Design};
 use crate::kafka::{Properties, layered, properties};
-use crate::scheduling::ShareGroup;
 
 /// The settings of instance number `index`, but for its group's name.
 pub fn client_properties(design: &Design, index: usize) -> Properties {

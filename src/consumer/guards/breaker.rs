@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::TrialTime;
-use crate::units::{Count, Problems, Span};
+use crate::base::clock::TrialTime;
+use crate::base::units::{Count, Problems, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { after = 5, pause = \"2s\" }")]

@@ -1,10 +1,10 @@
 //! A retry budget: first attempts earn the retries.
 
 use super::Hold;
-use crate::clock::TrialTime;
-use crate::scheduling::Guard;
-use crate::tokens::TokenBucket;
-use crate::units::Share;
+use crate::base::clock::TrialTime;
+use crate::base::scheduling::Guard;
+use crate::base::token_bucket::TokenBucket;
+use crate::base::units::Share;
 
 /// Retries that need not be earned, so that a consumer with only failed messages goes on.
 const FREE_PER_SECOND: f64 = 1.0;

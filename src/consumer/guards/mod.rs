@@ -6,10 +6,10 @@ mod budget;
 #[cfg(test)]
 mod tests;
 
-use crate::clock::TrialTime;
-use crate::scheduling::Guard;
-use crate::tokens::TokenBucket;
-use crate::units::Rate;
+use crate::base::clock::TrialTime;
+use crate::base::scheduling::Guard;
+use crate::base::token_bucket::TokenBucket;
+use crate::base::units::Rate;
 use adaptive::AdaptiveLimit;
 pub use breaker::Breaker;
 use breaker::Circuit;

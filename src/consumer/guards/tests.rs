@@ -2,8 +2,8 @@ use std::collections::VecDeque;
 
 use super::CallOutcome::{Answered, Failed, NotMade, Overloaded};
 use super::*;
-use crate::clock::MILLISECOND;
-use crate::units::Share;
+use crate::base::clock::MILLISECOND;
+use crate::base::units::Share;
 
 fn ms(millis: i64) -> TrialTime {
     TrialTime(millis * MILLISECOND)

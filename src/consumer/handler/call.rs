@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::http::{self, SIGNS_OF_OVERLOAD};
 use super::{Failure, Job};
-use crate::units::{Problems, Span};
+use crate::base::units::{Problems, Span};
 
 /// These tell the dependency which attempt it serves, so that it takes as long for every consumer.
 pub const CALL_ID: &str = "lagbench-id";

@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::clock::{Nanos, TrialTime, UnixTime};
+use crate::base::clock::{Nanos, TrialTime, UnixTime};
+use crate::base::units::{Problems, Span};
 use crate::consumer::{Context, Role};
-use crate::event::{Stage, What};
-use crate::units::{Problems, Span};
+use crate::journal::event::{Stage, What};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

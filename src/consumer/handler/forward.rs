@@ -11,9 +11,9 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::{Failure, Handler, Job};
-use crate::clock::{self, Nanos};
+use crate::base::clock::{self, Nanos};
 use crate::consumer::{Context, Role};
-use crate::event::{Counter, ID_HEADER};
+use crate::journal::event::{Counter, ID_HEADER};
 use crate::kafka::{explain, properties};
 
 /// The number of the next attempt.

@@ -5,13 +5,13 @@ use std::sync::Mutex;
 use std::thread::Thread;
 
 use super::{Claim, Failure, Job};
-use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::scheduling::Guard;
+use crate::base::sync::locked;
 use crate::consumer::Context;
 use crate::consumer::guards::{CallGuards, CallOutcome, Hold, Permit, RetryBudget};
-use crate::event::Counter;
 use crate::journal::Journal;
-use crate::scheduling::Guard;
-use crate::sync::locked;
+use crate::journal::event::Counter;
 
 /// How often a thread that waits signals, and asks whether its messages are still wanted.
 const LOOK_UP_EVERY: Nanos = 100 * MILLISECOND;

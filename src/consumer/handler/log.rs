@@ -11,9 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use crate::clock::{self, UnixTime};
-use crate::sync::locked;
-use crate::units::{Bandwidth, Count, Problems, Size};
+use crate::base::clock::{self, UnixTime};
+use crate::base::sync::locked;
+use crate::base::units::{Bandwidth, Count, Problems, Size};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -19,10 +19,10 @@ use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use super::Context;
-use crate::clock::{self, TrialTime};
-use crate::event::{Counter, Inside, MessageId, Stage, What};
+use crate::base::clock::{self, TrialTime};
+use crate::base::scheduling::OnFailure;
+use crate::journal::event::{Counter, Inside, MessageId, Stage, What};
 use crate::kafka::Message;
-use crate::scheduling::OnFailure;
 pub use call::{CALL_ATTEMPT, CALL_ID};
 pub use expiry::Expiry;
 pub use forward::{ATTEMPT, DUE, FETCHED, OFFSET, PARTITION};

@@ -7,12 +7,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::{Claim, Failure, Handler, Job};
-use crate::clock::{self, MILLISECOND, Nanos};
+use crate::base::clock::{self, MILLISECOND, Nanos};
+use crate::base::scheduling::OnFailure;
+use crate::base::seed::{Purpose, Seed};
+use crate::base::units::{Count, Problems, Share, Span, form, is_word};
 use crate::consumer::{Role, Setup};
-use crate::event::{Counter, MessageId, What};
-use crate::scheduling::OnFailure;
-use crate::seed::{Purpose, Seed};
-use crate::units::{Count, Problems, Share, Span, form, is_word};
+use crate::journal::event::{Counter, MessageId, What};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

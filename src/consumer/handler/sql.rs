@@ -14,10 +14,10 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Statement};
 
 use super::{Failure, Job};
+use crate::base::sync::pipeline;
+use crate::base::text;
+use crate::base::units::{Count, Problems};
 use crate::servers::postgres::{Address, told};
-use crate::sync::pipeline;
-use crate::text;
-use crate::units::{Count, Problems};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 

@@ -6,9 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::samples::Samples;
-use crate::clock::Nanos;
-use crate::seed::{Purpose, Seed};
-use crate::units::{Problems, Span, form};
+use crate::base::clock::Nanos;
+use crate::base::seed::{Purpose, Seed};
+use crate::base::units::{Problems, Span, form};
 
 /// The 99th percentile of the standard normal distribution.
 const Z99: f64 = 2.326_347_874;

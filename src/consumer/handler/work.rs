@@ -8,11 +8,11 @@ use super::call::Call;
 use super::http::Http;
 use super::sql::Sql;
 use super::wait::Wait;
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
+use crate::base::seed::{Purpose, Seed};
+use crate::base::units::{Count, Problems, Share, Span, form};
 use crate::consumer::Setup;
-use crate::event::MessageId;
-use crate::seed::{Purpose, Seed};
-use crate::units::{Count, Problems, Share, Span, form};
+use crate::journal::event::MessageId;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Declaration;
-use crate::clock;
+use crate::base::clock;
+use crate::base::scheduling::{Batching, Concurrency, Liveness, OnFailure, Order, Scheduling};
+use crate::base::units::{Count, Span};
 use crate::consumer::Context;
 use crate::consumer::feed::{Delivery, Feed, PATIENCE};
 use crate::consumer::handler::{Claim, Handler};
-use crate::scheduling::{Batching, Concurrency, Liveness, OnFailure, Order, Scheduling};
-use crate::units::{Count, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

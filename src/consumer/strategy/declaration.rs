@@ -5,9 +5,9 @@
 use schemars::Schema;
 
 use super::External;
-use crate::scheduling::{Scheduling, ShareGroup};
+use crate::base::scheduling::{Scheduling, ShareGroup};
+use crate::base::units::Span;
 use crate::servers::RedisSettings;
-use crate::units::Span;
 
 /// How often Kafka's clients commit unless they are told otherwise.
 pub const KAFKA_COMMIT_INTERVAL: Span = Span::secs(5);

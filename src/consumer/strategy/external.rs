@@ -7,8 +7,8 @@ use super::declaration::KAFKA_COMMIT_INTERVAL;
 use super::output::{Observe, Output};
 use super::variables::Variables;
 use super::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
+use crate::base::units::{Problems, Span};
 use crate::servers::RedisSettings;
-use crate::units::{Problems, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Declaration;
+use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
+use crate::base::units::Count;
 use crate::consumer::Context;
 use crate::consumer::feed::Feed;
 use crate::consumer::handler::{Claim, Handler};
-use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
-use crate::units::Count;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

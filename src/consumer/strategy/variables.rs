@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
-use crate::units::Problems;
+use crate::base::text;
+use crate::base::units::Problems;
 
 const OWN_PREFIX: &str = "LAGBENCH_";
 /// lagbench's own variables, which `{NAME}` stands for.

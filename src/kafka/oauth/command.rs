@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::token::Token;
-use crate::process::ProcessGroup;
-use crate::text;
+use crate::base::process::ProcessGroup;
+use crate::base::text;
 
 /// Cloud providers' tools take a few seconds to start and to find their credentials.
 const PATIENCE: Duration = Duration::from_secs(12);

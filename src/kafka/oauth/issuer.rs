@@ -9,8 +9,8 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use url::Url;
 
 use super::token::Token;
+use crate::base::text;
 use crate::kafka::settings::Properties;
-use crate::text;
 
 pub const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
 pub const CLIENT_ID: &str = "sasl.oauthbearer.client.id";

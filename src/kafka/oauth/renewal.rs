@@ -11,8 +11,8 @@ use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use super::command::TokenCommand;
 use super::issuer::Issuer;
 use super::token::Token;
-use crate::process::Scratch;
-use crate::sync::locked;
+use crate::base::process::Scratch;
+use crate::base::sync::locked;
 
 /// A source that hands out one token until its very end is asked no more often than this.
 const SOONEST: Duration = Duration::from_millis(500);

@@ -14,7 +14,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext, ThreadedProducer};
 use serde::{Deserialize, Serialize};
 
-use crate::sync::locked;
+use crate::base::sync::locked;
 
 pub const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 

@@ -12,7 +12,7 @@ use super::facts::Remark;
 use super::json_records::JsonRecords;
 use super::spool::{MOST_RECORDS, Position, Spool};
 use super::window::Window;
-use crate::units::grouped;
+use crate::base::units::grouped;
 
 /// A sampled capture may stand for more messages than fit, so it is read twice: `again` opens it anew.
 pub fn read(

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::facts::{Remark, Source};
 use super::input::Input;
 use super::spool::LARGEST_RECORD;
-use crate::text::excerpt;
+use crate::base::text::excerpt;
 
 const CHUNK: usize = 1 << 20;
 /// An escape such as `\u0000` takes six bytes.

@@ -16,9 +16,9 @@ use super::spool::{NO_ROOM, Sorted, Spool};
 use super::tape::{Layout, Row, Tape, TapeWriter};
 use super::window::Window;
 use super::{captured, console, kcat, rpk};
+use crate::base::process::Scratch;
+use crate::base::text::printable;
 use crate::load::own_id::IdForm;
-use crate::process::Scratch;
-use crate::text::printable;
 
 /// No format has a record in fewer bytes.
 const SHORTEST_RECORD: u64 = 14;

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::content::Content;
 use super::facts::{Remark, Source};
-use crate::text::excerpt;
-use crate::units::grouped;
+use crate::base::text::excerpt;
+use crate::base::units::grouped;
 
 pub const MOST_RECORDS: usize = 50_000_000;
 pub const LARGEST_RECORD: usize = 8 << 20;

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
+use crate::base::process::Scratch;
 use crate::journal::ReadMap;
-use crate::process::Scratch;
 
 /// A row's fields, and the end of its content.
 const ROW: usize = 18;

@@ -7,9 +7,9 @@ use serde_json::json;
 use super::content::{Raw, Value};
 use super::facts::{Remark, Tool};
 use super::{Recording, Window};
-use crate::clock::MILLISECOND;
+use crate::base::clock::MILLISECOND;
+use crate::base::units::Span;
 use crate::load::{Playback, Replay};
-use crate::units::Span;
 
 const ALL: Window = Window::Part { from: Span::secs(0), duration: None };
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::units::Span;
+use crate::base::units::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Window {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::base::clock::{MICROSECOND, Nanos};
+use crate::base::text::excerpt;
+use crate::base::units::Span;
 use crate::capture::{Capture, TRAFFIC, utc};
-use crate::clock::{MICROSECOND, Nanos};
-use crate::text::excerpt;
-use crate::units::Span;
 
 /// Of a longer capture only the busiest part is replayed, so that a first run takes minutes.
 const LONGEST_WHOLE_REPLAY_S: f64 = 120.0;

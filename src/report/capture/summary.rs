@@ -2,13 +2,13 @@
 
 use bytesize::ByteSize;
 
+use crate::base::clock::MILLISECOND;
+use crate::base::text::excerpt;
+use crate::base::units::{grouped, time_figure};
 use crate::capture::{Capture, Ending, Group, LONGEST_WATCH, NoWorkTime, Plan, ReadLimit, Request, utc};
-use crate::clock::MILLISECOND;
 use crate::load::recording::shape::TrafficShape;
 use crate::report::prose::words::{counted, duration, list, percent, rate};
 use crate::report::terminal::wrap;
-use crate::text::excerpt;
-use crate::units::{grouped, time_figure};
 
 /// A smaller one would be rounded up to this.
 const SMALLEST_SHARE: f64 = 0.001;

@@ -4,8 +4,8 @@ use super::remedy::{Advice, advice};
 use super::words::{calls, counted, duration, rate, rough_percent};
 use super::{dependency, scaling, share};
 use crate::analysis::{Activity, Bottleneck, Disruption, EvictionCause, Trial};
-use crate::scheduling::{Concurrency, Guard, OnFailure, Order, Scheduling};
-use crate::units::{grouped, time_figure};
+use crate::base::scheduling::{Concurrency, Guard, OnFailure, Order, Scheduling};
+use crate::base::units::{grouped, time_figure};
 
 const FAIL_ALONE: &str = "Let each message fail alone. `on_failure = \"split\"` saves the good ones too, but with many more calls.";
 

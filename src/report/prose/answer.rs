@@ -7,7 +7,7 @@ use crate::analysis::{
     Activity, Bottleneck, Choice, Decision, Pace, Recovery, Run, Standing, Status, Summary, Verdict,
     faster_twin,
 };
-use crate::units::{figure, grouped};
+use crate::base::units::{figure, grouped};
 
 /// An overhead that costs this factor in throughput is the answer, more than who was fastest.
 const DOMINANT: f64 = 5.0;

@@ -3,7 +3,7 @@
 use super::words::{self, duration, label, percent, rate};
 use super::{advice, problems};
 use crate::analysis::{Bottleneck, BrokerKind, Capacity, Pace, Run, Status, Trial};
-use crate::units::figure;
+use crate::base::units::figure;
 
 pub fn answer(run: &Run) -> String {
     let mut held: Vec<(&Capacity, f64)> =

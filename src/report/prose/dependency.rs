@@ -3,8 +3,8 @@
 use super::remedy::{Advice, advice};
 use super::words::{counted, rough_percent};
 use crate::analysis::{DependencyFacts, DependencyLimit, Standing, Trial};
-use crate::scheduling::{Concurrency, Guard};
-use crate::units::{figure, grouped, time_figure};
+use crate::base::scheduling::{Concurrency, Guard};
+use crate::base::units::{figure, grouped, time_figure};
 
 /// To follow "or".
 fn fewer_calls(needs_per_s: Option<f64>, trial: &Trial) -> String {

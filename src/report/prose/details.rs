@@ -3,7 +3,7 @@
 use super::words::{self, counted, duration, percent};
 use super::{advice, dependency, problems, scaling};
 use crate::analysis::{Measure, Standing, Summary};
-use crate::units::{figure, grouped};
+use crate::base::units::{figure, grouped};
 
 pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'static str, String)> {
     let worst = standing.worst();

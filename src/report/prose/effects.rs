@@ -2,8 +2,8 @@
 
 use super::words::{counted, duration, list};
 use crate::analysis::{EffectFacts, EffectPlace, EffectSpoiler, EffectWarning};
-use crate::text::excerpt;
-use crate::units::time_figure;
+use crate::base::text::excerpt;
+use crate::base::units::time_figure;
 
 /// What happened, to follow a colon, and what to do.
 pub fn spoiler(spoiler: &EffectSpoiler) -> String {

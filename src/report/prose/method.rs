@@ -2,7 +2,7 @@
 
 use super::{replay, tuning};
 use crate::analysis::{BrokerKind, Caveat, Run};
-use crate::units::time_figure;
+use crate::base::units::time_figure;
 
 /// A trial that is shorter than this gives only the order of magnitude.
 pub const BRIEF_S: f64 = 1.0;

@@ -3,8 +3,8 @@
 use super::words::{counted, duration, percent, rate, rough_percent};
 use super::{effects, scaling, share};
 use crate::analysis::{Check, Exit, Goal, ServerKind, Spoiler, Trial, Warning};
-use crate::text::printable;
-use crate::units::{Share, Span, grouped, time_figure};
+use crate::base::text::printable;
+use crate::base::units::{Share, Span, grouped, time_figure};
 
 const LAST_LINES: usize = 8;
 

@@ -2,9 +2,9 @@
 
 use super::traffic;
 use super::words::{counted, duration};
+use crate::base::units::grouped;
 use crate::load::recording::facts::{Remark, ReplayFacts, Source, Tool};
 use crate::load::recording::shape::TrafficShape;
-use crate::units::grouped;
 
 /// A load ends in a burst if its last step has this many times the mean rate.
 const BURST: f64 = 2.0;
@@ -50,7 +50,7 @@ pub fn in_brief(facts: &ReplayFacts) -> Vec<String> {
 
 fn heading(facts: &ReplayFacts) -> String {
     let source = &facts.source;
-    let topic = source.topic.as_ref().map(|topic| format!(" of {}", crate::text::excerpt(topic)));
+    let topic = source.topic.as_ref().map(|topic| format!(" of {}", crate::base::text::excerpt(topic)));
     let part = if facts.window_s >= source.seconds {
         "all of it".to_owned()
     } else if facts.window_from_s == 0.0 {

@@ -3,7 +3,7 @@
 use super::remedy::{Advice, advice};
 use super::words::{counted, duration};
 use crate::analysis::{ScalingWarning, Standing, Trial};
-use crate::units::grouped;
+use crate::base::units::grouped;
 
 pub fn too_late(trial: &Trial) -> Advice {
     match trial.evidence.scaling.and_then(|scaling| scaling.first_rise) {

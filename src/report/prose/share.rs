@@ -3,8 +3,8 @@
 use super::remedy::{Advice, advice};
 use super::words::{calls, counted, duration};
 use crate::analysis::{Idling, Outlasting, ShareFacts, ShareLimit, ShareWarning, Trial};
-use crate::scheduling::ShareGroup;
-use crate::units::grouped;
+use crate::base::scheduling::ShareGroup;
+use crate::base::units::grouped;
 
 const SMALLER_BATCHES: &str =
     "Have the producers send smaller batches (`batch.num.messages` in `load.kafka`)";

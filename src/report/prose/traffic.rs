@@ -1,8 +1,8 @@
 //! The shape of recorded traffic, in labelled lines.
 
 use super::words::{counted, duration, percent, rate};
+use crate::base::units::{figure, grouped};
 use crate::load::recording::shape::TrafficShape;
-use crate::units::{figure, grouped};
 
 /// The rate over time is drawn with at most this many of these bars.
 const MOST_BARS: usize = 60;

@@ -5,7 +5,7 @@ use super::{advice, answer, problems, scaling};
 use crate::analysis::{
     Candidate, Ending, Impossibility, Prospect, Setting, Standing, Stress, StressResult, Trial, Tuning,
 };
-use crate::units::{figure, grouped, time_figure};
+use crate::base::units::{figure, grouped, time_figure};
 
 pub fn name(setting: &Setting) -> String {
     label(&setting.consumer, &setting.values)

@@ -1,7 +1,7 @@
 //! The words and figures that sentences and tables share.
 
 use crate::analysis::{Pace, Recovery, Standing, Status};
-use crate::units::{figure, grouped, time_figure};
+use crate::base::units::{figure, grouped, time_figure};
 
 /// A list of names is cut after this many.
 const MOST_NAMES: usize = 4;

@@ -15,10 +15,10 @@ use tempfile::NamedTempFile;
 use super::recorder::Recorder;
 use super::source::Source;
 use crate::analysis::{EffectPlace, EffectView};
+use crate::base::sync::locked;
+use crate::base::text;
 use crate::consumer::Output;
 use crate::dependency::ServedRequest;
-use crate::sync::locked;
-use crate::text;
 
 /// It is read only once the load has ended, when the ids that were sent are known. Any other ten digits in a
 /// request, such as a time, could pass for an id until then.
@@ -94,7 +94,7 @@ fn own_ids(request: &ServedRequest, id_field: Option<&str>, recorder: &Recorder)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::TrialTime;
+    use crate::base::clock::TrialTime;
     use crate::load::{IdForm, OwnIds};
 
     /// The messages, of ten, that a request is for.

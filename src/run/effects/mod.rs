@@ -15,11 +15,11 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 
 use crate::analysis::EffectFacts;
+use crate::base::sync::locked;
 use crate::consumer::{External, Observe, Setup};
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::kafka::Connection;
 use crate::load::Traffic;
-use crate::sync::locked;
 use recorder::Recorder;
 use source::Source;
 

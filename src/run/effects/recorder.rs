@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::analysis::{EffectFacts, EffectView};
-use crate::clock::{self, Nanos, SECOND, TrialTime};
-use crate::event::{MessageId, What};
+use crate::base::clock::{self, Nanos, SECOND, TrialTime};
+use crate::base::text;
 use crate::journal::Journal;
+use crate::journal::event::{MessageId, What};
 use crate::load::OwnIds;
-use crate::text;
 
 /// A time this far outside the trial is not off by rounding or by drift, but on another clock.
 const OUTSIDE: Nanos = 2 * SECOND;

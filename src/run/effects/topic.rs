@@ -13,11 +13,11 @@ use serde_json::Value;
 use super::recorder::Recorder;
 use super::source::Source;
 use crate::analysis::{EffectPlace, EffectView, OrderView};
-use crate::clock;
+use crate::base::clock;
+use crate::base::sync::locked;
+use crate::base::text;
 use crate::consumer::Output;
 use crate::kafka::{Connection, Follower, Isolation};
-use crate::sync::locked;
-use crate::text;
 
 /// Records without a known id are searched for one up to this many times, to tell the user where it is.
 const MOST_SEARCHES: u32 = 100;

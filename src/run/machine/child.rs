@@ -9,9 +9,9 @@ use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Part, Task};
-use crate::clock::{self, Nanos};
+use crate::base::clock::{self, Nanos};
+use crate::base::control::{Control, Instruction};
 use crate::consumer::{self, Context};
-use crate::control::{Control, Instruction};
 use crate::journal::Journal;
 
 /// The hidden subcommand that leads here.

@@ -12,12 +12,13 @@ use nix::sys::signal::Signal;
 use super::child::ChildInput;
 use super::program::{self, Report};
 use super::{Access, CHILD_COMMAND, Machine, Meter, Part, ProcessRecord, Request, State, Task, Usage, sink};
-use crate::clock::{self, Nanos, SECOND};
-use crate::control::Instruction;
-use crate::event::Counter;
-use crate::process::{ProcessGroup, Scratch};
+use crate::base::clock::{self, Nanos, SECOND};
+use crate::base::control::Instruction;
+use crate::base::process::{ProcessGroup, Scratch};
+use crate::base::text;
+use crate::journal;
+use crate::journal::event::Counter;
 use crate::run::Options;
-use crate::{journal, text};
 
 /// How long a process has to end after the trial, beyond its longest work for an external one.
 const GRACE: Nanos = 5 * SECOND;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::clock::{self, MILLISECOND, MachineTime, Nanos};
+use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos};
 
 const EVERY: Nanos = 250 * MILLISECOND;
 

@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Nanos;
+use crate::base::clock::Nanos;
+use crate::base::control::Instruction;
 use crate::consumer::{Role, Setup};
-use crate::control::Instruction;
 use crate::dependency::DependencyTask;
-use crate::event::Counters;
+use crate::journal::event::Counters;
 use crate::kafka::Connection;
 use crate::load::Swarm;
 use crate::servers::RedisAddress;

@@ -8,12 +8,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{Access, Task};
-use crate::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, UnixTime};
+use crate::base::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, UnixTime};
+use crate::base::text;
 use crate::consumer::{External, fill_placeholders};
-use crate::event::{Counter, Event, Eviction, Stage, What};
 use crate::journal::Journal;
+use crate::journal::event::{Counter, Event, Eviction, Stage, What};
 use crate::kafka::Properties;
-use crate::text;
 
 const LONGEST_LINE: u64 = 4096;
 /// Linux starts no program with a variable over 128 KiB, and four properties may hold PEM.

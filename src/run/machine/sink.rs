@@ -9,7 +9,7 @@ use std::process::Stdio;
 use anyhow::Result;
 use nix::sys::termios;
 
-use crate::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
+use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
 use crate::consumer::{Log, Sink};
 
 pub fn open(log: &Log, file: &Path) -> Result<Stdio> {

@@ -11,14 +11,14 @@ use base64::Engine;
 use crossbeam_channel::RecvTimeoutError;
 
 use super::{FILE_PIECE, FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, topic_stem};
-use crate::clock::{self, MILLISECOND, MachineTime};
-use crate::control::Instruction;
+use crate::base::clock::{self, MILLISECOND, MachineTime};
+use crate::base::control::Instruction;
+use crate::base::process::Scratch;
+use crate::base::units::Problems;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
-use crate::process::Scratch;
 use crate::run::machine::{Access, LocalMachine, Machine, Part, Request, Task};
 use crate::run::options::{Broker, bad};
 use crate::run::{Error, Observer, Options};
-use crate::units::Problems;
 
 /// What an agent lets a run do on its machine, beyond talking to Kafka and Redis.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{ProcessRecord, Request, State};
-use crate::clock::{MachineTime, Nanos, SECOND};
+use crate::base::clock::{MachineTime, Nanos, SECOND};
 use crate::kafka::Prefix;
 pub use agent::{Permissions, serve_as_agent};
 pub use remote::connect_agents;

@@ -15,12 +15,12 @@ use base64::Engine;
 use crossbeam_channel::{self as channel, unbounded};
 
 use super::{FILE_PIECE, FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, topic_stem};
-use crate::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
+use crate::base::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
+use crate::base::process::Scratch;
+use crate::base::text;
 use crate::kafka::{ChannelReader, ChannelWriter, Cluster, NewTopic};
-use crate::process::Scratch;
 use crate::run::machine::{Access, AgentLost, Machine, ProcessRecord, Request, State};
 use crate::run::{Observer, Options};
-use crate::text;
 
 const RECRUITING: Duration = Duration::from_secs(12);
 const PINGS: u32 = 30;

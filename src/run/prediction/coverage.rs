@@ -1,11 +1,11 @@
 //! What the model does not cover. It refuses that by name, and never guesses.
 
+use crate::base::units::{Span, grouped};
 use crate::consumer::{Commit, Design, RedisUse};
 use crate::load::{Load, Pace};
 use crate::model::{Change, GroupFault};
 use crate::run::estimate;
 use crate::scenario::{Action, Case, Fault, Target};
-use crate::units::{Span, grouped};
 
 /// So many take some minutes, and 20 GB of scratch disk.
 const MOST_MESSAGES: u64 = 500_000_000;

@@ -14,12 +14,12 @@ use crate::analysis::{
     self, Aftermath, BrokerKind, CallHistory, Disruption, Environment, Evidence, GroupProgress, History,
     Incidents, InstanceHistory, Prediction, Run, Shape, Summary, Trial,
 };
-use crate::clock;
+use crate::base::clock;
+use crate::base::process::Scratch;
+use crate::base::units::grouped;
 use crate::journal::{self, Reader};
 use crate::model::{self, Experiment, Outcome, START};
-use crate::process::Scratch;
 use crate::scenario::{Action, Scenario, Target, dependency_facts};
-use crate::units::grouped;
 pub use coverage::{covers, refusal};
 
 /// A trial of so many messages takes long enough to be announced.

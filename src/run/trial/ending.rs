@@ -1,6 +1,6 @@
 //! Decides when a trial is over, from what can be seen of it at one moment.
 
-use crate::clock::{Nanos, SECOND, TrialTime};
+use crate::base::clock::{Nanos, SECOND, TrialTime};
 
 /// How long a program must be silent once it has reported as much as was sent, since some may be repeats.
 const QUIET: Nanos = SECOND;

@@ -13,10 +13,10 @@ use crate::analysis::{
     Exit, History, Incidents, InstanceHistory, Interval, LoadFacts, Messages, Shape, ShareFacts, Summary,
     Trial,
 };
-use crate::clock::{self, MILLISECOND, Nanos, TrialTime};
+use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::client_properties;
-use crate::event::{Counter, Counters, What};
 use crate::journal::Reader;
+use crate::journal::event::{Counter, Counters, What};
 use crate::kafka::Properties;
 use crate::run::effects::JournalFile;
 use crate::run::machine::AgentLost;

@@ -7,7 +7,7 @@ use sysinfo::System;
 
 use super::processes::ProcessSet;
 use super::resources::TrialResources;
-use crate::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::run::machine::{Meter, Usage};
 
 const PULSE: Nanos = 20 * MILLISECOND;

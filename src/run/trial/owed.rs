@@ -8,9 +8,9 @@ use rdkafka::error::KafkaResult;
 use rdkafka::message::{BorrowedMessage, Headers};
 
 use crate::analysis::{Aftermath, GroupProgress};
-use crate::clock::{self, Nanos, SECOND, TrialTime};
+use crate::base::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::Queues;
-use crate::event::{Counter, Counters, ID_HEADER, MessageId};
+use crate::journal::event::{Counter, Counters, ID_HEADER, MessageId};
 use crate::kafka::{self, Connection, Offsets, Positions, ShareRest};
 use crate::run::Observer;
 use crate::run::share_group::ShareTimes;

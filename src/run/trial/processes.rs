@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
-use crate::clock::{self, Nanos, TrialTime};
+use crate::base::clock::{self, Nanos, TrialTime};
+use crate::base::control::Instruction;
 use crate::consumer::{Role, Setup};
-use crate::control::Instruction;
 use crate::dependency::DependencyTask;
-use crate::event::{Counter, Counters};
+use crate::journal::event::{Counter, Counters};
 use crate::load::Swarm;
 use crate::run::Plan;
 use crate::run::machine::{Access, Machine, Part, ProcessRecord, Request, State, Task};

@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, unbounded};
 
 use super::resources::TrialResources;
 use crate::analysis::Sample;
-use crate::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
+use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::consumer::{Queues, Role};
 use crate::kafka::Offsets;
 

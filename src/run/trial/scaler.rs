@@ -8,8 +8,8 @@ use nix::sys::signal::Signal;
 use super::faults::GRACE;
 use super::processes::{ProcessKind, ProcessSet};
 use crate::analysis::ScalingStep;
-use crate::autoscale::{Autoscale, Autoscaler};
-use crate::clock::{self, TrialTime};
+use crate::base::autoscale::{Autoscale, Autoscaler};
+use crate::base::clock::{self, TrialTime};
 use crate::consumer::Role;
 
 pub struct Scaler {

@@ -7,9 +7,9 @@ use nix::sys::signal::Signal;
 
 use super::processes::{Process, ProcessKind, ProcessSet};
 use super::resources::TrialResources;
-use crate::clock::{self, Nanos, SECOND};
+use crate::base::clock::{self, Nanos, SECOND};
 use crate::consumer::External;
-use crate::event::Counter;
+use crate::journal::event::Counter;
 use crate::run::share_group::ShareTimes;
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 

@@ -1,10 +1,10 @@
 //! The topics that a trial needs, and their settings.
 
+use crate::base::units::Count;
 use crate::consumer::{Role, Setup};
 use crate::kafka::{NewTopic, Properties};
 use crate::load::Swarm;
 use crate::scenario::Case;
-use crate::units::Count;
 
 const TIMESTAMP_TYPE: &str = "message.timestamp.type";
 const CREATE_TIME: &str = "CreateTime";

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::analysis::{BrokerKind, Cost, Ending, Limit, Prospect, Run, Standing, Stress, Trial};
+use crate::base::process::Scratch;
+use crate::base::units::{Count, Rate};
 use crate::load::Load;
-use crate::process::Scratch;
 use crate::run::{
     Error, Observer, Options, Plan, Servers, TimeRange, estimate, fitness, keep, prediction, provenance,
 };
 use crate::scenario::{Case, Point, Scenario, Space};
-use crate::units::{Count, Rate};
 
 /// The load is predicted for longer only up to this many messages, past which it is long enough.
 const MOST_MESSAGES_FOR_LONGER: u64 = 250_000;

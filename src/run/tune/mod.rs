@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::{Error, Observer, Options, provenance};
 use crate::analysis::{Candidate, Ending, Run, Standing, Stress, StressResult, Trial, Tuning};
+use crate::base::units::{Count, Rate, Span};
 use crate::load::{Load, Pace};
 use crate::scenario::{Case, Point, Scenario, Space};
-use crate::units::{Count, Rate, Span};
 use bench::{Bench, Stop, longer, with_more_load};
 use tuner::Tuner;
 

@@ -11,7 +11,7 @@ use super::diagnostics::Findings;
 use super::files::Files;
 use super::overrides;
 use super::source::spelling;
-use crate::units::{Count, Share};
+use crate::base::units::{Count, Share};
 pub use space::{Knob, Point, Space};
 
 const HEADROOM: Share = Share(0.2);

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::{Values, export};
 use crate::analysis::Setting;
+use crate::base::scheduling::ShareGroup;
 use crate::scenario::case::Case;
 use crate::scenario::consumers::{self, ConsumerSpec};
 use crate::scenario::diagnostics::Findings;
 use crate::scenario::files::Files;
 use crate::scenario::{BadScenario, Scenario, overrides, shown};
-use crate::scheduling::ShareGroup;
 
 /// Without `[tune]`, concurrency is searched up to this, and instances up to the partitions.
 const MOST_CONCURRENCY: u64 = 1024;

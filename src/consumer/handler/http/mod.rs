@@ -17,8 +17,8 @@ use ureq::typestate::AgentScope;
 use ureq::unversioned::transport::DefaultConnector;
 
 use super::{Failure, Job};
-use crate::text::{self, fill};
-use crate::units::{Problems, Span};
+use crate::base::text::{self, fill};
+use crate::base::units::{Problems, Span};
 
 /// The statuses of a refusal or a timeout.
 pub const SIGNS_OF_OVERLOAD: [u16; 5] = [408, 429, 502, 503, 504];

@@ -11,7 +11,7 @@ use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver
 use ureq::unversioned::transport::NextTimeout;
 use url::{Host, Url};
 
-use crate::sync::locked;
+use crate::base::sync::locked;
 
 /// As long as the JVM keeps a name's addresses.
 const ADDRESSES_LAST: Duration = Duration::from_secs(30);

@@ -16,8 +16,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::clock::Nanos;
-use crate::text::{self, listed, words};
+use crate::base::clock::Nanos;
+use crate::base::text::{self, listed, words};
 use table::{Row, Table, cell};
 use time::Time;
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::time;
-use crate::text::{listed, words};
+use crate::base::text::{listed, words};
 
 /// The comma is last, because it also marks decimals and stands in prose.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
@@ -104,7 +104,7 @@ impl<'a> Table<'a> {
     /// From 1. The reader's own count is off after blank lines and with CRLF.
     pub fn line(&self, row: &Row) -> usize {
         let after_previous = row.position().map_or(0, |position| position.byte() as usize);
-        crate::text::line_of(self.text, self.text[after_previous..].trim_start_matches(['\r', '\n']))
+        crate::base::text::line_of(self.text, self.text[after_previous..].trim_start_matches(['\r', '\n']))
     }
 
     /// Refuses a row that would give a wrong time unnoticed.

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::clock::{MICROSECOND, MILLISECOND, Nanos, SECOND};
-use crate::text::{excerpt, words};
-use crate::units::Span;
+use crate::base::clock::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::base::text::{excerpt, words};
+use crate::base::units::Span;
 
 const DURATION_WORDS: [&str; 7] = ["latency", "duration", "elapsed", "took", "wait", "rt", "rtt"];
 

@@ -10,11 +10,11 @@ use bullmq::{JobOptions, Queue};
 use futures_util::future::{join_all, try_join_all};
 
 use super::{JobData, Offload, freeze};
-use crate::clock;
+use crate::base::clock;
+use crate::base::sync::{locked, pipeline};
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::{Commit, Context, Queues};
-use crate::event::Counter;
-use crate::sync::{locked, pipeline};
+use crate::journal::event::Counter;
 
 pub const AT_ONCE: usize = 256;
 

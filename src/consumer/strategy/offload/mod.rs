@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
 use super::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
-use crate::clock::TrialTime;
+use crate::base::clock::TrialTime;
+use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
+use crate::base::units::{Count, Problems, Span};
 use crate::consumer::handler::{Job, Via};
 use crate::consumer::{Context, Design, Role};
-use crate::event::MessageId;
+use crate::journal::event::MessageId;
 use crate::load::recording::capture_format::Bytes;
-use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::servers::RedisSettings;
-use crate::units::{Count, Problems, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -13,12 +13,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{JobData, Offload, connect, freeze, open, patiently};
-use crate::clock::{self, MILLISECOND, Nanos};
+use crate::base::clock::{self, MILLISECOND, Nanos};
+use crate::base::sync::locked;
 use crate::consumer::handler::{Claim, Handler, Next};
 use crate::consumer::queues::DEAD_LETTERS;
 use crate::consumer::{Context, Role};
-use crate::event::{Counter, MessageId, What};
-use crate::sync::locked;
+use crate::journal::event::{Counter, MessageId, What};
 
 pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let (names, concurrency) = match context.role {

@@ -11,14 +11,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Declaration;
-use crate::clock;
+use crate::base::clock;
+use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
+use crate::base::sync::locked;
+use crate::base::units::Count;
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::handler::{Claim, Handler};
 use crate::consumer::{Commit, Context};
-use crate::event::Counter;
-use crate::scheduling::{Concurrency, Liveness, Order, Scheduling};
-use crate::sync::locked;
-use crate::units::Count;
+use crate::journal::event::Counter;
 pub use board::Board;
 use board::Place;
 

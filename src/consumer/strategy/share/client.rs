@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::event::Counter;
+use crate::base::scheduling::ShareGroup;
 use crate::journal::Journal;
+use crate::journal::event::Counter;
 use crate::kafka::{Ack, Message, Poll, ShareConsumer, ShareError};
-use crate::scheduling::ShareGroup;
 
 pub struct Client {
     consumer: ShareConsumer,

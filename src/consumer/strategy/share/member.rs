@@ -7,12 +7,12 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::client::Client;
 use super::membership::{Locks, Membership, POLL};
-use crate::clock::{self, TrialTime};
+use crate::base::clock::{self, TrialTime};
+use crate::base::scheduling::ShareGroup;
 use crate::consumer::handler::{Claim, Handler, Job, Outcome};
 use crate::consumer::{Commit, Context, client_properties};
-use crate::event::{Counter, Eviction, ID_HEADER, MessageId, What, id_in};
+use crate::journal::event::{Counter, Eviction, ID_HEADER, MessageId, What, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
-use crate::scheduling::ShareGroup;
 
 pub struct Member {
     context: &'static Context,

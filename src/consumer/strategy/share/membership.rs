@@ -5,10 +5,10 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::client::Client;
-use crate::clock::{self, TrialTime};
-use crate::event::{MessageId, What};
+use crate::base::clock::{self, TrialTime};
+use crate::base::sync::locked;
 use crate::journal::Journal;
-use crate::sync::locked;
+use crate::journal::event::{MessageId, What};
 
 /// Nothing can wake a poll, so this is how long an idle member takes to notice that it must stop.
 pub const POLL: Duration = Duration::from_millis(100);

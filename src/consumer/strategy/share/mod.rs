@@ -11,12 +11,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Declaration, SharedKeys};
+use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
+use crate::base::units::{Count, Problems, Span};
 use crate::consumer::handler::{Handler, Via};
 use crate::consumer::{Commit, Context, Design};
-use crate::event::Counter;
+use crate::journal::event::Counter;
 use crate::kafka;
-use crate::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
-use crate::units::{Count, Problems, Span};
 use member::Member;
 pub use membership::halt;
 

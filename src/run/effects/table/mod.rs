@@ -17,10 +17,10 @@ use tokio_postgres::{Client, Transaction};
 use super::recorder::Recorder;
 use super::source::Source;
 use crate::analysis::{EffectPlace, EffectView, OrderView};
-use crate::clock::{self, Epoch};
+use crate::base::clock::{self, Epoch};
+use crate::base::sync::locked;
 use crate::consumer::Output;
 use crate::servers::postgres::{Address, told};
-use crate::sync::locked;
 use plan::Plan;
 use query::Query;
 

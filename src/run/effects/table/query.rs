@@ -7,9 +7,9 @@ use futures_util::TryStreamExt;
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 
-use crate::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime, UnixTime};
+use crate::base::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime, UnixTime};
+use crate::base::text;
 use crate::servers::postgres::told;
-use crate::text;
 
 /// The quickest of this many exchanges gives the server's clock.
 const EXCHANGES: usize = 5;

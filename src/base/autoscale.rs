@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::TrialTime;
-use crate::units::{Count, Problems, Span};
+use crate::base::clock::TrialTime;
+use crate::base::units::{Count, Problems, Span};
 
 /// In a prediction. A real trial may have fewer.
 pub const MOST_INSTANCES: u64 = 10_000;
@@ -96,7 +96,7 @@ impl Autoscaler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::SECOND;
+    use crate::base::clock::SECOND;
 
     /// The instances after each decision, 15 s apart, from one.
     fn scaled(settings: Autoscale, partitions: u64, lags: &[u64]) -> Vec<u64> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{self, TrialTime};
+use crate::base::clock::{self, TrialTime};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Instruction {

@@ -5,8 +5,8 @@ use std::sync::{Condvar, Mutex, Once};
 
 use tokio::sync::oneshot;
 
-use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos, TrialTime};
-use crate::sync::locked;
+use crate::base::clock::{self, MICROSECOND, MILLISECOND, Nanos, TrialTime};
+use crate::base::sync::locked;
 
 /// The alarm rings early by the usual delay in waking a task: by a tenth of the sleep at most, within these bounds.
 /// The cap lets a host that is short of CPU show as slow.

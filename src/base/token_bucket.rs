@@ -1,6 +1,6 @@
 //! A token bucket. It reads no clock.
 
-use crate::clock::{Nanos, SECOND, TrialTime, seconds};
+use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 
 pub struct TokenBucket {
     per_second: f64,

@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::clock::{self, Nanos};
+use crate::base::clock::{self, Nanos};
 
 /// Reads and writes a quantity as text, and tells a bare number which unit it lacks.
 macro_rules! spelled {

@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Nanos, TrialTime};
-use crate::scheduling::Guard;
+use crate::base::clock::{Nanos, TrialTime};
+use crate::base::scheduling::Guard;
 
 /// A message's place in the trial's schedule, from 0.
 pub type MessageId = u64;

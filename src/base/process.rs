@@ -13,7 +13,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::clock;
+use crate::base::clock;
 
 fn guard(then: &str, argument: &Path) -> io::Result<Child> {
     Command::new("/bin/sh")

@@ -1,0 +1,13 @@
+//! Small building blocks that know nothing of Kafka clients, scenarios or reports.
+
+pub mod alarm;
+pub mod autoscale;
+pub mod clock;
+pub mod control;
+pub mod process;
+pub mod scheduling;
+pub mod seed;
+pub mod sync;
+pub mod text;
+pub mod token_bucket;
+pub mod units;
