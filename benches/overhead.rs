@@ -5,12 +5,8 @@
 
 #[path = "../src/analysis/mod.rs"]
 mod analysis;
-#[path = "../src/autoscale.rs"]
-mod autoscale;
-#[path = "../src/clock.rs"]
-mod clock;
-#[path = "../src/event.rs"]
-mod event;
+#[path = "../src/base/mod.rs"]
+mod base;
 #[path = "../src/journal/mod.rs"]
 mod journal;
 #[path = "../src/load"]
@@ -20,21 +16,13 @@ mod load {
         pub mod shape;
     }
 }
-#[path = "../src/scheduling.rs"]
-mod scheduling;
-#[path = "../src/seed.rs"]
-mod seed;
-#[path = "../src/sync.rs"]
-mod sync;
-#[path = "../src/units.rs"]
-mod units;
 
 use std::path::Path;
 
-use analysis::{Aftermath, Events, GroupProgress, History, Messages, Shape};
-use clock::{Nanos, TrialTime};
+use analysis::{Events, FinalBrokerState, GroupProgress, History, Messages, Shape};
+use base::clock::{self, Nanos, TrialTime};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use event::{Inside, MessageId, What};
+use journal::event::{EventKind, HandlerTimings, MessageId};
 use journal::{Journal, Reader};
 
 const MESSAGES: u64 = 200_000;
@@ -67,7 +55,7 @@ fn finish_all(journal: &Journal) {
     for id in 0..MESSAGES {
         journal.record(
             clock::now(),
-            What::Done { id, inside: Some(Inside { queued: 20_000, worked: 1_000_000 }) },
+            EventKind::Done { id, timings: Some(HandlerTimings { queued: 20_000, worked: 1_000_000 }) },
         );
     }
 }
@@ -94,10 +82,10 @@ fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
         samples: Vec::new(),
         by_commits: false,
         effects: None,
-        aftermath: Aftermath {
+        final_state: FinalBrokerState {
             progress: GroupProgress::Committed(vec![MESSAGES as i64]),
             starts: vec![0],
-            ..Aftermath::default()
+            ..FinalBrokerState::default()
         },
     };
     analysis::measure(history, folder).expect("an audit").summary.done
@@ -118,8 +106,9 @@ fn overhead(criterion: &mut Criterion) {
 
     let (folder, [producer, consumer]) = fresh();
     let start = clock::now();
-    producer.record(start, What::Offered { id: 0, count: MESSAGES as u32, late: 0 });
-    producer.record_all(start, (0..MESSAGES).map(|id| What::Acked { id, partition: 0, offset: id as u32 }));
+    producer.record(start, EventKind::Offered { id: 0, count: MESSAGES as u32, late: 0 });
+    producer
+        .record_all(start, (0..MESSAGES).map(|id| EventKind::Acked { id, partition: 0, offset: id as u32 }));
     finish_all(&consumer);
     let end = clock::now();
     group.bench_function("audit", |bencher| {

@@ -24,13 +24,13 @@ mod twins;
 mod verdict;
 
 pub use assessment::{
-    Bottleneck, DependencyLimit, EffectSpoiler, EffectWarning, EvictionCause, Recovery, ScalingWarning,
-    Spoiler, Warning,
+    Bottleneck, DependencyLimit, EffectWarning, EvictionCause, InvalidEffectsReason, InvalidReason, Recovery,
+    ScalingWarning, Warning,
 };
-pub use assessment::{Idling, Impossibility, Outlasting, Prospect, ShareLimit, ShareWarning};
+pub use assessment::{Idling, Impossibility, Outlasting, SearchDirection, ShareLimit, ShareWarning};
 pub use audit::{
-    Aftermath, CallHistory, Events, GroupProgress, History, InstanceHistory, Messages, Sample, ScalingStep,
-    Shape, add_calls, add_instances, measure,
+    CallHistory, Events, FinalBrokerState, GroupProgress, History, InstanceHistory, Messages, Sample,
+    ScalingStep, Shape, add_calls, add_instances, measure,
 };
 pub use capacity::{CapacitySearch, ProbeKind};
 pub use compare::{Change, Comparison, Difference, Figure, Outcome, Value, compare};

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::base::clock::{MILLISECOND as MS, Nanos, SECOND, TrialTime};
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
-use crate::journal::event::{Event, Inside, MessageId, What};
+use crate::journal::event::{Event, EventKind, HandlerTimings, MessageId};
 
 pub fn seeded() -> Config {
     Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -131,21 +131,21 @@ impl Queue {
 
     /// The trial before it is assessed.
     pub fn audit(&self) -> Trial {
-        let event = |at, what| Ok(Event { at: TrialTime(at), what });
+        let event = |at, kind| Ok(Event { at: TrialTime(at), kind });
         let sent = (0..).zip(&self.due).flat_map(|(id, due)| {
             [
-                event(*due, What::Offered { id, count: 1, late: 0 }),
-                event(self.acked(*due), What::Acked { id, partition: 0, offset: id as u32 }),
+                event(*due, EventKind::Offered { id, count: 1, late: 0 }),
+                event(self.acked(*due), EventKind::Acked { id, partition: 0, offset: id as u32 }),
             ]
         });
         let finished = self.finishing_times();
         let deadline = self.load_end + self.drain;
         let finished_by = |time: Nanos| finished.partition_point(|at| *at <= time);
         let in_time = finished_by(deadline);
-        let inside = self.effects.is_none().then_some(Inside { queued: 0, worked: self.work });
+        let timings = self.effects.is_none().then_some(HandlerTimings { queued: 0, worked: self.work });
         let settled = (0..).zip(&finished[..in_time]).filter_map(|(id, at)| match self.fates[id as usize] {
-            Fate::Done => Some(event(*at, What::Done { id, inside })),
-            Fate::Skipped => Some(event(*at, What::Skipped { id })),
+            Fate::Done => Some(event(*at, EventKind::Done { id, timings })),
+            Fate::Skipped => Some(event(*at, EventKind::Skipped { id })),
             Fate::Lost => None,
         });
         let commit_times =
@@ -177,10 +177,10 @@ impl Queue {
             samples: commit_times.map(sample).collect(),
             by_commits: self.commits_every.is_some(),
             effects: self.effects.clone(),
-            aftermath: Aftermath {
+            final_state: FinalBrokerState {
                 progress: GroupProgress::Committed(vec![committed as i64]),
                 starts: vec![0],
-                ..Aftermath::default()
+                ..FinalBrokerState::default()
             },
         };
         let mut trial = measure(history, &std::env::temp_dir()).unwrap();

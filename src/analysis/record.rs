@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::assessment::{Assessment, Prospect, Recovery, Spoiler, assess, prospect};
+use super::assessment::{Assessment, InvalidReason, Recovery, SearchDirection, assess, prospect};
 use super::evidence::Evidence;
 use super::latency::{Histogram, Latency};
 use super::summary::Summary;
@@ -173,14 +173,14 @@ impl Trial {
     }
 
     /// For one that does not hold.
-    pub fn prospect(&self) -> Prospect {
+    pub fn prospect(&self) -> SearchDirection {
         prospect(&self.summary, &self.evidence, &self.assessment)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Discarded {
-    pub spoilers: Vec<Spoiler>,
+    pub spoilers: Vec<InvalidReason>,
     pub summary: Summary,
 }
 

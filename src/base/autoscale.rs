@@ -9,7 +9,7 @@ use crate::base::clock::TrialTime;
 use crate::base::units::{Count, Problems, Span};
 
 /// In a prediction. A real trial may have fewer.
-pub const MOST_INSTANCES: u64 = 10_000;
+pub const MAX_INSTANCES: u64 = 10_000;
 /// Kubernetes changes nothing while the lag is within this many percent of its target.
 const TOLERANCE_PERCENT: u64 = 10;
 /// One step up goes to twice the instances, or to this many.
@@ -20,8 +20,8 @@ const SHORTEST_PERIOD: Span = Span::millis(250);
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Autoscale {
-    pub min: Count<1, MOST_INSTANCES>,
-    pub max: Count<1, MOST_INSTANCES>,
+    pub min: Count<1, MAX_INSTANCES>,
+    pub max: Count<1, MAX_INSTANCES>,
     /// KEDA's lagThreshold: the lag that each instance should have.
     pub lag: Count<1, 1_000_000_000>,
     /// How often it decides.

@@ -155,7 +155,7 @@ struct Timer {
 }
 
 impl Timer {
-    const MOST_LEAD: Nanos = 250 * MICROSECOND;
+    const MAX_LEAD: Nanos = 250 * MICROSECOND;
 
     const fn new() -> Timer {
         Timer { lead: AtomicI64::new(50 * MICROSECOND), owed: AtomicI64::new(0) }
@@ -167,7 +167,7 @@ impl Timer {
         let shift = |value: &AtomicI64, by: Nanos, least: Nanos, most: Nanos| {
             value.fetch_update(Relaxed, Relaxed, |old| Some((old + by).clamp(least, most))).ok();
         };
-        shift(&self.lead, (taken - aim).min(4 * Timer::MOST_LEAD) / 32, 0, Timer::MOST_LEAD);
+        shift(&self.lead, (taken - aim).min(4 * Timer::MAX_LEAD) / 32, 0, Timer::MAX_LEAD);
         shift(&self.owed, (taken - asked).min(20 * MILLISECOND), -SECOND, SECOND);
         taken
     }

@@ -47,9 +47,9 @@ pub struct ShareGroup {
 
 impl ShareGroup {
     // What a stock broker allows.
-    pub const MOST_MEMBERS: u64 = 200;
-    pub const MOST_DELIVERIES: u64 = 10;
-    pub const MOST_LOCKS: u64 = 4000;
+    pub const MAX_MEMBERS: u64 = 200;
+    pub const MAX_DELIVERIES: u64 = 10;
+    pub const MAX_LOCKS: u64 = 4000;
 
     pub fn is_last(&self, delivery: u32) -> bool {
         u64::from(delivery) >= self.max_deliveries

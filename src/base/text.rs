@@ -35,8 +35,8 @@ pub fn escaped(bytes: &[u8]) -> String {
 
 /// The start of a cell or a name, short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
-    const MOST_CHARACTERS: usize = 60;
-    match text.char_indices().nth(MOST_CHARACTERS) {
+    const MAX_CHARACTERS: usize = 60;
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((cut, _)) => printable(&text[..cut]) + "..",
         None => printable(text),
     }
@@ -44,9 +44,9 @@ pub fn excerpt(text: &str) -> String {
 
 /// Choices for a message, with commas between them. A long list is cut short.
 pub fn listed(choices: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    const MOST_LISTED: usize = 20;
+    const MAX_LISTED: usize = 20;
     let mut choices = choices.into_iter().map(|choice| excerpt(choice.as_ref()));
-    let mut shown: Vec<String> = choices.by_ref().take(MOST_LISTED).collect();
+    let mut shown: Vec<String> = choices.by_ref().take(MAX_LISTED).collect();
     shown.extend(choices.next().map(|_| "and more".to_owned()));
     shown.join(", ")
 }

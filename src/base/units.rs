@@ -70,7 +70,7 @@ pub struct Span(pub Duration);
 spelled!(Span, "s", "20ms");
 
 impl Span {
-    pub const LONGEST: Span = Span::secs(24 * 3600);
+    pub const MAX: Span = Span::secs(24 * 3600);
 
     pub const fn secs(seconds: u64) -> Span {
         Span(Duration::from_secs(seconds))
@@ -90,7 +90,7 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Span, Invalid> {
         let sum = duration(text).ok_or(Invalid::Spelling)?;
-        within(Span(sum), Span(sum) <= Span::LONGEST, "at most 24h")
+        within(Span(sum), Span(sum) <= Span::MAX, "at most 24h")
     }
 }
 
@@ -120,7 +120,7 @@ pub struct Rate(pub f64);
 spelled!(Rate, "/s", "200/s");
 
 impl Rate {
-    pub const HIGHEST: Rate = Rate(1e8);
+    pub const MAX: Rate = Rate(1e8);
 }
 
 impl FromStr for Rate {
@@ -138,7 +138,7 @@ impl FromStr for Rate {
             _ => return Err(Invalid::Spelling),
         };
         let rate = count * scale / seconds;
-        within(Rate(rate), (0.0..=Rate::HIGHEST.0).contains(&rate), "from 0/s to 100000000/s")
+        within(Rate(rate), (0.0..=Rate::MAX.0).contains(&rate), "from 0/s to 100000000/s")
     }
 }
 

@@ -9,7 +9,7 @@ use crate::base::units::{Bandwidth, Rate};
 /// No wait is longer, so that Ctrl-C is heard.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// Time that was lost to a slow broker is made up only this far, so that no burst follows a pause.
-const MOST_CREDIT: Nanos = 100 * MILLISECOND;
+const MAX_CREDIT: Nanos = 100 * MILLISECOND;
 /// A shorter sleep would cost more than it holds back.
 const SHORTEST_SLEEP: Nanos = 2 * MILLISECOND;
 /// At full speed, progress is told once for so many records.
@@ -72,7 +72,7 @@ impl<'a> Pacer<'a> {
             self.tell_progress();
         }
         let Some(limit) = self.limit else { return };
-        self.next_allowed = self.next_allowed.max(clock::machine() - MOST_CREDIT) + limit.cost(bytes);
+        self.next_allowed = self.next_allowed.max(clock::machine() - MAX_CREDIT) + limit.cost(bytes);
         while let early @ SHORTEST_SLEEP.. = self.next_allowed - clock::machine()
             && !self.is_interrupted()
         {

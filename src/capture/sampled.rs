@@ -15,15 +15,15 @@ use crate::load::recording::capture_format::Sample;
 
 const SECOND_MS: i64 = 1000;
 /// Each slice costs a look-up and a fetch, one after another.
-const MOST_SLICES: usize = 3600;
+const MAX_SLICES: usize = 3600;
 /// Each slice of each partition costs its broker a search on disk.
-const MOST_SEARCHES: usize = 200_000;
+const MAX_SEARCHES: usize = 200_000;
 /// Fewer would say too little of a quiet slice's keys. It gives way to a low `--sample-above`.
 const FEWEST_TAKEN: usize = 10;
 /// They are held in memory until their number is known.
-const MOST_TAKEN: usize = 10_000;
+const MAX_TAKEN: usize = 10_000;
 /// Producers' clocks differ a little, which leaves a few records behind the last slice.
-const MOST_STRAGGLERS: usize = 1000;
+const MAX_STRAGGLERS: usize = 1000;
 
 /// Whole seconds that cover the traffic.
 #[derive(Debug, PartialEq)]
@@ -38,7 +38,7 @@ impl Slices {
     fn over(busy: Range<i64>, earliest: i64, partitions: usize) -> Slices {
         let from = (busy.start - busy.start % SECOND_MS).max(earliest);
         let seconds = ((busy.end - from) as u64).div_ceil(SECOND_MS as u64);
-        let most = (MOST_SEARCHES / partitions).clamp(1, MOST_SLICES) as u64;
+        let most = (MAX_SEARCHES / partitions).clamp(1, MAX_SLICES) as u64;
         let each = seconds.div_ceil(most);
         Slices { from, length: each as i64 * SECOND_MS, count: seconds.div_ceil(each) as u32 }
     }
@@ -91,7 +91,7 @@ pub fn read(plan: &Plan, sampling: &Sampling, pacer: &mut Pacer<'_>, file: &mut 
         let mut records = Vec::new();
         for (partition, (mut scan, follows_gap)) in (0..).zip(scans) {
             let wanted = (scan.offsets_left() as f64 * share).ceil() as usize;
-            let mut taken = take(&mut scan, wanted.clamp(*fewest_taken, MOST_TAKEN), pacer)?;
+            let mut taken = take(&mut scan, wanted.clamp(*fewest_taken, MAX_TAKEN), pacer)?;
             if follows_gap && is_misplaced(&taken, &scan, slices.start(slice)) && !scan.is_over() {
                 file.tally.misled_partitions.insert(partition);
                 taken.drain(..).try_for_each(|scanned| file.write(scanned))?;
@@ -110,7 +110,7 @@ pub fn read(plan: &Plan, sampling: &Sampling, pacer: &mut Pacer<'_>, file: &mut 
     // What follows a record from a clock that is ahead was in no slice.
     for (partition, (&start, &end)) in starts.iter().zip(&plan.ends).enumerate() {
         let mut scan = Scan::start(source, partition, start..end)?;
-        if copy(&mut scan, pacer, file)? > MOST_STRAGGLERS {
+        if copy(&mut scan, pacer, file)? > MAX_STRAGGLERS {
             file.tally.misled_partitions.insert(partition as u32);
         }
         file.tally.seen += scan.seen;

@@ -14,8 +14,8 @@ use crate::run::{self, TimeRange};
 use crate::scenario::{Case, SHIPPED, Scenario, shipped};
 
 /// `check` shows this many swept combinations and items of a list, so that it stays readable.
-const MOST_CASES: usize = 4;
-const MOST_ITEMS: usize = 8;
+const MAX_CASES: usize = 4;
+const MAX_ITEMS: usize = 8;
 
 pub fn list() -> Result<String, Failure> {
     let line = |(name, text): (&str, &str)| {
@@ -34,12 +34,12 @@ pub fn new(file: &Path, from: &str) -> Result<(), Failure> {
 
 pub fn check(scenario: &Scenario) -> String {
     let mut text = wrap(&format!("{} is valid. {}", scenario.name, scenario.about), "", "");
-    for case in scenario.cases.iter().take(MOST_CASES) {
+    for case in scenario.cases.iter().take(MAX_CASES) {
         text += "\n";
         text += &describe(case);
     }
-    if scenario.cases.len() > MOST_CASES {
-        text += &format!("\n== and {} more combinations\n", scenario.cases.len() - MOST_CASES);
+    if scenario.cases.len() > MAX_CASES {
+        text += &format!("\n== and {} more combinations\n", scenario.cases.len() - MAX_CASES);
     }
     let trials = run::order(scenario);
     let time: TimeRange = trials.iter().map(|(case, ..)| TimeRange::of(case)).sum();
@@ -103,11 +103,11 @@ fn describe(case: &Case) -> String {
         }
     }
     let faults = resolved["fault"].as_array().map_or(&[][..], Vec::as_slice);
-    for fault in faults.iter().take(MOST_ITEMS) {
+    for fault in faults.iter().take(MAX_ITEMS) {
         text += &keys("fault", fault);
     }
-    if faults.len() > MOST_ITEMS {
-        text += &format!("and {} more faults\n", faults.len() - MOST_ITEMS);
+    if faults.len() > MAX_ITEMS {
+        text += &format!("and {} more faults\n", faults.len() - MAX_ITEMS);
     }
     text
 }
@@ -147,9 +147,9 @@ fn settings(value: &Value, path: &str) -> Vec<String> {
     match value {
         Value::Null => Vec::new(),
         Value::Array(items) if items.is_empty() => Vec::new(),
-        Value::Array(items) if items.len() > MOST_ITEMS => {
-            let first: Vec<String> = items[..MOST_ITEMS].iter().map(item).collect();
-            vec![format!("{path}=[{}, and {} more]", first.join(", "), items.len() - MOST_ITEMS)]
+        Value::Array(items) if items.len() > MAX_ITEMS => {
+            let first: Vec<String> = items[..MAX_ITEMS].iter().map(item).collect();
+            vec![format!("{path}=[{}, and {} more]", first.join(", "), items.len() - MAX_ITEMS)]
         }
         Value::Array(items) => {
             vec![format!("{path}=[{}]", items.iter().map(item).collect::<Vec<_>>().join(", "))]

@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::guards::{Breaker, CallGuards, RetryBudget};
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
-use super::strategy::{External, HandlerHost, Intake, Observe, RedisUse};
+use super::kinds::external::{External, Observe};
+use super::strategy::{HandlerHost, Intake, RedisUse};
 use super::{Role, Strategy};
-use crate::base::autoscale::{Autoscale, MOST_INSTANCES};
+use crate::base::autoscale::{Autoscale, MAX_INSTANCES};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::scheduling::{Batching, Scheduling, ShareGroup};
 use crate::base::units::{Count, Problems, Rate, Span};
@@ -23,7 +24,7 @@ pub struct Design {
     #[schemars(skip)]
     pub strategy: Strategy,
     /// Processes in the group. With `autoscale`, those that it starts with.
-    pub instances: Count<1, MOST_INSTANCES>,
+    pub instances: Count<1, MAX_INSTANCES>,
     pub autoscale: Option<Autoscale>,
     /// The silence allowed before the group evicts an instance.
     pub timeout: Option<Span>,
@@ -102,7 +103,7 @@ impl Design {
         self.work.call.is_some() || self.program().is_some()
     }
 
-    pub fn most_instances(&self) -> u64 {
+    pub fn max_instances(&self) -> u64 {
         self.autoscale.map_or(self.instances.0, |autoscale| autoscale.max.0)
     }
 
@@ -206,7 +207,7 @@ impl Design {
     /// How many calls can have a thread or a slot of their own. Unknown for the user's own program.
     pub fn slots(&self, partitions: usize) -> Option<u64> {
         Some(
-            self.scheduling()?.slots(self.most_instances(), partitions as u64)
+            self.scheduling()?.slots(self.max_instances(), partitions as u64)
                 + u64::from(self.retry_topics()),
         )
     }

@@ -5,7 +5,7 @@ mod design;
 mod feed;
 mod guards;
 mod handler;
-mod queues;
+mod kinds;
 mod relay;
 mod strategy;
 
@@ -25,11 +25,10 @@ pub use design::{Commit, Design};
 pub use feed::client_properties;
 pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
 pub use handler::{CALL_ATTEMPT, CALL_ID, Log, Next, PlantedFailure, Poison, Sink, Wait};
-pub use queues::Queues;
-pub use strategy::{Board, refill_at};
-pub use strategy::{
-    External, Observe, Output, RedisUse, SharedKeys, Strategy, StrategyKeys, Variables, fill_placeholders,
-};
+pub use kinds::external::{External, Observe, Output, Variables, fill_placeholders};
+pub use kinds::offload::queues::Queues;
+pub use strategy::{InFlightTracker, refill_at};
+pub use strategy::{RedisUse, SharedKeys, Strategy, StrategyKeys};
 
 /// What a process does for its consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,7 +105,7 @@ pub fn run(context: &'static Context) -> Result<()> {
 
 /// Ends this process's part in the trial, whatever its other threads are doing. With `leave`, it leaves its group.
 pub fn halt(journal: &Journal, leave: bool) {
-    if !strategy::halt_share_members(journal) {
+    if !kinds::share::halt(journal) {
         feed::halt(journal, leave);
     }
 }

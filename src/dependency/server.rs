@@ -30,7 +30,7 @@ use crate::base::seed::Seed;
 use crate::base::sync::locked;
 use crate::consumer::{CALL_ATTEMPT, CALL_ID};
 use crate::journal::Journal;
-use crate::journal::event::{Counter, Refusal, ServedCall, What};
+use crate::journal::event::{Counter, EventKind, Refusal, ServedCall};
 
 /// Connections that may wait while it is frozen. The system may allow fewer.
 const BACKLOG: u32 = 65_535;
@@ -128,7 +128,7 @@ impl Server {
         let (began, slowdown) = match self.await_turn(arrived).await {
             Ok(turn) => turn,
             Err((refusal, retry_after)) => {
-                self.journal.record(arrived, What::CallRefused(refusal));
+                self.journal.record(arrived, EventKind::CallRefused(refusal));
                 caller.send(refused(refusal, retry_after)).ok();
                 return;
             }
@@ -148,7 +148,7 @@ impl Server {
         }
         let wasted = caller.send(reply(StatusCode::OK, "{}")).is_err();
         let served = ServedCall { waited: began - arrived, asked, late: now - due, wasted };
-        self.journal.record(now, What::CallServed(served));
+        self.journal.record(now, EventKind::CallServed(served));
     }
 
     /// A refusal comes with how long to wait.
@@ -167,7 +167,7 @@ impl Server {
             Admission::Serve { slowdown } => Some(slowdown),
             Admission::Wait => None,
         };
-        self.journal.record(arrived, What::CallAccepted);
+        self.journal.record(arrived, EventKind::CallAccepted);
         let (began, slowdown) = match slowdown {
             Some(slowdown) => (arrived, slowdown),
             None => turn.await.expect("every call that waits gets its turn"),

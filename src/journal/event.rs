@@ -25,11 +25,11 @@ pub fn id_in(payload: &[u8]) -> Option<MessageId> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event {
     pub at: TrialTime,
-    pub what: What,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum What {
+pub enum EventKind {
     /// `count` consecutive messages were handed to a Kafka client, `late` after they were due.
     Offered {
         id: MessageId,
@@ -47,7 +47,7 @@ pub enum What {
     /// The work finished. An external program does not tell where the time went.
     Done {
         id: MessageId,
-        inside: Option<Inside>,
+        timings: Option<HandlerTimings>,
     },
     /// An attempt after the first began.
     Retried {
@@ -111,7 +111,7 @@ pub struct ServedCall {
 
 /// A finished message's time inside the consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Inside {
+pub struct HandlerTimings {
     /// From the fetch until the last attempt began.
     pub queued: Nanos,
     /// The last attempt.

@@ -75,7 +75,7 @@ pub struct ReadMap {
 
 impl ReadMap {
     const PART: usize = 1 << 20;
-    const MOST_PARTS: usize = 48;
+    const MAX_PARTS: usize = 48;
 
     pub fn open(path: &Path) -> io::Result<ReadMap> {
         // SAFETY: the file is in a private folder, and what is mapped of it is never written again or truncated.
@@ -87,7 +87,7 @@ impl ReadMap {
     pub fn get(&self, range: Range<usize>) -> &[u8] {
         for part in &self.touched[range.start / ReadMap::PART..=range.end / ReadMap::PART] {
             if !part.load(Relaxed) {
-                if self.touched_count.fetch_add(1, Relaxed) >= ReadMap::MOST_PARTS {
+                if self.touched_count.fetch_add(1, Relaxed) >= ReadMap::MAX_PARTS {
                     self.release();
                 }
                 part.store(true, Relaxed);

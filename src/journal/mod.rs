@@ -3,7 +3,7 @@
 //! The writer stores into shared memory maps, so a record costs no system call and is in the page
 //! cache, safe from SIGKILL, as soon as it is written. The layout is a page of counters followed by
 //! segments. A segment opens with the length of the whole records in it. A record is the time since
-//! the previous one and a `What`, in postcard's encoding. Journals never outlive their trial.
+//! the previous one and a `EventKind`, in postcard's encoding. Journals never outlive their trial.
 
 pub mod event;
 mod mapped;
@@ -27,7 +27,7 @@ pub const RESIDENT_BYTES: u64 = (HEADER + SEGMENT) as u64;
 mod tests {
     use super::*;
     use crate::base::clock::TrialTime;
-    use crate::journal::event::{Counter, Event, What};
+    use crate::journal::event::{Counter, Event, EventKind};
 
     #[test]
     fn events_survive_a_writer_that_never_closes() {
@@ -37,10 +37,10 @@ mod tests {
         let events: Vec<Event> = (0..200_000)
             .map(|id| Event {
                 at: TrialTime((id as i64 * 7919) % 1000),
-                what: What::Done { id, inside: None },
+                kind: EventKind::Done { id, timings: None },
             })
             .collect();
-        events.iter().for_each(|event| journal.record(event.at, event.what));
+        events.iter().for_each(|event| journal.record(event.at, event.kind));
         journal.add(Counter::Work, 5);
         std::mem::forget(journal);
 

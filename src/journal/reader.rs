@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{HEADER, LENGTH, NOTE, SEGMENT};
 use crate::base::clock::{Nanos, TrialTime};
-use crate::journal::event::{COUNTERS, Counters, Event, What};
+use crate::journal::event::{COUNTERS, Counters, Event, EventKind};
 
 /// All zeros until the process has made its journal.
 pub fn counters(path: &Path) -> Counters {
@@ -61,11 +61,11 @@ impl Iterator for Reader {
                 Err(error) => return Some(Err(error)),
             }
         }
-        let record = postcard::take_from_bytes::<(Nanos, What)>(&self.segment[self.position..]);
-        Some(record.map_err(io::Error::other).map(|((since, what), rest)| {
+        let record = postcard::take_from_bytes::<(Nanos, EventKind)>(&self.segment[self.position..]);
+        Some(record.map_err(io::Error::other).map(|((since, kind), rest)| {
             self.position = self.segment.len() - rest.len();
             self.previous = self.previous + since;
-            Event { at: self.previous, what }
+            Event { at: self.previous, kind }
         }))
     }
 }

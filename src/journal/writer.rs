@@ -10,9 +10,9 @@ use std::sync::{Mutex, MutexGuard, Once};
 use super::mapped::Region;
 use super::{HEADER, LENGTH, NOTE, SEGMENT};
 use crate::base::clock::{self, TrialTime};
-use crate::journal::event::{Counter, What};
+use crate::journal::event::{Counter, EventKind};
 
-const LONGEST_RECORD: usize = 64;
+const MAX_RECORD_BYTES: usize = 64;
 /// One record in this many is timed, to learn what the journal costs.
 const SAMPLED: i64 = 256;
 
@@ -40,14 +40,14 @@ impl Journal {
         Ok(Journal { counters, tail: Mutex::new(tail), noted: Once::new() })
     }
 
-    pub fn record(&self, at: TrialTime, what: What) {
-        self.append(&mut self.tail(), at, what);
+    pub fn record(&self, at: TrialTime, kind: EventKind) {
+        self.append(&mut self.tail(), at, kind);
     }
 
     /// Records several events of one moment under one lock.
-    pub fn record_all(&self, at: TrialTime, all: impl IntoIterator<Item = What>) {
+    pub fn record_all(&self, at: TrialTime, all: impl IntoIterator<Item = EventKind>) {
         let mut tail = self.tail();
-        all.into_iter().for_each(|what| self.append(&mut tail, at, what));
+        all.into_iter().for_each(|kind| self.append(&mut tail, at, kind));
     }
 
     pub fn add(&self, counter: Counter, amount: i64) {
@@ -76,8 +76,8 @@ impl Journal {
         crate::base::sync::locked(&self.tail)
     }
 
-    fn append(&self, tail: &mut Tail, at: TrialTime, what: What) {
-        if tail.used + LONGEST_RECORD > SEGMENT {
+    fn append(&self, tail: &mut Tail, at: TrialTime, kind: EventKind) {
+        if tail.used + MAX_RECORD_BYTES > SEGMENT {
             let start = clock::machine();
             tail.segment = Region::append(&tail.file, HEADER + tail.segments * SEGMENT, SEGMENT)
                 .expect("room on the scratch disk for the journal");
@@ -89,21 +89,21 @@ impl Journal {
         let start = (tail.records % SAMPLED == 0).then(clock::machine);
 
         let room = &mut tail.segment.bytes()[tail.used..];
-        let record = postcard::to_slice(&(at - tail.previous, what), room).expect("room for a record");
+        let record = postcard::to_slice(&(at - tail.previous, kind), room).expect("room for a record");
         tail.used += record.len();
         tail.previous = at;
         tail.segment.word(0).store((tail.used - LENGTH) as i64, Release);
 
-        if let What::Offered { id, count, .. } = what {
+        if let EventKind::Offered { id, count, .. } = kind {
             self.set(Counter::Ids, id as i64 + i64::from(count));
         }
-        let counted = match what {
-            What::Acked { .. } => Some(Counter::Acked),
-            What::Done { .. }
-            | What::Expired { .. }
-            | What::Skipped { .. }
-            | What::Archived { .. }
-            | What::Corrupted { .. } => Some(Counter::Settled),
+        let counted = match kind {
+            EventKind::Acked { .. } => Some(Counter::Acked),
+            EventKind::Done { .. }
+            | EventKind::Expired { .. }
+            | EventKind::Skipped { .. }
+            | EventKind::Archived { .. }
+            | EventKind::Corrupted { .. } => Some(Counter::Settled),
             _ => None,
         };
         if let Some(counter) = counted {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
-pub struct Inbox<C: ConsumerContext> {
+pub struct FetchQueue<C: ConsumerContext> {
     consumer: Arc<BaseConsumer<C>>,
     topic: CString,
     queue: *mut c::rd_kafka_queue_t,
@@ -20,16 +20,16 @@ pub struct Inbox<C: ConsumerContext> {
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
-unsafe impl<C: ConsumerContext> Send for Inbox<C> {}
+unsafe impl<C: ConsumerContext> Send for FetchQueue<C> {}
 
-impl<C: ConsumerContext> Inbox<C> {
+impl<C: ConsumerContext> FetchQueue<C> {
     /// The consumer is never destroyed, so that messages may outlive the inbox.
-    pub fn new(consumer: &Arc<BaseConsumer<C>>, topic: &str) -> Inbox<C> {
+    pub fn new(consumer: &Arc<BaseConsumer<C>>, topic: &str) -> FetchQueue<C> {
         std::mem::forget(Arc::clone(consumer));
         // SAFETY: the client lives for the rest of the process.
         let queue = unsafe { c::rd_kafka_queue_new(consumer.client().native_ptr()) };
         let topic = CString::new(topic).expect("lagbench's own names hold no NUL");
-        Inbox { consumer: Arc::clone(consumer), topic, queue, taken: Vec::new() }
+        FetchQueue { consumer: Arc::clone(consumer), topic, queue, taken: Vec::new() }
     }
 
     /// Routes a partition's messages here. Call it before the partition is assigned.

@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 
 use super::{Connection, Properties, patience_for};
 
-/// Lets a record carry its id to its receipt. Receipts are taken by `Outbox::receipts` alone.
+/// Lets a record carry its id to its receipt. Receipts are taken by `BatchProducer::receipts` alone.
 struct Tagged;
 
 impl rdkafka::ClientContext for Tagged {}
@@ -60,7 +60,7 @@ pub fn explain(code: RDKafkaErrorCode) -> String {
 }
 
 /// Lives until the process ends: closing hundreds of clients would only delay the exit.
-pub struct Outbox {
+pub struct BatchProducer {
     producer: &'static BaseProducer<Tagged>,
     name: String,
     topic: *mut c::rd_kafka_topic_t,
@@ -68,8 +68,8 @@ pub struct Outbox {
     batch: Vec<c::rd_kafka_message_t>,
 }
 
-impl Outbox {
-    pub fn new(connection: &Connection, own: &Properties, name: &str) -> Result<Outbox> {
+impl BatchProducer {
+    pub fn new(connection: &Connection, own: &Properties, name: &str) -> Result<BatchProducer> {
         let producer: &Arc<BaseProducer<Tagged>> = Box::leak(Box::new(connection.client(own, Tagged)?));
         let (client, c_name) = (producer.client().native_ptr(), CString::new(name)?);
         // SAFETY: the client is never destroyed, and the name is copied.
@@ -80,15 +80,15 @@ impl Outbox {
             )
         };
         ensure!(!topic.is_null(), "the Kafka client refuses the topic {name}");
-        Ok(Outbox { producer, name: name.to_owned(), topic, events, batch: Vec::new() })
+        Ok(BatchProducer { producer, name: name.to_owned(), topic, events, batch: Vec::new() })
     }
 
     /// Connects all at once, so that no first message pays for it.
-    pub fn connect_all(outboxes: &[Outbox], partitions: usize) -> Result<()> {
+    pub fn connect_all(outboxes: &[BatchProducer], partitions: usize) -> Result<()> {
         std::thread::scope(|scope| {
             let connecting: Vec<_> = outboxes
                 .iter()
-                .map(|Outbox { producer, name, .. }| {
+                .map(|BatchProducer { producer, name, .. }| {
                     scope.spawn(move || connect(producer, name, patience_for(partitions)))
                 })
                 .collect();

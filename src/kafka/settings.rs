@@ -144,14 +144,12 @@ pub fn client_error(kind: ClientKind, settings: &Properties) -> Option<String> {
 /// rules it out wins.
 pub fn allows_idempotence(settings: &Properties) -> bool {
     /// The broker remembers this many batches of a producer.
-    const MOST_IN_FLIGHT: u32 = 5;
+    const MAX_IN_FLIGHT: u32 = 5;
     settings.iter().all(|(key, value)| match canonical(key) {
         "enable.idempotence" => value.eq_ignore_ascii_case("true"),
         "acks" => value == "-1" || value.eq_ignore_ascii_case("all"),
         "retries" => value != "0",
-        "max.in.flight.requests.per.connection" => {
-            value.parse().is_ok_and(|most: u32| most <= MOST_IN_FLIGHT)
-        }
+        "max.in.flight.requests.per.connection" => value.parse().is_ok_and(|most: u32| most <= MAX_IN_FLIGHT),
         "queuing.strategy" => value.eq_ignore_ascii_case("fifo"),
         _ => true,
     })

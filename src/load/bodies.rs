@@ -8,7 +8,7 @@ use crate::journal::event::{ID_DIGITS, ID_OPENING, MessageId};
 const VARIETY: usize = 2 << 20;
 /// What closes a body whose note is empty.
 const LAST: &str = ",\"note\":\"\"}";
-const MOST_FIELDS: usize = 64;
+const MAX_FIELDS: usize = 64;
 /// A body of this size has them all.
 const WITH_ALL_FIELDS: usize = 1536;
 
@@ -94,7 +94,7 @@ fn letter(word: u64) -> u8 {
 fn body(seed: Seed, index: u64, size: usize) -> Vec<u8> {
     let word = |part: usize| seed.word(Purpose::Payload, index, part as u32);
     let mut text = format!("{ID_OPENING}{:ID_DIGITS$}", 0);
-    for part in 0..MOST_FIELDS {
+    for part in 0..MAX_FIELDS {
         let field = match part % 4 {
             0 => format!(",\"user{part}\":\"u{:08x}\"", word(part) as u32),
             1 => format!(",\"amount{part}\":{}.{:02}", word(part) % 1000, word(part) % 97),

@@ -12,7 +12,7 @@ use super::dump::Dump;
 use super::own_id::IdForm;
 use crate::base::text::{self, line_of};
 
-const LARGEST_MESSAGE: usize = 8 << 20;
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Payloads {
@@ -67,7 +67,7 @@ impl Payloads {
             }
         };
         ensure!(!payloads.lines.is_empty(), "the file holds no message");
-        if let Some(index) = payloads.sizes().position(|size| size > LARGEST_MESSAGE) {
+        if let Some(index) = payloads.sizes().position(|size| size > MAX_MESSAGE_BYTES) {
             bail!("message {} is over the limit of 8MiB", index + 1);
         }
         Ok(payloads)

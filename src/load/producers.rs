@@ -9,21 +9,21 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
 
 use super::recording::content::{Content, Value};
-use super::settings::MOST_MESSAGES;
+use super::settings::MAX_MESSAGES;
 use super::traffic::Replayed;
 use super::{Pace, Schedule, Swarm, Traffic};
 use crate::base::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::control::Control;
 use crate::journal::Journal;
-use crate::journal::event::{Counter, ID_HEADER, MessageId, What};
-use crate::kafka::{Connection, Outbox, Receipt, Record, explain};
+use crate::journal::event::{Counter, EventKind, ID_HEADER, MessageId};
+use crate::kafka::{BatchProducer, Connection, Receipt, Record, explain};
 
 /// A swarm that is this far behind, or has heard nothing for this long, gives up.
 const HOPELESS: Nanos = 45 * SECOND;
 
 /// Clients take turns message by message, up to this rate. A small broker cannot take a request for
 /// each message much beyond it, so a turn then lasts `LONG_TURN` of the schedule, one default linger.
-const MOST_REQUESTS: f64 = 5000.0;
+const MAX_REQUESTS: f64 = 5000.0;
 const LONG_TURN: Nanos = 5 * MILLISECOND;
 
 const RECEIPTS_EVERY: Nanos = 10 * MILLISECOND;
@@ -44,8 +44,9 @@ pub fn produce(
     let load = &swarm.load;
     let own = swarm.client_properties();
     let mine = (0..load.producers.0).filter(|producer| producer % swarm.shares == swarm.share);
-    let clients = mine.map(|_| Outbox::new(connection, &own, &swarm.topic)).collect::<Result<Vec<_>>>()?;
-    Outbox::connect_all(&clients, swarm.partitions)?;
+    let clients =
+        mine.map(|_| BatchProducer::new(connection, &own, &swarm.topic)).collect::<Result<Vec<_>>>()?;
+    BatchProducer::connect_all(&clients, swarm.partitions)?;
     let traffic = Traffic::new(load, swarm.payloads.clone(), swarm.seed).with_own_ids(swarm.id_series);
     let mut producers = Producers {
         swarm,
@@ -75,10 +76,10 @@ pub fn produce(
     let start = clock::poll(Duration::MAX, Duration::from_millis(1), || control.start()).unwrap_or_default();
     std::thread::sleep(clock::duration(start - clock::now()));
     if let Some(schedule) = Schedule::of(load) {
-        let turn = if schedule.peak_rate() > MOST_REQUESTS { LONG_TURN } else { 0 };
+        let turn = if schedule.peak_rate() > MAX_REQUESTS { LONG_TURN } else { 0 };
         producers.pace((first..).zip(schedule.times(swarm.seed).map(|due| start + due)), turn);
     } else if load.rate == Some(Pace::Max) {
-        let end = load.messages.map_or(MOST_MESSAGES, |count| first + count.0);
+        let end = load.messages.map_or(MAX_MESSAGES, |count| first + count.0);
         let until = load.duration.map_or(TrialTime::NEVER, |lasts| start + lasts.nanos());
         // These are due when their block is handed over, so blocks are small.
         producers.flood(first..end, fitting(256 << 10, 2048), until);
@@ -118,7 +119,7 @@ struct Producers<'a> {
     traffic: &'a Traffic,
     work_time: &'a dyn Fn(MessageId) -> Nanos,
     journal: &'a Journal,
-    clients: Vec<Outbox>,
+    clients: Vec<BatchProducer>,
     /// The client whose turn it is.
     turn: usize,
     in_flight: i64,
@@ -213,7 +214,7 @@ impl Producers<'_> {
         &mut self,
         id: MessageId,
         due: Option<TrialTime>,
-        send: impl Fn(&Outbox, i64) -> Result<(), Code>,
+        send: impl Fn(&BatchProducer, i64) -> Result<(), Code>,
     ) -> TrialTime {
         let (at, outcome) = loop {
             let at = clock::now();
@@ -222,7 +223,7 @@ impl Producers<'_> {
                 outcome => break (at, outcome),
             }
         };
-        self.journal.record(at, What::Offered { id, count: 1, late: at - due.unwrap_or(at) });
+        self.journal.record(at, EventKind::Offered { id, count: 1, late: at - due.unwrap_or(at) });
         match outcome {
             Ok(()) => self.in_flight += 1,
             Err(code) => self.refused(code),
@@ -278,7 +279,7 @@ impl Producers<'_> {
     fn send_block(&mut self, ids: Range<MessageId>) {
         let stride = self.stride();
         let count = (ids.end - ids.start) as u32;
-        self.journal.record(clock::now(), What::Offered { id: ids.start, count, late: 0 });
+        self.journal.record(clock::now(), EventKind::Offered { id: ids.start, count, late: 0 });
         let at_once = (HANDED_AT_ONCE / self.swarm.load.generated_size()).max(1);
         for first in ids.clone().take(stride) {
             let partition = (self.traffic.key_count() == 0).then_some((first % stride as u64) as i32);
@@ -337,7 +338,7 @@ impl Producers<'_> {
         self.in_flight -= self.receipts.len() as i64;
         let acked = self.receipts.iter().filter_map(|receipt| {
             let (partition, offset) = receipt.place.ok()?;
-            Some(What::Acked { id: receipt.id, partition: partition as u16, offset: offset as u32 })
+            Some(EventKind::Acked { id: receipt.id, partition: partition as u16, offset: offset as u32 })
         });
         self.journal.record_all(now, acked);
         self.receipts.iter().filter_map(|receipt| receipt.place.err()).for_each(|code| self.refused(code));

@@ -19,9 +19,9 @@ use crate::base::text;
 use crate::base::units::{Span, grouped};
 
 /// Every message is counted for the shape before a run starts, and this many take some seconds.
-const MOST_MESSAGES: u64 = 200_000_000;
+const MAX_MESSAGES: u64 = 200_000_000;
 /// The audit takes 16 bytes for each.
-const MOST_KEYS: u64 = 50_000_000;
+const MAX_KEYS: u64 = 50_000_000;
 
 /// How a recording is played.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -37,9 +37,9 @@ pub struct Playback {
 pub enum Unplayable {
     #[error("sends no message: raise `scale`")]
     NoMessage,
-    #[error("sends more than {} messages: lower `scale`, or choose a shorter part", grouped(MOST_MESSAGES))]
+    #[error("sends more than {} messages: lower `scale`, or choose a shorter part", grouped(MAX_MESSAGES))]
     TooManyMessages,
-    #[error("has more than {} keys: lower `scale`, or choose a shorter part", grouped(MOST_KEYS))]
+    #[error("has more than {} keys: lower `scale`, or choose a shorter part", grouped(MAX_KEYS))]
     TooManyKeys,
     #[error("lasts over 24h: choose a part with `busiest`, or `from` and `duration`, or raise `speed`")]
     TooLong,
@@ -72,9 +72,9 @@ impl Replay {
         let mut replay = Replay { recording, playback, scaling, shape: TrafficShape::default() };
         match scaling.messages {
             0 => return Err(Unplayable::NoMessage),
-            count if count > MOST_MESSAGES => return Err(Unplayable::TooManyMessages),
-            _ if replay.key_count() as u64 > MOST_KEYS => return Err(Unplayable::TooManyKeys),
-            _ if replay.length() > Span::LONGEST.nanos() => return Err(Unplayable::TooLong),
+            count if count > MAX_MESSAGES => return Err(Unplayable::TooManyMessages),
+            _ if replay.key_count() as u64 > MAX_KEYS => return Err(Unplayable::TooManyKeys),
+            _ if replay.length() > Span::MAX.nanos() => return Err(Unplayable::TooLong),
             _ => replay.shape = replay.count_shape(),
         }
         Ok(replay)

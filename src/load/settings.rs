@@ -13,7 +13,7 @@ use super::{Replay, Schedule};
 use crate::base::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
 use crate::kafka::{self, Properties};
 
-pub const MOST_MESSAGES: u64 = 2_000_000_000;
+pub const MAX_MESSAGES: u64 = 2_000_000_000;
 /// Of `speed` and `scale`.
 pub const FACTORS: RangeInclusive<f64> = 1e-6..=1e6;
 
@@ -42,11 +42,11 @@ pub struct Load {
     /// How long to send or, of a replay, how much of the recording.
     pub duration: Option<Span>,
     /// How many messages to send, in place of `duration`.
-    pub messages: Option<Count<1, MOST_MESSAGES>>,
+    pub messages: Option<Count<1, MAX_MESSAGES>>,
     /// The first part of a paced load: sent and audited, but kept out of rates and latency.
     pub warmup: Span,
     /// Messages already in the topic when the consumers start.
-    pub backlog: Count<0, MOST_MESSAGES>,
+    pub backlog: Count<0, MAX_MESSAGES>,
     /// The longest wait for unfinished messages once the load has ended.
     pub drain: Span,
     /// Separate Kafka clients.
@@ -289,9 +289,9 @@ impl Load {
         let (count, length) = (schedule.expected(), schedule.length());
         problems.add_if(count < 1.0, "", "sends no message: raise the rate or the duration");
         let most =
-            format!("sends more than {} messages: lower the rate or the duration", grouped(MOST_MESSAGES));
-        problems.add_if(count + self.backlog.0 as f64 > MOST_MESSAGES as f64, "", most);
-        problems.add_if(length > Span::LONGEST.nanos(), "", "lasts over 24h: shorten it");
+            format!("sends more than {} messages: lower the rate or the duration", grouped(MAX_MESSAGES));
+        problems.add_if(count + self.backlog.0 as f64 > MAX_MESSAGES as f64, "", most);
+        problems.add_if(length > Span::MAX.nanos(), "", "lasts over 24h: shorten it");
         problems.add_if(self.warmup.nanos() >= length, "warmup", "covers the whole load: shorten it");
     }
 

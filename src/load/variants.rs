@@ -42,7 +42,7 @@ impl Load {
     /// `None` unless it has one steady rate, which can go on for so many times as long.
     pub fn longer(&self, times: u32) -> Option<Load> {
         let length = Schedule::of(self).filter(|_| self.rate.is_some())?.length();
-        (length * i64::from(times) <= Span::LONGEST.nanos()).then(|| Load {
+        (length * i64::from(times) <= Span::MAX.nanos()).then(|| Load {
             duration: self.duration.map(|span| Span(span.0 * times)),
             messages: self.messages.map(|count| Count(count.0 * u64::from(times))),
             ..self.clone()

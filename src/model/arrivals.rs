@@ -2,7 +2,7 @@
 
 use crate::base::clock::{Nanos, TrialTime};
 use crate::base::seed::Seed;
-use crate::journal::event::{Event, MessageId, What};
+use crate::journal::event::{Event, EventKind, MessageId};
 use crate::load::{Load, Schedule, Traffic, partition_of};
 
 #[derive(Clone, Copy)]
@@ -19,8 +19,8 @@ impl Arrival {
     pub fn events(self) -> [Event; 2] {
         let Arrival { id, partition, offset, .. } = self;
         [
-            Event { at: self.due, what: What::Offered { id, count: 1, late: 0 } },
-            Event { at: self.arrives, what: What::Acked { id, partition, offset } },
+            Event { at: self.due, kind: EventKind::Offered { id, count: 1, late: 0 } },
+            Event { at: self.arrives, kind: EventKind::Acked { id, partition, offset } },
         ]
     }
 }

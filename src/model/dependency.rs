@@ -10,7 +10,7 @@ use super::world::World;
 use crate::base::clock::{Nanos, SECOND, TrialTime};
 use crate::dependency::{Admission, Dependency, Slots, retry_after_seconds};
 use crate::journal::Journal;
-use crate::journal::event::{Refusal, ServedCall, What};
+use crate::journal::event::{EventKind, Refusal, ServedCall};
 
 pub struct Server {
     settings: Dependency,
@@ -69,7 +69,7 @@ impl Server {
         let slowdown = match self.await_turn(&world).await {
             Ok(slowdown) => slowdown,
             Err((refusal, pause)) => {
-                self.journal.record(arrived, What::CallRefused(refusal));
+                self.journal.record(arrived, EventKind::CallRefused(refusal));
                 reply(Err(pause));
                 return;
             }
@@ -82,7 +82,7 @@ impl Server {
             self.turns.borrow_mut().push(turn);
         }
         let served = ServedCall { waited, asked, late: 0, wasted: !reply(Ok(())) };
-        self.journal.record(clock.now(), What::CallServed(served));
+        self.journal.record(clock.now(), EventKind::CallServed(served));
     }
 
     async fn await_turn(&self, world: &World) -> Result<Nanos, (Refusal, Nanos)> {
@@ -100,7 +100,7 @@ impl Server {
             Admission::Serve { slowdown } => Some(slowdown),
             Admission::Wait => None,
         };
-        self.journal.record(now, What::CallAccepted);
+        self.journal.record(now, EventKind::CallAccepted);
         if let Some(slowdown) = slowdown {
             return Ok(slowdown);
         }

@@ -17,7 +17,7 @@ use super::{poll_loop, pool};
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::base::scheduling::{Concurrency, Liveness, Scheduling};
 use crate::consumer::{Commit, GroupTimeouts, Role};
-use crate::journal::event::What;
+use crate::journal::event::EventKind;
 
 /// How often a rebalance looks whether all have given up their partitions.
 const LOOK_EVERY: Nanos = 5 * MILLISECOND;
@@ -72,7 +72,7 @@ impl Group {
             let member = group.start_process(world.start - costs::PROCESS_START - costs::REBALANCE);
             group.members.borrow_mut().push(member);
         }
-        world.journal.record(world.start - 1, What::Assigned { generation: 0 });
+        world.journal.record(world.start - 1, EventKind::Assigned { generation: 0 });
         group
     }
 
@@ -199,7 +199,7 @@ impl Group {
         self.assign();
         self.is_rebalancing.set(false);
         self.generation.set(self.generation.get() + 1);
-        world.record(What::Assigned { generation: self.generation.get() });
+        world.record(EventKind::Assigned { generation: self.generation.get() });
     }
 }
 

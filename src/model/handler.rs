@@ -12,7 +12,7 @@ use crate::base::clock::{Nanos, TrialTime};
 use crate::base::scheduling::OnFailure;
 use crate::base::units::Span;
 use crate::consumer::{CallGuards, CallOutcome, Next, PlantedFailure, RetryBudget, Role};
-use crate::journal::event::{Counter, Inside, Stage, What};
+use crate::journal::event::{Counter, EventKind, HandlerTimings, Stage};
 
 pub struct Handler {
     pub world: Rc<World>,
@@ -52,7 +52,7 @@ impl Handler {
         let now = if stage == Stage::Fetch { job.fetched } else { self.world.clock.now() };
         let expired = expiry.drops(stage, self.role, now - job.born);
         if expired {
-            self.world.record(What::Expired { id: job.id, stage });
+            self.world.record(EventKind::Expired { id: job.id, stage });
         }
         expired
     }
@@ -94,7 +94,7 @@ impl Handler {
         let work = &setup.design.work;
         let start = world.clock.now();
         for job in jobs.iter().filter(|job| job.attempt > 1) {
-            world.record(What::Retried { id: job.id });
+            world.record(EventKind::Retried { id: job.id });
         }
         let count = jobs.len() as Nanos;
         let wait = work.call_wait(setup, jobs.iter().map(|job| (job.id, job.attempt)));
@@ -129,8 +129,8 @@ impl Handler {
             overloaded |= failure == Some(PlantedFailure::Outage);
             let failed = spreads || failure.is_some();
             if !failed {
-                let inside = Inside { queued: start - job.fetched, worked: end - start };
-                world.record(What::Done { id: job.id, inside: Some(inside) });
+                let inside = HandlerTimings { queued: start - job.fetched, worked: end - start };
+                world.record(EventKind::Done { id: job.id, timings: Some(inside) });
             }
             failed
         });
@@ -152,7 +152,7 @@ impl Handler {
                 let Some(half) = halves.pop() else { return true };
                 *jobs = half;
                 for job in jobs.iter().filter(|job| job.attempt == 1) {
-                    self.world.record(What::Retried { id: job.id });
+                    self.world.record(EventKind::Retried { id: job.id });
                 }
             }
             let Some(failure) = self.attempt(jobs, claim).await else { return false };
@@ -189,7 +189,7 @@ impl Handler {
                     self.world.spend(Counter::Queue, self.world.broker_request()).await;
                     self.dead_letter(job);
                 }
-                Next::Skipped => self.world.record(What::Skipped { id: job.id }),
+                Next::Skipped => self.world.record(EventKind::Skipped { id: job.id }),
             }
         }
         longest
@@ -199,7 +199,7 @@ impl Handler {
         let world = &self.world;
         self.pass_on(Role::DeadLetters, job, world.design().dead_letter.unwrap_or_default().backoff.nanos());
         world.dead_letters.borrow_mut().push(job.id);
-        world.record(What::DeadLettered { id: job.id });
+        world.record(EventKind::DeadLettered { id: job.id });
     }
 
     fn pass_on(&self, role: Role, job: Job, pause: Nanos) {
@@ -249,9 +249,9 @@ impl Handler {
             let mut jobs = vec![Job { attempt: job.attempt + tried, ..job }];
             self.attempt(&mut jobs, &()).await;
             if jobs.is_empty() {
-                return self.world.record(What::Recovered { id: job.id });
+                return self.world.record(EventKind::Recovered { id: job.id });
             }
         }
-        self.world.record(What::Corrupted { id: job.id });
+        self.world.record(EventKind::Corrupted { id: job.id });
     }
 }

@@ -11,7 +11,7 @@ use super::topic::Job;
 use super::world::World;
 use crate::base::clock::{Nanos, TrialTime};
 use crate::consumer::Commit;
-use crate::journal::event::{Counter, What};
+use crate::journal::event::{Counter, EventKind};
 
 pub struct Member {
     pub world: Rc<World>,
@@ -122,7 +122,7 @@ impl Member {
         if self.has_fetched.replace(true) {
             world.journal.add(Counter::Fetch, now - began);
         } else {
-            world.record(What::Fetching);
+            world.record(EventKind::Fetching);
         }
         let first = into.len();
         for partition in self.inbox.borrow_mut().drain(..count) {

@@ -10,13 +10,13 @@ use super::member::Member;
 use super::topic::Job;
 use crate::base::clock::{MILLISECOND, TrialTime};
 use crate::base::scheduling::{Order, Scheduling};
-use crate::consumer::{Board, Commit, refill_at};
+use crate::consumer::{Commit, InFlightTracker, refill_at};
 use crate::journal::event::{Counter, Stage};
 
 struct Pool {
     member: Rc<Member>,
     handler: Handler,
-    board: RefCell<Board<Job>>,
+    board: RefCell<InFlightTracker<Job>>,
     /// A thread is made when it is first needed.
     unmade_threads: Cell<u64>,
     idle_threads: RefCell<Vec<Waiter>>,
@@ -32,7 +32,7 @@ pub async fn run(member: Rc<Member>, handler: Handler, scheduling: Scheduling, t
     let pool = Rc::new(Pool {
         member,
         handler,
-        board: Board::new(world.setup.partitions).into(),
+        board: InFlightTracker::new(world.setup.partitions).into(),
         unmade_threads: threads.into(),
         idle_threads: RefCell::default(),
         room: Bell::default(),

@@ -12,7 +12,7 @@ use super::topic::Job;
 use super::world::World;
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::consumer::{Commit, Next};
-use crate::journal::event::{Counter, Stage, What};
+use crate::journal::event::{Counter, EventKind, Stage};
 
 /// How often an instance looks whether a full queue has room again.
 const FULL_QUEUE_PAUSE: Nanos = 10 * MILLISECOND;
@@ -168,7 +168,7 @@ impl JobQueues {
                 self.request(1).await;
                 handler.dead_letter(job);
             }
-            Some(Next::Skipped) => world.record(What::Skipped { id: job.id }),
+            Some(Next::Skipped) => world.record(EventKind::Skipped { id: job.id }),
             None => {}
         }
         self.send(1).await;

@@ -11,7 +11,7 @@ use crate::analysis::PredictedEviction;
 use crate::base::clock::{Nanos, TrialTime, seconds};
 use crate::consumer::{Design, Role, Setup};
 use crate::journal::Journal;
-use crate::journal::event::{Counter, MessageId, What};
+use crate::journal::event::{Counter, EventKind, MessageId};
 use crate::load::Traffic;
 
 pub struct World {
@@ -45,8 +45,8 @@ impl World {
         &self.setup.design
     }
 
-    pub fn record(&self, what: What) {
-        self.journal.record(self.clock.now(), what);
+    pub fn record(&self, kind: EventKind) {
+        self.journal.record(self.clock.now(), kind);
     }
 
     pub fn owe(&self, messages: i64) {

@@ -8,7 +8,7 @@ use super::tables;
 use crate::analysis::{Choice, Decision, Ending, Run, Trial, Tuning, Verdict, group_by};
 use crate::load::recording::facts::ReplayFacts;
 
-const MOST_REPLAYS: usize = 4;
+const MAX_REPLAYS: usize = 4;
 
 pub struct Review {
     pub title: String,
@@ -80,7 +80,7 @@ impl Review {
             tone,
             findings: findings::of(&verdict),
             notes: method::notes(run),
-            replays: run.replays.iter().take(MOST_REPLAYS).cloned().collect(),
+            replays: run.replays.iter().take(MAX_REPLAYS).cloned().collect(),
             details: details.collect(),
         }
     }
@@ -98,7 +98,7 @@ impl Review {
             tone: if any_held { Tone::Good } else { Tone::Bad },
             findings: limits.collect(),
             notes: method::notes(run),
-            replays: run.replays.iter().take(MOST_REPLAYS).cloned().collect(),
+            replays: run.replays.iter().take(MAX_REPLAYS).cloned().collect(),
             details: Vec::new(),
         }
     }

@@ -34,7 +34,7 @@ pub struct FiredFault {
 impl FiredFault {
     pub fn new(fault: &Fault, at: TrialTime) -> FiredFault {
         let action = fault.action();
-        let until = at + fault.length().unwrap_or(Span::LONGEST).nanos();
+        let until = at + fault.length().unwrap_or(Span::MAX).nanos();
         FiredFault { at, until, text: action.to_string(), disruption: action.disruption() }
     }
 }
@@ -55,7 +55,7 @@ pub fn marks(faults: &[FiredFault]) -> Vec<(TrialTime, String)> {
 pub fn named(summary: Summary, broker: BrokerKind, plan: Plan<'_>) -> Summary {
     let design = &plan.spec.design;
     let partitions = plan.case.partitions();
-    let most_instances = design.autoscale.and(summary.peak_instances).unwrap_or(design.instances.0);
+    let max_instances = design.autoscale.and(summary.peak_instances).unwrap_or(design.instances.0);
     Summary {
         scenario: plan.scenario.name.clone(),
         consumer: design.name.clone(),
@@ -64,7 +64,7 @@ pub fn named(summary: Summary, broker: BrokerKind, plan: Plan<'_>) -> Summary {
         broker: broker.to_string(),
         instances: Some(design.instances.0),
         partitions: Some(partitions as u64),
-        total_concurrency: design.total_concurrency(most_instances, partitions, plan.case.key_count() > 0),
+        total_concurrency: design.total_concurrency(max_instances, partitions, plan.case.key_count() > 0),
         ..summary
     }
 }

@@ -7,8 +7,8 @@ use crate::scenario::{Case, Scenario, Target};
 use crate::servers::Embedded;
 
 /// It serves one produced batch for each partition and fetch, about 3,000 a second.
-const MOST_BATCHES: f64 = 3000.0;
-const MOST_RATE: f64 = 5000.0;
+const MAX_BATCHES: f64 = 3000.0;
+const MAX_RATE: f64 = 5000.0;
 const BATCH_BYTES: f64 = 61.0;
 
 /// Why the scenario needs real Kafka, if it does.
@@ -74,7 +74,7 @@ fn load_needs_real_kafka(case: &Case) -> Option<String> {
         .keys()
         .any(|key| key.contains("linger") || key.contains("batch") || key.contains("buffering"));
     let most_batches = if tuned { f64::INFINITY } else { 200.0 * partitions * load.producers.0 as f64 };
-    if rate > MOST_RATE || rate.min(most_batches) > MOST_BATCHES || tuned && schedule.is_none() {
+    if rate > MAX_RATE || rate.min(most_batches) > MAX_BATCHES || tuned && schedule.is_none() {
         return Some("the load has more batches a second than the embedded broker can serve".to_owned());
     }
     let batches = schedule.map_or(0.0, |schedule| {

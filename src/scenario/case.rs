@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::consumers::{self, ConsumerSpec};
 use super::diagnostics::Findings;
 use super::fault::{Action, Fault, Targets};
-use super::files::{Files, MOST_PARTITIONS};
+use super::files::{Files, MAX_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
 use crate::base::clock::Nanos;
@@ -21,8 +21,8 @@ use crate::kafka::{ClientKind, Properties, client_error, layered};
 use crate::load::{Load, Payloads, Swarm};
 use crate::servers::Network;
 
-const MOST_REAL_INSTANCES: u64 = 200;
-const MOST_REAL_THREADS: u64 = 20_000;
+const MAX_REAL_INSTANCES: u64 = 200;
+const MAX_REAL_THREADS: u64 = 20_000;
 
 /// The top level of a scenario file. Its tables are read on their own, and stand here for their
 /// names and their schema.
@@ -68,7 +68,7 @@ pub fn head(root: &Value, findings: &mut Findings) -> Head {
 #[serde(default, deny_unknown_fields)]
 pub struct Topic {
     /// Unset, 1 or those of the recording that is replayed.
-    pub partitions: Count<1, MOST_PARTITIONS>,
+    pub partitions: Count<1, MAX_PARTITIONS>,
     /// Copies of each partition, also in retry and dead-letter topics. Unset, the cluster's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication: Option<Count<1, 100>>,
@@ -168,17 +168,17 @@ impl Case {
     pub fn too_large(&self, design: &Design) -> Option<String> {
         let name = &design.name;
         // An autoscaler adds none beyond the partitions.
-        let instances = design.instances.0.max(design.most_instances().min(self.partitions() as u64));
+        let instances = design.instances.0.max(design.max_instances().min(self.partitions() as u64));
         let threads = design.slots(self.partitions()).unwrap_or(0);
-        if instances > MOST_REAL_INSTANCES {
+        if instances > MAX_REAL_INSTANCES {
             Some(format!(
-                "`{name}` has up to {instances} instances, and a real trial's limit is {MOST_REAL_INSTANCES}"
+                "`{name}` has up to {instances} instances, and a real trial's limit is {MAX_REAL_INSTANCES}"
             ))
         } else {
-            (threads > MOST_REAL_THREADS).then(|| {
+            (threads > MAX_REAL_THREADS).then(|| {
                 format!(
                     "`{name}` has {threads} threads in all, and a real trial's limit is {}",
-                    grouped(MOST_REAL_THREADS)
+                    grouped(MAX_REAL_THREADS)
                 )
             })
         }

@@ -14,7 +14,7 @@ use crate::analysis::Expect;
 use crate::base::clock::Nanos;
 use crate::consumer::{Design, SharedKeys, Strategy, StrategyKeys};
 
-const MOST_CONSUMERS: usize = 100;
+const MAX_CONSUMERS: usize = 100;
 
 /// A consumer, and what is expected of it.
 #[derive(Clone, Serialize)]
@@ -126,10 +126,10 @@ fn merge(over: &mut Value, under: &Value, path: &str, inherited: &mut Vec<String
 
 pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Vec<ConsumerSpec>> {
     let listed = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
-    if !(1..=MOST_CONSUMERS).contains(&listed.len()) && !root["consumer"].is_object() {
+    if !(1..=MAX_CONSUMERS).contains(&listed.len()) && !root["consumer"].is_object() {
         findings.add(
             "",
-            format!("a scenario needs 1 to {MOST_CONSUMERS} [[consumer]] tables, each with a `strategy`"),
+            format!("a scenario needs 1 to {MAX_CONSUMERS} [[consumer]] tables, each with a `strategy`"),
         );
         return None;
     }

@@ -10,10 +10,10 @@ use super::source::{Source, join};
 use crate::base::text;
 use crate::base::units::{Problem, Problems};
 
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 /// The search for problems ends here, so that a file that is all wrong is refused as fast as any.
-const MOST_KEPT: usize = 200;
+const MAX_KEPT: usize = 200;
 
 /// Problems by their whole dotted path.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Findings {
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() == MOST_KEPT
+        self.0.len() == MAX_KEPT
     }
 
     pub fn count(&self) -> usize {
@@ -103,7 +103,7 @@ impl Findings {
         };
         self.0.sort_by_key(|problem| span(&problem.key).map(|span| span.start));
         let mut shown: Vec<String> = Vec::new();
-        for Problem { key, text } in self.0.iter().take(MOST_SHOWN) {
+        for Problem { key, text } in self.0.iter().take(MAX_SHOWN) {
             let message =
                 if key.is_empty() { text.clone() } else { format!("`{}` {text}", named(key, &source.root)) };
             shown.push(
@@ -121,9 +121,9 @@ impl Findings {
                 },
             );
         }
-        if self.0.len() > MOST_SHOWN {
+        if self.0.len() > MAX_SHOWN {
             let at_least = if self.is_full() { "at least " } else { "" };
-            shown.push(format!("and {at_least}{} more", self.0.len() - MOST_SHOWN));
+            shown.push(format!("and {at_least}{} more", self.0.len() - MAX_SHOWN));
         }
         Err(BadScenario(shown.join("\n\n")))
     }

@@ -157,7 +157,7 @@ impl Fault {
 
     /// When it begins and ends, from the start of the clock.
     pub fn window(&self) -> (Nanos, Nanos) {
-        (self.at.nanos(), self.at.nanos() + self.length().unwrap_or(Span::LONGEST).nanos())
+        (self.at.nanos(), self.at.nanos() + self.length().unwrap_or(Span::MAX).nanos())
     }
 
     pub(super) fn check(
@@ -204,7 +204,7 @@ impl Fault {
         }
         let designs = || targets.designs.iter();
         let most = match action.target() {
-            Some(Target::Consumer) => designs().map(|design| design.most_instances()).max(),
+            Some(Target::Consumer) => designs().map(|design| design.max_instances()).max(),
             Some(Target::Worker) => {
                 designs().map(|design| design.workers()).filter(|workers| *workers > 0).max()
             }

@@ -10,7 +10,7 @@ use crate::consumer::Wait;
 use crate::load::recording::Recording;
 use crate::load::{Load, Payloads, Playback, Replay};
 
-pub const MOST_PARTITIONS: u64 = 2000;
+pub const MAX_PARTITIONS: u64 = 2000;
 
 /// Each is read once, however often it is swept.
 pub struct Files<'a> {
@@ -58,9 +58,9 @@ impl Files<'_> {
             .or_insert_with(|| kept(Recording::read(&path, load.window(), id_field)));
         let recording = read.clone().map_err(|error| problems.add("replay", error)).ok()?;
         let partitions = partitions.or(recording.excerpt.source.partitions).unwrap_or(1);
-        if partitions as u64 > MOST_PARTITIONS {
+        if partitions as u64 > MAX_PARTITIONS {
             let text = format!(
-                "has {partitions} partitions, and the limit is {MOST_PARTITIONS}: set `topic.partitions`"
+                "has {partitions} partitions, and the limit is {MAX_PARTITIONS}: set `topic.partitions`"
             );
             problems.add("replay", text);
             return None;

@@ -34,7 +34,7 @@ use source::Source;
 pub use tuning::{Knob, Point, Space};
 
 /// The most trials that one run may have.
-const MOST_TRIALS: usize = 10_000;
+const MAX_TRIALS: usize = 10_000;
 
 /// A checked scenario, ready to run.
 #[derive(Clone)]
@@ -116,11 +116,9 @@ impl Scenario {
             }
         }
         let trials = cases.iter().map(|case| case.consumers.len()).sum::<usize>() * head.repeats.get();
-        if trials > MOST_TRIALS {
-            findings.add(
-                "repeats",
-                format!("makes {trials} trials, and a run may have {MOST_TRIALS}: use fewer"),
-            );
+        if trials > MAX_TRIALS {
+            findings
+                .add("repeats", format!("makes {trials} trials, and a run may have {MAX_TRIALS}: use fewer"));
         }
         let tune = tuning::Tune::read(&source.root, &mut files, &mut findings);
         findings.verdict(&source)?;

@@ -7,10 +7,10 @@ use super::snippet::{may_hold_secret, mentions_env};
 use super::source::{self, Source, spelling};
 use crate::consumer::Variables;
 
-const MOST_COMBINATIONS: usize = 1000;
+const MAX_COMBINATIONS: usize = 1000;
 
 /// Far more than any key has. Each part is a level of a tree that is copied and dropped by recursion.
-const MOST_PARTS: usize = 32;
+const MAX_PARTS: usize = 32;
 
 /// Keys of `[load]` that cannot stand together, so that setting the first removes the others.
 const RIVALS: [(&str, &[&str]); 11] = [
@@ -117,8 +117,8 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, Strin
 }
 
 pub fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
-    if key.split('.').count() > MOST_PARTS {
-        return Err(format!("has over {MOST_PARTS} parts: name a key such as load.rate"));
+    if key.split('.').count() > MAX_PARTS {
+        return Err(format!("has over {MAX_PARTS} parts: name a key such as load.rate"));
     }
     let (mut parts, mut rest) = (Vec::new(), key);
     if let Some(named) = key.strip_prefix("consumer.") {
@@ -176,8 +176,8 @@ pub fn combinations(root: &Value, findings: &mut Findings) -> Vec<Vec<(String, V
                 &path,
                 "looks like a secret, and swept values are shown in the results: use a consumer for each",
             );
-        } else if all.len() * values.len() > MOST_COMBINATIONS {
-            findings.add(&path, format!("makes over {MOST_COMBINATIONS} combinations: sweep fewer values"));
+        } else if all.len() * values.len() > MAX_COMBINATIONS {
+            findings.add(&path, format!("makes over {MAX_COMBINATIONS} combinations: sweep fewer values"));
         } else if (1..values.len()).any(|at| values[..at].contains(&values[at])) {
             findings.add(&path, "lists a value twice: remove one, and use `repeats`");
         } else {

@@ -32,7 +32,7 @@ const KEYWORDS: [&str; 18] = [
 ];
 
 /// Far more than any table takes. Finding the faults of one costs the square of its keys.
-const MOST_KEYS: usize = 1000;
+const MAX_KEYS: usize = 1000;
 
 pub struct Source {
     pub origin: String,
@@ -183,8 +183,8 @@ impl Reader<'_> {
             if map.insert(name, self.value(value.get_ref(), &whole)).is_some() {
                 self.refusal = Some((format!("`{whole}` is given twice: remove one"), key.span()));
             }
-            if map.len() == MOST_KEYS + 1 {
-                let text = format!("a table has over {MOST_KEYS} keys: is this file a scenario?");
+            if map.len() == MAX_KEYS + 1 {
+                let text = format!("a table has over {MAX_KEYS} keys: is this file a scenario?");
                 self.refusal = Some((text, key.span()));
             }
         }

@@ -18,7 +18,7 @@ use crate::base::clock::{self, Nanos};
 use crate::base::units::{Problems, Span};
 
 /// No place on Earth is further, and clients would time out while they start.
-const FURTHEST: Span = Span::secs(1);
+const MAX_ROUND_TRIP: Span = Span::secs(1);
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Round trips that are added between the consumers and the servers that lagbench starts.
@@ -36,7 +36,7 @@ impl Network {
 
     pub fn check(&self, problems: &mut Problems) {
         for (key, round_trip) in [("kafka", self.kafka), ("redis", self.redis)] {
-            problems.add_if(round_trip > Some(FURTHEST), key, "must be at most 1s");
+            problems.add_if(round_trip > Some(MAX_ROUND_TRIP), key, "must be at most 1s");
         }
     }
 }

@@ -12,7 +12,7 @@ const TELLING_CLOCK_DIFFERENCE_MS: f64 = 10.0;
 /// The scenario reads the effects wrongly, so another try would end alike.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum EffectSpoiler {
+pub enum InvalidEffectsReason {
     NoneMatches(Box<EffectFacts>),
     /// Dated outside the trial, by this much after it.
     Misdated {
@@ -51,16 +51,16 @@ pub enum EffectWarning {
     },
 }
 
-pub fn spoiler(evidence: &Evidence) -> Option<EffectSpoiler> {
+pub fn spoiler(evidence: &Evidence) -> Option<InvalidEffectsReason> {
     let facts = evidence.effects.as_ref()?;
     // A service that fell over may have written only its last words.
     let ran = evidence.incidents.crashes.is_empty();
     if facts.misdated > 0 {
-        Some(EffectSpoiler::Misdated { count: facts.misdated, seconds: facts.misdated_by_s })
+        Some(InvalidEffectsReason::Misdated { count: facts.misdated, seconds: facts.misdated_by_s })
     } else if evidence.load.premature > 0 {
-        Some(EffectSpoiler::Premature { count: evidence.load.premature })
+        Some(InvalidEffectsReason::Premature { count: evidence.load.premature })
     } else if ran && facts.matched == 0 && facts.unmatched() > 0 {
-        Some(EffectSpoiler::NoneMatches(Box::new(facts.clone())))
+        Some(InvalidEffectsReason::NoneMatches(Box::new(facts.clone())))
     } else {
         None
     }
@@ -93,7 +93,7 @@ pub fn warnings(summary: &Summary, facts: &EffectFacts) -> impl Iterator<Item = 
 mod tests {
     use super::*;
     use crate::analysis::planted::{Fate, Queue};
-    use crate::analysis::{Disruption, EffectView, Limit, Pace, Spoiler, Status, Trial, Warning};
+    use crate::analysis::{Disruption, EffectView, InvalidReason, Limit, Pace, Status, Trial, Warning};
     use crate::base::clock::SECOND;
 
     fn service(rate: i64, threads: usize, work_ms: i64) -> Queue {
@@ -201,7 +201,10 @@ mod tests {
         assert_eq!(trial.summary.lost, None);
         let assessment = trial.assessment;
         assert_eq!((assessment.status, assessment.limit()), (Status::Invalid, None));
-        assert!(matches!(assessment.spoilers[..], [Spoiler::Effects(EffectSpoiler::NoneMatches(_))]));
+        assert!(matches!(
+            assessment.spoilers[..],
+            [InvalidReason::Effects(InvalidEffectsReason::NoneMatches(_))]
+        ));
         assert!(!assessment.deserves_another_try());
     }
 }

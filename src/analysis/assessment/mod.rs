@@ -23,11 +23,11 @@ use super::expect::Check;
 use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
 pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause, Idling, Outlasting, ShareLimit};
-pub use effects::{EffectSpoiler, EffectWarning};
-pub use prospect::{Impossibility, Prospect, prospect};
+pub use effects::{EffectWarning, InvalidEffectsReason};
+pub use prospect::{Impossibility, SearchDirection, prospect};
 pub use scaling::{LagThreshold, ScalingWarning};
 pub use share::ShareWarning;
-pub use validity::Spoiler;
+pub use validity::InvalidReason;
 pub use warning::Warning;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub use warning::Warning;
 pub struct Assessment {
     pub status: Status,
     /// Why the trial is invalid. Nothing else is then said of the consumer.
-    pub spoilers: Vec<Spoiler>,
+    pub spoilers: Vec<InvalidReason>,
     /// `None` without a paced load, or if too little was seen to tell.
     pub pace: Option<Pace>,
     /// Whether it kept up or, without a pace, cleared the load without shedding.
@@ -72,7 +72,7 @@ impl Assessment {
 
     /// Whether it is invalid for a reason that may pass.
     pub fn deserves_another_try(&self) -> bool {
-        !self.is_valid() && !self.spoilers.iter().any(|spoiler| matches!(spoiler, Spoiler::Effects(_)))
+        !self.is_valid() && !self.spoilers.iter().any(|spoiler| matches!(spoiler, InvalidReason::Effects(_)))
     }
 
     pub fn stalled_or_crashed(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::analysis::summary::{Limit, Summary};
 use crate::base::scheduling::{Concurrency, Order};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Prospect {
+pub enum SearchDirection {
     /// More instances, threads or partitions may help.
     TooLittle,
     /// The same, but for threads.
@@ -28,27 +28,27 @@ pub enum Impossibility {
     SlowCall { p99_ms: f64 },
 }
 
-pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Prospect {
+pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> SearchDirection {
     if let Some(why) = impossibility(summary, evidence, assessment) {
-        return Prospect::Impossible(why);
+        return SearchDirection::Impossible(why);
     }
     match assessment.bottleneck {
-        Some(Bottleneck::OwnDependency(DependencyLimit::ShortTimeout { .. })) => Prospect::ThreadsIdle,
-        Some(Bottleneck::OwnDependency(limit)) if limit.failed_share() > 0.0 => Prospect::TooMuch,
-        Some(Bottleneck::Dependency { .. }) => Prospect::TooMuch,
-        Some(Bottleneck::OneCore | Bottleneck::GaveUp) => Prospect::ThreadsIdle,
+        Some(Bottleneck::OwnDependency(DependencyLimit::ShortTimeout { .. })) => SearchDirection::ThreadsIdle,
+        Some(Bottleneck::OwnDependency(limit)) if limit.failed_share() > 0.0 => SearchDirection::TooMuch,
+        Some(Bottleneck::Dependency { .. }) => SearchDirection::TooMuch,
+        Some(Bottleneck::OneCore | Bottleneck::GaveUp) => SearchDirection::ThreadsIdle,
         Some(Bottleneck::Share(
             ShareLimit::IdleMembers { .. }
             | ShareLimit::Archived
             | ShareLimit::ExpiredLocks(Outlasting::Message | Outlasting::Backoff),
-        )) => Prospect::ThreadsIdle,
+        )) => SearchDirection::ThreadsIdle,
         // A job queue's order goes with its second job at once.
         _ if matches!(assessment.limit(), Some(Limit::Key | Limit::Partition))
             && evidence.consumer.workers == 0 =>
         {
-            Prospect::ThreadsIdle
+            SearchDirection::ThreadsIdle
         }
-        _ => Prospect::TooLittle,
+        _ => SearchDirection::TooLittle,
     }
 }
 

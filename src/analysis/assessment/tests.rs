@@ -142,7 +142,7 @@ fn a_fault_is_the_limit_only_of_a_consumer_that_is_otherwise_fast_enough() {
 fn a_slow_broker_spoils_the_trial_and_a_planned_one_is_named() {
     let frozen = Queue { broker_stopped: (2 * SECOND, 4500 * MS), ..Queue::even(150, 6, 2, 10) };
     let unplanned = frozen.trial();
-    assert!(matches!(unplanned.assessment.spoilers[..], [Spoiler::SlowAcks { .. }]));
+    assert!(matches!(unplanned.assessment.spoilers[..], [InvalidReason::SlowAcks { .. }]));
     assert_eq!((unplanned.summary.pace, unplanned.summary.limit), (None, Some(Limit::Broker)));
     assert!(unplanned.assessment.bottleneck.is_none() && unplanned.assessment.warnings.is_empty());
     let planned = Queue { fault: Some(Disruption::Broker), ..frozen }.trial();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::effects::{self, EffectSpoiler};
+use super::effects::{self, InvalidEffectsReason};
 use crate::analysis::evidence::{Disruption, Evidence, Exit, ServerKind};
 use crate::analysis::summary::{Limit, Status, Summary};
 
@@ -23,7 +23,7 @@ const SHARE_OF_DRAIN: f64 = 0.05;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Spoiler {
+pub enum InvalidReason {
     AgentLost(String),
     LagbenchPaused {
         seconds: f64,
@@ -60,65 +60,69 @@ pub enum Spoiler {
     PrematureCompletions {
         count: u64,
     },
-    Effects(EffectSpoiler),
+    Effects(InvalidEffectsReason),
     /// As an earlier format saved it.
     Recorded(String),
 }
 
-impl Spoiler {
+impl InvalidReason {
     pub fn limit(&self) -> Option<Limit> {
         match self {
-            Spoiler::ServerDied(ServerKind::Redis)
-            | Spoiler::ServerPaused { server: ServerKind::Redis, .. }
-            | Spoiler::RedisFailed => Some(Limit::Queue),
-            Spoiler::ServerDied(ServerKind::Broker)
-            | Spoiler::ServerPaused { server: ServerKind::Broker, .. }
-            | Spoiler::SlowAcks { .. }
-            | Spoiler::BrokerDropped { .. }
-            | Spoiler::Unsent { .. } => Some(Limit::Broker),
-            Spoiler::AgentLost(_)
-            | Spoiler::LagbenchPaused { .. }
-            | Spoiler::ProducerCrashed(_)
-            | Spoiler::ServerDied(ServerKind::Dependency)
-            | Spoiler::ServerPaused { server: ServerKind::Dependency, .. }
-            | Spoiler::LateDependency { .. }
-            | Spoiler::DependencyOutOfSockets
-            | Spoiler::LateProducers { .. } => Some(Limit::Host),
-            Spoiler::PrematureCompletions { .. } | Spoiler::Effects(_) | Spoiler::Recorded(_) => None,
+            InvalidReason::ServerDied(ServerKind::Redis)
+            | InvalidReason::ServerPaused { server: ServerKind::Redis, .. }
+            | InvalidReason::RedisFailed => Some(Limit::Queue),
+            InvalidReason::ServerDied(ServerKind::Broker)
+            | InvalidReason::ServerPaused { server: ServerKind::Broker, .. }
+            | InvalidReason::SlowAcks { .. }
+            | InvalidReason::BrokerDropped { .. }
+            | InvalidReason::Unsent { .. } => Some(Limit::Broker),
+            InvalidReason::AgentLost(_)
+            | InvalidReason::LagbenchPaused { .. }
+            | InvalidReason::ProducerCrashed(_)
+            | InvalidReason::ServerDied(ServerKind::Dependency)
+            | InvalidReason::ServerPaused { server: ServerKind::Dependency, .. }
+            | InvalidReason::LateDependency { .. }
+            | InvalidReason::DependencyOutOfSockets
+            | InvalidReason::LateProducers { .. } => Some(Limit::Host),
+            InvalidReason::PrematureCompletions { .. }
+            | InvalidReason::Effects(_)
+            | InvalidReason::Recorded(_) => None,
         }
     }
 }
 
 /// The first is the likeliest cause of the others.
-pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<Spoiler> {
+pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<InvalidReason> {
     let environment = &evidence.environment;
     if let Some(recorded) = &evidence.recorded {
-        let why = Spoiler::Recorded(recorded.why_invalid.join(" "));
+        let why = InvalidReason::Recorded(recorded.why_invalid.join(" "));
         return Vec::from_iter((recorded.status == Status::Invalid).then_some(why));
     }
     if let Some(agent) = &environment.lost_agent {
-        return vec![Spoiler::AgentLost(agent.clone())];
+        return vec![InvalidReason::AgentLost(agent.clone())];
     }
     // Meanwhile it ran no fault, read no log and heard no server, so all else is in doubt.
     if environment.own_pause_s > PAUSE_S {
-        return vec![Spoiler::LagbenchPaused { seconds: environment.own_pause_s }];
+        return vec![InvalidReason::LagbenchPaused { seconds: environment.own_pause_s }];
     }
     if let Some(server) = environment.dead_server {
-        return vec![Spoiler::ServerDied(server)];
+        return vec![InvalidReason::ServerDied(server)];
     }
     let broker_hit = evidence.was_hit(Disruption::Broker);
-    let unsent = Spoiler::Unsent { messages: summary.unsent, error: environment.producer_error.clone() };
+    let unsent =
+        InvalidReason::Unsent { messages: summary.unsent, error: environment.producer_error.clone() };
     let premature = evidence.load.premature;
     let found = [
-        environment.producer_crash.clone().map(Spoiler::ProducerCrashed),
+        environment.producer_crash.clone().map(InvalidReason::ProducerCrashed),
         (!broker_hit).then(|| slow_delivery(summary, evidence)).flatten(),
         (!evidence.was_hit(Disruption::Redis)).then(|| redis_trouble(summary, evidence)).flatten(),
         dependency_trouble(evidence),
-        (evidence.load.dropped > 0).then_some(Spoiler::BrokerDropped { messages: evidence.load.dropped }),
+        (evidence.load.dropped > 0)
+            .then_some(InvalidReason::BrokerDropped { messages: evidence.load.dropped }),
         (summary.unsent > 0 && !broker_hit).then_some(unsent),
         effects::spoiler(evidence)
-            .map(Spoiler::Effects)
-            .or((premature > 0).then_some(Spoiler::PrematureCompletions { count: premature })),
+            .map(InvalidReason::Effects)
+            .or((premature > 0).then_some(InvalidReason::PrematureCompletions { count: premature })),
     ];
     found.into_iter().flatten().collect()
 }
@@ -127,14 +131,14 @@ fn shows_in_p99(delay_ms: f64, summary: &Summary) -> bool {
     delay_ms > SHARE_OF_P99 * summary.p99_ms.unwrap_or(0.0)
 }
 
-fn paused(server: ServerKind, seconds: f64, evidence: &Evidence) -> Option<Spoiler> {
+fn paused(server: ServerKind, seconds: f64, evidence: &Evidence) -> Option<InvalidReason> {
     let share = if evidence.load.paced { SHARE_OF_PACED_TRIAL } else { SHARE_OF_DRAIN };
     (seconds > PAUSE_S.max(share * evidence.load.active_s))
-        .then_some(Spoiler::ServerPaused { server, seconds })
+        .then_some(InvalidReason::ServerPaused { server, seconds })
 }
 
 /// A slow broker fills the producers' queues and makes them late too, so it is looked for first.
-fn slow_delivery(summary: &Summary, evidence: &Evidence) -> Option<Spoiler> {
+fn slow_delivery(summary: &Summary, evidence: &Evidence) -> Option<InvalidReason> {
     let environment = &evidence.environment;
     if let Some(paused) = paused(ServerKind::Broker, environment.broker_silence_s, evidence) {
         return Some(paused);
@@ -145,26 +149,26 @@ fn slow_delivery(summary: &Summary, evidence: &Evidence) -> Option<Spoiler> {
     let slow_acks =
         ack_ms > SLOW_ACK_MS + environment.usual_ack_ms && !evidence.was_hit(Disruption::Producer);
     if slow_acks && shows_in_p99(ack_ms + late_ms, summary) {
-        return Some(Spoiler::SlowAcks { p99_ms: ack_ms });
+        return Some(InvalidReason::SlowAcks { p99_ms: ack_ms });
     }
     (late_ms > LATE_PRODUCERS_MS && shows_in_p99(late_ms, summary))
-        .then_some(Spoiler::LateProducers { p99_ms: late_ms })
+        .then_some(InvalidReason::LateProducers { p99_ms: late_ms })
 }
 
-fn redis_trouble(summary: &Summary, evidence: &Evidence) -> Option<Spoiler> {
+fn redis_trouble(summary: &Summary, evidence: &Evidence) -> Option<InvalidReason> {
     let environment = &evidence.environment;
     let lost_with_it = environment.redis_failed_a_request && summary.lost > Some(0);
     paused(ServerKind::Redis, environment.redis_silence_s, evidence)
-        .or(lost_with_it.then_some(Spoiler::RedisFailed))
+        .or(lost_with_it.then_some(InvalidReason::RedisFailed))
 }
 
-fn dependency_trouble(evidence: &Evidence) -> Option<Spoiler> {
+fn dependency_trouble(evidence: &Evidence) -> Option<InvalidReason> {
     let facts = evidence.dependency?;
     if facts.failed_accepts > 0 {
-        return Some(Spoiler::DependencyOutOfSockets);
+        return Some(InvalidReason::DependencyOutOfSockets);
     }
     let late_ms = facts.late_s * 1e3;
     let asked_ms = facts.asked_s * 1e3;
     (late_ms > TIMER_ERROR_MS.max(LATE_DEPENDENCY * asked_ms))
-        .then_some(Spoiler::LateDependency { late_ms, asked_ms })
+        .then_some(InvalidReason::LateDependency { late_ms, asked_ms })
 }

@@ -8,7 +8,7 @@ use crate::analysis::record::{Anomaly, AnomalyKind};
 use crate::base::clock::{TrialTime, seconds};
 use crate::journal::event::MessageId;
 
-const MOST_ROWS: usize = 10_000;
+const MAX_ROWS: usize = 10_000;
 /// Ids of each kind that stay in `run.json` and the report.
 const EXAMPLES: usize = 5;
 
@@ -18,7 +18,7 @@ pub struct Anomalies(BTreeMap<AnomalyKind, Vec<(MessageId, Row, TrialTime)>>);
 impl Anomalies {
     pub fn add(&mut self, kind: AnomalyKind, id: MessageId, row: Row, at: TrialTime) {
         let found = self.0.entry(kind).or_default();
-        if found.len() < MOST_ROWS {
+        if found.len() < MAX_ROWS {
             found.push((id, row, at));
         }
     }
@@ -48,7 +48,7 @@ impl Anomalies {
         rarest_first.sort_by_key(|(_, found)| found.len());
         let mut rows = Vec::new();
         for (index, (kind, found)) in rarest_first.iter().enumerate() {
-            let room = (MOST_ROWS - rows.len()) / (rarest_first.len() - index);
+            let room = (MAX_ROWS - rows.len()) / (rarest_first.len() - index);
             rows.extend(
                 found.iter().take(room).map(|(id, row, at)| describe(**kind, *id, *row, *at, history)),
             );
@@ -70,7 +70,7 @@ fn describe(anomaly: AnomalyKind, id: MessageId, row: Row, at: TrialTime, histor
         partition: row.partition,
         offset: row.offset,
         time_s: seconds(at.max(fault.map_or(at, |(fault, _)| *fault)) - history.start),
-        fault: fault.map(|(_, what)| what.clone()),
+        fault: fault.map(|(_, action)| action.clone()),
         own_id: history.messages.own_id(id),
     }
 }

@@ -7,7 +7,7 @@ use super::history::Events;
 use crate::analysis::dependency::{CallCounts, DependencyFacts};
 use crate::analysis::record::Trial;
 use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
-use crate::journal::event::{Event, Refusal, ServedCall, What};
+use crate::journal::event::{Event, EventKind, Refusal, ServedCall};
 
 /// After a freeze it takes in all that has come meanwhile, which may make it late for this long.
 const THAWING: Nanos = SECOND;
@@ -49,21 +49,21 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
     let mut punctuality = Punctuality::default();
     let mut peak = 0;
     for event in &mut history.events {
-        let Event { at, what } = event?;
+        let Event { at, kind } = event?;
         if at > history.end {
             break;
         }
-        count(&mut all, what);
+        count(&mut all, kind);
         peak = peak.max(all.accepted - all.served);
         if disturbed.as_ref().is_some_and(|faults| at < faults.start) {
-            count(&mut before_faults, what);
+            count(&mut before_faults, kind);
         }
         if long_after.as_ref().is_some_and(|stretch| stretch.contains(&at)) {
-            count(&mut after_faults, what);
+            count(&mut after_faults, kind);
         }
         let interval = trial.timeline.partition_point(|it| it.time_s < seconds(at - history.start));
-        count(&mut by_interval[interval.min(trial.timeline.len() - 1)], what);
-        if let What::CallServed(call) = what {
+        count(&mut by_interval[interval.min(trial.timeline.len() - 1)], kind);
+        if let EventKind::CallServed(call) = kind {
             punctuality.note(call, at, &history.freezes);
         }
     }
@@ -95,13 +95,13 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
     Ok(())
 }
 
-fn count(counts: &mut CallCounts, what: What) {
-    match what {
-        What::CallAccepted => counts.accepted += 1,
-        What::CallRefused(Refusal::RateLimit) => counts.rate_limited += 1,
-        What::CallRefused(Refusal::QueueFull) => counts.queue_full += 1,
-        What::CallRefused(Refusal::Outage) => counts.in_outage += 1,
-        What::CallServed(call) => {
+fn count(counts: &mut CallCounts, kind: EventKind) {
+    match kind {
+        EventKind::CallAccepted => counts.accepted += 1,
+        EventKind::CallRefused(Refusal::RateLimit) => counts.rate_limited += 1,
+        EventKind::CallRefused(Refusal::QueueFull) => counts.queue_full += 1,
+        EventKind::CallRefused(Refusal::Outage) => counts.in_outage += 1,
+        EventKind::CallServed(call) => {
             counts.served += 1;
             counts.queued += u64::from(call.waited > 0);
             counts.wasted += u64::from(call.wasted);

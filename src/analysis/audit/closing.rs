@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::aftermath::Debt;
+use super::final_state::DeliveryState;
 use super::table::{Row, seen};
 use super::{Audit, FAULT_TAKES_EFFECT, Shape, commits};
 use crate::analysis::evidence::{EndBacklog, Evidence, LoadFacts};
@@ -57,7 +57,7 @@ impl Audit<'_> {
             ledger.skipped += 1;
         } else if history.effects.is_some() && history.messages.own_id(id).is_none() {
             self.unobservable(id, row);
-        } else if history.aftermath.debt(row) == Debt::Archived {
+        } else if history.final_state.debt(row) == DeliveryState::Archived {
             self.archived(id, row)?;
         } else {
             self.unfinished(id, row);
@@ -81,7 +81,7 @@ impl Audit<'_> {
         let history = self.history;
         self.effects.iter_mut().for_each(|effects| effects.facts.messages_without_id += 1);
         self.poisoned += u64::from(!history.messages.is_poisoned(id));
-        if history.aftermath.debt_in_topic(row) == Debt::Committed {
+        if history.final_state.debt_in_topic(row) == DeliveryState::Committed {
             self.tally.ledger.skipped += 1;
             self.effects.iter_mut().for_each(|effects| effects.committed_without_id += 1);
             self.never_waited(row);
@@ -103,9 +103,9 @@ impl Audit<'_> {
     fn unfinished(&mut self, id: MessageId, row: Row) {
         let history = self.history;
         let due = self.due(row);
-        self.facts.dropped += u64::from(history.aftermath.has_dropped(row));
+        self.facts.dropped += u64::from(history.final_state.has_dropped(row));
         let may_yet_come = self.effects.as_ref().is_some_and(|effects| effects.may_yet_come(row));
-        if history.aftermath.debt(row) == Debt::Owed || may_yet_come {
+        if history.final_state.debt(row) == DeliveryState::Owed || may_yet_come {
             self.tally.ledger.pending += 1;
             self.facts.pending_elsewhere += u64::from(row.has(seen::QUEUED));
             self.facts.poisoned_pending += u64::from(history.messages.is_poisoned(id));
@@ -188,10 +188,10 @@ impl Audit<'_> {
         let (timeline, mut all) = flow.into_timeline(&history.samples);
         all.add(&self.unfinished);
         let latency = Latency { all, unfinished: self.unfinished };
-        let fault_marks = history.faults.iter().map(|(at, what)| Mark {
+        let fault_marks = history.faults.iter().map(|(at, action)| Mark {
             time_s: seconds(*at - history.start),
             fault: true,
-            text: what.clone(),
+            text: action.clone(),
         });
         let mut marks: Vec<Mark> = self.marks.into_iter().chain(fault_marks).collect();
         marks.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
 
-use super::aftermath::Aftermath;
+use super::final_state::FinalBrokerState;
 use crate::analysis::effects::EffectFacts;
 use crate::base::clock::{Nanos, TrialTime};
 use crate::journal::event::{Event, MessageId};
@@ -40,7 +40,7 @@ pub struct History<'a> {
     pub by_commits: bool,
     /// Set if the consumer's events are a service's effects.
     pub effects: Option<EffectFacts>,
-    pub aftermath: Aftermath,
+    pub final_state: FinalBrokerState,
 }
 
 /// What the scenario and its seed decide about each message.

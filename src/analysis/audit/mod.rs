@@ -1,12 +1,12 @@
 //! Follows every message from its hand-off to its fate, in three passes: what was sent, what the
 //! consumers did, and what is left.
 
-mod aftermath;
 mod anomalies;
 mod calls;
 mod closing;
 mod commits;
 mod effects;
+mod final_state;
 mod flow;
 mod history;
 mod instances;
@@ -25,11 +25,11 @@ use super::evidence::LoadFacts;
 use super::latency::Histogram;
 use super::record::{AnomalyKind, Mark, Trial};
 use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
-use crate::journal::event::{Event, Eviction, Inside, MessageId, What};
-pub use aftermath::{Aftermath, GroupProgress};
+use crate::journal::event::{Event, EventKind, Eviction, HandlerTimings, MessageId};
 use anomalies::Anomalies;
 pub use calls::{CallHistory, add_calls};
 use effects::EffectAudit;
+pub use final_state::{FinalBrokerState, GroupProgress};
 use flow::Flow;
 use history::merge;
 pub use history::{Events, History, Messages, Sample, Shape};
@@ -38,7 +38,7 @@ use table::{Row, Table, micros, seen};
 use tally::Tally;
 use waiting::Waiting;
 
-const MOST_EVICTION_MARKS: usize = 200;
+const MAX_EVICTION_MARKS: usize = 200;
 /// Retries are counted for at most this many unsettled messages at a time.
 const WATCHED: usize = 200_000;
 /// A program may round its times to milliseconds, and its wall clock may be slewed.
@@ -74,7 +74,8 @@ pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
         audit.produced(event?)?;
     }
     merge(consumers, |event| audit.consumed(event))?;
-    for (ids, evidence) in [(&history.aftermath.queued, seen::QUEUED), (&history.aftermath.dead, seen::DEAD)]
+    for (ids, evidence) in
+        [(&history.final_state.queued, seen::QUEUED), (&history.final_state.dead, seen::DEAD)]
     {
         for id in ids {
             audit.table.mark(*id, evidence)?;
@@ -127,15 +128,15 @@ impl Audit<'_> {
         self.history.warmup == 0 || self.due(row) >= self.history.start + self.history.warmup
     }
 
-    fn produced(&mut self, Event { at, what }: Event) -> io::Result<()> {
-        match what {
-            What::Offered { id, count, late } => {
+    fn produced(&mut self, Event { at, kind }: Event) -> io::Result<()> {
+        match kind {
+            EventKind::Offered { id, count, late } => {
                 for id in id..id + u64::from(count) {
                     self.table
                         .update(id, |row| *row = Row { handed: at, late_micros: micros(late), ..*row })?;
                 }
             }
-            What::Acked { id, partition, offset } => {
+            EventKind::Acked { id, partition, offset } => {
                 let acked = |row: Row| Row {
                     partition,
                     offset,
@@ -173,22 +174,22 @@ impl Audit<'_> {
         }
     }
 
-    fn consumed(&mut self, Event { at, what }: Event) -> io::Result<()> {
-        if let (Some(effects), What::Done { id, .. }) = (&mut self.effects, what) {
+    fn consumed(&mut self, Event { at, kind }: Event) -> io::Result<()> {
+        if let (Some(effects), EventKind::Done { id, .. }) = (&mut self.effects, kind) {
             effects.note(self.table.get(id)?, at, self.history.end);
         }
-        match what {
+        match kind {
             // A consumer that is being stopped may finish more, but at the deadline it had not.
-            What::Done { id, .. }
-            | What::Expired { id, .. }
-            | What::Skipped { id }
-            | What::Archived { id }
+            EventKind::Done { id, .. }
+            | EventKind::Expired { id, .. }
+            | EventKind::Skipped { id }
+            | EventKind::Archived { id }
                 if at > self.history.end =>
             {
                 self.table.mark(id, seen::QUEUED)?;
             }
-            What::Done { id, inside } => self.done(id, at, at, inside)?,
-            What::Expired { id, stage } => {
+            EventKind::Done { id, timings } => self.done(id, at, at, timings)?,
+            EventKind::Expired { id, stage } => {
                 let first = !self.table.get(id)?.has(seen::EXPIRED);
                 self.given_up(
                     id,
@@ -197,29 +198,31 @@ impl Audit<'_> {
                     if first { seen::EXPIRED_AT[stage as usize] } else { 0 },
                 )?;
             }
-            What::Skipped { id } => self.given_up(id, at, AnomalyKind::Skipped, seen::SKIPPED)?,
-            What::DeadLettered { id } => self.given_up(id, at, AnomalyKind::DeadLettered, 0)?,
-            What::Archived { id } => self.given_up(id, at, AnomalyKind::Archived, seen::OUT_OF_DELIVERIES)?,
-            What::Recovered { id } => _ = self.table.mark(id, seen::RECOVERED)?,
-            What::Corrupted { id } => _ = self.table.mark(id, seen::CORRUPTED)?,
-            What::Holding { id } => _ = self.table.mark(id, seen::QUEUED)?,
-            What::Retried { id } => {
+            EventKind::Skipped { id } => self.given_up(id, at, AnomalyKind::Skipped, seen::SKIPPED)?,
+            EventKind::DeadLettered { id } => self.given_up(id, at, AnomalyKind::DeadLettered, 0)?,
+            EventKind::Archived { id } => {
+                self.given_up(id, at, AnomalyKind::Archived, seen::OUT_OF_DELIVERIES)?
+            }
+            EventKind::Recovered { id } => _ = self.table.mark(id, seen::RECOVERED)?,
+            EventKind::Corrupted { id } => _ = self.table.mark(id, seen::CORRUPTED)?,
+            EventKind::Holding { id } => _ = self.table.mark(id, seen::QUEUED)?,
+            EventKind::Retried { id } => {
                 self.tally.retries += 1;
                 if self.tally.retried.len() < WATCHED || self.tally.retried.contains_key(&id) {
                     *self.tally.retried.entry(id).or_default() += 1;
                 }
             }
-            What::Fetching => _ = self.tally.first_fetch.get_or_insert(at),
-            What::Assigned { generation } if at < self.history.start => {
+            EventKind::Fetching => _ = self.tally.first_fetch.get_or_insert(at),
+            EventKind::Assigned { generation } if at < self.history.start => {
                 self.tally.generations_before_start.insert(generation);
             }
-            What::Assigned { generation } => _ = self.tally.generations.insert(generation),
-            What::Evicted(cause) => self.evicted(at, cause),
-            What::Offered { .. }
-            | What::Acked { .. }
-            | What::CallAccepted
-            | What::CallRefused(_)
-            | What::CallServed(_) => {}
+            EventKind::Assigned { generation } => _ = self.tally.generations.insert(generation),
+            EventKind::Evicted(cause) => self.evicted(at, cause),
+            EventKind::Offered { .. }
+            | EventKind::Acked { .. }
+            | EventKind::CallAccepted
+            | EventKind::CallRefused(_)
+            | EventKind::CallServed(_) => {}
         }
         Ok(())
     }
@@ -232,7 +235,7 @@ impl Audit<'_> {
             Eviction::Session => "evicted: no heartbeat in time",
             Eviction::Reported => "evicted",
         };
-        if self.marks.len() < MOST_EVICTION_MARKS {
+        if self.marks.len() < MAX_EVICTION_MARKS {
             self.marks.push(Mark {
                 time_s: seconds(at - self.history.start),
                 fault: false,
@@ -291,12 +294,13 @@ impl Audit<'_> {
         id: MessageId,
         at: TrialTime,
         finished: TrialTime,
-        inside: Option<Inside>,
+        timings: Option<HandlerTimings>,
     ) -> io::Result<()> {
         let history = self.history;
-        let beyond_plan =
-            |Inside { worked, .. }| (worked - history.messages.planned_time(id)).clamp(0, self.most_added);
-        let added_by_others = inside.filter(|_| self.most_added > 0).map_or(0, beyond_plan);
+        let beyond_plan = |HandlerTimings { worked, .. }| {
+            (worked - history.messages.planned_time(id)).clamp(0, self.most_added)
+        };
+        let added_by_others = timings.filter(|_| self.most_added > 0).map_or(0, beyond_plan);
         let row = self.settle(id, at, finished - added_by_others, seen::DONE)?;
         if !row.has(seen::ACKED) {
             self.facts.strays += u64::from(self.effects.is_none());
@@ -304,7 +308,7 @@ impl Audit<'_> {
         }
         if row.has(seen::DONE) {
             self.tally.duplicates += 1;
-            if matches!(history.aftermath.progress, GroupProgress::Deliverable(_)) {
+            if matches!(history.final_state.progress, GroupProgress::Deliverable(_)) {
                 self.tally.last_redone = Some(at);
             }
             self.anomalies.add(AnomalyKind::Duplicate, id, row, at);
@@ -324,7 +328,7 @@ impl Audit<'_> {
         let age = at - row.handed.max(history.released);
         let age_limit = history.expiry.unwrap_or(Nanos::MAX);
         tally.finished_late += u64::from(age > age_limit);
-        if let Some(Inside { queued, worked }) = inside {
+        if let Some(HandlerTimings { queued, worked }) = timings {
             tally.started_late += u64::from(age - worked > age_limit);
             if measured {
                 tally.kafka_wait.record(age - worked - queued);

@@ -14,7 +14,7 @@ use crate::journal::event::Stage;
 /// 100 messages, due every 10 ms from time 0, in one partition at offset = id, with key id % 2.
 struct Planted {
     done: Vec<Vec<Event>>,
-    aftermath: Aftermath,
+    final_state: FinalBrokerState,
     late: fn(u64) -> Nanos,
     warmup: Nanos,
     shape: Shape,
@@ -45,7 +45,10 @@ impl Messages for TwoKeys {
 }
 
 fn done(id: u64, at: Nanos) -> Event {
-    Event { at: TrialTime(at), what: What::Done { id, inside: Some(Inside { queued: 0, worked: MS }) } }
+    Event {
+        at: TrialTime(at),
+        kind: EventKind::Done { id, timings: Some(HandlerTimings { queued: 0, worked: MS }) },
+    }
 }
 
 fn in_time(ids: impl IntoIterator<Item = u64>) -> Vec<Event> {
@@ -54,12 +57,12 @@ fn in_time(ids: impl IntoIterator<Item = u64>) -> Vec<Event> {
 
 impl Planted {
     fn new(done: Vec<Event>, committed: i64) -> Planted {
-        let aftermath = Aftermath {
+        let final_state = FinalBrokerState {
             progress: GroupProgress::Committed(vec![committed]),
             starts: vec![0],
-            ..Aftermath::default()
+            ..FinalBrokerState::default()
         };
-        Planted { done: vec![done], aftermath, late: |_| 0, warmup: 0, shape: Shape::Paced }
+        Planted { done: vec![done], final_state, late: |_| 0, warmup: 0, shape: Shape::Paced }
     }
 
     fn measure(self) -> Trial {
@@ -67,8 +70,11 @@ impl Planted {
         let sent = (0..100).flat_map(move |id| {
             let late = (self.late)(id);
             let at = id as Nanos * 10 * MS + late - if backlog { 2 * SECOND } else { 0 };
-            [What::Offered { id, count: 1, late }, What::Acked { id, partition: 0, offset: id as u32 }]
-                .map(|what| Ok(Event { at: TrialTime(at), what }))
+            [
+                EventKind::Offered { id, count: 1, late },
+                EventKind::Acked { id, partition: 0, offset: id as u32 },
+            ]
+            .map(|kind| Ok(Event { at: TrialTime(at), kind }))
         });
         let history = History {
             producers: vec![Box::new(sent)],
@@ -94,7 +100,7 @@ impl Planted {
             samples: Vec::new(),
             by_commits: false,
             effects: None,
-            aftermath: self.aftermath,
+            final_state: self.final_state,
         };
         measure(history, tempfile::tempdir().unwrap().path()).unwrap().assessed()
     }
@@ -119,7 +125,7 @@ fn a_clean_history_has_no_anomaly() {
 #[test]
 fn a_message_committed_past_is_lost_unless_a_queue_has_it() {
     let mut planted = Planted::new(in_time((0..98).filter(|id| ![7, 8, 9].contains(id))), 98);
-    (planted.aftermath.queued, planted.aftermath.dead) = (vec![8], vec![9, 10]);
+    (planted.final_state.queued, planted.final_state.dead) = (vec![8], vec![9, 10]);
     let trial = planted.measure();
     assert_eq!((trial.summary.done, trial.summary.dead_lettered), (95, 1));
     assert_eq!(
@@ -131,7 +137,7 @@ fn a_message_committed_past_is_lost_unless_a_queue_has_it() {
 #[test]
 fn a_dead_letter_by_the_consumers_word_alone_is_lost() {
     let mut events = in_time(0..99);
-    events.push(Event { at: TrialTime(SECOND), what: What::DeadLettered { id: 99 } });
+    events.push(Event { at: TrialTime(SECOND), kind: EventKind::DeadLettered { id: 99 } });
     assert_eq!(Planted::new(events, 100).measure().summary.lost, Some(1));
 }
 
@@ -213,7 +219,7 @@ fn a_completion_before_the_message_was_sent_spoils_the_trial() {
 
 #[test]
 fn a_drain_lasts_until_the_last_message_has_settled() {
-    let skips = (50..100).map(|id| Event { at: TrialTime(2 * SECOND), what: What::Skipped { id } });
+    let skips = (50..100).map(|id| Event { at: TrialTime(2 * SECOND), kind: EventKind::Skipped { id } });
     let mut planted = Planted::new((0..50).map(|id| done(id, SECOND)).chain(skips).collect(), 100);
     planted.shape = Shape::BacklogOnly;
     assert!(near(planted.measure().summary.done_per_s, 25.0));
@@ -230,7 +236,7 @@ fn the_warm_up_is_audited_but_not_measured() {
 
 #[test]
 fn a_backlog_is_timed_from_the_first_fetch() {
-    let fetching = Event { at: TrialTime(495 * MS), what: What::Fetching };
+    let fetching = Event { at: TrialTime(495 * MS), kind: EventKind::Fetching };
     let events = (0..100).map(|id| done(id, 500 * MS + id as Nanos * 5 * MS));
     let mut planted = Planted::new([fetching].into_iter().chain(events).collect(), 100);
     planted.shape = Shape::BacklogOnly;
@@ -242,7 +248,7 @@ fn a_backlog_is_timed_from_the_first_fetch() {
 #[test]
 fn what_the_broker_dropped_is_noticed() {
     let mut planted = Planted::new(in_time(30..100), 100);
-    planted.aftermath.starts = vec![40];
+    planted.final_state.starts = vec![40];
     assert_eq!(planted.measure().evidence.load.dropped, 30);
 }
 
@@ -255,8 +261,8 @@ proptest! {
         committed in 0..=100_i64,
     ) {
         let events = (0..).zip(&steps).map(|(index, &(id, kind))| match kind {
-            0 => Event { at: TrialTime(SECOND + index), what: What::Expired { id, stage: Stage::Start } },
-            1 => Event { at: TrialTime(SECOND + index), what: What::Skipped { id } },
+            0 => Event { at: TrialTime(SECOND + index), kind: EventKind::Expired { id, stage: Stage::Start } },
+            1 => Event { at: TrialTime(SECOND + index), kind: EventKind::Skipped { id } },
             _ => done(id, SECOND + index),
         });
         let summary = Planted::new(events.collect(), committed).measure().summary;
@@ -282,10 +288,11 @@ fn what_a_share_group_no_longer_delivers_is_archived_and_only_the_rest_is_pendin
     let mut events = in_time(0..90);
     let last = TrialTime(SECOND);
     // Done too late, seen to go, and held at the deadline. 92 to 94 went unseen.
-    let more = [What::Archived { id: 89 }, What::Archived { id: 90 }, What::Holding { id: 91 }];
-    events.extend(more.map(|what| Event { at: last, what }));
+    let more =
+        [EventKind::Archived { id: 89 }, EventKind::Archived { id: 90 }, EventKind::Holding { id: 91 }];
+    events.extend(more.map(|kind| Event { at: last, kind }));
     let mut planted = Planted::new(events, 0);
-    planted.aftermath.progress = GroupProgress::Deliverable(vec![vec![3..5, 95..100]]);
+    planted.final_state.progress = GroupProgress::Deliverable(vec![vec![3..5, 95..100]]);
     let trial = planted.measure();
     let summary = &trial.summary;
     assert_eq!((summary.done, summary.skipped, summary.pending, summary.lost), (90, 4, 6, Some(0)));

@@ -12,7 +12,7 @@ use crate::base::units::Rate;
 /// A stage ends when its bounds are this close.
 const CLOSE: f64 = 1.06;
 const LOWEST_RATE: f64 = 1.0;
-const MOST_PROBES: usize = 30;
+const MAX_PROBES: usize = 30;
 /// Until there are two bounds, short probes move by this factor.
 const STRIDE: f64 = 4.0;
 /// The first long run that fails lowers the rate by this share, and each further one by twice the last.
@@ -155,7 +155,7 @@ impl CapacitySearch {
     }
 
     fn next_short_rate(&self) -> Option<f64> {
-        if self.of_kind(ProbeKind::Long).next().is_some() || self.tried.len() >= MOST_PROBES {
+        if self.of_kind(ProbeKind::Long).next().is_some() || self.tried.len() >= MAX_PROBES {
             return None;
         }
         let (low, high) = self.short_bounds();
@@ -168,7 +168,7 @@ impl CapacitySearch {
         });
         match (low, high) {
             (None, None) => Some(self.first_rate),
-            (Some(low), None) => (low < Rate::HIGHEST.0).then(|| (STRIDE * low).min(Rate::HIGHEST.0)),
+            (Some(low), None) => (low < Rate::MAX.0).then(|| (STRIDE * low).min(Rate::MAX.0)),
             (None, Some(high)) => {
                 (high > LOWEST_RATE).then(|| guess.unwrap_or(high / STRIDE).max(LOWEST_RATE))
             }

@@ -13,7 +13,7 @@ use super::events::{Change, GroupEvents};
 use crate::base::sync::locked;
 use crate::consumer::Context;
 use crate::journal::event::Counter;
-use crate::kafka::Inbox;
+use crate::kafka::FetchQueue;
 
 pub struct Assignment {
     consumer: Arc<BaseConsumer<GroupEvents>>,
@@ -31,7 +31,7 @@ impl Assignment {
     }
 
     /// Takes up the partitions that the group has offered, paused if `hold` is set.
-    pub(super) fn accept(&self, inbox: &Inbox<GroupEvents>, hold: bool) -> Result<()> {
+    pub(super) fn accept(&self, inbox: &FetchQueue<GroupEvents>, hold: bool) -> Result<()> {
         let mut changes = locked(&self.events().changes);
         while let Some(Change::Assign(partitions)) = changes.front() {
             partitions.iter().for_each(|partition| inbox.attach(*partition));

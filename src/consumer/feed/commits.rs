@@ -12,7 +12,7 @@ use super::events::GroupEvents;
 use crate::base::clock;
 use crate::base::sync::locked;
 use crate::consumer::{Commit, Context};
-use crate::journal::event::{Counter, MessageId, What};
+use crate::journal::event::{Counter, EventKind, MessageId};
 
 pub struct Commits {
     mode: Commit,
@@ -116,7 +116,7 @@ impl Commits {
     /// Records what is committed and unfinished at the end of the trial, and lets that change no more.
     pub(super) fn record_holding(&self) {
         let held = locked(&self.holding);
-        self.context.journal.record_all(clock::now(), held.iter().map(|id| What::Holding { id: *id }));
+        self.context.journal.record_all(clock::now(), held.iter().map(|id| EventKind::Holding { id: *id }));
         std::mem::forget(held);
     }
 }

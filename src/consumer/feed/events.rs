@@ -13,7 +13,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use crate::base::clock::{self, TrialTime};
 use crate::base::sync::locked;
 use crate::consumer::{Context, Role};
-use crate::journal::event::{Counter, Eviction, What};
+use crate::journal::event::{Counter, EventKind, Eviction};
 use crate::kafka;
 
 pub enum Change {
@@ -56,7 +56,7 @@ impl GroupEvents {
 
     pub fn missed_poll(&self, at: TrialTime) {
         self.left.store(true, Relaxed);
-        self.record(at, What::Evicted(Eviction::PollInterval));
+        self.record(at, EventKind::Evicted(Eviction::PollInterval));
     }
 
     /// Records nothing more. The lock is taken first, so that no thread that holds it is left
@@ -67,9 +67,9 @@ impl GroupEvents {
     }
 
     /// Only instances speak for the consumer under test.
-    fn record(&self, at: TrialTime, what: What) {
+    fn record(&self, at: TrialTime, kind: EventKind) {
         if self.context.role == Role::Instance && !self.silenced.load(Relaxed) {
-            self.context.journal.record(at, what);
+            self.context.journal.record(at, kind);
         }
     }
 }
@@ -91,12 +91,12 @@ impl ConsumerContext for GroupEvents {
         let partitions: Vec<i32> = list.elements().iter().map(|element| element.partition()).collect();
         let mut changes = locked(&self.changes);
         if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            self.record(clock::now(), What::Assigned { generation: kafka::generation(consumer) });
+            self.record(clock::now(), EventKind::Assigned { generation: kafka::generation(consumer) });
             self.left.store(false, Relaxed);
             return changes.push_back(Change::Assign(partitions));
         }
         if consumer.assignment_lost() && !self.left.swap(true, Relaxed) {
-            self.record(clock::now(), What::Evicted(Eviction::Session));
+            self.record(clock::now(), EventKind::Evicted(Eviction::Session));
         }
         partitions.iter().for_each(|partition| self.revoked[*partition as usize].store(true, Relaxed));
         self.must_release.store(true, Relaxed);

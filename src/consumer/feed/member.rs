@@ -15,7 +15,7 @@ use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::base::sync::locked;
 use crate::consumer::{Commit, Context, Role};
 use crate::journal::Journal;
-use crate::kafka::Inbox;
+use crate::kafka::FetchQueue;
 
 static MEMBER: OnceLock<Member> = OnceLock::new();
 
@@ -60,8 +60,8 @@ impl Member {
         }))
     }
 
-    pub(super) fn inbox(&self) -> Inbox<GroupEvents> {
-        Inbox::new(&self.consumer, &self.context.setup.topic(self.context.role))
+    pub(super) fn inbox(&self) -> FetchQueue<GroupEvents> {
+        FetchQueue::new(&self.consumer, &self.context.setup.topic(self.context.role))
     }
 
     /// Tells the group that this instance is alive, and hears from it, without taking work.

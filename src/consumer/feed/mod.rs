@@ -17,8 +17,8 @@ use anyhow::Result;
 
 use super::{Context, Role};
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
-use crate::journal::event::{Counter, ID_HEADER, What, id_in};
-use crate::kafka::{Inbox, Message};
+use crate::journal::event::{Counter, EventKind, ID_HEADER, id_in};
+use crate::kafka::{FetchQueue, Message};
 pub use delivery::Delivery;
 use events::GroupEvents;
 pub use member::{Member, halt};
@@ -32,7 +32,7 @@ const AT_ONCE: usize = 1024;
 pub struct Feed {
     pub member: &'static Member,
     context: &'static Context,
-    inbox: Inbox<GroupEvents>,
+    inbox: FetchQueue<GroupEvents>,
     prefetched: VecDeque<Message>,
     holding_back: bool,
     signalled: TrialTime,
@@ -102,7 +102,7 @@ impl Feed {
             }
             self.context.journal.add(Counter::Fetch, std::mem::take(&mut self.waited));
             if !std::mem::replace(&mut self.fetching, true) && self.context.role == Role::Instance {
-                self.context.journal.record(now, What::Fetching);
+                self.context.journal.record(now, EventKind::Fetching);
             }
         }
         let first = into.len();

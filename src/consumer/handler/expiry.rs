@@ -7,7 +7,7 @@ use super::Job;
 use crate::base::clock::{Nanos, TrialTime, UnixTime};
 use crate::base::units::{Problems, Span};
 use crate::consumer::{Context, Role};
-use crate::journal::event::{Stage, What};
+use crate::journal::event::{EventKind, Stage};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,7 +65,7 @@ pub fn expires(context: &Context, job: &Job<'_>, stage: Stage, now: TrialTime) -
         .max(context.control.start().unwrap_or_default());
     let expired = expiry.drops(stage, context.role, now - born);
     if expired {
-        context.journal.record(now, What::Expired { id: job.id, stage });
+        context.journal.record(now, EventKind::Expired { id: job.id, stage });
     }
     expired
 }

@@ -21,7 +21,7 @@ use serde_json::Value;
 use super::Context;
 use crate::base::clock::{self, TrialTime};
 use crate::base::scheduling::OnFailure;
-use crate::journal::event::{Counter, Inside, MessageId, Stage, What};
+use crate::journal::event::{Counter, EventKind, HandlerTimings, MessageId, Stage};
 use crate::kafka::Message;
 pub use call::{CALL_ATTEMPT, CALL_ID};
 pub use expiry::Expiry;
@@ -191,7 +191,7 @@ impl Handler {
         let mut lap = start;
         journal.record_all(
             start,
-            all.iter().filter(|job| job.attempt > 1).map(|job| What::Retried { id: job.id }),
+            all.iter().filter(|job| job.attempt > 1).map(|job| EventKind::Retried { id: job.id }),
         );
         self.parse(all, &mut lap);
         self.simulate(all);
@@ -291,9 +291,9 @@ impl Handler {
     }
 
     fn finish(&self, jobs: &[Job<'_>], start: TrialTime, end: TrialTime) {
-        let done = |job: &Job<'_>| What::Done {
+        let done = |job: &Job<'_>| EventKind::Done {
             id: job.id,
-            inside: Some(Inside { queued: start - job.fetched, worked: end - start }),
+            timings: Some(HandlerTimings { queued: start - job.fetched, worked: end - start }),
         };
         self.context.journal.record_all(end, jobs.iter().map(done));
     }

@@ -12,7 +12,7 @@ use crate::base::scheduling::OnFailure;
 use crate::base::seed::{Purpose, Seed};
 use crate::base::units::{Count, Problems, Share, Span, form, is_word};
 use crate::consumer::{Role, Setup};
-use crate::journal::event::{Counter, MessageId, What};
+use crate::journal::event::{Counter, EventKind, MessageId};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -168,7 +168,7 @@ impl Handler {
             false => setup.after_last_attempt(),
         };
         if let Next::Skipped = next {
-            self.context.journal.record(clock::now(), What::Skipped { id: job.id });
+            self.context.journal.record(clock::now(), EventKind::Skipped { id: job.id });
         }
         next
     }
@@ -228,7 +228,9 @@ impl Handler {
         let jobs: Vec<Job<'_>> = failed.iter().map(|(job, _)| *job).collect();
         jobs.chunks(jobs.len().div_ceil(2)).all(|half| {
             let uncounted = half.iter().filter(|job| job.attempt == 1);
-            self.context.journal.record_all(clock::now(), uncounted.map(|job| What::Retried { id: job.id }));
+            self.context
+                .journal
+                .record_all(clock::now(), uncounted.map(|job| EventKind::Retried { id: job.id }));
             self.process(half, claim)
         })
     }
@@ -256,7 +258,7 @@ impl Handler {
 
     fn pass_to_dead_letters(&self, job: &Job<'_>, failure: &Failure) {
         self.forward(Role::DeadLetters, job, failure, self.dead_letter().backoff.nanos());
-        self.context.journal.record(clock::now(), What::DeadLettered { id: job.id });
+        self.context.journal.record(clock::now(), EventKind::DeadLettered { id: job.id });
     }
 
     pub fn dead_letter(&self) -> DeadLetter {
@@ -272,9 +274,10 @@ impl Handler {
             self.attempt(&[job], Claim::LASTING).is_some_and(|failed| failed.is_empty())
         });
         let id = job.id;
-        self.context
-            .journal
-            .record(clock::now(), if recovered { What::Recovered { id } } else { What::Corrupted { id } });
+        self.context.journal.record(
+            clock::now(),
+            if recovered { EventKind::Recovered { id } } else { EventKind::Corrupted { id } },
+        );
         recovered
     }
 

@@ -66,7 +66,7 @@ impl Wait {
             Wait::LogNormal(LogNormal { p50, p99 }) => {
                 let normal: f64 = StandardNormal.sample(&mut seed.generator(purpose, id, attempt));
                 let (p50, p99) = (p50.nanos() as f64, p99.nanos() as f64);
-                ((p50 * (p99 / p50).powf(normal / Z99)) as Nanos).min(Span::LONGEST.nanos())
+                ((p50 * (p99 / p50).powf(normal / Z99)) as Nanos).min(Span::MAX.nanos())
             }
             Wait::Samples(_) => samples[(fraction() * samples.len() as f64) as usize],
         }

@@ -4,9 +4,9 @@
 
 use schemars::Schema;
 
-use super::External;
 use crate::base::scheduling::{Scheduling, ShareGroup};
 use crate::base::units::Span;
+use crate::consumer::External;
 use crate::servers::RedisSettings;
 
 /// How often Kafka's clients commit unless they are told otherwise.
@@ -37,7 +37,7 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub(super) fn of(records: u64) -> Intake {
+    pub fn of(records: u64) -> Intake {
         Intake { records, max_depth: None, deduplicates: false }
     }
 }
@@ -86,7 +86,7 @@ pub enum SharedKeys {
 
 impl<'a> Declaration<'a> {
     /// For a strategy that does all inside its instances.
-    pub(super) fn in_instances(records: u64, scheduling: Scheduling) -> Declaration<'a> {
+    pub fn in_instances(records: u64, scheduling: Scheduling) -> Declaration<'a> {
         Declaration {
             handler: HandlerHost::Instances,
             queues: JobQueues::None,

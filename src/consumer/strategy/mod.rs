@@ -2,13 +2,8 @@
 
 mod batch;
 mod declaration;
-mod external;
 mod inline;
-mod offload;
-mod output;
 mod parallel;
-mod share;
-mod variables;
 
 use std::time::Duration;
 
@@ -18,18 +13,17 @@ use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
 use super::handler::Handler;
+use super::kinds::external::External;
+use super::kinds::offload::Offload;
+use super::kinds::share::Share;
 use super::{Context, Design};
 use crate::base::scheduling::Liveness;
 use crate::base::units::Problems;
-pub use declaration::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys, StrategyKeys};
-pub use external::External;
+pub use declaration::{
+    Declaration, HandlerHost, Intake, JobQueues, KAFKA_COMMIT_INTERVAL, RedisUse, SharedKeys, StrategyKeys,
+};
 use inline::Inline;
-use offload::Offload;
-pub use output::{Observe, Output};
-pub use parallel::{Board, refill_at};
-use share::Share;
-pub use share::halt as halt_share_members;
-pub use variables::{Variables, fill_placeholders};
+pub use parallel::{InFlightTracker, refill_at};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -122,7 +116,7 @@ impl Strategy {
 }
 
 /// The graceful end of an instance that has nothing in progress.
-fn close(feed: &Feed, handler: Option<&Handler>) -> Result<()> {
+pub fn close(feed: &Feed, handler: Option<&Handler>) -> Result<()> {
     feed.member.leave(Duration::from_secs(30));
     handler.into_iter().for_each(Handler::close);
     Ok(())

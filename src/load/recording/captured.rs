@@ -10,7 +10,7 @@ use super::capture_format::{Bytes, Header, Record};
 use super::content::{Content, Raw, Value};
 use super::facts::Remark;
 use super::json_records::JsonRecords;
-use super::spool::{MOST_RECORDS, Position, Spool};
+use super::spool::{MAX_RECORDS, Position, Spool};
 use super::window::Window;
 use crate::base::units::grouped;
 
@@ -66,10 +66,10 @@ fn around_window(
     let messages_in = |slices| counts.range(slices).fold(0_u64, |sum, (_, count)| sum.saturating_add(*count));
     let messages = messages_in(wanted.clone());
     ensure!(
-        messages <= MOST_RECORDS as u64,
+        messages <= MAX_RECORDS as u64,
         "it stands for {} messages, and the limit is {}: choose a part with `busiest`, or `from` and `duration`",
         grouped(messages),
-        grouped(MOST_RECORDS as u64)
+        grouped(MAX_RECORDS as u64)
     );
     spool.source.records = messages_in(i64::MIN..i64::MAX);
     spool.source.note(Remark::Sampled);

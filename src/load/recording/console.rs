@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::content::{Content, Raw, Value};
 use super::facts::Remark;
-use super::spool::{LARGEST_RECORD, Position, Spool};
+use super::spool::{MAX_RECORD_BYTES, Position, Spool};
 
 const TIMESTAMPS: [&str; 2] = ["CreateTime:", "LogAppendTime:"];
 const NO_TIMESTAMP: &[u8] = b"NO_TIMESTAMP\t";
@@ -20,7 +20,7 @@ const NULL: &[u8] = b"null";
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 16 << 20;
 /// A record with its labels.
-const LONGEST: usize = LARGEST_RECORD + 4096;
+const LONGEST: usize = MAX_RECORD_BYTES + 4096;
 
 /// Whether the text opens with a record. It is an error if the tool wrote it with other settings.
 pub fn opens_dump(text: &[u8]) -> Result<bool> {

@@ -7,12 +7,12 @@ use serde::de::DeserializeOwned;
 
 use super::facts::{Remark, Source};
 use super::input::Input;
-use super::spool::LARGEST_RECORD;
+use super::spool::MAX_RECORD_BYTES;
 use crate::base::text::excerpt;
 
 const CHUNK: usize = 1 << 20;
 /// An escape such as `\u0000` takes six bytes.
-const LONGEST_OBJECT: usize = 7 * LARGEST_RECORD;
+const LONGEST_OBJECT: usize = 7 * MAX_RECORD_BYTES;
 
 pub struct JsonRecords {
     reader: Box<dyn BufRead>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const BIN_MS: i64 = 100;
 const BINS_IN_A_SECOND: i64 = 1000 / BIN_MS;
 /// The rate over time has at most this many steps, each of whole seconds.
-const MOST_STEPS: u64 = 120;
+const MAX_STEPS: u64 = 120;
 /// How many of the hottest keys and partitions are named.
 const HOTTEST: usize = 3;
 
@@ -110,7 +110,7 @@ impl ShapeCounter {
         let share = |count: u64| count as f64 / messages as f64;
         let seconds = (to - from) as f64 / 1e3;
         let (peak_bin, peak) = self.busiest_second();
-        let step_s = (seconds.ceil() as u64).div_ceil(MOST_STEPS) as f64;
+        let step_s = (seconds.ceil() as u64).div_ceil(MAX_STEPS) as f64;
         let key_counts = self.by_key.iter().map(|count| u64::from(*count));
         TrafficShape {
             messages,

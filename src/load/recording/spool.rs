@@ -15,8 +15,8 @@ use super::facts::{Remark, Source};
 use crate::base::text::excerpt;
 use crate::base::units::grouped;
 
-pub const MOST_RECORDS: usize = 50_000_000;
-pub const LARGEST_RECORD: usize = 8 << 20;
+pub const MAX_RECORDS: usize = 50_000_000;
+pub const MAX_RECORD_BYTES: usize = 8 << 20;
 pub const NO_ROOM: &str = "cannot write to the scratch disk: make room, or set LAGBENCH_SCRATCH";
 /// The year 3000. A larger timestamp is in another unit.
 const LATEST_MS: i64 = 32_503_680_000_000;
@@ -78,7 +78,7 @@ impl Spool {
     /// Room for the `most` records expected costs nothing until it is used, and growing would copy them all.
     pub fn new(scratch: &Path, most: usize) -> Result<Spool> {
         let mut slots = Vec::new();
-        slots.try_reserve_exact(most.min(MOST_RECORDS)).ok();
+        slots.try_reserve_exact(most.min(MAX_RECORDS)).ok();
         Ok(Spool {
             source: Source::default(),
             recorded: None,
@@ -111,7 +111,7 @@ impl Spool {
         positions: impl IntoIterator<Item = Position>,
         content: &Content<'_>,
     ) -> Result<()> {
-        ensure!(content.bytes() <= LARGEST_RECORD, "it is over the limit of 8MiB");
+        ensure!(content.bytes() <= MAX_RECORD_BYTES, "it is over the limit of 8MiB");
         for position in positions {
             let slot = self.slot(position)?;
             self.slots.push(slot);
@@ -126,9 +126,9 @@ impl Spool {
 
     fn slot(&mut self, Position { ms, partition, offset }: Position) -> Result<Slot> {
         ensure!(
-            self.slots.len() < MOST_RECORDS,
+            self.slots.len() < MAX_RECORDS,
             "it is past the limit of {} records: record a shorter time",
-            grouped(MOST_RECORDS as u64)
+            grouped(MAX_RECORDS as u64)
         );
         let names = (partition.is_some(), offset.is_some());
         ensure!(

@@ -11,10 +11,10 @@ use crate::capture::{Capture, TRAFFIC, utc};
 const LONGEST_WHOLE_REPLAY_S: f64 = 120.0;
 const BUSIEST_S: f64 = 60.0;
 /// Well under what a replay can hold.
-const MOST_REPLAYED: f64 = 20e6;
+const MAX_REPLAYED: f64 = 20e6;
 /// The limits of a scenario.
-const MOST_PARTITIONS: u32 = 2000;
-const MOST_INSTANCES: usize = 200;
+const MAX_PARTITIONS: u32 = 2000;
+const MAX_INSTANCES: usize = 200;
 
 pub fn scenario(capture: &Capture) -> String {
     let Capture { header, shape, .. } = capture;
@@ -25,15 +25,15 @@ pub fn scenario(capture: &Capture) -> String {
         utc(header.to_ms),
         header.topic
     );
-    if header.partitions > MOST_PARTITIONS {
+    if header.partitions > MAX_PARTITIONS {
         text += &format!(
-            "# The topic has {}, which is more than a trial may.\n[topic]\npartitions = {MOST_PARTITIONS}\n\n",
+            "# The topic has {}, which is more than a trial may.\n[topic]\npartitions = {MAX_PARTITIONS}\n\n",
             header.partitions
         );
     }
     text += &format!("[load]\nreplay = \"{TRAFFIC}\"\n");
-    if shape.seconds > LONGEST_WHOLE_REPLAY_S || shape.messages as f64 > MOST_REPLAYED {
-        let seconds = (MOST_REPLAYED / shape.peak_per_s).clamp(1.0, BUSIEST_S) as u64;
+    if shape.seconds > LONGEST_WHOLE_REPLAY_S || shape.messages as f64 > MAX_REPLAYED {
+        let seconds = (MAX_REPLAYED / shape.peak_per_s).clamp(1.0, BUSIEST_S) as u64;
         text +=
             &format!("busiest = \"{seconds}s\"   # or a part of your choice, with `from` and `duration`\n");
     }
@@ -46,8 +46,8 @@ fn consumers(capture: &Capture) -> String {
     let mut shared_keys = String::new();
     let members = capture.group.as_ref().map_or(0, |group| group.members.len());
     if members > 0 {
-        let capped = if members > MOST_INSTANCES { format!("   # of {members}") } else { String::new() };
-        shared_keys += &format!("instances = {}{capped}\n", members.min(MOST_INSTANCES));
+        let capped = if members > MAX_INSTANCES { format!("   # of {members}") } else { String::new() };
+        shared_keys += &format!("instances = {}{capped}\n", members.min(MAX_INSTANCES));
     }
     match capture.work_time() {
         Some(time) => shared_keys += &format!("work = {{ wait = \"{}\" }}\n", rounded(time)),

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::{Finding, finding, names};
-use crate::analysis::{Spoiler, Standing, Trial, Warning, group_by};
+use crate::analysis::{InvalidReason, Standing, Trial, Warning, group_by};
 use crate::report::prose::{problems, words};
 use crate::report::table::Tone;
 
@@ -19,9 +19,9 @@ enum Sequel {
 struct Spoiled<'a> {
     row: &'a Standing<'a>,
     sequel: Sequel,
-    spoiler: &'a Spoiler,
+    spoiler: &'a InvalidReason,
     /// That of the first try, if it was of another kind.
-    earlier: Option<&'a Spoiler>,
+    earlier: Option<&'a InvalidReason>,
     busy_host: Option<f64>,
 }
 

@@ -1,28 +1,28 @@
 //! What is said of the effects by which an unchanged service was observed.
 
 use super::words::{counted, duration, list};
-use crate::analysis::{EffectFacts, EffectPlace, EffectSpoiler, EffectWarning};
+use crate::analysis::{EffectFacts, EffectPlace, EffectWarning, InvalidEffectsReason};
 use crate::base::text::excerpt;
 use crate::base::units::time_figure;
 
 /// What happened, to follow a colon, and what to do.
-pub fn spoiler(spoiler: &EffectSpoiler) -> String {
+pub fn spoiler(spoiler: &InvalidEffectsReason) -> String {
     match spoiler {
-        EffectSpoiler::NoneMatches(facts) => {
+        InvalidEffectsReason::NoneMatches(facts) => {
             format!(
                 "no effect could be matched to a message. It wrote {}. {}",
                 unmatched(facts),
                 remedy(facts)
             )
         }
-        EffectSpoiler::Misdated { count, seconds } => format!(
+        InvalidEffectsReason::Misdated { count, seconds } => format!(
             "`output.query` dates {} about {} {} the trial. It must give the time at which the row was written. If \
              that column has no time zone, name the service's, as in `created_at AT TIME ZONE 'UTC'`.",
             counted(*count, "row"),
             duration(seconds.abs()),
             if *seconds > 0.0 { "after" } else { "before" }
         ),
-        EffectSpoiler::Premature { count } => format!(
+        InvalidEffectsReason::Premature { count } => format!(
             "{} dated before the message was sent. A time must be exact to the millisecond, and `now()` is the start \
              of a transaction: use `clock_timestamp()`.",
             counted(*count, "effect") + if *count == 1 { " is" } else { " are" }

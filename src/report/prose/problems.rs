@@ -2,7 +2,7 @@
 
 use super::words::{counted, duration, percent, rate, rough_percent};
 use super::{effects, scaling, share};
-use crate::analysis::{Check, Exit, Goal, ServerKind, Spoiler, Trial, Warning};
+use crate::analysis::{Check, Exit, Goal, InvalidReason, ServerKind, Trial, Warning};
 use crate::base::text::printable;
 use crate::base::units::{Share, Span, grouped, time_figure};
 
@@ -29,59 +29,59 @@ fn ended(exit: &Exit) -> String {
 }
 
 /// What happened, to follow a colon, and what to do.
-pub fn spoiler(spoiler: &Spoiler) -> String {
+pub fn spoiler(spoiler: &InvalidReason) -> String {
     match spoiler {
-        Spoiler::AgentLost(agent) => {
+        InvalidReason::AgentLost(agent) => {
             format!(
                 "agent {agent} stopped answering, and its records went with it. See why it ended, and run again."
             )
         }
-        Spoiler::LagbenchPaused { seconds } => {
+        InvalidReason::LagbenchPaused { seconds } => {
             format!("lagbench itself was paused for {}. Keep it and its machine running.", duration(*seconds))
         }
-        Spoiler::ServerDied(kind) => format!(
+        InvalidReason::ServerDied(kind) => format!(
             "{} died, though no fault had hit it. Check that nothing kills it, such as a lack of memory.",
             server(*kind)
         ),
-        Spoiler::ServerPaused { server: kind, seconds } => {
+        InvalidReason::ServerPaused { server: kind, seconds } => {
             format!("{} did not answer for {}. Check its health.", server(*kind), duration(*seconds))
         }
-        Spoiler::RedisFailed => {
+        InvalidReason::RedisFailed => {
             "Redis broke off, and jobs were lost with it. Check whether it restarted.".to_owned()
         }
-        Spoiler::SlowAcks { p99_ms } => format!(
+        InvalidReason::SlowAcks { p99_ms } => format!(
             "the broker took {} to acknowledge messages (p99). Check it for a produce quota, a pause or overload.",
             time_figure(*p99_ms)
         ),
-        Spoiler::BrokerDropped { messages } => format!(
+        InvalidReason::BrokerDropped { messages } => format!(
             "the broker dropped {}. Raise the topic's retention, or use --kafka local.",
             counted(*messages, "unread message")
         ),
-        Spoiler::Unsent { messages, error } => format!(
+        InvalidReason::Unsent { messages, error } => format!(
             "{} could not be sent ({}). Check the broker's limits and health, or lower the load.",
             counted(*messages, "message"),
             error.as_deref().unwrap_or("no acknowledgement")
         ),
-        Spoiler::ProducerCrashed(exit) => ended(exit),
-        Spoiler::LateProducers { p99_ms } => format!(
+        InvalidReason::ProducerCrashed(exit) => ended(exit),
+        InvalidReason::LateProducers { p99_ms } => format!(
             "the producers ran {} late (p99), which is in the latency. Lower the rate, quiet the host, or use --agents.",
             time_figure(*p99_ms)
         ),
-        Spoiler::LateDependency { late_ms, asked_ms } => format!(
+        InvalidReason::LateDependency { late_ms, asked_ms } => format!(
             "the dependency took {} longer than the {} asked of it, on average. Make fewer or longer calls, or quiet the host.",
             time_figure(*late_ms),
             time_figure(*asked_ms)
         ),
-        Spoiler::DependencyOutOfSockets => {
+        InvalidReason::DependencyOutOfSockets => {
             "the dependency could not accept every connection. Raise the limit on open files (`ulimit -n`)."
                 .to_owned()
         }
-        Spoiler::PrematureCompletions { count } => format!(
+        InvalidReason::PrematureCompletions { count } => format!(
             "the program dated {} before the message was sent. Report the time at which the work ends, in microseconds.",
             counted(*count, "completion")
         ),
-        Spoiler::Effects(spoiler) => effects::spoiler(spoiler),
-        Spoiler::Recorded(text) => text.clone(),
+        InvalidReason::Effects(spoiler) => effects::spoiler(spoiler),
+        InvalidReason::Recorded(text) => text.clone(),
     }
 }
 

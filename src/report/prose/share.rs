@@ -73,7 +73,7 @@ fn expired_locks(outlasting: Outlasting, facts: &ShareFacts, trial: &Trial) -> A
 fn idle_members(busy: f64, cause: Idling, facts: &ShareFacts, trial: &Trial) -> Advice {
     let max_locks = facts.settings.max_locks;
     let fair_poll = facts.fair_poll(trial.summary.partitions.unwrap_or(1)) as u64;
-    let or_more_locks = if max_locks < ShareGroup::MOST_LOCKS { ", or raise `max_locks`" } else { "" };
+    let or_more_locks = if max_locks < ShareGroup::MAX_LOCKS { ", or raise `max_locks`" } else { "" };
     let (why, remedy) = match cause {
         Idling::ProducedBatches => (
             format!("a member takes a whole produced batch, of about {}", about(facts.typical_batch)),
@@ -112,7 +112,7 @@ fn idle_members(busy: f64, cause: Idling, facts: &ShareFacts, trial: &Trial) -> 
 pub fn more_members(trial: &Trial) -> &'static str {
     let partitions = trial.summary.partitions.unwrap_or(1);
     match trial.evidence.share_group {
-        Some(facts) if facts.members >= ShareGroup::MOST_MEMBERS => {
+        Some(facts) if facts.members >= ShareGroup::MAX_MEMBERS => {
             "A share group takes no more members: use the parallel strategy."
         }
         Some(facts) if 2.0 * facts.typical_poll > facts.fair_poll(partitions) => {

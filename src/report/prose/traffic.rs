@@ -5,7 +5,7 @@ use crate::base::units::{figure, grouped};
 use crate::load::recording::shape::TrafficShape;
 
 /// The rate over time is drawn with at most this many of these bars.
-const MOST_BARS: usize = 60;
+const MAX_BARS: usize = 60;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn shape(shape: &TrafficShape) -> Vec<(&'static str, String)> {
@@ -43,7 +43,7 @@ fn bars(rates: &[f64]) -> String {
     let highest = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
     let top = highest(rates);
     let bar = |steps: &[f64]| BARS[(highest(steps) / top * (BARS.len() - 1) as f64).round() as usize];
-    rates.chunks(rates.len().div_ceil(MOST_BARS).max(1)).map(bar).collect()
+    rates.chunks(rates.len().div_ceil(MAX_BARS).max(1)).map(bar).collect()
 }
 
 fn keys(shape: &TrafficShape) -> String {

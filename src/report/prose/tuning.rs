@@ -3,7 +3,7 @@
 use super::words::{self, counted, duration, label, list, rate, rough_percent};
 use super::{advice, answer, problems, scaling};
 use crate::analysis::{
-    Candidate, Ending, Impossibility, Prospect, Setting, Standing, Stress, StressResult, Trial, Tuning,
+    Candidate, Ending, Impossibility, SearchDirection, Setting, Standing, Stress, StressResult, Trial, Tuning,
 };
 use crate::base::units::{figure, grouped, time_figure};
 
@@ -132,7 +132,7 @@ pub fn failure(tuning: &Tuning<Trial>, candidate: &Candidate<Trial>) -> Option<(
     let standing = standing(result.best_known())?;
     let trial = standing.worst();
     let load = format!("With the load at {} ({})", result.stress.label(tuning.headroom), source(result));
-    if let (Prospect::Impossible(why), None) = (trial.prospect(), &tuning.choice) {
+    if let (SearchDirection::Impossible(why), None) = (trial.prospect(), &tuning.choice) {
         return Some((
             candidate.setting.consumer.clone(),
             format!("no setting can hold. {load}, {}", impossible(why)),

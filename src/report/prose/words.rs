@@ -4,12 +4,12 @@ use crate::analysis::{Pace, Recovery, Standing, Status};
 use crate::base::units::{figure, grouped, time_figure};
 
 /// A list of names is cut after this many.
-const MOST_NAMES: usize = 4;
+const MAX_NAMES: usize = 4;
 
 pub fn list(items: &[impl AsRef<str>]) -> String {
     let mut items: Vec<String> = items.iter().map(|item| item.as_ref().to_owned()).collect();
-    if items.len() > MOST_NAMES + 1 {
-        let more = items.split_off(MOST_NAMES).len();
+    if items.len() > MAX_NAMES + 1 {
+        let more = items.split_off(MAX_NAMES).len();
         items.push(format!("{more} more"));
     }
     match items.split_last() {

@@ -9,7 +9,7 @@ use crate::analysis::{EffectFacts, EffectView};
 use crate::base::clock::{self, Nanos, SECOND, TrialTime};
 use crate::base::text;
 use crate::journal::Journal;
-use crate::journal::event::{MessageId, What};
+use crate::journal::event::{EventKind, MessageId};
 use crate::load::OwnIds;
 
 /// A time this far outside the trial is not off by rounding or by drift, but on another clock.
@@ -88,18 +88,18 @@ impl Recorder {
         self.see(id);
         let now = clock::now();
         if (self.began - OUTSIDE..now + OUTSIDE).contains(&at) {
-            return self.journal.record(at, What::Done { id, inside: None });
+            return self.journal.record(at, EventKind::Done { id, timings: None });
         }
         self.facts.misdated += 1;
         self.facts.misdated_by_s = clock::seconds(at.0.saturating_sub(now.0));
-        self.journal.record(now, What::Holding { id });
+        self.journal.record(now, EventKind::Holding { id });
     }
 
     /// An effect that was written, but that an open transaction kept from being read. Its message is not lost.
     pub fn record_uncommitted(&mut self, own_id: Option<&str>) {
         self.facts.uncommitted += 1;
         if let Some(id) = own_id.and_then(|own_id| self.message_id(own_id)) {
-            self.journal.record(clock::now(), What::Holding { id });
+            self.journal.record(clock::now(), EventKind::Holding { id });
         }
     }
 
@@ -151,7 +151,7 @@ mod tests {
     use crate::load::IdForm;
 
     /// The recorder's facts and its journal, after these effects at these distances from now.
-    fn recorded(effects: &[(Option<&str>, Option<Nanos>)]) -> (EffectFacts, Vec<What>) {
+    fn recorded(effects: &[(Option<&str>, Option<Nanos>)]) -> (EffectFacts, Vec<EventKind>) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
         let form = IdForm::of(br#"{"id":1}"#, "id").unwrap().unwrap();
@@ -160,7 +160,7 @@ mod tests {
         for (own_id, distance) in effects {
             recorder.record(*own_id, distance.map(|distance| clock::now() + distance));
         }
-        let events = Reader::open(&path).unwrap().map(|event| event.unwrap().what).collect();
+        let events = Reader::open(&path).unwrap().map(|event| event.unwrap().kind).collect();
         (recorder.facts(EffectView::default()), events)
     }
 
@@ -168,7 +168,7 @@ mod tests {
     fn an_id_is_known_however_a_store_has_kept_it() {
         let kept = ["1000000007", "\"1000000007\"", "1000000007.00", "1000000007  "];
         let (facts, events) = recorded(&kept.map(|own_id| (Some(own_id), Some(0))));
-        assert_eq!((facts.unknown, events), (0, vec![What::Done { id: 7, inside: None }; 4]));
+        assert_eq!((facts.unknown, events), (0, vec![EventKind::Done { id: 7, timings: None }; 4]));
     }
 
     #[test]
@@ -188,7 +188,7 @@ mod tests {
     fn a_time_from_another_zone_gives_no_latency() {
         for hours in [-5.0, 9.0] {
             let (facts, events) = recorded(&[(Some("1000000001"), Some(hours as Nanos * 3600 * SECOND))]);
-            assert_eq!((facts.misdated, events), (1, vec![What::Holding { id: 1 }]));
+            assert_eq!((facts.misdated, events), (1, vec![EventKind::Holding { id: 1 }]));
             assert_eq!((facts.misdated_by_s / 3600.0).round(), hours);
         }
     }

@@ -20,7 +20,7 @@ use crate::consumer::Output;
 use crate::kafka::{Connection, Follower, Isolation};
 
 /// Records without a known id are searched for one up to this many times, to tell the user where it is.
-const MOST_SEARCHES: u32 = 100;
+const MAX_SEARCHES: u32 = 100;
 
 pub struct OutputTopic {
     name: String,
@@ -88,7 +88,7 @@ impl Records {
         let own_id = text::field(&value, &self.id_field).flatten();
         let mut recorder = locked(&self.recorder);
         recorder.record(own_id.as_deref(), Some(now));
-        if recorder.matches_nothing() && self.found_in.is_none() && self.searches < MOST_SEARCHES {
+        if recorder.matches_nothing() && self.found_in.is_none() && self.searches < MAX_SEARCHES {
             self.searches += 1;
             self.found_in = field_with(&value, &|text| recorder.message_id(text).is_some());
         }

@@ -12,12 +12,12 @@ use crate::base::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, Uni
 use crate::base::text;
 use crate::consumer::{External, fill_placeholders};
 use crate::journal::Journal;
-use crate::journal::event::{Counter, Event, Eviction, Stage, What};
+use crate::journal::event::{Counter, Event, EventKind, Eviction, Stage};
 use crate::kafka::Properties;
 
-const LONGEST_LINE: u64 = 4096;
+const MAX_LINE_BYTES: u64 = 4096;
 /// Linux starts no program with a variable over 128 KiB, and four properties may hold PEM.
-const LONGEST_INLINE_PEM: usize = 24 << 10;
+const MAX_INLINE_PEM_BYTES: usize = 24 << 10;
 
 pub fn program(external: &External, folder: &Path) -> Result<PathBuf> {
     let name = &external.command[0];
@@ -87,7 +87,7 @@ pub fn secrets(external: &External) -> Vec<(String, String)> {
 fn with_long_pem_in_files(mut properties: Properties, files: &Path) -> Result<Properties> {
     for name in ["ssl.ca", "ssl.certificate", "ssl.key", "https.ca"] {
         let inline = format!("{name}.pem");
-        if let Some(pem) = properties.get(&inline).filter(|pem| pem.len() > LONGEST_INLINE_PEM) {
+        if let Some(pem) = properties.get(&inline).filter(|pem| pem.len() > MAX_INLINE_PEM_BYTES) {
             let path = files.with_extension(&inline);
             fs::write(&path, pem)?;
             properties.remove(&inline);
@@ -121,13 +121,14 @@ impl Report {
         let mut unread =
             self.file.get_ref().metadata()?.len() - std::io::Seek::stream_position(&mut self.file)?;
         while unread > 0 {
-            let count = (&mut self.file).take(LONGEST_LINE.min(unread)).read_until(b'\n', &mut self.line)?;
+            let count =
+                (&mut self.file).take(MAX_LINE_BYTES.min(unread)).read_until(b'\n', &mut self.line)?;
             unread = if count == 0 { 0 } else { unread - count as u64 };
             if self.line.ends_with(b"\n") {
                 self.take_line();
                 self.line.clear();
             }
-            self.line.truncate(LONGEST_LINE as usize);
+            self.line.truncate(MAX_LINE_BYTES as usize);
         }
         Ok(())
     }
@@ -138,7 +139,7 @@ impl Report {
         // A time in another unit would be decades off.
         let plausible = self.opened - SECOND..clock::now() + SECOND;
         match parse(line, self.epoch).filter(|event| plausible.contains(&event.at)) {
-            Some(Event { at, what }) => self.journal.record(at, what),
+            Some(Event { at, kind }) => self.journal.record(at, kind),
             None if line.is_empty() => {}
             None => {
                 self.journal.add(Counter::Garbled, 1);
@@ -152,14 +153,14 @@ fn parse(line: &str, epoch: Epoch) -> Option<Event> {
     let mut words = line.split_whitespace();
     let at = epoch.to_trial(UnixTime(words.next()?.parse::<Nanos>().ok()?.checked_mul(MICROSECOND)?));
     let (verb, number) = (words.next()?.to_lowercase(), words.next().map(str::parse::<u64>));
-    let what = match (verb.as_str(), number) {
-        ("done", Some(Ok(id))) => What::Done { id, inside: None },
-        ("retried", Some(Ok(id))) => What::Retried { id },
-        ("expired", Some(Ok(id))) => What::Expired { id, stage: Stage::Start },
-        ("skipped", Some(Ok(id))) => What::Skipped { id },
-        ("assigned", Some(Ok(generation))) => What::Assigned { generation: generation as i32 },
-        ("evicted", None) => What::Evicted(Eviction::Reported),
+    let kind = match (verb.as_str(), number) {
+        ("done", Some(Ok(id))) => EventKind::Done { id, timings: None },
+        ("retried", Some(Ok(id))) => EventKind::Retried { id },
+        ("expired", Some(Ok(id))) => EventKind::Expired { id, stage: Stage::Start },
+        ("skipped", Some(Ok(id))) => EventKind::Skipped { id },
+        ("assigned", Some(Ok(generation))) => EventKind::Assigned { generation: generation as i32 },
+        ("evicted", None) => EventKind::Evicted(Eviction::Reported),
         _ => return None,
     };
-    words.next().is_none().then_some(Event { at, what })
+    words.next().is_none().then_some(Event { at, kind })
 }

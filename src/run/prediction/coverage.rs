@@ -8,7 +8,7 @@ use crate::run::estimate;
 use crate::scenario::{Action, Case, Fault, Target};
 
 /// So many take some minutes, and 20 GB of scratch disk.
-const MOST_MESSAGES: u64 = 500_000_000;
+const MAX_MESSAGES: u64 = 500_000_000;
 
 /// The first thing of this consumer's trial that the model does not cover.
 pub fn refusal(case: &Case, design: &Design) -> Option<String> {
@@ -64,8 +64,8 @@ fn of_load(case: &Case) -> Option<String> {
             .then(|| "`load.rate = \"max\"`, which this machine's speed decides".to_owned()),
         property.map(|key| format!("the producer property `load.kafka.{key}`")),
         case.topic.kafka.keys().next().map(|key| format!("the topic setting `topic.kafka.{key}`")),
-        (estimate::messages(case) > MOST_MESSAGES)
-            .then(|| format!("a load of over {} messages", grouped(MOST_MESSAGES))),
+        (estimate::messages(case) > MAX_MESSAGES)
+            .then(|| format!("a load of over {} messages", grouped(MAX_MESSAGES))),
     ];
     uncovered.into_iter().flatten().next()
 }

@@ -11,8 +11,8 @@ use super::facts::{self, FiredFault};
 use super::workload::{self, Workload};
 use super::{Error, Observer, Plan, estimate, order, provenance};
 use crate::analysis::{
-    self, Aftermath, BrokerKind, CallHistory, Disruption, Environment, Evidence, GroupProgress, History,
-    Incidents, InstanceHistory, Prediction, Run, Shape, Summary, Trial,
+    self, BrokerKind, CallHistory, Disruption, Environment, Evidence, FinalBrokerState, GroupProgress,
+    History, Incidents, InstanceHistory, Prediction, Run, Shape, Summary, Trial,
 };
 use crate::base::clock;
 use crate::base::process::Scratch;
@@ -131,12 +131,12 @@ fn audit(
     let faults: Vec<FiredFault> =
         fired.iter().map(|fault| FiredFault::new(fault, START + fault.at.nanos())).collect();
     // The model loses nothing, so all that is unfinished counts as uncommitted.
-    let aftermath = Aftermath {
+    let final_state = FinalBrokerState {
         progress: GroupProgress::Committed(vec![0; case.partitions()]),
         starts: vec![0; case.partitions()],
         queued: std::mem::take(&mut outcome.relayed),
         dead: std::mem::take(&mut outcome.dead_letters),
-        ..Aftermath::default()
+        ..FinalBrokerState::default()
     };
     let history = History {
         samples: std::mem::take(&mut outcome.samples),
@@ -158,7 +158,7 @@ fn audit(
         faults: facts::marks(&faults),
         by_commits: false,
         effects: None,
-        aftermath,
+        final_state,
     };
     let mut trial = analysis::measure(history, journals.0)?;
     if let Some(dependency) = case.dependency_of(design) {

@@ -9,14 +9,14 @@ use super::processes::{self, EndedProcesses, Process, ProcessKind};
 use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
-    self, Aftermath, CallHistory, DependencyFacts, Disruption, EffectFacts, Environment, Events, Evidence,
-    Exit, History, Incidents, InstanceHistory, Interval, LoadFacts, Messages, Shape, ShareFacts, Summary,
-    Trial,
+    self, CallHistory, DependencyFacts, Disruption, EffectFacts, Environment, Events, Evidence, Exit,
+    FinalBrokerState, History, Incidents, InstanceHistory, Interval, LoadFacts, Messages, Shape, ShareFacts,
+    Summary, Trial,
 };
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::client_properties;
 use crate::journal::Reader;
-use crate::journal::event::{Counter, Counters, What};
+use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
 use crate::run::effects::JournalFile;
 use crate::run::machine::AgentLost;
@@ -46,13 +46,13 @@ pub fn gather(
     observer: &dyn Observer,
 ) -> Result<Trial> {
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
-    let aftermath = resources.aftermath(servers, totals, timeline.last_busy, observer)?;
-    let records_in_topic = aftermath.records;
+    let final_state = resources.final_state(servers, totals, timeline.last_busy, observer)?;
+    let records_in_topic = final_state.records;
     // A service that never began may not have made its table.
     let effects = resources.effects.take().filter(|_| timeline.began);
     let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;
     let sources = Sources { timeline, ended, totals, effects, servers, resources, plan };
-    let mut audited = sources.audit(aftermath).context("cannot read the trial's journals")?;
+    let mut audited = sources.audit(final_state).context("cannot read the trial's journals")?;
     sources.audit_calls(&mut audited).context("cannot read the dependency's journal")?;
     sources.audit_instances(&mut audited);
     let clients = sources.client_properties();
@@ -113,18 +113,18 @@ impl Sources<'_> {
             return Ok(start);
         }
         let began_work = |events: Events<'_>| {
-            events.flatten().find_map(|event| match event.what {
-                What::Done { id, .. } if event.at < start => {
+            events.flatten().find_map(|event| match event.kind {
+                EventKind::Done { id, .. } if event.at < start => {
                     Some(event.at - self.resources.workload().planned_time(id))
                 }
-                What::Done { .. } => Some(start),
+                EventKind::Done { .. } => Some(start),
                 _ => None,
             })
         };
         Ok(self.outcomes()?.into_iter().filter_map(began_work).min().unwrap_or(start))
     }
 
-    fn audit(&self, aftermath: Aftermath) -> io::Result<Trial> {
+    fn audit(&self, final_state: FinalBrokerState) -> io::Result<Trial> {
         let timeline = &self.timeline;
         let load = &self.plan.case.load;
         let design = &self.plan.spec.design;
@@ -153,7 +153,7 @@ impl Sources<'_> {
             samples: timeline.samples.clone(),
             by_commits,
             effects: self.effects.as_ref().map(|(facts, _)| facts.clone()),
-            aftermath,
+            final_state,
         };
         analysis::measure(history, self.servers.scratch.path())
     }

@@ -7,7 +7,7 @@ use rdkafka::Message;
 use rdkafka::error::KafkaResult;
 use rdkafka::message::{BorrowedMessage, Headers};
 
-use crate::analysis::{Aftermath, GroupProgress};
+use crate::analysis::{FinalBrokerState, GroupProgress};
 use crate::base::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::Queues;
 use crate::journal::event::{Counter, Counters, ID_HEADER, MessageId};
@@ -20,7 +20,7 @@ const SLOW_ANSWER: Nanos = 5 * SECOND;
 
 pub trait Source {
     /// Adds what it holds.
-    fn tell(&mut self, found: &mut Aftermath) -> Result<()>;
+    fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()>;
 }
 
 /// A topic, and the group of its name.
@@ -61,7 +61,7 @@ impl Topic<'_> {
             .context("the broker stopped answering, so the trial cannot be audited")
     }
 
-    fn tell_bounds(&self, ends: &[i64], found: &mut Aftermath) -> Result<()> {
+    fn tell_bounds(&self, ends: &[i64], found: &mut FinalBrokerState) -> Result<()> {
         found.starts = self.offsets.starts()?;
         found.records = ends.iter().sum::<i64>() as u64;
         Ok(())
@@ -73,7 +73,7 @@ impl Topic<'_> {
 }
 
 impl Source for ConsumerGroup<'_> {
-    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+    fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
         let Positions { committed, ends } = self.0.ask(Offsets::positions)?;
         found.progress = GroupProgress::Committed(committed);
         self.0.tell_bounds(&ends, found)
@@ -81,7 +81,7 @@ impl Source for ConsumerGroup<'_> {
 }
 
 impl Source for ShareGroup<'_> {
-    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+    fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
         let topic = &self.topic;
         let ends = topic.ask(Offsets::ends)?;
         topic.tell_bounds(&ends, found)?;
@@ -118,20 +118,20 @@ impl Source for ShareGroup<'_> {
 }
 
 impl Source for RetryTopic<'_> {
-    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+    fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
         let Positions { committed, ends } = self.0.ask(Offsets::positions)?;
         self.0.read_ids(&committed, &ends, &mut found.queued)
     }
 }
 
 impl Source for DeadLetterTopic<'_> {
-    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+    fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
         self.0.read_ids(&[0], &self.0.ask(Offsets::ends)?, &mut found.dead)
     }
 }
 
 impl Source for Queues {
-    fn tell(&mut self, found: &mut Aftermath) -> Result<()> {
+    fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
         self.queued(|id| found.queued.push(id))
             .context("Redis stopped answering, so the trial cannot be audited")?;
         self.dead(|id| found.dead.push(id))

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::owed::{ConsumerGroup, DeadLetterTopic, RetryTopic, ShareGroup, Source, Topic};
 use super::topics;
-use crate::analysis::{Aftermath, BrokerKind};
+use crate::analysis::{BrokerKind, FinalBrokerState};
 use crate::base::clock::TrialTime;
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::dependency::{Dependency, DependencyTask};
@@ -174,13 +174,13 @@ impl TrialResources {
     }
 
     /// Asks the servers where the unfinished messages are.
-    pub fn aftermath(
+    pub fn final_state(
         &mut self,
         servers: &mut Servers,
         totals: Counters,
         last_busy: TrialTime,
         observer: &dyn Observer,
-    ) -> Result<Aftermath> {
+    ) -> Result<FinalBrokerState> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
         let patience = if servers.local.is_some() { RESTARTING } else { SILENCE };
@@ -198,7 +198,7 @@ impl TrialResources {
             });
         }
         sources.extend(self.queues().map(|queues| Box::new(queues) as Box<dyn Source>));
-        let mut found = Aftermath::default();
+        let mut found = FinalBrokerState::default();
         for source in &mut sources {
             source.tell(&mut found)?;
         }

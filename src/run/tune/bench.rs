@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::analysis::{BrokerKind, Cost, Ending, Limit, Prospect, Run, Standing, Stress, Trial};
+use crate::analysis::{BrokerKind, Cost, Ending, Limit, Run, SearchDirection, Standing, Stress, Trial};
 use crate::base::process::Scratch;
 use crate::base::units::{Count, Rate};
 use crate::load::Load;
@@ -13,7 +13,7 @@ use crate::run::{
 use crate::scenario::{Case, Point, Scenario, Space};
 
 /// The load is predicted for longer only up to this many messages, past which it is long enough.
-const MOST_MESSAGES_FOR_LONGER: u64 = 250_000;
+const MAX_MESSAGES_FOR_LONGER: u64 = 250_000;
 /// The backlog whose clearing is timed is this share of the load. A consumer with 10% to spare clears it halfway.
 const BACKLOG_SHARE: f64 = 0.05;
 
@@ -33,7 +33,7 @@ impl<E: Into<Error>> From<E> for Stop {
 #[derive(Clone, Copy)]
 pub struct Judgement {
     /// `None` if it holds.
-    pub prospect: Option<Prospect>,
+    pub prospect: Option<SearchDirection>,
     pub cost: Cost,
     /// Among those that do not hold, the lower is nearer to it.
     pub shortfall: (bool, f64),
@@ -254,6 +254,6 @@ pub fn longer(case: &Case) -> Option<Case> {
     let load = case
         .load
         .longer(Stress::TIMES_AS_LONG)
-        .filter(|_| estimate::messages(case) <= MOST_MESSAGES_FOR_LONGER)?;
+        .filter(|_| estimate::messages(case) <= MAX_MESSAGES_FOR_LONGER)?;
     Some(Case { load, ..case.clone() })
 }

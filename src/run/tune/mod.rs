@@ -15,12 +15,12 @@ use bench::{Bench, Stop, longer, with_more_load};
 use tuner::Tuner;
 
 /// The most load that a choice holds is looked for up to this many times the given one, to within that factor.
-const MOST_LOAD: f64 = 8.0;
+const MAX_LOAD: f64 = 8.0;
 const LOAD_PRECISION: f64 = 1.02;
 /// The predicted backlog is this many seconds of the load, or of an autoscaler's steps, up to so many messages.
 const BACKLOG_S: f64 = 60.0;
 const BACKLOG_SCALING_STEPS: f64 = 40.0;
-const MOST_BACKLOG: f64 = 150_000.0;
+const MAX_BACKLOG: f64 = 150_000.0;
 /// The load after it is so many times as large. The second is enough with 5% to spare.
 const LOADS_AFTER_BACKLOG: [f64; 2] = [3.0, 20.0];
 
@@ -157,7 +157,7 @@ fn describe(
         predicted_settings,
         max_trials: tuner.bench.space.max_trials,
         refusal,
-        may_hold_more: most_load >= Some(MOST_LOAD),
+        may_hold_more: most_load >= Some(MAX_LOAD),
         most_load,
     })
 }
@@ -186,10 +186,10 @@ fn predict_clearing(bench: &Bench<'_>, case: Case) -> Result<Vec<Trial>, Stop> {
     let Some(Pace::Rate(Rate(rate))) = case.load.rate else { return bench.predict_case(case) };
     let scaling =
         case.consumers[0].design.autoscale.map(|scaled| (scaled.every.0 + scaled.start_up.0).as_secs_f64());
-    let backlog = (rate * BACKLOG_S.max(BACKLOG_SCALING_STEPS * scaling.unwrap_or(0.0))).min(MOST_BACKLOG);
+    let backlog = (rate * BACKLOG_S.max(BACKLOG_SCALING_STEPS * scaling.unwrap_or(0.0))).min(MAX_BACKLOG);
     let mut trials = Vec::new();
     for times in LOADS_AFTER_BACKLOG {
-        let duration = Span(Duration::from_secs_f64(times * backlog / rate)).min(Span::LONGEST);
+        let duration = Span(Duration::from_secs_f64(times * backlog / rate)).min(Span::MAX);
         let load = Load {
             backlog: Count(backlog.ceil() as u64),
             duration: Some(duration),
@@ -215,11 +215,11 @@ fn most_load_of(bench: &mut Bench<'_>, point: &Point) -> Result<Option<f64>, Sto
     let mut holds = 1.0 + bench.space.headroom;
     let mut fails = 1.5 * holds;
     while holds_at(fails)? {
-        if fails >= MOST_LOAD {
+        if fails >= MAX_LOAD {
             return Ok(Some(fails));
         }
         holds = fails;
-        fails = (1.5 * fails).min(MOST_LOAD);
+        fails = (1.5 * fails).min(MAX_LOAD);
     }
     while fails > LOAD_PRECISION * holds {
         let middle = (holds * fails).sqrt();

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use crate::analysis::Prospect;
+use crate::analysis::SearchDirection;
 use crate::scenario::Knob;
 
 /// A dense ladder has a rung at every place up to this one, and then grows by a quarter.
 const EVERY_PLACE: usize = 24;
 
 /// `Err` is why it does not hold.
-pub type Answer<T> = Result<T, Prospect>;
+pub type Answer<T> = Result<T, SearchDirection>;
 
 /// Asks about a place. `Err` ends the search.
 pub type Probe<'a, P, T, Stop> = &'a mut dyn FnMut(P) -> Result<Answer<T>, Stop>;
@@ -62,22 +62,22 @@ pub fn scan<T, Stop>(
     for place in ladder.rungs(places) {
         match (probe(place)?, knob) {
             (Err(prospect), _) if goes_on(prospect, knob) => below = Some((place, prospect)),
-            (answer @ (Ok(_) | Err(Prospect::TooMuch)), _) => {
+            (answer @ (Ok(_) | Err(SearchDirection::TooMuch)), _) => {
                 let Some((low, _)) = below else { return Ok(answer) };
-                return Ok(bisect(low..place, answer.ok(), probe)?.ok_or(Prospect::TooLittle));
+                return Ok(bisect(low..place, answer.ok(), probe)?.ok_or(SearchDirection::TooLittle));
             }
             (Err(prospect), _) => return Ok(Err(prospect)),
         }
     }
-    Ok(Err(below.map_or(Prospect::TooLittle, |(_, prospect)| prospect)))
+    Ok(Err(below.map_or(SearchDirection::TooLittle, |(_, prospect)| prospect)))
 }
 
 /// Whether a higher place may hold.
-pub fn goes_on(prospect: Prospect, knob: Knob) -> bool {
+pub fn goes_on(prospect: SearchDirection, knob: Knob) -> bool {
     match (prospect, knob) {
-        (Prospect::TooLittle, _) | (_, Knob::Other) => true,
-        (Prospect::ThreadsIdle, knob) => knob != Knob::Concurrency,
-        (Prospect::TooMuch | Prospect::Impossible(_), _) => false,
+        (SearchDirection::TooLittle, _) | (_, Knob::Other) => true,
+        (SearchDirection::ThreadsIdle, knob) => knob != Knob::Concurrency,
+        (SearchDirection::TooMuch | SearchDirection::Impossible(_), _) => false,
     }
 }
 
@@ -95,7 +95,7 @@ fn bisect<T, Stop>(
                 found = Some(lower);
             }
             // Below a place that holds, nothing is too much: such an answer is chance.
-            Err(Prospect::TooMuch) if found.is_none() => gap.end = middle,
+            Err(SearchDirection::TooMuch) if found.is_none() => gap.end = middle,
             Err(_) => gap.start = middle,
         }
     }
@@ -136,9 +136,9 @@ mod tests {
 
     fn window(holds: Range<usize>, at_once: usize) -> Answer<()> {
         match at_once {
-            count if count < holds.start => Err(Prospect::TooLittle),
+            count if count < holds.start => Err(SearchDirection::TooLittle),
             count if count < holds.end => Ok(()),
-            _ => Err(Prospect::TooMuch),
+            _ => Err(SearchDirection::TooMuch),
         }
     }
 
@@ -164,7 +164,11 @@ mod tests {
     fn idle_threads_end_the_search_for_threads_but_not_for_instances() {
         let axes = [(Knob::Processes, 8), (Knob::Concurrency, 1000)];
         let (found, asked) =
-            search(&axes, Ladder::Dense, |it| if it[0] < 5 { Err(Prospect::ThreadsIdle) } else { Ok(()) });
+            search(
+                &axes,
+                Ladder::Dense,
+                |it| if it[0] < 5 { Err(SearchDirection::ThreadsIdle) } else { Ok(()) },
+            );
         assert_eq!((found, asked), (Ok(vec![5, 0]), 6));
     }
 

@@ -2,7 +2,7 @@
 
 use super::bench::{Bench, Judgement, Stop};
 use super::search::{self, Answer, Ladder};
-use crate::analysis::{Cost, Prospect, Stress};
+use crate::analysis::{Cost, SearchDirection, Stress};
 use crate::run::{estimate, prediction};
 use crate::scenario::{Knob, Point};
 
@@ -56,16 +56,16 @@ impl<'a> Tuner<'a> {
         costed.min_by_key(|(point, cost)| (*cost, point.family, point.places.clone()))
     }
 
-    fn real_failure(&self, point: &Point) -> Option<Prospect> {
+    fn real_failure(&self, point: &Point) -> Option<SearchDirection> {
         STRESSES.into_iter().find_map(|stress| self.bench.measured.get(&(point.clone(), stress))?.0.prospect)
     }
 
     /// The first load under which the model finds that it does not hold.
-    pub fn predicted_failure(&mut self, point: &Point) -> Result<Option<(Stress, Prospect)>, Stop> {
+    pub fn predicted_failure(&mut self, point: &Point) -> Result<Option<(Stress, SearchDirection)>, Stop> {
         for stress in STRESSES {
             let prospect = match self.bench.predict(point, stress)? {
                 Some(judgement) => judgement.prospect,
-                None => (stress == Stress::Headroom).then_some(Prospect::TooLittle),
+                None => (stress == Stress::Headroom).then_some(SearchDirection::TooLittle),
             };
             if let Some(prospect) = prospect {
                 return Ok(Some((stress, prospect)));
@@ -82,7 +82,7 @@ impl<'a> Tuner<'a> {
             moved.as_ref().unwrap_or(through) == point
         };
         if self.searched.iter().any(lies_on) {
-            return Ok(Err(Prospect::TooLittle));
+            return Ok(Err(SearchDirection::TooLittle));
         }
         if let Some(prospect) = self.real_failure(point) {
             return Ok(Err(prospect));
@@ -96,7 +96,8 @@ impl<'a> Tuner<'a> {
         let telling = if is_modelled { self.predicted_failure(point)? } else { None };
         for stress in telling.map(|(stress, _)| stress).into_iter().chain([Stress::Headroom]) {
             let judgement = self.bench.measure(point, stress)?;
-            if let Some(prospect) = judgement.map_or(Some(Prospect::TooLittle), |_| self.real_failure(point))
+            if let Some(prospect) =
+                judgement.map_or(Some(SearchDirection::TooLittle), |_| self.real_failure(point))
             {
                 return Ok(Err(prospect));
             }
@@ -186,10 +187,10 @@ impl<'a> Tuner<'a> {
     }
 
     /// Reality has failed this point, for this reason.
-    fn search_along(&mut self, point: &Point, axis: usize, prospect: Prospect) -> Result<(), Stop> {
+    fn search_along(&mut self, point: &Point, axis: usize, prospect: SearchDirection) -> Result<(), Stop> {
         let (knob, length) = self.axes(point.family)[axis];
         let places = match prospect {
-            Prospect::TooMuch => 0..point.places[axis],
+            SearchDirection::TooMuch => 0..point.places[axis],
             _ if search::goes_on(prospect, knob) => point.places[axis] + 1..length,
             _ => return Ok(()),
         };
@@ -207,7 +208,7 @@ impl<'a> Tuner<'a> {
             let point = Point { family, places };
             // Nothing is learnt from a setting that could not be chosen.
             let is_too_dear = of_another.is_some() && self.least_cost(&point) >= of_another;
-            if is_too_dear { Ok(Err(Prospect::TooMuch)) } else { self.ask_reality(&point) }
+            if is_too_dear { Ok(Err(SearchDirection::TooMuch)) } else { self.ask_reality(&point) }
         };
         search::lowest(&axes, Ladder::Doubling, &mut ask).map(drop)
     }
@@ -246,7 +247,7 @@ impl<'a> Tuner<'a> {
         let mut failed: Vec<_> =
             measured.chain(predicted).filter(|(_, judgement, _)| judgement.prospect.is_some()).collect();
         failed.sort_by_key(|((point, _), judgement, is_predicted)| {
-            let is_possible = !matches!(judgement.prospect, Some(Prospect::Impossible(_)));
+            let is_possible = !matches!(judgement.prospect, Some(SearchDirection::Impossible(_)));
             let (behind, p99_ms) = judgement.shortfall;
             (
                 *is_predicted,
@@ -270,7 +271,7 @@ impl<'a> Tuner<'a> {
 
     fn closest_that_may_hold(&self) -> Option<Point> {
         let may_hold = |(_, judgement): &(Point, Judgement)| {
-            !matches!(judgement.prospect, Some(Prospect::Impossible(_)))
+            !matches!(judgement.prospect, Some(SearchDirection::Impossible(_)))
         };
         self.closest().into_iter().find(may_hold).map(|(point, _)| point)
     }

@@ -18,7 +18,7 @@ const HEADROOM: Share = Share(0.2);
 const MAX_TRIALS: u64 = 30;
 const LONGEST_LIST: usize = 100;
 /// Of the keys whose values are no numbers, and so have no order. Each combination is searched by itself.
-const MOST_COMBINATIONS: usize = 100;
+const MAX_COMBINATIONS: usize = 100;
 
 #[derive(Clone)]
 pub struct Tune {
@@ -68,12 +68,10 @@ impl Tune {
             Values::Others(list) => Some(list.len()),
             Values::Numbers(_) => None,
         });
-        if lists.fold(1, usize::saturating_mul) > MOST_COMBINATIONS {
+        if lists.fold(1, usize::saturating_mul) > MAX_COMBINATIONS {
             findings.add(
                 "tune",
-                format!(
-                    "has over {MOST_COMBINATIONS} combinations of values that are no numbers: list fewer"
-                ),
+                format!("has over {MAX_COMBINATIONS} combinations of values that are no numbers: list fewer"),
             );
         }
         tune

@@ -12,8 +12,8 @@ use crate::scenario::files::Files;
 use crate::scenario::{BadScenario, Scenario, overrides, shown};
 
 /// Without `[tune]`, concurrency is searched up to this, and instances up to the partitions.
-const MOST_CONCURRENCY: u64 = 1024;
-const MOST_WORKERS: u64 = 16;
+const MAX_CONCURRENCY: u64 = 1024;
+const MAX_WORKERS: u64 = 16;
 
 pub struct Space<'a> {
     pub headroom: f64,
@@ -197,13 +197,13 @@ fn usual_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, Values)>
     // A share group's members need no partitions of their own, and so no more instances.
     let is_shared = design.share_group().is_some();
     let most_concurrency =
-        if is_shared { ShareGroup::MOST_MEMBERS / design.instances.0 } else { MOST_CONCURRENCY };
+        if is_shared { ShareGroup::MAX_MEMBERS / design.instances.0 } else { MAX_CONCURRENCY };
     let ranges = [
         ("instances", case.partitions() as u64, design.autoscale.is_none() && !is_shared),
         // A worker has one core and its own `max_rate`. Otherwise a second adds nothing.
         (
             "workers",
-            MOST_WORKERS,
+            MAX_WORKERS,
             design.workers() > 0 && (design.work.cpu.is_some() || design.max_rate.is_some()),
         ),
         ("concurrency", most_concurrency, consumers::takes_key(&design.strategy.name(), "concurrency")),

@@ -28,7 +28,7 @@ const METRIC_WORDS: [&str; 7] = ["metric", "measurement", "field", "variable", "
 const WEIGHT_WORDS: [&str; 6] = ["count", "frequency", "weight", "percentile", "quantile", "bucket"];
 
 /// How many of a column's values are gathered, to be named as choices.
-const MOST_CHOICES: usize = 100;
+const MAX_CHOICES: usize = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -186,7 +186,7 @@ fn distinct(rows: impl Iterator<Item = Row>, column: usize) -> BTreeSet<String> 
     let mut values = BTreeSet::new();
     for row in rows.filter(|row| !cell(row, column).is_empty()) {
         values.insert(cell(&row, column).to_owned());
-        if values.len() == MOST_CHOICES {
+        if values.len() == MAX_CHOICES {
             break;
         }
     }

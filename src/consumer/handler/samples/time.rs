@@ -51,7 +51,7 @@ pub fn read(cell: &str, column_unit: Option<Nanos>, decimal_mark: &mut Option<ch
     let unit = (time.unit.or(column_unit))
         .context("the unit is not given: add `unit = \"ms\"`, or name the column like `time_ms`")?;
     let nanos = (time.number * unit as f64).round();
-    ensure!((0.0..=Span::LONGEST.nanos() as f64).contains(&nanos), "`{}` is not from 0s to 24h", shown());
+    ensure!((0.0..=Span::MAX.nanos() as f64).contains(&nanos), "`{}` is not from 0s to 24h", shown());
     Ok(nanos as Nanos)
 }
 

@@ -14,7 +14,7 @@ pub struct Ticket {
     arrival: u64,
 }
 
-pub struct Board<T> {
+pub struct InFlightTracker<T> {
     /// What may start now, oldest first, which keeps the prefix moving.
     ready: BTreeMap<u64, (Ticket, T)>,
     /// For each lane with a message ready or in progress, those behind it.
@@ -54,10 +54,17 @@ impl Partition {
     }
 }
 
-impl<T> Board<T> {
-    pub fn new(partitions: usize) -> Board<T> {
+impl<T> InFlightTracker<T> {
+    pub fn new(partitions: usize) -> InFlightTracker<T> {
         let partitions = (0..partitions).map(|_| Partition::default()).collect();
-        Board { ready: BTreeMap::new(), lanes: HashMap::new(), partitions, arrivals: 0, held: 0, idle: 0 }
+        InFlightTracker {
+            ready: BTreeMap::new(),
+            lanes: HashMap::new(),
+            partitions,
+            arrivals: 0,
+            held: 0,
+            idle: 0,
+        }
     }
 
     /// Messages that wait or are in progress.
@@ -164,7 +171,7 @@ mod tests {
             lanes in prop::collection::vec(0..4_u64, 1..60),
             picks in prop::collection::vec(0..8_usize, 60),
         ) {
-            let mut board = Board::new(1);
+            let mut board = InFlightTracker::new(1);
             for (offset, lane) in (10..).zip(&lanes) {
                 board.add((0, offset), Some(*lane), Some((offset, *lane)));
             }
@@ -186,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_dropped_message_is_never_committed_past() {
-        let mut board = Board::new(1);
+        let mut board = InFlightTracker::new(1);
         for (offset, lane) in [(0, 1), (1, 1), (2, 2)] {
             board.add((0, offset), Some(lane), Some(()));
         }

@@ -19,7 +19,7 @@ use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
 use crate::consumer::handler::{Claim, Handler};
 use crate::consumer::{Commit, Context};
 use crate::journal::event::Counter;
-pub use board::Board;
+pub use board::InFlightTracker;
 use board::Place;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +46,7 @@ pub fn refill_at(most: usize) -> usize {
 }
 
 struct Pool {
-    board: Mutex<Board<Delivery>>,
+    board: Mutex<InFlightTracker<Delivery>>,
     /// Wakes a worker when there is work, and the feed when there is room.
     work: Condvar,
     room: Condvar,
@@ -83,7 +83,7 @@ impl Parallel {
         let mut feed = Feed::join(context)?;
         let member = feed.member;
         let pool: &Pool = Box::leak(Box::new(Pool {
-            board: Mutex::new(Board::new(context.setup.partitions)),
+            board: Mutex::new(InFlightTracker::new(context.setup.partitions)),
             work: Condvar::new(),
             room: Condvar::new(),
             refill_at: refill_at(most),
@@ -184,7 +184,7 @@ impl Pool {
 
     fn wait_for_room(&self, most: usize, context: &Context) -> usize {
         let began = clock::now();
-        let full = |board: &mut Board<Delivery>| board.held() > self.refill_at;
+        let full = |board: &mut InFlightTracker<Delivery>| board.held() > self.refill_at;
         let (board, _) = self
             .room
             .wait_timeout_while(locked(&self.board), PATIENCE, full)

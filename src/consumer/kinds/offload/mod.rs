@@ -2,6 +2,7 @@
 
 mod enqueue;
 mod freeze;
+pub mod queues;
 mod worker;
 
 use anyhow::{Context as _, Result};
@@ -12,11 +13,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use super::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
 use crate::base::clock::TrialTime;
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::base::units::{Count, Problems, Span};
 use crate::consumer::handler::{Job, Via};
+use crate::consumer::strategy::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
 use crate::consumer::{Context, Design, Role};
 use crate::journal::event::MessageId;
 use crate::load::recording::capture_format::Bytes;

@@ -12,13 +12,13 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::queues::DEAD_LETTERS;
 use super::{JobData, Offload, connect, freeze, open, patiently};
 use crate::base::clock::{self, MILLISECOND, Nanos};
 use crate::base::sync::locked;
 use crate::consumer::handler::{Claim, Handler, Next};
-use crate::consumer::queues::DEAD_LETTERS;
 use crate::consumer::{Context, Role};
-use crate::journal::event::{Counter, MessageId, What};
+use crate::journal::event::{Counter, EventKind, MessageId};
 
 pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let (names, concurrency) = match context.role {
@@ -165,7 +165,7 @@ impl JobProcessor {
             self.context.journal.add(Counter::Refused, 1);
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        self.context.journal.record(clock::now(), What::DeadLettered { id: data.id });
+        self.context.journal.record(clock::now(), EventKind::DeadLettered { id: data.id });
         Ok(Value::Null)
     }
 }

@@ -8,7 +8,7 @@ use super::client::Client;
 use crate::base::clock::{self, TrialTime};
 use crate::base::sync::locked;
 use crate::journal::Journal;
-use crate::journal::event::{MessageId, What};
+use crate::journal::event::{EventKind, MessageId};
 
 /// Nothing can wake a poll, so this is how long an idle member takes to notice that it must stop.
 pub const POLL: Duration = Duration::from_millis(100);
@@ -69,7 +69,7 @@ pub fn halt(journal: &Journal) -> bool {
         let locks = locked(&membership.locks);
         // Leaving uses up their delivery, which may be the last.
         if now < locks.until {
-            journal.record_all(now, locks.ids.iter().map(|id| What::Holding { id: *id }));
+            journal.record_all(now, locks.ids.iter().map(|id| EventKind::Holding { id: *id }));
         }
         leaving.push((membership, if locks.ids.is_empty() { Duration::ZERO } else { IDLE_ONES_LEAVE }));
     }

@@ -57,7 +57,7 @@ impl Output {
         self.partitions.map_or(1, Count::get)
     }
 
-    pub(super) fn check(&self, observe: Observe, problems: &mut Problems) {
+    pub fn check(&self, observe: Observe, problems: &mut Problems) {
         let keys = [
             ("id_field", self.id_field.is_some() && observe != Observe::Calls, Observe::Topic, "topic"),
             ("partitions", self.partitions.is_some(), Observe::Topic, "topic"),

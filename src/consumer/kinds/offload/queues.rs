@@ -3,7 +3,7 @@
 use anyhow::Result;
 use redis::RedisResult;
 
-use super::Setup;
+use crate::consumer::Setup;
 use crate::journal::event::MessageId;
 use crate::servers::RedisAddress;
 

@@ -6,7 +6,7 @@ use super::table::{Row, seen};
 use crate::journal::event::MessageId;
 
 #[derive(Default)]
-pub struct Aftermath {
+pub struct FinalBrokerState {
     pub progress: GroupProgress,
     /// By partition, the first offset that the broker still has.
     pub starts: Vec<i64>,
@@ -33,7 +33,7 @@ impl Default for GroupProgress {
 
 /// What the servers make of a message that the consumer did not settle.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Debt {
+pub enum DeliveryState {
     /// It waits in the topic or in a queue.
     Owed,
     /// The consumer's own commit has passed it.
@@ -42,22 +42,22 @@ pub enum Debt {
     Archived,
 }
 
-impl Aftermath {
-    pub(super) fn debt(&self, row: Row) -> Debt {
-        if row.has(seen::QUEUED) { Debt::Owed } else { self.debt_in_topic(row) }
+impl FinalBrokerState {
+    pub(super) fn debt(&self, row: Row) -> DeliveryState {
+        if row.has(seen::QUEUED) { DeliveryState::Owed } else { self.debt_in_topic(row) }
     }
 
-    pub(super) fn debt_in_topic(&self, row: Row) -> Debt {
+    pub(super) fn debt_in_topic(&self, row: Row) -> DeliveryState {
         let (partition, offset) = (usize::from(row.partition), i64::from(row.offset));
         match &self.progress {
-            GroupProgress::Committed(next) if offset < next[partition] => Debt::Committed,
-            GroupProgress::Committed(_) => Debt::Owed,
+            GroupProgress::Committed(next) if offset < next[partition] => DeliveryState::Committed,
+            GroupProgress::Committed(_) => DeliveryState::Owed,
             GroupProgress::Deliverable(runs) => {
                 let runs = &runs[partition];
                 let run = runs.get(runs.partition_point(|run| run.end <= offset));
                 // What retention took was not given up by the group. It spoils the trial.
                 let is_owed = run.is_some_and(|run| run.contains(&offset)) || self.has_dropped(row);
-                if is_owed { Debt::Owed } else { Debt::Archived }
+                if is_owed { DeliveryState::Owed } else { DeliveryState::Archived }
             }
         }
     }

@@ -1,14 +1,18 @@
 //! The user's own program. The supervisor runs it; these are its settings.
 
+mod output;
+mod variables;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::declaration::KAFKA_COMMIT_INTERVAL;
-use super::output::{Observe, Output};
-use super::variables::Variables;
-use super::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
 use crate::base::units::{Problems, Span};
+use crate::consumer::strategy::{
+    Declaration, HandlerHost, Intake, JobQueues, KAFKA_COMMIT_INTERVAL, RedisUse, SharedKeys,
+};
 use crate::servers::RedisSettings;
+pub use output::{Observe, Output};
+pub use variables::{Variables, fill_placeholders};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,7 +41,7 @@ fn half_a_minute() -> Span {
 
 impl External {
     /// The shared keys that mean something for a program that lagbench does not control.
-    pub(super) const SHARED_KEYS: SharedKeys = SharedKeys::Only(&[
+    pub const SHARED_KEYS: SharedKeys = SharedKeys::Only(&[
         "name",
         "strategy",
         "instances",
@@ -48,7 +52,7 @@ impl External {
         "log.reader",
     ]);
 
-    pub(super) fn declare(&self) -> Declaration<'_> {
+    pub fn declare(&self) -> Declaration<'_> {
         let needs_redis = self.uses_redis || self.mentions("LAGBENCH_REDIS");
         Declaration {
             handler: HandlerHost::Program(self),

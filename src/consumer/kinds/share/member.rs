@@ -11,7 +11,7 @@ use crate::base::clock::{self, TrialTime};
 use crate::base::scheduling::ShareGroup;
 use crate::consumer::handler::{Claim, Handler, Job, Outcome};
 use crate::consumer::{Commit, Context, client_properties};
-use crate::journal::event::{Counter, Eviction, ID_HEADER, MessageId, What, id_in};
+use crate::journal::event::{Counter, EventKind, Eviction, ID_HEADER, MessageId, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
 
 pub struct Member {
@@ -57,7 +57,7 @@ impl Member {
                 Ok(poll) => {
                     match idle_since {
                         Some(since) => journal.add(Counter::Fetch, clock::now() - since),
-                        None => journal.record(clock::now(), What::Fetching),
+                        None => journal.record(clock::now(), EventKind::Fetching),
                     }
                     self.work_through(poll)?;
                     idle_since = Some(clock::now());
@@ -134,7 +134,7 @@ impl Member {
         let all = messages.iter().zip(acks);
         for ((id, message), ack) in all.clone() {
             if (is_late || *ack == Ack::Release) && self.group.is_last(message.delivery_count()) {
-                self.context.journal.record(clock::now(), What::Archived { id: *id });
+                self.context.journal.record(clock::now(), EventKind::Archived { id: *id });
             }
         }
         self.membership.client().acknowledge(all.map(|((_, message), ack)| (*message, *ack)));
@@ -151,7 +151,7 @@ impl Member {
     fn survive(&self, error: ShareError) -> Result<()> {
         match error.code {
             Code::PollExceeded => {
-                self.context.journal.record(clock::now(), What::Evicted(Eviction::PollInterval))
+                self.context.journal.record(clock::now(), EventKind::Evicted(Eviction::PollInterval))
             }
             Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed => return Err(explained(error)),
             _ if error.fatal => return Err(explained(error)),

@@ -10,10 +10,10 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Declaration, SharedKeys};
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
 use crate::base::units::{Count, Problems, Span};
 use crate::consumer::handler::{Handler, Via};
+use crate::consumer::strategy::{Declaration, SharedKeys};
 use crate::consumer::{Commit, Context, Design};
 use crate::journal::event::Counter;
 use crate::kafka;
@@ -25,15 +25,15 @@ pub use membership::halt;
 #[serde(default, deny_unknown_fields)]
 pub struct Share {
     /// Members of each instance. Each has a thread, and works on one message at a time.
-    concurrency: Count<1, { ShareGroup::MOST_MEMBERS }>,
+    concurrency: Count<1, { ShareGroup::MAX_MEMBERS }>,
     /// Messages that a member asks for at once. It gets whole produced batches, so perhaps more.
     poll_records: Count<1, 100_000>,
     /// How long a member has to acknowledge a message, from its poll.
     lock: Span,
     /// The broker archives a message that was delivered so often.
-    max_deliveries: Count<2, { ShareGroup::MOST_DELIVERIES }>,
+    max_deliveries: Count<2, { ShareGroup::MAX_DELIVERIES }>,
     /// How far a partition's deliveries may run ahead of its oldest unfinished message.
-    max_locks: Count<100, { ShareGroup::MOST_LOCKS }>,
+    max_locks: Count<100, { ShareGroup::MAX_LOCKS }>,
 }
 
 impl Default for Share {
@@ -80,11 +80,11 @@ impl Share {
         problems.add_if(!sensible, "lock", "must be from 1s to 1h");
         let members = design.instances.0 * self.concurrency.0;
         problems.add_if(
-            members > ShareGroup::MOST_MEMBERS,
+            members > ShareGroup::MAX_MEMBERS,
             "instances",
             format!(
                 "makes {members} members with `concurrency`, and a share group takes {}: lower one of them",
-                ShareGroup::MOST_MEMBERS
+                ShareGroup::MAX_MEMBERS
             ),
         );
         let by_topic = design.retry.as_ref().is_some_and(|retry| retry.via == Via::Topic);
