@@ -11,3 +11,4 @@ pub mod sync;
 pub mod text;
 pub mod token_bucket;
 pub mod units;
+pub mod wait;

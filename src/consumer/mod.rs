@@ -24,7 +24,7 @@ pub use design::GroupTimeouts;
 pub use design::{Commit, Design};
 pub use feed::client_properties;
 pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
-pub use handler::{CALL_ATTEMPT, CALL_ID, Log, Next, PlantedFailure, Poison, Sink, Wait};
+pub use handler::{Log, Next, PlantedFailure, Poison, Sink};
 pub use kinds::external::{External, Observe, Output, Variables, fill_placeholders};
 pub use kinds::offload::queues::Queues;
 pub use strategy::{InFlightTracker, refill_at};

@@ -11,9 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::base::clock::{Nanos, seconds};
 use crate::base::seed::{Purpose, Seed};
 use crate::base::units::{Count, Problems, Rate, Span};
-use crate::consumer::Wait;
+use crate::base::wait::Wait;
 pub use server::{DependencyTask, ServedRequest, serve};
 pub use slots::{Admission, Slots, retry_after_seconds};
+
+/// These headers tell the dependency which attempt it serves, so that it takes as long for every consumer.
+pub const CALL_ID: &str = "lagbench-id";
+pub const CALL_ATTEMPT: &str = "lagbench-attempt";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

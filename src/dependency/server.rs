@@ -23,12 +23,12 @@ use tokio::sync::oneshot;
 
 use super::Dependency;
 use super::slots::{Admission, Slots, retry_after_seconds};
+use super::{CALL_ATTEMPT, CALL_ID};
 use crate::base::alarm;
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::base::control::Control;
 use crate::base::seed::Seed;
 use crate::base::sync::locked;
-use crate::consumer::{CALL_ATTEMPT, CALL_ID};
 use crate::journal::Journal;
 use crate::journal::event::{Counter, EventKind, Refusal, ServedCall};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::base::clock::Nanos;
 use crate::base::units::Problems;
-use crate::consumer::Wait;
+use crate::base::wait::Wait;
 use crate::load::recording::Recording;
 use crate::load::{Load, Payloads, Playback, Replay};
 

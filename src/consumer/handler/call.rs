@@ -6,10 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::http::{self, SIGNS_OF_OVERLOAD};
 use super::{Failure, Job};
 use crate::base::units::{Problems, Span};
+use crate::dependency::{CALL_ATTEMPT, CALL_ID};
 
-/// These tell the dependency which attempt it serves, so that it takes as long for every consumer.
-pub const CALL_ID: &str = "lagbench-id";
-pub const CALL_ATTEMPT: &str = "lagbench-attempt";
 /// The client's usual buffers would add 256 KiB for each thread to the consumer's memory.
 const BUFFER_BYTES: usize = 4096;
 

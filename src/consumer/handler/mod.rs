@@ -7,9 +7,7 @@ mod gate;
 mod http;
 mod log;
 mod retry;
-mod samples;
 mod sql;
-mod wait;
 mod work;
 
 use std::collections::HashSet;
@@ -23,12 +21,10 @@ use crate::base::clock::{self, TrialTime};
 use crate::base::scheduling::OnFailure;
 use crate::journal::event::{Counter, EventKind, HandlerTimings, MessageId, Stage};
 use crate::kafka::Message;
-pub use call::{CALL_ATTEMPT, CALL_ID};
 pub use expiry::Expiry;
 pub use forward::{ATTEMPT, DUE, FETCHED, OFFSET, PARTITION};
 pub use log::{Log, Sink};
 pub use retry::{DeadLetter, Next, Outcome, Retry, Then, Via};
-pub use wait::Wait;
 pub use work::{PlantedFailure, Poison, Work};
 
 /// One attempt at one message.

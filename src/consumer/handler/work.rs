@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::call::Call;
 use super::http::Http;
 use super::sql::Sql;
-use super::wait::Wait;
 use crate::base::clock::Nanos;
 use crate::base::seed::{Purpose, Seed};
 use crate::base::units::{Count, Problems, Share, Span, form};
+use crate::base::wait::Wait;
 use crate::consumer::Setup;
 use crate::journal::event::MessageId;
 

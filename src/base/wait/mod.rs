@@ -1,14 +1,16 @@
 //! The forms in which a scenario gives a length of time that varies, and the seeded draws from them.
 
+mod samples;
+
 use rand_distr::{Distribution, StandardNormal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::samples::Samples;
 use crate::base::clock::Nanos;
 use crate::base::seed::{Purpose, Seed};
 use crate::base::units::{Problems, Span, form};
+use samples::Samples;
 
 /// The 99th percentile of the standard normal distribution.
 const Z99: f64 = 2.326_347_874;
