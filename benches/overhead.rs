@@ -12,7 +12,7 @@ mod journal;
 #[path = "../src/load"]
 mod load {
     pub mod recording {
-        pub mod facts;
+        pub mod info;
         pub mod shape;
     }
 }

@@ -10,7 +10,7 @@ use super::latency::{Histogram, Latency};
 use super::summary::Summary;
 use super::tuning::Tuning;
 use crate::journal::event::MessageId;
-use crate::load::recording::facts::ReplayFacts;
+use crate::load::recording::info::ReplayInfo;
 
 /// All trials of a scenario.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Run {
     pub(crate) resolved: serde_json::Value,
     /// What was replayed, once for each different replay of a sweep.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) replays: Vec<ReplayFacts>,
+    pub(crate) replays: Vec<ReplayInfo>,
     pub(crate) broker: BrokerKind,
     /// How many were up when the run began.
     #[serde(default)]

@@ -1,6 +1,6 @@
 //! Small building blocks that know nothing of Kafka clients, scenarios or reports.
 
-pub mod alarm;
+pub mod async_timer;
 pub mod autoscale;
 pub mod clock;
 pub mod control;

@@ -24,13 +24,13 @@ pub enum Purpose {
 
 impl Seed {
     pub fn new(seed: u64, repeat: u32) -> Seed {
-        Seed(scatter(scatter(seed) ^ u64::from(repeat)))
+        Seed(mix(mix(seed) ^ u64::from(repeat)))
     }
 
     /// One random word, for paths too hot to set up a generator.
     pub fn word(self, purpose: Purpose, id: u64, attempt: u32) -> u64 {
         let stream = (purpose as u64) << 32 | u64::from(attempt);
-        scatter(scatter(self.0 ^ stream) ^ id)
+        mix(mix(self.0 ^ stream) ^ id)
     }
 
     pub fn generator(self, purpose: Purpose, id: u64, attempt: u32) -> Pcg64Mcg {
@@ -49,7 +49,7 @@ impl Seed {
 
 /// SplitMix64's mixing step. It is spelled out because library hashers may change between
 /// versions, and a seed must keep its meaning.
-fn scatter(word: u64) -> u64 {
+fn mix(word: u64) -> u64 {
     let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -89,12 +89,12 @@ pub fn nearest<'a>(typed: &str, options: impl IntoIterator<Item = &'a str>) -> O
     scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, option)| option)
 }
 
-/// The last `most` bytes of a program's output, safe to show.
-pub fn tail(path: &Path, most: u64) -> String {
+/// The last `max_bytes` bytes of a program's output, safe to show.
+pub fn tail(path: &Path, max_bytes: u64) -> String {
     let mut bytes = Vec::new();
     if let Ok(mut file) = File::open(path) {
-        // A file shorter than `most` refuses the seek, and is read from its start.
-        file.seek(SeekFrom::End(-(most as i64))).ok();
+        // A file shorter than `max_bytes` refuses the seek, and is read from its start.
+        file.seek(SeekFrom::End(-(max_bytes as i64))).ok();
         file.read_to_end(&mut bytes).ok();
     }
     String::from_utf8_lossy(&bytes).trim().lines().map(printable).collect::<Vec<_>>().join("\n")

@@ -4,27 +4,27 @@ use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 
 pub struct TokenBucket {
     per_second: f64,
-    most: f64,
+    capacity: f64,
     /// Below 0, it is a debt.
     tokens: f64,
-    counted_at: Option<TrialTime>,
+    refilled_at: Option<TrialTime>,
 }
 
 impl TokenBucket {
-    /// It has its `first` tokens when it is first asked.
-    pub fn new(per_second: f64, most: f64, first: f64) -> TokenBucket {
-        TokenBucket { per_second, most, tokens: first, counted_at: None }
+    /// It has its `initial` tokens when it is first asked.
+    pub fn new(per_second: f64, capacity: f64, initial: f64) -> TokenBucket {
+        TokenBucket { per_second, capacity, tokens: initial, refilled_at: None }
     }
 
     /// How long until it has a whole token, unless it has one.
     pub fn wait(&mut self, now: TrialTime) -> Option<Nanos> {
-        let since = self.counted_at.replace(now).unwrap_or(now);
+        let since = self.refilled_at.replace(now).unwrap_or(now);
         self.add(self.per_second * seconds(now - since));
         (self.tokens < 1.0).then(|| ((1.0 - self.tokens) / self.per_second * SECOND as f64).ceil() as Nanos)
     }
 
     pub fn add(&mut self, tokens: f64) {
-        self.tokens = (self.tokens + tokens).min(self.most);
+        self.tokens = (self.tokens + tokens).min(self.capacity);
     }
 
     pub fn take(&mut self, tokens: f64) {

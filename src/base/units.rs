@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::base::clock::{self, Nanos};
 
 /// Reads and writes a quantity as text, and tells a bare number which unit it lacks.
-macro_rules! spelled {
+macro_rules! text_quantity {
     ($type:ident, $unit:literal, $example:literal) => {
         impl Serialize for $type {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -32,8 +32,8 @@ macro_rules! spelled {
                     Ok(number) if number.is_finite() => format!("needs a unit: write \"{squeezed}{}\"", $unit),
                     _ => match squeezed.parse() {
                         Ok(quantity) => return Ok(quantity),
-                        Err(Invalid::Range(range)) => format!("must be {range}, not {text}"),
-                        Err(Invalid::Spelling) => {
+                        Err(QuantityError::Range(range)) => format!("must be {range}, not {text}"),
+                        Err(QuantityError::Syntax) => {
                             format!("cannot be `{text}`: write it like \"{}\"", $example)
                         }
                     },
@@ -55,19 +55,19 @@ macro_rules! spelled {
 }
 
 #[derive(Debug)]
-pub enum Invalid {
-    Spelling,
+pub enum QuantityError {
+    Syntax,
     Range(&'static str),
 }
 
-fn within<T>(quantity: T, holds: bool, range: &'static str) -> Result<T, Invalid> {
-    holds.then_some(quantity).ok_or(Invalid::Range(range))
+fn within<T>(quantity: T, holds: bool, range: &'static str) -> Result<T, QuantityError> {
+    holds.then_some(quantity).ok_or(QuantityError::Range(range))
 }
 
 /// A length of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
-spelled!(Span, "s", "20ms");
+text_quantity!(Span, "s", "20ms");
 
 impl Span {
     pub const MAX: Span = Span::secs(24 * 3600);
@@ -86,10 +86,10 @@ impl Span {
 }
 
 impl FromStr for Span {
-    type Err = Invalid;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Span, Invalid> {
-        let sum = duration(text).ok_or(Invalid::Spelling)?;
+    fn from_str(text: &str) -> Result<Span, QuantityError> {
+        let sum = duration(text).ok_or(QuantityError::Syntax)?;
         within(Span(sum), Span(sum) <= Span::MAX, "at most 24h")
     }
 }
@@ -117,25 +117,25 @@ impl fmt::Display for Span {
 /// Messages per second.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Rate(pub f64);
-spelled!(Rate, "/s", "200/s");
+text_quantity!(Rate, "/s", "200/s");
 
 impl Rate {
     pub const MAX: Rate = Rate(1e8);
 }
 
 impl FromStr for Rate {
-    type Err = Invalid;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Rate, Invalid> {
-        let (count, per) = text.split_once('/').ok_or(Invalid::Spelling)?;
+    fn from_str(text: &str) -> Result<Rate, QuantityError> {
+        let (count, per) = text.split_once('/').ok_or(QuantityError::Syntax)?;
         let count = count.trim_end_matches("msg").replace('_', "");
         let (digits, scale) = count.strip_suffix('k').map_or((&*count, 1.0), |digits| (digits, 1e3));
-        let count: f64 = digits.parse().map_err(|_| Invalid::Spelling)?;
+        let count: f64 = digits.parse().map_err(|_| QuantityError::Syntax)?;
         let seconds = match per {
             "s" | "sec" | "second" => 1.0,
             "m" | "min" | "minute" => 60.0,
             "h" | "hour" => 3600.0,
-            _ => return Err(Invalid::Spelling),
+            _ => return Err(QuantityError::Syntax),
         };
         let rate = count * scale / seconds;
         within(Rate(rate), (0.0..=Rate::MAX.0).contains(&rate), "from 0/s to 100000000/s")
@@ -151,14 +151,14 @@ impl fmt::Display for Rate {
 /// A part of a whole, from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Share(pub f64);
-spelled!(Share, "%", "0.1%");
+text_quantity!(Share, "%", "0.1%");
 
 impl FromStr for Share {
-    type Err = Invalid;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Share, Invalid> {
-        let digits = text.strip_suffix('%').ok_or(Invalid::Spelling)?;
-        let percent: f64 = digits.parse().map_err(|_| Invalid::Spelling)?;
+    fn from_str(text: &str) -> Result<Share, QuantityError> {
+        let digits = text.strip_suffix('%').ok_or(QuantityError::Syntax)?;
+        let percent: f64 = digits.parse().map_err(|_| QuantityError::Syntax)?;
         within(Share(percent / 100.0), (0.0..=100.0).contains(&percent), "from 0% to 100%")
     }
 }
@@ -172,13 +172,13 @@ impl fmt::Display for Share {
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
-spelled!(Size, "B", "64KiB");
+text_quantity!(Size, "B", "64KiB");
 
 impl FromStr for Size {
-    type Err = Invalid;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Size, Invalid> {
-        let bytes = text.parse::<bytesize::ByteSize>().map_err(|_| Invalid::Spelling)?.0;
+    fn from_str(text: &str) -> Result<Size, QuantityError> {
+        let bytes = text.parse::<bytesize::ByteSize>().map_err(|_| QuantityError::Syntax)?.0;
         within(Size(bytes), (1..=1 << 40).contains(&bytes), "from 1B to 1TiB")
     }
 }
@@ -195,13 +195,13 @@ impl fmt::Display for Size {
 /// Bytes per second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bandwidth(pub Size);
-spelled!(Bandwidth, "B/s", "18kB/s");
+text_quantity!(Bandwidth, "B/s", "18kB/s");
 
 impl FromStr for Bandwidth {
-    type Err = Invalid;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Bandwidth, Invalid> {
-        text.strip_suffix("/s").ok_or(Invalid::Spelling)?.parse().map(Bandwidth)
+    fn from_str(text: &str) -> Result<Bandwidth, QuantityError> {
+        text.strip_suffix("/s").ok_or(QuantityError::Syntax)?.parse().map(Bandwidth)
     }
 }
 

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use super::window::utc;
 use crate::base::text;
 
-pub const TRAFFIC: &str = "traffic.jsonl";
-const SCENARIO: &str = "scenario.toml";
+pub const TRAFFIC_FILE: &str = "traffic.jsonl";
+const SCENARIO_FILE: &str = "scenario.toml";
 /// With `--payloads`, the traffic is production data.
 const OWNER_ONLY: u32 = 0o600;
 const AS_UMASK_ALLOWS: u32 = 0o666;
@@ -39,8 +39,8 @@ impl CaptureFolder {
         let made_folders = missing.map(Path::to_owned).collect();
         let mut folder = CaptureFolder { path, made_folders, made_files: Vec::new() };
         fs::create_dir_all(&folder.path).with_context(|| folder.unwritable())?;
-        let traffic = folder.create(TRAFFIC, if payloads { OWNER_ONLY } else { AS_UMASK_ALLOWS })?;
-        folder.create(SCENARIO, AS_UMASK_ALLOWS)?;
+        let traffic = folder.create(TRAFFIC_FILE, if payloads { OWNER_ONLY } else { AS_UMASK_ALLOWS })?;
+        folder.create(SCENARIO_FILE, AS_UMASK_ALLOWS)?;
         Ok((folder, traffic))
     }
 
@@ -65,7 +65,7 @@ impl CaptureFolder {
     pub fn save(mut self, scenario: &str) -> Result<PathBuf> {
         self.made_files.clear();
         self.made_folders.clear();
-        let path = self.path.join(SCENARIO);
+        let path = self.path.join(SCENARIO_FILE);
         let written =
             File::options().append(true).open(&path).and_then(|mut file| file.write_all(scenario.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -103,10 +103,10 @@ mod tests {
         drop(CaptureFolder::claim(Some(&home.path().join("a/b")), "orders", 0, false).unwrap());
         assert!(names().is_empty());
 
-        fs::write(home.path().join(SCENARIO), "mine").unwrap();
-        let refusal = CaptureFolder::claim(Some(home.path()), "orders", 0, false).err().unwrap();
-        assert!(refusal.to_string().contains("scenario.toml exists"));
-        assert_eq!(names(), [SCENARIO]);
-        assert_eq!(fs::read_to_string(home.path().join(SCENARIO)).unwrap(), "mine");
+        fs::write(home.path().join(SCENARIO_FILE), "mine").unwrap();
+        let error = CaptureFolder::claim(Some(home.path()), "orders", 0, false).err().unwrap();
+        assert!(error.to_string().contains("scenario.toml exists"));
+        assert_eq!(names(), [SCENARIO_FILE]);
+        assert_eq!(fs::read_to_string(home.path().join(SCENARIO_FILE)).unwrap(), "mine");
     }
 }

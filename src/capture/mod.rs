@@ -2,15 +2,15 @@
 //! creates nothing.
 
 mod folder;
+mod full;
 mod group;
 mod key_numbers;
-mod pace;
 mod peek;
 mod plan;
 mod sampled;
 mod scan;
+mod throttle;
 mod traffic_file;
-mod whole;
 mod window;
 mod work_time;
 
@@ -20,34 +20,34 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Result;
 
 use crate::base::clock::Nanos;
-use crate::load::recording::capture_format::{Header, VERSION};
+use crate::load::recording::capture_format::{CaptureHeader, VERSION};
 use crate::load::recording::shape::TrafficShape;
-pub use folder::{CaptureFolder, TRAFFIC};
-pub use group::{Group, GroupWatch, LONGEST_WATCH, NoWorkTime};
-use pace::Pacer;
-pub use pace::ReadLimit;
-pub use plan::{NotFound, Plan, Request, topic_name};
-use sampled::Sampling;
-use traffic_file::{Tally, TrafficFile};
-pub use window::{Window, utc};
+pub use folder::{CaptureFolder, TRAFFIC_FILE};
+pub use group::{GroupWatcher, MAX_GROUP_WATCH, NoWorkTimeReason, ObservedGroup};
+pub use plan::{CapturePlan, CaptureRequest, NotFoundError, topic_name};
+use sampled::SamplingPlan;
+pub use throttle::ReadLimit;
+use throttle::ReadThrottle;
+use traffic_file::{CaptureStats, TrafficFile};
+pub use window::{CaptureWindow, utc};
 
 /// A traffic file with at least one record.
 pub struct Capture {
-    pub header: Header,
+    pub header: CaptureHeader,
     pub shape: TrafficShape,
-    pub tally: Tally,
-    pub group: Option<Group>,
-    pub ending: Ending,
+    pub stats: CaptureStats,
+    pub group: Option<ObservedGroup>,
+    pub ending: CaptureEnding,
 }
 
-pub enum Ending {
+pub enum CaptureEnding {
     Complete,
     Interrupted,
     Failed(anyhow::Error),
 }
 
 #[derive(Clone, Copy)]
-pub enum Progress {
+pub enum CaptureProgress {
     /// How many records so far.
     Reading(u64),
     WatchingGroup,
@@ -58,29 +58,29 @@ impl Capture {
     /// of those hold one.
     pub fn work_time(&self) -> Option<Nanos> {
         let busy = self.group.as_ref()?.busy.as_ref().ok()?;
-        Some((busy.time as f64 / (busy.offsets as f64 * self.tally.seen.density())) as Nanos)
+        Some((busy.time as f64 / (busy.offsets as f64 * self.stats.scanned.density())) as Nanos)
     }
 }
 
 /// Reads the plan's records into `file`, and watches the group meanwhile. None if it was interrupted
 /// before the first record.
 pub fn capture(
-    plan: &Plan,
-    watch: Option<GroupWatch>,
+    plan: &CapturePlan,
+    watch: Option<GroupWatcher>,
     file: File,
     interrupt: &AtomicBool,
-    progress: &dyn Fn(Progress),
+    progress: &dyn Fn(CaptureProgress),
 ) -> Result<Option<Capture>> {
     let stop_watching = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let watcher = watch.map(|watch| scope.spawn(|| watch.finish(plan, &stop_watching)));
-        let tell = |records| progress(Progress::Reading(records));
-        let mut outcome = read(plan, file, &mut Pacer::new(plan.request.limit, interrupt, &tell));
-        let is_complete = matches!(outcome, Ok(Some(Capture { ending: Ending::Complete, .. })));
+        let tell = |records| progress(CaptureProgress::Reading(records));
+        let mut outcome = read(plan, file, &mut ReadThrottle::new(plan.request.limit, interrupt, &tell));
+        let is_complete = matches!(outcome, Ok(Some(Capture { ending: CaptureEnding::Complete, .. })));
         while is_complete && !interrupt.load(Relaxed) && watcher.as_ref().is_some_and(|it| !it.is_finished())
         {
-            progress(Progress::WatchingGroup);
-            std::thread::sleep(pace::LONGEST_WAIT);
+            progress(CaptureProgress::WatchingGroup);
+            std::thread::sleep(throttle::MAX_WAIT);
         }
         stop_watching.store(true, Relaxed);
         if let Ok(Some(capture)) = &mut outcome {
@@ -90,11 +90,11 @@ pub fn capture(
     })
 }
 
-fn read(plan: &Plan, file: File, pacer: &mut Pacer<'_>) -> Result<Option<Capture>> {
-    let Request { topic, window, payloads, .. } = &plan.request;
-    let sampling = plan.is_sampled().then(|| Sampling::prepare(plan, pacer)).transpose()?;
+fn read(plan: &CapturePlan, file: File, throttle: &mut ReadThrottle<'_>) -> Result<Option<Capture>> {
+    let CaptureRequest { topic, window, payloads, .. } = &plan.request;
+    let sampling = plan.is_sampled().then(|| SamplingPlan::prepare(plan, throttle)).transpose()?;
     let slices = sampling.as_ref().map(|sampling| &sampling.slices);
-    let header = Header {
+    let header = CaptureHeader {
         version: VERSION,
         topic: topic.clone(),
         partitions: plan.partitions() as u32,
@@ -105,19 +105,19 @@ fn read(plan: &Plan, file: File, pacer: &mut Pacer<'_>) -> Result<Option<Capture
     };
     let mut file = TrafficFile::start(file, header)?;
     let outcome = match &sampling {
-        Some(sampling) => sampled::read(plan, sampling, pacer, &mut file),
-        None => whole::read(plan, pacer, &mut file),
+        Some(sampling) => sampled::read(plan, sampling, throttle, &mut file),
+        None => full::read(plan, throttle, &mut file),
     };
     let ending = match outcome {
-        Err(error) => Ending::Failed(error),
-        Ok(()) if pacer.is_interrupted() => Ending::Interrupted,
-        Ok(()) => Ending::Complete,
+        Err(error) => CaptureEnding::Failed(error),
+        Ok(()) if throttle.is_interrupted() => CaptureEnding::Interrupted,
+        Ok(()) => CaptureEnding::Complete,
     };
-    let (header, shape, tally) = file.finish()?;
+    let (header, shape, stats) = file.finish()?;
     match ending {
-        _ if tally.records > 0 => Ok(Some(Capture { header, shape, tally, group: None, ending })),
-        Ending::Complete => Err(plan.explain_empty_window(pacer)?.into()),
-        Ending::Interrupted => Ok(None),
-        Ending::Failed(error) => Err(error),
+        _ if stats.records > 0 => Ok(Some(Capture { header, shape, stats, group: None, ending })),
+        CaptureEnding::Complete => Err(plan.explain_empty_window(throttle)?.into()),
+        CaptureEnding::Interrupted => Ok(None),
+        CaptureEnding::Failed(error) => Err(error),
     }
 }

@@ -4,22 +4,26 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::pace::Pacer;
-use super::scan::{Scan, Source};
+use super::scan::{PartitionScan, ScanContext};
+use super::throttle::ReadThrottle;
 use crate::kafka::PartitionOffsets;
-use crate::load::recording::capture_format::Record;
+use crate::load::recording::capture_format::CapturedRecord;
 
 /// How many offsets are read at one place, so that one wrong clock does not decide.
-const PEEK: i64 = 50;
+const PEEK_OFFSETS: i64 = 50;
 /// Fewer offsets than this are quickly read, which is surer than skipping them.
-const WORTH_SKIPPING: i64 = 50_000;
+const MIN_OFFSETS_TO_SKIP: i64 = 50_000;
 
 /// The first and the last records of one range of each partition.
-pub fn both_ends(source: Source<'_>, ranges: &[Range<i64>], pacer: &mut Pacer<'_>) -> Result<Vec<Record>> {
-    let head = |range: &Range<i64>| range.start..range.end.min(range.start + PEEK);
-    let tail = |range: &Range<i64>| head(range).end.max(range.end - PEEK)..range.end;
-    let heads = read(source, ranges.iter().map(head), pacer)?;
-    let tails = read(source, ranges.iter().map(tail), pacer)?;
+pub fn both_ends(
+    context: ScanContext<'_>,
+    ranges: &[Range<i64>],
+    throttle: &mut ReadThrottle<'_>,
+) -> Result<Vec<CapturedRecord>> {
+    let head = |range: &Range<i64>| range.start..range.end.min(range.start + PEEK_OFFSETS);
+    let tail = |range: &Range<i64>| head(range).end.max(range.end - PEEK_OFFSETS)..range.end;
+    let heads = read(context, ranges.iter().map(head), throttle)?;
+    let tails = read(context, ranges.iter().map(tail), throttle)?;
     Ok(heads.into_iter().chain(tails).flatten().collect())
 }
 
@@ -29,26 +33,28 @@ pub fn both_ends(source: Source<'_>, ranges: &[Range<i64>], pacer: &mut Pacer<'_
 /// clock that was ahead, days of records earlier. If the records far after it are still older, the
 /// place is found by bisection.
 pub fn offsets_at(
-    source: Source<'_>,
+    context: ScanContext<'_>,
     millis: i64,
     ends: &[i64],
-    pacer: &mut Pacer<'_>,
+    throttle: &mut ReadThrottle<'_>,
 ) -> Result<PartitionOffsets> {
-    let told = source.reader.offsets_at(millis, ends)?;
+    let told = context.reader.offsets_at(millis, ends)?;
     let mut unknown: Vec<Range<i64>> = told.iter().zip(ends).map(|(&start, &end)| start..end).collect();
     let far_after =
-        |range: &Range<i64>| Some(range.start + WORTH_SKIPPING).filter(|place| *place < range.end);
+        |range: &Range<i64>| Some(range.start + MIN_OFFSETS_TO_SKIP).filter(|place| *place < range.end);
     let mut places: Vec<Option<i64>> = unknown.iter().map(far_after).collect();
     while places.iter().any(Option::is_some) {
-        let peeks =
-            places.iter().zip(ends).map(|(place, &end)| place.map_or(0..0, |at| at..end.min(at + PEEK)));
-        for (partition, records) in read(source, peeks, pacer)?.into_iter().enumerate() {
+        let peeks = places
+            .iter()
+            .zip(ends)
+            .map(|(place, &end)| place.map_or(0..0, |at| at..end.min(at + PEEK_OFFSETS)));
+        for (partition, records) in read(context, peeks, throttle)?.into_iter().enumerate() {
             let Some(place) = places[partition] else { continue };
             let range = &mut unknown[partition];
             let is_older =
                 !records.is_empty() && records.iter().all(|record| (0..millis).contains(&record.ms));
             *range = if is_older { place..range.end } else { range.start..place };
-            let goes_on = range.start > told[partition] && range.end - range.start > PEEK;
+            let goes_on = range.start > told[partition] && range.end - range.start > PEEK_OFFSETS;
             places[partition] = goes_on.then(|| range.start.midpoint(range.end));
         }
     }
@@ -57,15 +63,17 @@ pub fn offsets_at(
 
 /// By partition, the records of one range each.
 fn read(
-    source: Source<'_>,
+    context: ScanContext<'_>,
     ranges: impl Iterator<Item = Range<i64>>,
-    pacer: &mut Pacer<'_>,
-) -> Result<Vec<Vec<Record>>> {
-    let start = |(partition, offsets)| Scan::start(Source { payloads: false, ..source }, partition, offsets);
+    throttle: &mut ReadThrottle<'_>,
+) -> Result<Vec<Vec<CapturedRecord>>> {
+    let start = |(partition, offsets)| {
+        PartitionScan::start(ScanContext { payloads: false, ..context }, partition, offsets)
+    };
     let mut all = Vec::new();
     for mut scan in ranges.enumerate().map(start).collect::<Result<Vec<_>>>()? {
         let mut records = Vec::new();
-        while let Some(scanned) = scan.next_of_any_time(pacer)? {
+        while let Some(scanned) = scan.next_of_any_time(throttle)? {
             records.push(scanned.record);
         }
         all.push(records);

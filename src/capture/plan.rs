@@ -6,27 +6,27 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::pace::{Pacer, ReadLimit};
 use super::peek;
-use super::scan::Source;
-use super::window::{Window, utc};
+use super::scan::ScanContext;
+use super::throttle::{ReadLimit, ReadThrottle};
+use super::window::{CaptureWindow, utc};
 use crate::base::text::{excerpt, nearest};
 use crate::base::units::grouped;
 use crate::kafka::{Admin, Connection, PartitionOffsets, Properties, TopicReader, properties};
 
 /// All partitions' fetches together. Each is held in memory, uncompressed, until its turn comes.
-const FETCH_BYTES: usize = 8 << 20;
-const LARGEST_FETCH: usize = 1 << 20;
+const TOTAL_FETCH_BYTES: usize = 8 << 20;
+const MAX_FETCH_BYTES: usize = 1 << 20;
 /// For a peek, where the rest of a fetch is thrown away.
-const SMALL_FETCH: usize = 16 << 10;
+const MIN_FETCH_BYTES: usize = 16 << 10;
 /// librdkafka keeps more than this beside each record, so the number of tiny ones needs a limit too.
-const SMALL_RECORD: usize = 100;
-const LONGEST_TOPIC_NAME: usize = 249;
+const MIN_RECORD_BYTES: usize = 100;
+const MAX_TOPIC_NAME_LENGTH: usize = 249;
 
 /// The flags of `lagbench capture`.
-pub struct Request {
+pub struct CaptureRequest {
     pub topic: String,
-    pub window: Window,
+    pub window: CaptureWindow,
     pub group: Option<String>,
     pub payloads: bool,
     pub limit: Option<ReadLimit>,
@@ -36,10 +36,10 @@ pub struct Request {
 /// The user asked for something that is not there.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct NotFound(pub String);
+pub struct NotFoundError(pub String);
 
-pub struct Plan {
-    pub request: Request,
+pub struct CapturePlan {
+    pub request: CaptureRequest,
     pub(super) connection: Connection,
     pub(super) admin: Admin,
     /// It fetches little at a time.
@@ -54,21 +54,29 @@ pub struct Plan {
     pub uncommitted: u64,
 }
 
-impl Plan {
-    pub fn make(connection: Connection, request: Request, interrupt: &AtomicBool) -> Result<Plan> {
+impl CapturePlan {
+    pub fn make(
+        connection: Connection,
+        request: CaptureRequest,
+        interrupt: &AtomicBool,
+    ) -> Result<CapturePlan> {
         let admin = Admin::connect(&connection)?;
         let (topic, window) = (&request.topic, request.window);
         let partitions = admin.partitions(topic).map_err(|code| unreadable(topic, code, &admin))?;
-        let peeker = TopicReader::open(&connection, topic, partitions, &fetching(SMALL_FETCH, 1))?;
+        let peeker =
+            TopicReader::open(&connection, topic, partitions, &fetch_properties(MIN_FETCH_BYTES, 1))?;
         let ends = peeker.ends()?;
         let starts = peeker.starts()?;
-        let source = Source { reader: &peeker, window, payloads: false };
-        let pacer = &mut Pacer::new(request.limit, interrupt, &|_| {});
-        let firsts = peek::offsets_at(source, window.from, &ends, pacer)?;
-        let lasts =
-            if window.is_open() { ends.clone() } else { peek::offsets_at(source, window.to, &ends, pacer)? };
+        let context = ScanContext { reader: &peeker, window, payloads: false };
+        let throttle = &mut ReadThrottle::new(request.limit, interrupt, &|_| {});
+        let firsts = peek::offsets_at(context, window.from, &ends, throttle)?;
+        let lasts = if window.is_open() {
+            ends.clone()
+        } else {
+            peek::offsets_at(context, window.to, &ends, throttle)?
+        };
         let is_trimmed = |&at: &usize| starts[at] > 0 && firsts[at] <= starts[at] && firsts[at] < lasts[at];
-        Ok(Plan {
+        Ok(CapturePlan {
             uncommitted: uncommitted(&connection, &request, &peeker, partitions)?,
             trimmed_partitions: (0..partitions).filter(is_trimmed).count(),
             ranges: firsts.into_iter().zip(lasts).map(|(first, last)| first..last.max(first)).collect(),
@@ -99,21 +107,21 @@ impl Plan {
 
     /// A reader that fetches about so many bytes and records of each partition ahead, as memory allows.
     pub(super) fn reader(&self, bytes: usize, records: usize) -> Result<TopicReader> {
-        let bytes = bytes.min(FETCH_BYTES / self.partitions()).clamp(SMALL_FETCH, LARGEST_FETCH);
-        let own = fetching(bytes, records.clamp(1, bytes / SMALL_RECORD));
+        let bytes = bytes.min(TOTAL_FETCH_BYTES / self.partitions()).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
+        let own = fetch_properties(bytes, records.clamp(1, bytes / MIN_RECORD_BYTES));
         TopicReader::open(&self.connection, &self.request.topic, self.partitions(), &own)
     }
 
-    pub(super) fn source<'a>(&self, reader: &'a TopicReader) -> Source<'a> {
-        Source { reader, window: self.request.window, payloads: self.request.payloads }
+    pub(super) fn context<'a>(&self, reader: &'a TopicReader) -> ScanContext<'a> {
+        ScanContext { reader, window: self.request.window, payloads: self.request.payloads }
     }
 
     /// Says where the topic's records are, as the window has none.
-    pub(super) fn explain_empty_window(&self, pacer: &mut Pacer<'_>) -> Result<NotFound> {
-        let Request { topic, window, .. } = &self.request;
+    pub(super) fn explain_empty_window(&self, throttle: &mut ReadThrottle<'_>) -> Result<NotFoundError> {
+        let CaptureRequest { topic, window, .. } = &self.request;
         let kept: Vec<_> =
             self.peeker.starts()?.into_iter().zip(&self.ends).map(|(start, &end)| start..end).collect();
-        let records = peek::both_ends(self.source(&self.peeker), &kept, pacer)?;
+        let records = peek::both_ends(self.context(&self.peeker), &kept, throttle)?;
         let stamped = || records.iter().map(|record| record.ms).filter(|&stamp| stamp >= 0);
         let whereabouts = match stamped().min().zip(stamped().max()) {
             _ if self.uncommitted > 0 => {
@@ -130,7 +138,7 @@ impl Plan {
             None if records.is_empty() => "The topic holds no committed record".to_owned(),
             None => "Its records have no timestamps, so their traffic cannot be replayed".to_owned(),
         };
-        Ok(NotFound(format!(
+        Ok(NotFoundError(format!(
             "`{topic}` has no record from {} to {}. {whereabouts}",
             utc(window.from),
             utc(window.to)
@@ -141,7 +149,7 @@ impl Plan {
 /// How many offsets of the window lie past what the `committed` reader is shown.
 fn uncommitted(
     connection: &Connection,
-    request: &Request,
+    request: &CaptureRequest,
     committed: &TopicReader,
     partitions: usize,
 ) -> Result<u64> {
@@ -154,20 +162,20 @@ fn uncommitted(
 }
 
 /// A partition fetches `bytes` at a time, and again once fewer than `records` are waiting.
-fn fetching(bytes: usize, records: usize) -> Properties {
+fn fetch_properties(bytes: usize, records: usize) -> Properties {
     properties([
         ("max.partition.fetch.bytes", &*bytes.to_string()),
         ("queued.min.messages", &*records.to_string()),
         ("queued.max.messages.kbytes", &*(bytes >> 10).to_string()),
         // Unset, librdkafka would lower it to the size of one partition's queue.
-        ("fetch.max.bytes", &*(2 * FETCH_BYTES).to_string()),
+        ("fetch.max.bytes", &*(2 * TOTAL_FETCH_BYTES).to_string()),
     ])
 }
 
 pub fn topic_name(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
     let is_legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    (is_legal && (1..=LONGEST_TOPIC_NAME).contains(&name.len()))
+    (is_legal && (1..=MAX_TOPIC_NAME_LENGTH).contains(&name.len()))
         .then(|| name.to_owned())
         .ok_or("a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores")
 }
@@ -179,7 +187,7 @@ fn unreadable(topic: &str, code: Code, admin: &Admin) -> anyhow::Error {
             let near = topics.iter().map(String::as_str).find(|name| name.eq_ignore_ascii_case(topic));
             let near = near.or_else(|| nearest(topic, topics.iter().map(String::as_str)));
             let hint = near.map(|name| format!(". Did you mean `{}`?", excerpt(name))).unwrap_or_default();
-            NotFound(format!("the cluster has no topic `{topic}`{hint}")).into()
+            NotFoundError(format!("the cluster has no topic `{topic}`{hint}")).into()
         }
         Code::TopicAuthorizationFailed => anyhow::anyhow!(
             "the cluster denies access to `{topic}`: this log-in needs the Describe and Read permissions on the topic"

@@ -6,26 +6,26 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::key_numbers::KeyHash;
-use super::pace::{LONGEST_WAIT, Pacer};
-use super::window::Window;
+use super::throttle::{MAX_WAIT, ReadThrottle};
+use super::window::CaptureWindow;
 use crate::kafka::{Fetched, Message, PartitionReader, TopicReader};
-use crate::load::recording::capture_format::{Bytes, Content, Record};
+use crate::load::recording::capture_format::{CapturedContent, CapturedRecord, JsonBytes};
 
 /// Long enough for a dead leader to be replaced.
-const SILENCE: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// A producer whose clock is behind still writes into the window after the others have left it. So a
 /// partition is over only after this many records in a row from after the window.
 const LOOK_PAST_WINDOW: u64 = 1000;
 
 /// A record whose key has no number yet.
-pub struct Scanned {
-    pub record: Record,
+pub struct ScannedRecord {
+    pub record: CapturedRecord,
     pub key_hash: Option<KeyHash>,
 }
 
 /// What a scan came across, in or out of the window.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Seen {
+pub struct ScanStats {
     pub records: u64,
     /// More than the records, where compaction or transactions have left gaps.
     pub offsets: u64,
@@ -35,15 +35,15 @@ pub struct Seen {
     pub unstamped: u64,
 }
 
-impl Seen {
+impl ScanStats {
     /// The share of offsets that hold a record.
     pub fn density(&self) -> f64 {
         if self.offsets == 0 { 1.0 } else { self.records as f64 / self.offsets as f64 }
     }
 }
 
-impl AddAssign for Seen {
-    fn add_assign(&mut self, other: Seen) {
+impl AddAssign for ScanStats {
+    fn add_assign(&mut self, other: ScanStats) {
         self.records += other.records;
         self.offsets += other.offsets;
         self.strays += other.strays;
@@ -53,14 +53,14 @@ impl AddAssign for Seen {
 
 /// What all the scans of a capture have in common.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct ScanContext<'a> {
     pub reader: &'a TopicReader,
-    pub window: Window,
+    pub window: CaptureWindow,
     pub payloads: bool,
 }
 
-pub struct Scan<'a> {
-    source: Source<'a>,
+pub struct PartitionScan<'a> {
+    context: ScanContext<'a>,
     partition: usize,
     /// Gone once the scan is over, which stops the fetching.
     reader: Option<PartitionReader<'a>>,
@@ -70,22 +70,26 @@ pub struct Scan<'a> {
     /// None before the first record in the window.
     outside_in_a_row: Option<u64>,
     later_in_a_row: u64,
-    pub seen: Seen,
+    pub scanned: ScanStats,
 }
 
-impl<'a> Scan<'a> {
-    pub fn start(source: Source<'a>, partition: usize, offsets: Range<i64>) -> Result<Scan<'a>> {
+impl<'a> PartitionScan<'a> {
+    pub fn start(
+        context: ScanContext<'a>,
+        partition: usize,
+        offsets: Range<i64>,
+    ) -> Result<PartitionScan<'a>> {
         let reader =
-            (!offsets.is_empty()).then(|| source.reader.read(partition, offsets.start)).transpose()?;
-        Ok(Scan {
-            source,
+            (!offsets.is_empty()).then(|| context.reader.read(partition, offsets.start)).transpose()?;
+        Ok(PartitionScan {
+            context,
             partition,
             reader,
             offsets,
             last_stamp: None,
             outside_in_a_row: None,
             later_in_a_row: 0,
-            seen: Seen::default(),
+            scanned: ScanStats::default(),
         })
     }
 
@@ -98,8 +102,8 @@ impl<'a> Scan<'a> {
     }
 
     /// The next record in the window. None once the scan is over, or after an interrupt.
-    pub fn next(&mut self, pacer: &mut Pacer<'_>) -> Result<Option<Scanned>> {
-        while let Some(scanned) = self.next_of_any_time(pacer)? {
+    pub fn next(&mut self, throttle: &mut ReadThrottle<'_>) -> Result<Option<ScannedRecord>> {
+        while let Some(scanned) = self.next_of_any_time(throttle)? {
             if let Some(scanned) = self.in_window(scanned) {
                 return Ok(Some(scanned));
             }
@@ -108,26 +112,26 @@ impl<'a> Scan<'a> {
     }
 
     /// The next record as it is, with a negative time if it has no timestamp.
-    pub fn next_of_any_time(&mut self, pacer: &mut Pacer<'_>) -> Result<Option<Scanned>> {
+    pub fn next_of_any_time(&mut self, throttle: &mut ReadThrottle<'_>) -> Result<Option<ScannedRecord>> {
         let mut waited = Duration::ZERO;
-        while let Some(reader) = self.reader.as_mut().filter(|_| !pacer.is_interrupted()) {
-            match reader.next(LONGEST_WAIT)? {
+        while let Some(reader) = self.reader.as_mut().filter(|_| !throttle.is_interrupted()) {
+            match reader.next(MAX_WAIT)? {
                 Fetched::Record(message) if message.offset() < self.offsets.end => {
-                    let scanned = scanned(message, self.source.payloads);
-                    pacer.count(scanned.record.key_size as usize + message.payload().len());
-                    self.seen.records += 1;
+                    let scanned = scanned(message, self.context.payloads);
+                    throttle.count(scanned.record.key_size as usize + message.payload().len());
+                    self.scanned.records += 1;
                     self.advance_to(scanned.record.offset + 1);
                     return Ok(Some(scanned));
                 }
                 Fetched::Record(_) | Fetched::EndOfPartition => self.advance_to(self.offsets.end),
                 Fetched::NothingYet => {
-                    waited += LONGEST_WAIT;
-                    pacer.tell_progress();
+                    waited += MAX_WAIT;
+                    throttle.report_progress();
                     ensure!(
-                        waited < SILENCE,
+                        waited < FETCH_TIMEOUT,
                         "partition {} gave no record for {} s: check that its leader is up",
                         self.partition,
-                        SILENCE.as_secs()
+                        FETCH_TIMEOUT.as_secs()
                     );
                 }
             }
@@ -136,21 +140,21 @@ impl<'a> Scan<'a> {
     }
 
     fn advance_to(&mut self, offset: i64) {
-        self.seen.offsets += (offset - self.offsets.start).max(0) as u64;
+        self.scanned.offsets += (offset - self.offsets.start).max(0) as u64;
         self.offsets.start = offset;
         if self.offsets.is_empty() {
             self.reader = None;
         }
     }
 
-    fn in_window(&mut self, mut scanned: Scanned) -> Option<Scanned> {
-        let window = self.source.window;
+    fn in_window(&mut self, mut scanned: ScannedRecord) -> Option<ScannedRecord> {
+        let window = self.context.window;
         let is_stamped = scanned.record.ms >= 0;
         let millis = if is_stamped { scanned.record.ms } else { self.last_stamp? };
         self.last_stamp = Some(millis);
         if window.holds(millis) {
-            self.seen.unstamped += u64::from(!is_stamped);
-            self.seen.strays += self.outside_in_a_row.replace(0).unwrap_or(0);
+            self.scanned.unstamped += u64::from(!is_stamped);
+            self.scanned.strays += self.outside_in_a_row.replace(0).unwrap_or(0);
             self.later_in_a_row = 0;
             scanned.record.ms = millis;
             return Some(scanned);
@@ -165,14 +169,14 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn scanned(message: &mut Message, payloads: bool) -> Scanned {
-    let bytes = |bytes: &[u8]| Bytes(bytes.to_vec());
-    let content = payloads.then(|| Content {
+fn scanned(message: &mut Message, payloads: bool) -> ScannedRecord {
+    let bytes = |bytes: &[u8]| JsonBytes(bytes.to_vec());
+    let content = payloads.then(|| CapturedContent {
         key: message.key().map(bytes),
         value: message.value().map(bytes),
         headers: message.headers().into_iter().map(|(name, value)| (name, value.map(bytes))).collect(),
     });
-    let record = Record {
+    let record = CapturedRecord {
         ms: message.timestamp(),
         partition: message.partition() as u32,
         offset: message.offset(),
@@ -182,5 +186,5 @@ fn scanned(message: &mut Message, payloads: bool) -> Scanned {
         sample: None,
         content,
     };
-    Scanned { record, key_hash: message.key().map(KeyHash::of) }
+    ScannedRecord { record, key_hash: message.key().map(KeyHash::of) }
 }

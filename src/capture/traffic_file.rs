@@ -8,50 +8,50 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 
 use super::key_numbers::KeyNumbers;
-use super::scan::{Scanned, Seen};
-use crate::load::recording::capture_format::{Header, Record};
-use crate::load::recording::shape::{ShapeCounter, TrafficShape};
+use super::scan::{ScanStats, ScannedRecord};
+use crate::load::recording::capture_format::{CaptureHeader, CapturedRecord};
+use crate::load::recording::shape::{TrafficShape, TrafficShapeBuilder};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const SECOND_MS: i64 = 1000;
 const CANNOT_WRITE: &str = "cannot write the capture";
 
 /// What the reading came across.
-pub struct Tally {
+pub struct CaptureStats {
     /// Lines of the file, each of which may stand for many messages.
     pub records: u64,
     pub empty_partitions: BTreeSet<u32>,
     /// Those where a wrong clock made offsets useless for counting, so that records were read instead.
-    pub misled_partitions: BTreeSet<u32>,
-    pub seen: Seen,
+    pub clock_skewed_partitions: BTreeSet<u32>,
+    pub scanned: ScanStats,
 }
 
 pub struct TrafficFile {
     file: BufWriter<File>,
-    header: Header,
+    header: CaptureHeader,
     /// The first line is padded to this length, so that it can be rewritten in place.
     header_bytes: usize,
     /// From the first message to the end of the last one's millisecond or slice.
     covered: Option<(i64, i64)>,
     keys: KeyNumbers,
-    shape: ShapeCounter,
-    pub tally: Tally,
+    shape: TrafficShapeBuilder,
+    pub stats: CaptureStats,
 }
 
 impl TrafficFile {
-    pub fn start(file: File, header: Header) -> Result<TrafficFile> {
-        let longest = Header { from_ms: header.to_ms, ..header.clone() };
+    pub fn start(file: File, header: CaptureHeader) -> Result<TrafficFile> {
+        let longest = CaptureHeader { from_ms: header.to_ms, ..header.clone() };
         let mut traffic = TrafficFile {
             file: BufWriter::with_capacity(BUFFER_BYTES, file),
             header_bytes: serde_json::to_vec(&longest)?.len(),
             covered: None,
             keys: KeyNumbers::new(),
-            shape: ShapeCounter::new(header.partitions as usize),
-            tally: Tally {
+            shape: TrafficShapeBuilder::new(header.partitions as usize),
+            stats: CaptureStats {
                 records: 0,
                 empty_partitions: (0..header.partitions).collect(),
-                misled_partitions: BTreeSet::new(),
-                seen: Seen::default(),
+                clock_skewed_partitions: BTreeSet::new(),
+                scanned: ScanStats::default(),
             },
             header,
         };
@@ -66,16 +66,16 @@ impl TrafficFile {
         Ok(line)
     }
 
-    pub fn write(&mut self, Scanned { mut record, key_hash }: Scanned) -> Result<()> {
+    pub fn write(&mut self, ScannedRecord { mut record, key_hash }: ScannedRecord) -> Result<()> {
         record.key = key_hash.map(|hash| self.keys.number(hash));
         serde_json::to_writer(&mut self.file, &record).context(CANNOT_WRITE)?;
         self.file.write_all(b"\n").context(CANNOT_WRITE)?;
         self.count(&record)
     }
 
-    fn count(&mut self, record: &Record) -> Result<()> {
-        self.tally.records += 1;
-        self.tally.empty_partitions.remove(&record.partition);
+    fn count(&mut self, record: &CapturedRecord) -> Result<()> {
+        self.stats.records += 1;
+        self.stats.empty_partitions.remove(&record.partition);
         let mut times = record.message_times(&self.header)?;
         self.shape.add_alike(record.partition as usize, record.key, record.size, times.len() as u64);
         let time = times.next().expect("a record stands for itself at least");
@@ -103,7 +103,7 @@ impl TrafficFile {
     }
 
     /// Narrows the window to the traffic, so that a replay does not wait through quiet ends.
-    pub fn finish(mut self) -> Result<(Header, TrafficShape, Tally)> {
+    pub fn finish(mut self) -> Result<(CaptureHeader, TrafficShape, CaptureStats)> {
         if let Some((first, end)) = self.covered {
             // Slices are counted from the start.
             if self.header.slice_ms.is_none() {
@@ -114,6 +114,6 @@ impl TrafficFile {
         self.file.flush().context(CANNOT_WRITE)?;
         self.file.get_ref().write_all_at(&self.first_line()?, 0).context(CANNOT_WRITE)?;
         let shape = self.shape.finish_within((self.header.from_ms, self.header.to_ms), |key| key.to_string());
-        Ok((self.header, shape, self.tally))
+        Ok((self.header, shape, self.stats))
     }
 }

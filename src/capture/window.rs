@@ -11,7 +11,7 @@ const EXAMPLES: &str = "write it like 2026-03-01T09:00:00Z, \"2026-03-01 09:00 +
 
 /// In milliseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Window {
+pub struct CaptureWindow {
     pub from: i64,
     /// The first millisecond after it.
     pub to: i64,
@@ -19,14 +19,14 @@ pub struct Window {
     pub now: i64,
 }
 
-impl Window {
+impl CaptureWindow {
     /// From the flags of those names. `now` is in the machine's time zone.
     pub fn of_flags<Zone: TimeZone>(
         last: Option<&str>,
         from: Option<&str>,
         to: Option<&str>,
         now: &DateTime<Zone>,
-    ) -> Result<Window> {
+    ) -> Result<CaptureWindow> {
         let flag = |name: &str, text: &str| format!("{name} `{}`", excerpt(text));
         let instant = |name, text| instant(text, now).with_context(|| flag(name, text));
         let now = now.timestamp_millis();
@@ -38,7 +38,7 @@ impl Window {
         };
         let from = from.max(0);
         ensure!(from < to, "the window must end after it starts, and runs from {} to {}", utc(from), utc(to));
-        Ok(Window { from, to, now })
+        Ok(CaptureWindow { from, to, now })
     }
 
     /// Whether it goes on until now, and so to the end of every partition.
@@ -80,7 +80,7 @@ fn instant<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Result<i64> {
     if let Some(millis) = since_1970(text.trim_start_matches('@')) {
         return Ok(millis);
     }
-    let Parts { date, time, zone } = Parts::of(&text)?;
+    let TimeParts { date, time, zone } = TimeParts::of(&text)?;
     let day = day(&date, now.with_timezone(&zone.unwrap_or(Utc.fix())).date_naive())?;
     let written = day.and_time(time);
     let local = now.timezone().offset_from_utc_datetime(&written).fix();
@@ -101,16 +101,16 @@ fn since_1970(text: &str) -> Option<i64> {
 }
 
 /// A written time, taken apart.
-struct Parts {
+struct TimeParts {
     /// The words that are neither the time of day nor the zone.
     date: Vec<String>,
     time: NaiveTime,
     zone: Option<FixedOffset>,
 }
 
-impl Parts {
-    fn of(text: &str) -> Result<Parts> {
-        let mut parts = Parts { date: Vec::new(), time: NaiveTime::MIN, zone: None };
+impl TimeParts {
+    fn of(text: &str) -> Result<TimeParts> {
+        let mut parts = TimeParts { date: Vec::new(), time: NaiveTime::MIN, zone: None };
         let spaced = spaced(text);
         let mut words = spaced.split_whitespace().peekable();
         while let Some(word) = words.next() {
@@ -197,8 +197,8 @@ mod tests {
         Utc.with_ymd_and_hms(2026, 3, 2, 12, 0, 0).unwrap().with_timezone(&zone)
     }
 
-    fn refusal(text: &str, hours_ahead: i32) -> String {
-        format!("{:#}", Window::of_flags(None, Some(text), None, &now(hours_ahead)).unwrap_err())
+    fn error(text: &str, hours_ahead: i32) -> String {
+        format!("{:#}", CaptureWindow::of_flags(None, Some(text), None, &now(hours_ahead)).unwrap_err())
     }
 
     #[test]
@@ -223,18 +223,18 @@ mod tests {
 
     #[test]
     fn what_could_mean_two_times_is_asked_about() {
-        assert!(refusal("2026-03-01 09:00", 2).contains("Add UTC or +02:00"));
-        assert!(refusal("01/02/2026 09:00Z", 0).contains("2026-02-01 or 2026-01-02"));
+        assert!(error("2026-03-01 09:00", 2).contains("Add UTC or +02:00"));
+        assert!(error("01/02/2026 09:00Z", 0).contains("2026-02-01 or 2026-01-02"));
         for text in ["2026-03-01 09:00 IST", "01/02/26", "2026-02-30", "25:00", "90", "", "1e9", "é9t9"] {
-            assert!(refusal(text, 0).contains("write it like"), "{text}");
+            assert!(error(text, 0).contains("write it like"), "{text}");
         }
     }
 
     #[test]
     fn the_window_is_the_last_hour_unless_flags_say_otherwise() {
-        let window = |last, from, to| Window::of_flags(last, from, to, &now(0));
+        let window = |last, from, to| CaptureWindow::of_flags(last, from, to, &now(0));
         let minutes =
-            |window: Window| ((window.to - window.from) / 60_000, (window.now - window.to) / 60_000);
+            |window: CaptureWindow| ((window.to - window.from) / 60_000, (window.now - window.to) / 60_000);
         assert_eq!(minutes(window(None, None, None).unwrap()), (60, 0));
         assert_eq!(minutes(window(Some("2 Days"), None, None).unwrap()), (2880, 0));
         assert_eq!(minutes(window(Some("15m"), None, Some("11:00")).unwrap()), (15, 60));

@@ -8,14 +8,14 @@ use crate::base::clock::{MachineTime, Nanos, SECOND};
 /// A transaction's marker takes an offset that a member who has caught up may never commit.
 const MARKER_OFFSETS: i64 = 2;
 /// Over a shorter time, or fewer messages, the error of one reading would be more than a tenth.
-const SHORTEST: Nanos = 2 * SECOND;
-const FEWEST_OFFSETS: i64 = 10;
+const MIN_BUSY_TIME: Nanos = 2 * SECOND;
+const MIN_BUSY_OFFSETS: i64 = 10;
 /// Two commits 5 s apart, less the error of a reading.
-const AMPLE: Nanos = 9 * SECOND;
+const SUFFICIENT_BUSY_TIME: Nanos = 9 * SECOND;
 
 /// By partition, where a group and its topic stood.
 #[derive(Clone)]
-pub struct Reading {
+pub struct OffsetSnapshot {
     pub at: MachineTime,
     pub committed: Vec<Option<i64>>,
     pub ends: Vec<i64>,
@@ -23,71 +23,73 @@ pub struct Reading {
 
 /// Time without a pause, and the offsets that were worked off in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Busy {
+pub struct BusyPeriod {
     pub time: Nanos,
     pub offsets: i64,
 }
 
-impl Busy {
-    fn is_telling(&self) -> bool {
-        self.time >= SHORTEST && self.offsets >= FEWEST_OFFSETS
+impl BusyPeriod {
+    fn is_measurable(&self) -> bool {
+        self.time >= MIN_BUSY_TIME && self.offsets >= MIN_BUSY_OFFSETS
     }
 }
 
-pub struct MemberWatch {
+pub struct WorkTimeEstimator {
     partitions: Vec<usize>,
-    first: Reading,
+    first: OffsetSnapshot,
     /// The reading that first showed its latest commit.
-    last_step: Option<Reading>,
-    current: Busy,
-    longest: Busy,
+    last_commit_seen: Option<OffsetSnapshot>,
+    current: BusyPeriod,
+    longest: BusyPeriod,
 }
 
-impl MemberWatch {
-    pub fn new(partitions: Vec<usize>, first: &Reading) -> MemberWatch {
+impl WorkTimeEstimator {
+    pub fn new(partitions: Vec<usize>, first: &OffsetSnapshot) -> WorkTimeEstimator {
         let (current, longest) = Default::default();
-        MemberWatch { partitions, first: first.clone(), last_step: None, current, longest }
+        WorkTimeEstimator { partitions, first: first.clone(), last_commit_seen: None, current, longest }
     }
 
-    pub fn add(&mut self, reading: &Reading) {
-        let before = self.last_step.as_ref().unwrap_or(&self.first);
+    pub fn add(&mut self, snapshot: &OffsetSnapshot) {
+        let before = self.last_commit_seen.as_ref().unwrap_or(&self.first);
         let moved: Vec<usize> = self
             .partitions
             .iter()
             .copied()
-            .filter(|&at| reading.committed[at] != before.committed[at])
+            .filter(|&at| snapshot.committed[at] != before.committed[at])
             .collect();
         if moved.is_empty() {
             return;
         }
         // None where a first commit or a reset hides how far it went.
-        let advance = |&at: &usize| Some(reading.committed[at]? - before.committed[at]?).filter(|by| *by > 0);
+        let advance =
+            |&at: &usize| Some(snapshot.committed[at]? - before.committed[at]?).filter(|by| *by > 0);
         // A partition that did not move may be paused or stuck, and is no proof of work.
-        let had_work = moved.iter().any(|&at| is_behind(reading.committed[at], before.ends[at]));
+        let had_work = moved.iter().any(|&at| is_behind(snapshot.committed[at], before.ends[at]));
         self.current = match moved.iter().map(advance).sum::<Option<i64>>() {
-            Some(offsets) if had_work && self.last_step.is_some() => Busy {
-                time: self.current.time + (reading.at - before.at),
+            Some(offsets) if had_work && self.last_commit_seen.is_some() => BusyPeriod {
+                time: self.current.time + (snapshot.at - before.at),
                 offsets: self.current.offsets + offsets,
             },
-            _ => Busy::default(),
+            _ => BusyPeriod::default(),
         };
         if self.current.time > self.longest.time {
             self.longest = self.current;
         }
-        self.last_step = Some(reading.clone());
+        self.last_commit_seen = Some(snapshot.clone());
     }
 
     /// Whether watching it for longer would tell no more.
     pub fn is_settled(&self) -> bool {
-        let latest = self.last_step.as_ref().unwrap_or(&self.first);
+        let latest = self.last_commit_seen.as_ref().unwrap_or(&self.first);
         let has_backlog =
             self.partitions.iter().any(|&at| is_behind(latest.committed[at], self.first.ends[at]));
-        (self.longest.time >= AMPLE && self.longest.is_telling()) || (!has_backlog && self.current.time == 0)
+        (self.longest.time >= SUFFICIENT_BUSY_TIME && self.longest.is_measurable())
+            || (!has_backlog && self.current.time == 0)
     }
 
     /// Its longest stretch of work, if that is long enough to go by.
-    pub fn busy(&self) -> Option<Busy> {
-        self.longest.is_telling().then_some(self.longest)
+    pub fn busy(&self) -> Option<BusyPeriod> {
+        self.longest.is_measurable().then_some(self.longest)
     }
 }
 
@@ -106,16 +108,16 @@ mod tests {
         committed: impl Fn(i64) -> [Option<i64>; 2],
         ends: impl Fn(i64) -> [i64; 2],
     ) -> (Option<i64>, i64) {
-        let reading = |millis: i64| Reading {
+        let snapshot = |millis: i64| OffsetSnapshot {
             at: MachineTime(millis * MILLISECOND),
             committed: committed(millis).to_vec(),
             ends: ends(millis).to_vec(),
         };
-        let mut member = MemberWatch::new(vec![0, 1], &reading(0));
+        let mut member = WorkTimeEstimator::new(vec![0, 1], &snapshot(0));
         let mut millis = 0;
         while !member.is_settled() && millis < 30_000 {
             millis += 100;
-            member.add(&reading(millis));
+            member.add(&snapshot(millis));
         }
         (member.busy().map(|busy| busy.time / MILLISECOND / busy.offsets), millis)
     }

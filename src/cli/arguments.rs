@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::capturing::CaptureFlags;
+use super::capturing::CaptureArgs;
 use crate::base::units::Span;
 use crate::report::terminal::Detail;
 use crate::run::{CHILD_COMMAND, Options};
@@ -17,37 +17,37 @@ use crate::scenario::{BadScenario, Scenario};
     after_help = "Start with: lagbench run quickstart\n\n\
     Exit: 2 bad input; 3 could not run; 4 a trial was invalid; 1 an expectation was missed; else 0."
 )]
-pub struct Arguments {
+pub struct CliArgs {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Run a scenario and compare its consumers
-    Run(Race),
+    Run(RunArgs),
     /// Record the traffic of your own topic, and write a scenario that replays it. It only reads
-    Capture(CaptureFlags),
+    Capture(CaptureArgs),
     /// Play a scenario in a model, with no server: a day takes under a minute
     Predict {
         #[command(flatten)]
-        choice: Choice,
+        scenario: ScenarioArgs,
         /// Where to save the prediction [default: results/SCENARIO-TIME]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         #[command(flatten)]
-        verbosity: Verbosity,
+        verbosity: VerbosityArgs,
     },
     /// Find the cheapest setting that meets [expect] and keeps up with headroom, and confirm it by real trials
     Tune {
         #[command(flatten)]
-        race: Race,
+        args: RunArgs,
         /// Make no real trial
         #[arg(long)]
         predict_only: bool,
     },
     /// Validate a scenario; print its trials, the broker it needs and the time it takes
-    Check(Choice),
+    Check(ScenarioArgs),
     /// List the built-in scenarios
     List,
     /// Write a commented scenario to start from
@@ -60,7 +60,7 @@ pub enum Command {
     /// Find the highest rate at which each consumer keeps up and meets [expect]
     Capacity {
         #[command(flatten)]
-        race: Race,
+        args: RunArgs,
         /// How long each rate is tried. The run that confirms the result is ten times as long
         #[arg(long, value_name = "TIME", default_value = "5s", value_parser = probe)]
         probe: Span,
@@ -70,7 +70,7 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
         #[command(flatten)]
-        verbosity: Verbosity,
+        verbosity: VerbosityArgs,
     },
     /// Show what changed between two saved runs; exit 1 on a regression
     Compare {
@@ -81,7 +81,7 @@ pub enum Command {
         strict: bool,
     },
     /// Lend this machine to runs that ask for --agents
-    Agent(Agent),
+    Agent(AgentArgs),
     /// Print the JSON Schema of scenario files, for editors
     Schema,
     /// Print a completion script for a shell
@@ -107,7 +107,7 @@ fn probe(text: &str) -> Result<Span, &'static str> {
 }
 
 #[derive(Args)]
-pub struct Choice {
+pub struct ScenarioArgs {
     /// A scenario file, or the name of a built-in one
     pub scenario: String,
     /// Run only this consumer; may be repeated
@@ -121,7 +121,7 @@ pub struct Choice {
     pub set: Vec<String>,
 }
 
-impl Choice {
+impl ScenarioArgs {
     pub fn load(&self) -> Result<Scenario, BadScenario> {
         let overrides: Vec<String> =
             self.set.iter().cloned().chain(self.repeats.map(|count| format!("repeats={count}"))).collect();
@@ -130,7 +130,7 @@ impl Choice {
 }
 
 #[derive(Args)]
-pub struct ServerFlags {
+pub struct ServerArgs {
     /// The broker. Unset: embedded where that can serve the scenario honestly, else local
     #[arg(long, value_name = "embedded|local|HOST:PORT,..")]
     pub kafka: Option<String>,
@@ -154,7 +154,7 @@ pub struct ServerFlags {
     pub pool: String,
 }
 
-impl ServerFlags {
+impl ServerArgs {
     pub fn options(&self, agents: usize) -> anyhow::Result<Options> {
         Ok(Options {
             binary: std::env::current_exe()?,
@@ -171,11 +171,11 @@ impl ServerFlags {
 }
 
 #[derive(Args)]
-pub struct Race {
+pub struct RunArgs {
     #[command(flatten)]
-    pub choice: Choice,
+    pub scenario: ScenarioArgs,
     #[command(flatten)]
-    pub servers: ServerFlags,
+    pub servers: ServerArgs,
     /// Where to save the run [default: results/SCENARIO-TIME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -183,26 +183,26 @@ pub struct Race {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=200))]
     pub agents: Option<u16>,
     #[command(flatten)]
-    pub verbosity: Verbosity,
+    pub verbosity: VerbosityArgs,
 }
 
 #[derive(Args)]
-pub struct Verbosity {
+pub struct VerbosityArgs {
     /// Also print each consumer's details, the method, and what the words mean
     #[arg(long, short)]
     verbose: bool,
 }
 
-impl Verbosity {
+impl VerbosityArgs {
     pub fn detail(&self) -> Detail {
         if self.verbose { Detail::Verbose } else { Detail::OneScreen }
     }
 }
 
 #[derive(Args)]
-pub struct Agent {
+pub struct AgentArgs {
     #[command(flatten)]
-    pub servers: ServerFlags,
+    pub servers: ServerArgs,
     /// The name that reports give this agent [default: the host's name]
     #[arg(long)]
     pub name: Option<String>,

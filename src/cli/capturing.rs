@@ -4,18 +4,19 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::progress::Console;
-use super::{Failure, INTERRUPTED, print};
+use super::progress::ConsoleObserver;
+use super::{CliError, EXIT_INTERRUPTED, print};
 use crate::base::units::grouped;
 use crate::capture::{
-    self, CaptureFolder, Ending, GroupWatch, NotFound, Plan, Progress, ReadLimit, Request, Window,
+    self, CaptureEnding, CaptureFolder, CapturePlan, CaptureProgress, CaptureRequest, CaptureWindow,
+    GroupWatcher, NotFoundError, ReadLimit,
 };
 use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
 use crate::run::{Broker, Observer, Options};
 
 #[derive(Args)]
-pub struct CaptureFlags {
+pub struct CaptureArgs {
     #[arg(value_parser = capture::topic_name)]
     topic: String,
     /// Your cluster. Unset: bootstrap.servers of --kafka-config
@@ -60,12 +61,17 @@ fn record_count(text: &str) -> Result<u64, &'static str> {
         .ok_or("write a number from 1000 to 1_000_000_000")
 }
 
-impl CaptureFlags {
-    fn request(&self) -> anyhow::Result<Request> {
+impl CaptureArgs {
+    fn request(&self) -> anyhow::Result<CaptureRequest> {
         let now = chrono::Local::now();
-        Ok(Request {
+        Ok(CaptureRequest {
             topic: self.topic.clone(),
-            window: Window::of_flags(self.last.as_deref(), self.from.as_deref(), self.to.as_deref(), &now)?,
+            window: CaptureWindow::of_flags(
+                self.last.as_deref(),
+                self.from.as_deref(),
+                self.to.as_deref(),
+                &now,
+            )?,
             group: self.group.clone(),
             payloads: self.payloads,
             limit: self.max_rate,
@@ -73,7 +79,7 @@ impl CaptureFlags {
         })
     }
 
-    fn connection(&self, console: &Console) -> Result<Connection, Failure> {
+    fn connection(&self, console: &ConsoleObserver) -> Result<Connection, CliError> {
         let options = Options {
             kafka: self.kafka.clone(),
             kafka_config: self.kafka_config.clone(),
@@ -82,22 +88,23 @@ impl CaptureFlags {
         };
         match options.broker(&|note| console.say(note))? {
             Some(Broker::Own(connection)) => Ok(connection),
-            _ => Err(Failure::bad(
+            _ => Err(CliError::bad_input(
                 "capture reads your own cluster: pass --kafka HOST:PORT, or --kafka-config FILE",
             )),
         }
     }
 }
 
-pub fn capture(flags: &CaptureFlags) -> Result<u8, Failure> {
-    let request = flags.request().map_err(Failure::bad)?;
-    let console = Console::new(None, Detail::OneScreen)?;
+pub fn capture(flags: &CaptureArgs) -> Result<u8, CliError> {
+    let request = flags.request().map_err(CliError::bad_input)?;
+    let console = ConsoleObserver::new(None, Detail::OneScreen)?;
     let (folder, file) =
         CaptureFolder::claim(flags.out.as_deref(), &request.topic, request.window.now, request.payloads)
-            .map_err(Failure::bad)?;
-    let plan = Plan::make(flags.connection(&console)?, request, console.interrupt()).map_err(failure)?;
+            .map_err(CliError::bad_input)?;
+    let plan =
+        CapturePlan::make(flags.connection(&console)?, request, console.interrupt()).map_err(failure)?;
     let watch =
-        flags.group.as_ref().map(|name| GroupWatch::start(&plan, name)).transpose().map_err(failure)?;
+        flags.group.as_ref().map(|name| GroupWatcher::start(&plan, name)).transpose().map_err(failure)?;
     if plan.offsets() > 0 {
         super::say(&report::capture::plan(&plan));
     }
@@ -106,7 +113,7 @@ pub fn capture(flags: &CaptureFlags) -> Result<u8, Failure> {
     console.clear();
     let Some(capture) = outcome.map_err(failure)? else {
         console.say("Interrupted before any record was saved");
-        return Ok(INTERRUPTED);
+        return Ok(EXIT_INTERRUPTED);
     };
 
     let saved_in = folder.path.display().to_string();
@@ -119,21 +126,21 @@ pub fn capture(flags: &CaptureFlags) -> Result<u8, Failure> {
         shell_words::quote(&scenario)
     ));
     match capture.ending {
-        Ending::Failed(error) => Err(error.into()),
-        _ if console.is_interrupted() => Ok(INTERRUPTED),
+        CaptureEnding::Failed(error) => Err(error.into()),
+        _ if console.is_interrupted() => Ok(EXIT_INTERRUPTED),
         _ => Ok(0),
     }
 }
 
-fn failure(error: anyhow::Error) -> Failure {
-    if error.is::<NotFound>() { Failure::bad(error) } else { error.into() }
+fn failure(error: anyhow::Error) -> CliError {
+    if error.is::<NotFoundError>() { CliError::bad_input(error) } else { error.into() }
 }
 
-fn progress_line(progress: Progress, plan: &Plan) -> String {
+fn progress_line(progress: CaptureProgress, plan: &CapturePlan) -> String {
     match progress {
-        Progress::Reading(records) => {
+        CaptureProgress::Reading(records) => {
             format!("Read {} of about {} records", grouped(records), grouped(plan.records_to_read()))
         }
-        Progress::WatchingGroup => "Watching the group's commits".to_owned(),
+        CaptureProgress::WatchingGroup => "Watching the group's commits".to_owned(),
     }
 }

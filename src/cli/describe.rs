@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Failure;
+use super::CliError;
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::{figure, grouped, time_figure};
-use crate::load::{Format, Payloads};
+use crate::load::{PayloadFormat, Payloads};
 use crate::report::terminal::{self, wrap};
 use crate::run::{self, TimeRange};
 use crate::scenario::{Case, SHIPPED, Scenario, shipped};
@@ -17,17 +17,19 @@ use crate::scenario::{Case, SHIPPED, Scenario, shipped};
 const MAX_CASES: usize = 4;
 const MAX_ITEMS: usize = 8;
 
-pub fn list() -> Result<String, Failure> {
+pub fn list() -> Result<String, CliError> {
     let line = |(name, text): (&str, &str)| {
         Ok(format!("{name:<11} {}\n", Scenario::parse(name, text.to_owned(), Path::new("."), &[])?.about))
     };
     SHIPPED.into_iter().map(line).collect()
 }
 
-pub fn new(file: &Path, from: &str) -> Result<(), Failure> {
-    let (text, shown) = (shipped(from).map_err(Failure::bad)?, file.display());
+pub fn new(file: &Path, from: &str) -> Result<(), CliError> {
+    let (text, shown) = (shipped(from).map_err(CliError::bad_input)?, file.display());
     let written = std::fs::File::create_new(file).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|error| Failure::bad(format!("cannot create {shown}: {error}. Choose another name")))?;
+    written.map_err(|error| {
+        CliError::bad_input(format!("cannot create {shown}: {error}. Choose another name"))
+    })?;
     super::say(&format!("Wrote {shown}. Edit it, then: lagbench run {shown}"));
     Ok(())
 }
@@ -80,7 +82,7 @@ fn describe(case: &Case) -> String {
         text += &wrap(&payloads_read(payloads), "payloads: ", "    ");
     }
     if let Some(replay) = &case.load.replayed {
-        text += &terminal::replay(&replay.facts());
+        text += &terminal::replay(&replay.info());
     }
     for table in ["dependency", "network"].into_iter().filter(|table| resolved[table].is_object()) {
         text += &keys(table, &resolved[table]);
@@ -117,8 +119,8 @@ fn payloads_read(payloads: &Payloads) -> String {
     let count = payloads.lines.len() as u64;
     let tombstones = sizes().filter(|size| *size == 0).count() as u64;
     let format = match payloads.format {
-        Format::Json => "JSON",
-        Format::Text => "text",
+        PayloadFormat::Json => "JSON",
+        PayloadFormat::Text => "text",
     };
     format!(
         "{} messages of {format}, mean {} B, from {} B to {} B; {} keys, {} tombstones",

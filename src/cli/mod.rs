@@ -17,51 +17,51 @@ use crate::analysis::{self, Outcome, Run};
 use crate::report::{self, terminal};
 use crate::run::{self, Error};
 use crate::scenario::{self, BadScenario};
-use arguments::{Arguments, Command};
+use arguments::{CliArgs, CliCommand};
 
-const MISSED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-const COULD_NOT_RUN: u8 = 3;
-const INVALID: u8 = 4;
-const INTERRUPTED: u8 = 130;
+const EXIT_MISSED: u8 = 1;
+const EXIT_BAD_INPUT: u8 = 2;
+const EXIT_COULD_NOT_RUN: u8 = 3;
+const EXIT_INVALID: u8 = 4;
+const EXIT_INTERRUPTED: u8 = 130;
 
-struct Failure {
+struct CliError {
     code: u8,
     text: String,
 }
 
-impl Failure {
-    fn bad(error: impl std::fmt::Display) -> Failure {
+impl CliError {
+    fn bad_input(error: impl std::fmt::Display) -> CliError {
         Error::BadInput(format!("{error:#}")).into()
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
-        let code = if matches!(error, Error::BadInput(_)) { BAD_INPUT } else { COULD_NOT_RUN };
+impl From<Error> for CliError {
+    fn from(error: Error) -> CliError {
+        let code = if matches!(error, Error::BadInput(_)) { EXIT_BAD_INPUT } else { EXIT_COULD_NOT_RUN };
         let mut text = format!("error: {error}");
         // It may come from a child's output, so there is only text to go by.
         if text.contains("Too many open files") {
             text += "\nRaise the limit on open files with `ulimit -n`";
         }
-        Failure { code, text }
+        CliError { code, text }
     }
 }
 
-impl From<anyhow::Error> for Failure {
-    fn from(error: anyhow::Error) -> Failure {
+impl From<anyhow::Error> for CliError {
+    fn from(error: anyhow::Error) -> CliError {
         Error::from(error).into()
     }
 }
 
-impl From<BadScenario> for Failure {
-    fn from(error: BadScenario) -> Failure {
-        Failure { code: BAD_INPUT, text: error.to_string() }
+impl From<BadScenario> for CliError {
+    fn from(error: BadScenario) -> CliError {
+        CliError { code: EXIT_BAD_INPUT, text: error.to_string() }
     }
 }
 
 pub fn main() -> ExitCode {
-    ExitCode::from(execute(Arguments::parse().command).unwrap_or_else(|failure| {
+    ExitCode::from(execute(CliArgs::parse().command).unwrap_or_else(|failure| {
         say(&failure.text);
         failure.code
     }))
@@ -77,71 +77,73 @@ fn say(line: &str) {
     writeln!(std::io::stderr(), "{line}").ok();
 }
 
-fn execute(command: Command) -> Result<u8, Failure> {
+fn execute(command: CliCommand) -> Result<u8, CliError> {
     if matches!(
         command,
-        Command::Run(_) | Command::Capacity { .. } | Command::Tune { .. } | Command::Agent(_)
+        CliCommand::Run(_) | CliCommand::Capacity { .. } | CliCommand::Tune { .. } | CliCommand::Agent(_)
     ) {
         crate::base::process::allow_open_files()?;
     }
     match command {
-        Command::Run(race) => return running::race(&race, None),
-        Command::Capacity { race, probe } => return running::race(&race, Some(probe)),
-        Command::Predict { choice, out, verbosity } => {
-            return predicting::predict(&choice, out.as_deref(), verbosity.detail());
+        CliCommand::Run(args) => return running::run_or_search(&args, None),
+        CliCommand::Capacity { args, probe } => return running::run_or_search(&args, Some(probe)),
+        CliCommand::Predict { scenario, out, verbosity } => {
+            return predicting::predict(&scenario, out.as_deref(), verbosity.detail());
         }
-        Command::Tune { race, predict_only } => return predicting::tune(&race, predict_only),
-        Command::Capture(flags) => return capturing::capture(&flags),
-        Command::Check(choice) => print(describe::check(&choice.load()?)),
-        Command::List => print(describe::list()?),
-        Command::New { file, from } => describe::new(&file, &from)?,
-        Command::Report { folder, verbosity } => {
-            let run = Run::open(&folder).map_err(Failure::bad)?;
+        CliCommand::Tune { args, predict_only } => return predicting::tune(&args, predict_only),
+        CliCommand::Capture(flags) => return capturing::capture(&flags),
+        CliCommand::Check(choice) => print(describe::check(&choice.load()?)),
+        CliCommand::List => print(describe::list()?),
+        CliCommand::New { file, from } => describe::new(&file, &from)?,
+        CliCommand::Report { folder, verbosity } => {
+            let run = Run::open(&folder).map_err(CliError::bad_input)?;
             print(terminal::report(&run, verbosity.detail()));
             report::rebuild(&run, &folder)?;
         }
-        Command::Compare { before, after, strict } => return compare(&before, &after, strict),
-        Command::Agent(agent) => running::serve_as_agent(&agent)?,
-        Command::Schema => print(format!("{:#}\n", scenario::schema())),
-        Command::Completions { shell } => {
+        CliCommand::Compare { before, after, strict } => return compare(&before, &after, strict),
+        CliCommand::Agent(agent) => running::serve_as_agent(&agent)?,
+        CliCommand::Schema => print(format!("{:#}\n", scenario::schema())),
+        CliCommand::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "lagbench", &mut script);
+            clap_complete::generate(shell, &mut CliArgs::command(), "lagbench", &mut script);
             print(script);
         }
-        Command::Broker { properties, format } => running::broker(properties.as_deref(), &format)?,
-        Command::Child => {
+        CliCommand::Broker { properties, format } => running::broker(properties.as_deref(), &format)?,
+        CliCommand::Child => {
             // A thread that panics must take its process along, or the trial would go on without it.
             let report = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 report(panic);
-                leave(101)
+                exit_immediately(101)
             }));
-            let outcome = run::serve_as_child(|| leave(0));
-            leave(
+            let outcome = run::serve_as_child(|| exit_immediately(0));
+            exit_immediately(
                 outcome
                     .map_err(|error| say(&format!("error: {error:#}")))
-                    .map_or(COULD_NOT_RUN.into(), |()| 0),
+                    .map_or(EXIT_COULD_NOT_RUN.into(), |()| 0),
             );
         }
     }
     Ok(0)
 }
 
-fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, Failure> {
-    let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(Failure::bad));
+fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, CliError> {
+    let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(CliError::bad_input));
     let (before, after) = (before?, after?);
     if before.searches_capacity != after.searches_capacity {
-        return Err(Failure::bad(
+        return Err(CliError::bad_input(
             "one of these is a capacity search and the other is not: compare two of a kind",
         ));
     }
     if before.tuning.is_some() || after.tuning.is_some() {
-        return Err(Failure::bad(
+        return Err(CliError::bad_input(
             "one of these is a search by `tune`: run its tuned.toml, and compare that run",
         ));
     }
     let unrelated = || {
-        Failure::bad("the runs have no valid consumer in common. They are matched by name and swept values")
+        CliError::bad_input(
+            "the runs have no valid consumer in common. They are matched by name and swept values",
+        )
     };
     if before.is_predicted() != after.is_predicted() {
         let (prediction, real) = if before.is_predicted() { (&before, &after) } else { (&after, &before) };
@@ -157,10 +159,10 @@ fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, Failure> {
     }
     print(report::comparison(&comparison));
     let failing = if strict { Outcome::Inconclusive } else { Outcome::Worse };
-    Ok(if comparison.outcome() >= failing { MISSED } else { 0 })
+    Ok(if comparison.outcome() >= failing { EXIT_MISSED } else { 0 })
 }
 
 /// Ends a child at once. Exit handlers would tear down OpenSSL under librdkafka's running threads.
-fn leave(code: i32) -> ! {
+fn exit_immediately(code: i32) -> ! {
     signal_hook::low_level::exit(code)
 }

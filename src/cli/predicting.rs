@@ -2,47 +2,47 @@
 
 use std::path::Path;
 
-use super::arguments::{Choice, Race};
-use super::progress::Console;
+use super::arguments::{RunArgs, ScenarioArgs};
+use super::progress::ConsoleObserver;
 use super::running::{command_line, exit_code, prepare, rerun, show};
-use super::{Failure, INTERRUPTED};
+use super::{CliError, EXIT_INTERRUPTED};
 use crate::analysis::Ending;
 use crate::report::Folder;
 use crate::report::terminal::Detail;
-use crate::run::{self, Method, Observer};
+use crate::run::{self, Observer, TuneMode};
 use crate::scenario::Space;
 
-pub fn predict(choice: &Choice, out: Option<&Path>, detail: Detail) -> Result<u8, Failure> {
+pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Result<u8, CliError> {
     let scenario = choice.load()?;
-    let folder = Folder::claim(out, &scenario.name).map_err(Failure::bad)?;
-    let console = Console::new(Some((folder, command_line("predict", choice, Vec::new()))), detail)?;
+    let folder = Folder::claim(out, &scenario.name).map_err(CliError::bad_input)?;
+    let console = ConsoleObserver::new(Some((folder, command_line("predict", choice, Vec::new()))), detail)?;
     let outcome = run::predict(&scenario, &console);
     console.clear();
     let run = outcome?;
     if run.trials.is_empty() {
         console.say("Interrupted before any trial had finished");
-        return Ok(INTERRUPTED);
+        return Ok(EXIT_INTERRUPTED);
     }
     show(&run, &console)?;
     Ok(exit_code(&run, false, run.trials.iter().any(|trial| trial.assessment.met() == Some(false))))
 }
 
-pub fn tune(race: &Race, predict_only: bool) -> Result<u8, Failure> {
-    let scenario = race.choice.load()?;
+pub fn tune(args: &RunArgs, predict_only: bool) -> Result<u8, CliError> {
+    let scenario = args.scenario.load()?;
     let space = Space::of(&scenario)?;
-    let (method, flags) = if predict_only {
-        (Method::PredictOnly, &["--predict-only"][..])
+    let (mode, flags) = if predict_only {
+        (TuneMode::PredictOnly, &["--predict-only"][..])
     } else {
-        (Method::Confirm, &[][..])
+        (TuneMode::Confirm, &[][..])
     };
-    let (options, console) = prepare(race, &scenario, rerun("tune", race, flags))?;
-    let outcome = run::tune(&scenario, space, &options, method, &console);
+    let (options, console) = prepare(args, &scenario, rerun("tune", args, flags))?;
+    let outcome = run::tune(&scenario, space, &options, mode, &console);
     console.clear();
     let tuned = outcome?;
     let run = &tuned.run;
     let Some(tuning) = run.tuning.as_ref().filter(|_| !run.trials.is_empty()) else {
         console.say("Interrupted before any setting had been tried");
-        return Ok(INTERRUPTED);
+        return Ok(EXIT_INTERRUPTED);
     };
     show(run, &console)?;
     if let (Some((folder, _)), Some(text)) = (&console.saving, &tuned.scenario) {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::INTERRUPTED;
+use super::EXIT_INTERRUPTED;
 use crate::analysis::Run;
 use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
 use crate::base::text::printable;
@@ -17,11 +17,11 @@ use crate::report::Folder;
 use crate::report::terminal::{self, Detail};
 use crate::run::{Observer, Phase, Progress};
 
-const REDRAW_EVERY: Nanos = 200 * MILLISECOND;
+const REDRAW_INTERVAL: Nanos = 200 * MILLISECOND;
 /// Seldom, as these lines stay above the result.
-const LINE_EVERY: Nanos = 20 * SECOND;
+const PLAIN_LINE_INTERVAL: Nanos = 20 * SECOND;
 
-pub struct Console {
+pub struct ConsoleObserver {
     bar: ProgressBar,
     shown: Cell<MachineTime>,
     interrupt: Arc<AtomicBool>,
@@ -30,23 +30,27 @@ pub struct Console {
     pub saving: Option<(Folder, String)>,
 }
 
-impl Console {
+impl ConsoleObserver {
     /// The first Ctrl-C ends the run in good order, and the second at once.
-    pub fn new(saving: Option<(Folder, String)>, detail: Detail) -> Result<Console> {
+    pub fn new(saving: Option<(Folder, String)>, detail: Detail) -> Result<ConsoleObserver> {
         let interrupt = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), Arc::clone(&interrupt))?;
+        signal_hook::flag::register_conditional_shutdown(
+            SIGINT,
+            EXIT_INTERRUPTED.into(),
+            Arc::clone(&interrupt),
+        )?;
         let hangup = (!crate::base::process::ignores_hangup()).then_some(SIGHUP);
         for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
             signal_hook::flag::register(signal, Arc::clone(&interrupt))?;
         }
         let bar =
             ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
-        Ok(Console { bar, shown: Cell::new(clock::machine()), interrupt, detail, saving })
+        Ok(ConsoleObserver { bar, shown: Cell::new(clock::machine()), interrupt, detail, saving })
     }
 
     /// Shows how far the work is, unless that was done a moment ago.
     pub fn status(&self, line: impl FnOnce() -> String) {
-        let every = if self.bar.is_hidden() { LINE_EVERY } else { REDRAW_EVERY };
+        let every = if self.bar.is_hidden() { PLAIN_LINE_INTERVAL } else { REDRAW_INTERVAL };
         if clock::machine() - self.shown.get() >= every {
             self.shown.set(clock::machine());
             if self.bar.is_hidden() { self.say(&line()) } else { self.bar.set_message(line()) }
@@ -58,7 +62,7 @@ impl Console {
     }
 }
 
-impl Observer for Console {
+impl Observer for ConsoleObserver {
     fn say(&self, text: &str) {
         self.bar.suspend(|| super::say(&printable(text)));
     }
@@ -76,7 +80,7 @@ impl Observer for Console {
     }
 
     fn status(&self, line: &dyn Fn() -> String) {
-        Console::status(self, line);
+        ConsoleObserver::status(self, line);
     }
 
     fn record(&self, run: &mut Run) -> Result<()> {

@@ -2,25 +2,25 @@
 
 use std::path::Path;
 
-use super::arguments::{Agent, Choice, Race};
-use super::progress::Console;
-use super::{Failure, INTERRUPTED, INVALID, MISSED, print};
+use super::arguments::{AgentArgs, RunArgs, ScenarioArgs};
+use super::progress::ConsoleObserver;
+use super::{CliError, EXIT_INTERRUPTED, EXIT_INVALID, EXIT_MISSED, print};
 use crate::analysis::Run;
 use crate::base::text;
 use crate::base::units::Span;
 use crate::report::{Folder, terminal};
-use crate::run::{self, Observer, Options, Permissions};
+use crate::run::{self, AgentPermissions, Observer, Options};
 use crate::scenario::{Scenario, without_secret};
 use crate::servers::{Jars, LocalKafka};
 
 /// With a `probe` length it is a capacity search.
-pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
-    let scenario = race.choice.load()?;
+pub fn run_or_search(args: &RunArgs, probe: Option<Span>) -> Result<u8, CliError> {
+    let scenario = args.scenario.load()?;
     let command = match probe {
-        Some(length) => rerun("capacity", race, &["--probe", &length.to_string()]),
-        None => rerun("run", race, &[]),
+        Some(length) => rerun("capacity", args, &["--probe", &length.to_string()]),
+        None => rerun("run", args, &[]),
     };
-    let (options, console) = prepare(race, &scenario, command)?;
+    let (options, console) = prepare(args, &scenario, command)?;
     let outcome = match probe {
         Some(length) => run::capacity(&scenario, &options, length, &console),
         None => run::run_observed(&scenario, &options, &console),
@@ -28,7 +28,7 @@ pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
     console.clear();
     if console.is_interrupted() && outcome.as_ref().map_or(true, |run| run.trials.is_empty()) {
         console.say("Interrupted before any trial had finished");
-        return Ok(INTERRUPTED);
+        return Ok(EXIT_INTERRUPTED);
     }
     let run = outcome?;
     show(&run, &console)?;
@@ -45,15 +45,19 @@ pub fn race(race: &Race, probe: Option<Span>) -> Result<u8, Failure> {
 }
 
 pub fn exit_code(run: &Run, invalid: bool, missed: bool) -> u8 {
-    let codes = [(run.interrupted, INTERRUPTED), (invalid, INVALID), (missed, MISSED)];
+    let codes = [(run.interrupted, EXIT_INTERRUPTED), (invalid, EXIT_INVALID), (missed, EXIT_MISSED)];
     codes.into_iter().find_map(|(applies, code)| applies.then_some(code)).unwrap_or(0)
 }
 
 /// Claims the run's folder. `command` is saved with it.
-pub fn prepare(race: &Race, scenario: &Scenario, command: String) -> Result<(Options, Console), Failure> {
-    let options = race.servers.options(race.agents.unwrap_or(0).into())?;
-    let folder = Folder::claim(race.out.as_deref(), &scenario.name).map_err(Failure::bad)?;
-    let console = Console::new(Some((folder, command)), race.verbosity.detail())?;
+pub fn prepare(
+    args: &RunArgs,
+    scenario: &Scenario,
+    command: String,
+) -> Result<(Options, ConsoleObserver), CliError> {
+    let options = args.servers.options(args.agents.unwrap_or(0).into())?;
+    let folder = Folder::claim(args.out.as_deref(), &scenario.name).map_err(CliError::bad_input)?;
+    let console = ConsoleObserver::new(Some((folder, command)), args.verbosity.detail())?;
     if options.redis.as_ref().is_some_and(|url| url.contains('@')) {
         console.say("warning: others can read a password in --redis from the process list: use LAGBENCH_REDIS_PASSWORD");
     }
@@ -61,7 +65,7 @@ pub fn prepare(race: &Race, scenario: &Scenario, command: String) -> Result<(Opt
 }
 
 /// Prints a run, and saves it.
-pub fn show(run: &Run, console: &Console) -> Result<(), Failure> {
+pub fn show(run: &Run, console: &ConsoleObserver) -> Result<(), CliError> {
     print(terminal::report(run, console.detail));
     if let Some((folder, _)) = &console.saving {
         folder.save(run)?;
@@ -71,7 +75,11 @@ pub fn show(run: &Run, console: &Console) -> Result<(), Failure> {
 }
 
 /// The command again, with the user's own addresses left out.
-pub fn rerun(command: &str, Race { choice, servers, agents, .. }: &Race, more: &[&str]) -> String {
+pub fn rerun(
+    command: &str,
+    RunArgs { scenario: choice, servers, agents, .. }: &RunArgs,
+    more: &[&str],
+) -> String {
     let flags = [
         (
             "kafka",
@@ -90,7 +98,7 @@ pub fn rerun(command: &str, Race { choice, servers, agents, .. }: &Race, more: &
     command_line(command, choice, given.chain(more.iter().map(|word| (*word).to_owned())).collect())
 }
 
-pub fn command_line(command: &str, choice: &Choice, flags: Vec<String>) -> String {
+pub fn command_line(command: &str, choice: &ScenarioArgs, flags: Vec<String>) -> String {
     let mut words = [vec![command.to_owned(), choice.scenario.clone()], flags].concat();
     words.extend(choice.repeats.iter().flat_map(|count| ["--repeats".to_owned(), count.to_string()]));
     words.extend(choice.only.iter().flat_map(|name| ["--only".to_owned(), name.clone()]));
@@ -98,15 +106,15 @@ pub fn command_line(command: &str, choice: &Choice, flags: Vec<String>) -> Strin
     format!("lagbench {}", shell_words::join(words))
 }
 
-pub fn serve_as_agent(agent: &Agent) -> Result<(), Failure> {
+pub fn serve_as_agent(agent: &AgentArgs) -> Result<(), CliError> {
     let name = agent.name.clone().or_else(sysinfo::System::host_name).unwrap_or_default();
-    let permissions = Permissions { commands: agent.allow_commands, calls: agent.allow_calls };
+    let permissions = AgentPermissions { commands: agent.allow_commands, calls: agent.allow_calls };
     Ok(run::serve_as_agent(
         &agent.servers.options(0)?,
         &text::slug(&name),
         permissions,
         agent.once,
-        &Console::new(None, terminal::Detail::OneScreen)?,
+        &ConsoleObserver::new(None, terminal::Detail::OneScreen)?,
     )?)
 }
 

@@ -24,7 +24,7 @@ use tokio::sync::oneshot;
 use super::Dependency;
 use super::slots::{Admission, Slots, retry_after_seconds};
 use super::{CALL_ATTEMPT, CALL_ID};
-use crate::base::alarm;
+use crate::base::async_timer;
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::base::control::Control;
 use crate::base::seed::Seed;
@@ -33,10 +33,10 @@ use crate::journal::Journal;
 use crate::journal::event::{Counter, EventKind, Refusal, ServedCall};
 
 /// Connections that may wait while it is frozen. The system may allow fewer.
-const BACKLOG: u32 = 65_535;
+const LISTEN_BACKLOG: u32 = 65_535;
 /// A slot's next call is timed from when the last was due to end, so that waking late costs no capacity. It
 /// makes up no more than this, or a freeze would be followed by a queue that is served in no time.
-const CATCH_UP: Nanos = 10 * MILLISECOND;
+const MAX_CATCH_UP: Nanos = 10 * MILLISECOND;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DependencyTask {
@@ -55,18 +55,18 @@ pub struct ServedRequest {
     pub body: String,
 }
 
-type Reply = Response<Full<Bytes>>;
+type HttpResponse = Response<Full<Bytes>>;
 
 /// When a call got its slot, and its slowdown.
-type Turn = (TrialTime, Nanos);
+type SlotGrant = (TrialTime, Nanos);
 
-struct Server {
+struct DependencyServer {
     settings: Dependency,
     outages: Vec<(Nanos, Nanos)>,
     seed: Seed,
-    slots: Mutex<Slots<oneshot::Sender<Turn>>>,
+    slots: Mutex<Slots<oneshot::Sender<SlotGrant>>>,
     /// Calls that did not say which message they are for.
-    unnamed: AtomicU64,
+    calls_without_id: AtomicU64,
     request_log: Option<File>,
     journal: &'static Journal,
     control: &'static Control,
@@ -79,12 +79,12 @@ pub fn serve(
     journal: &'static Journal,
     control: &'static Control,
 ) -> Result<()> {
-    let server: &Server = Box::leak(Box::new(Server {
+    let server: &DependencyServer = Box::leak(Box::new(DependencyServer {
         slots: Mutex::new(Slots::new(&task.settings)),
         settings: Dependency { samples: task.samples.into(), ..task.settings },
         outages: task.outages,
         seed,
-        unnamed: AtomicU64::new(0),
+        calls_without_id: AtomicU64::new(0),
         request_log: task.request_log.map(|path| File::options().append(true).open(path)).transpose()?,
         journal,
         control,
@@ -92,12 +92,12 @@ pub fn serve(
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on loopback")?;
-        let listener = socket.listen(BACKLOG)?;
+        let listener = socket.listen(LISTEN_BACKLOG)?;
         journal.set(Counter::Port, listener.local_addr()?.port().into());
         journal.set(Counter::Ready, 1);
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => _ = tokio::spawn(server.converse(stream)),
+                Ok((stream, _)) => _ = tokio::spawn(server.serve_connection(stream)),
                 Err(error) => {
                     journal.add(Counter::FailedAccepts, 1);
                     journal.note(&error.to_string());
@@ -108,8 +108,8 @@ pub fn serve(
     })
 }
 
-impl Server {
-    async fn converse(&'static self, stream: TcpStream) {
+impl DependencyServer {
+    async fn serve_connection(&'static self, stream: TcpStream) {
         stream.set_nodelay(true).ok();
         // hyper drops a handler whose caller hangs up, so each call has a task that outlives it.
         let service = service_fn(|request| {
@@ -121,11 +121,11 @@ impl Server {
         http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok();
     }
 
-    async fn answer(&self, request: Request<Incoming>, caller: oneshot::Sender<Reply>) {
+    async fn answer(&self, request: Request<Incoming>, caller: oneshot::Sender<HttpResponse>) {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         let arrived = clock::now();
-        let (began, slowdown) = match self.await_turn(arrived).await {
+        let (began, slowdown) = match self.await_slot(arrived).await {
             Ok(turn) => turn,
             Err((refusal, retry_after)) => {
                 self.journal.record(arrived, EventKind::CallRefused(refusal));
@@ -135,11 +135,11 @@ impl Server {
         };
         let asked = self.time_of(&head.headers).saturating_add(slowdown);
         let due = began + asked;
-        alarm::sleep_until(due).await;
+        async_timer::sleep_until(due).await;
 
         let now = clock::now();
         if let Some((next, slowdown)) = locked(&self.slots).release() {
-            next.send((due.max(now - CATCH_UP), slowdown)).ok();
+            next.send((due.max(now - MAX_CATCH_UP), slowdown)).ok();
         }
         if let Some(mut log) = self.request_log.as_ref() {
             let body = String::from_utf8_lossy(&body).into_owned();
@@ -152,7 +152,7 @@ impl Server {
     }
 
     /// A refusal comes with how long to wait.
-    async fn await_turn(&self, arrived: TrialTime) -> Result<Turn, (Refusal, Nanos)> {
+    async fn await_slot(&self, arrived: TrialTime) -> Result<SlotGrant, (Refusal, Nanos)> {
         let elapsed = self.control.start().map(|start| arrived - start);
         if elapsed
             .is_some_and(|elapsed| self.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)))
@@ -178,19 +178,19 @@ impl Server {
     fn time_of(&self, headers: &HeaderMap) -> Nanos {
         let number = |name| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
         let named = number(CALL_ID).zip(number(CALL_ATTEMPT));
-        let (id, attempt) = named.unwrap_or_else(|| (self.unnamed.fetch_add(1, Relaxed), 1));
+        let (id, attempt) = named.unwrap_or_else(|| (self.calls_without_id.fetch_add(1, Relaxed), 1));
         self.settings.time_of(self.seed, id, attempt as u32)
     }
 }
 
-fn reply(status: StatusCode, json: &'static str) -> Reply {
+fn reply(status: StatusCode, json: &'static str) -> HttpResponse {
     let mut reply = Response::new(Full::from(json));
     *reply.status_mut() = status;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply
 }
 
-fn refused(refusal: Refusal, retry_after: Nanos) -> Reply {
+fn refused(refusal: Refusal, retry_after: Nanos) -> HttpResponse {
     match refusal {
         Refusal::QueueFull => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"the queue is full"}"#),
         Refusal::Outage => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"outage"}"#),

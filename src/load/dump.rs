@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 /// A file's first record is looked for in this many bytes.
-const HEAD: u64 = 1 << 20;
+const HEAD_BYTES: u64 = 1 << 20;
 
 /// The tool that wrote it, with the way to send its messages.
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +35,7 @@ impl Dump {
     /// For a file that cannot be read whole as text, as it is too large or holds binary values.
     pub fn of_file(path: &Path) -> Option<Dump> {
         let mut head = Vec::new();
-        std::fs::File::open(path).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
+        std::fs::File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
         let text = String::from_utf8_lossy(&head);
         let first = serde_json::Deserializer::from_str(&text).into_iter().next()?;
         first.map_or_else(|_| Dump::of_text(&text), |record| Dump::of_json(&record))

@@ -1,7 +1,7 @@
 //! The producer swarm: when messages are due, what they hold, and the clients that send them.
 
-mod bodies;
 mod dump;
+mod generated;
 mod own_id;
 mod partitioner;
 mod payloads;
@@ -11,18 +11,18 @@ mod replay;
 mod scaling;
 mod schedule;
 mod settings;
-mod swarm;
+mod task;
 mod traffic;
 mod variants;
 
 #[cfg(test)]
-pub use own_id::IdForm;
-pub use own_id::OwnIds;
+pub use own_id::OwnIdFormat;
+pub use own_id::OwnIdMapping;
 pub use partitioner::partition_of;
-pub use payloads::{Format, Payloads};
+pub use payloads::{PayloadFormat, Payloads};
 pub use producers::produce;
-pub use replay::{Playback, Replay, ReplayPlan};
+pub use replay::{Replay, ReplayPlan, ReplaySettings};
 pub use schedule::Schedule;
-pub use settings::{Load, Pace};
-pub use swarm::Swarm;
+pub use settings::{Load, LoadRate};
+pub use task::ProducerTask;
 pub use traffic::Traffic;

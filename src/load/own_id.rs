@@ -22,35 +22,35 @@ const START_STEP: u64 = 10_000;
 
 /// Where the user's messages have their id, and what it looks like.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct IdForm {
+pub struct OwnIdFormat {
     field: String,
     /// What comes before the digits.
-    head: String,
+    prefix: String,
     is_string: bool,
 }
 
-impl IdForm {
+impl OwnIdFormat {
     /// The form of the id in one message, or `None` for a tombstone or a null. An error follows the words
     /// that name the message, such as "line 3".
-    pub fn of(payload: &[u8], field: &str) -> Result<Option<IdForm>> {
+    pub fn of(payload: &[u8], field: &str) -> Result<Option<OwnIdFormat>> {
         if payload.is_empty() {
             return Ok(None);
         }
         let value = serde_json::from_slice(payload).ok().context("is not JSON, which `id_field` needs")?;
         let missing = || format!("has no field `{field}`{}", hint(&value, field));
         let Some(sample) = text::field(&value, field).with_context(missing)? else { return Ok(None) };
-        let Some(place) = place_of(payload, field) else {
+        let Some(place) = find_field(payload, field) else {
             bail!("has neither a string nor a number in `{field}`: `id_field` must name one")
         };
         let is_string = payload[place.start] == b'"';
         let is_whole = sample.bytes().all(|byte| byte.is_ascii_digit());
-        let head = if is_string || is_whole { head_of(&sample) } else { "" };
-        Ok(Some(IdForm { field: field.to_owned(), head: head.to_owned(), is_string }))
+        let prefix = if is_string || is_whole { prefix_of(&sample) } else { "" };
+        Ok(Some(OwnIdFormat { field: field.to_owned(), prefix: prefix.to_owned(), is_string }))
     }
 }
 
 /// An id keeps its length if it ends in enough letters and digits. A shorter one grows.
-fn head_of(sample: &str) -> &str {
+fn prefix_of(sample: &str) -> &str {
     let last_word = sample.len() - sample.trim_end_matches(|c: char| c.is_ascii_alphanumeric()).len();
     if last_word >= DIGITS {
         &sample[..sample.len() - DIGITS]
@@ -67,37 +67,37 @@ fn hint(value: &serde_json::Value, field: &str) -> String {
 
 /// The own ids of one trial.
 #[derive(Clone, Debug)]
-pub struct OwnIds {
-    form: IdForm,
+pub struct OwnIdMapping {
+    format: OwnIdFormat,
     start: u64,
 }
 
-impl OwnIds {
+impl OwnIdMapping {
     /// Each trial has a `series` of its own, or a service that remembers ids would take them for repeats.
-    pub fn new(form: IdForm, series: u32) -> OwnIds {
+    pub fn new(format: OwnIdFormat, series: u32) -> OwnIdMapping {
         let start = LOWEST_START + u64::from(series) * START_STEP % LOWEST_START;
-        OwnIds { form, start }
+        OwnIdMapping { format, start }
     }
 
     pub fn field(&self) -> &str {
-        &self.form.field
+        &self.format.field
     }
 
     pub fn own_id(&self, id: MessageId) -> String {
-        format!("{}{}", self.form.head, self.start + id)
+        format!("{}{}", self.format.prefix, self.start + id)
     }
 
     /// The message that would have this own id, if the load is that long. Case is ignored, since
     /// databases change that of a UUID.
     pub fn message_id(&self, own_id: &str) -> Option<MessageId> {
-        let (head, digits) = own_id.split_at_checked(self.form.head.len())?;
-        let fits = head.eq_ignore_ascii_case(&self.form.head) && digits.len() == DIGITS;
+        let (prefix, digits) = own_id.split_at_checked(self.format.prefix.len())?;
+        let fits = prefix.eq_ignore_ascii_case(&self.format.prefix) && digits.len() == DIGITS;
         digits.parse::<u64>().ok().filter(|_| fits)?.checked_sub(self.start)
     }
 
     /// The stretches of a text that are as long as an own id and end in its digits. None is a part of a longer number.
     pub fn candidates_in<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
-        let length = self.form.head.len() + DIGITS;
+        let length = self.format.prefix.len() + DIGITS;
         let bytes = text.as_bytes();
         let splits_a_number = move |at: usize| at > 0 && bytes.get(at - 1..=at).is_some_and(are_digits);
         (length..=text.len())
@@ -108,15 +108,17 @@ impl OwnIds {
 
     /// Whether `write` can give this payload an id.
     pub fn fits_in(&self, payload: &[u8]) -> bool {
-        place_of(payload, &self.form.field).is_some()
+        find_field(payload, &self.format.field).is_some()
     }
 
     /// Appends the payload with the message's own id in it. No other byte changes, and a payload
     /// that has no id stays as it is.
     pub fn write(&self, id: MessageId, payload: &[u8], out: &mut Vec<u8>) {
-        let Some(place) = place_of(payload, &self.form.field) else { return out.extend_from_slice(payload) };
+        let Some(place) = find_field(payload, &self.format.field) else {
+            return out.extend_from_slice(payload);
+        };
         out.extend_from_slice(&payload[..place.start]);
-        if self.form.is_string || payload[place.start] == b'"' {
+        if self.format.is_string || payload[place.start] == b'"' {
             serde_json::to_writer(&mut *out, &self.own_id(id)).expect("a vector takes any write");
         } else {
             write!(out, "{}", self.own_id(id)).expect("a vector takes any write");
@@ -130,7 +132,7 @@ fn are_digits(bytes: &[u8]) -> bool {
 }
 
 /// Where the string or number of a field lies in a JSON payload. Dots go into nested objects.
-fn place_of(payload: &[u8], field: &str) -> Option<Range<usize>> {
+fn find_field(payload: &[u8], field: &str) -> Option<Range<usize>> {
     fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {
         let members: HashMap<String, &RawValue> = serde_json::from_str(object).ok()?;
         members.get(name).copied().map(RawValue::get)
@@ -146,11 +148,11 @@ fn place_of(payload: &[u8], field: &str) -> Option<Range<usize>> {
 mod tests {
     use super::*;
 
-    fn ids(payload: &str, field: &str) -> OwnIds {
-        OwnIds::new(IdForm::of(payload.as_bytes(), field).unwrap().unwrap(), 2)
+    fn ids(payload: &str, field: &str) -> OwnIdMapping {
+        OwnIdMapping::new(OwnIdFormat::of(payload.as_bytes(), field).unwrap().unwrap(), 2)
     }
 
-    fn written(ids: &OwnIds, id: MessageId, payload: &[u8]) -> Vec<u8> {
+    fn written(ids: &OwnIdMapping, id: MessageId, payload: &[u8]) -> Vec<u8> {
         let mut out = Vec::new();
         ids.write(id, payload, &mut out);
         out
@@ -207,14 +209,14 @@ mod tests {
     #[test]
     fn every_series_starts_within_32_bits() {
         for series in [0, 99_999, 100_000, u32::MAX] {
-            let ids = OwnIds::new(ids(r#"{"id":1}"#, "id").form, series);
+            let ids = OwnIdMapping::new(ids(r#"{"id":1}"#, "id").format, series);
             assert!(ids.own_id(100_000_000).parse::<i32>().is_ok());
         }
     }
 
     #[test]
     fn a_field_that_cannot_be_an_id_is_named() {
-        let error = |payload: &str| IdForm::of(payload.as_bytes(), "orderid").unwrap_err().to_string();
+        let error = |payload: &str| OwnIdFormat::of(payload.as_bytes(), "orderid").unwrap_err().to_string();
         assert!(error(r#"{"orderId":1}"#).contains("is `id_field` meant to be `orderId`?"));
         assert!(error(r#"{"orderid":{"a":1}}"#).contains("neither a string nor a number"));
         assert!(error("up").contains("is not JSON"));

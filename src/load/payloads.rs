@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::dump::Dump;
-use super::own_id::IdForm;
+use super::own_id::OwnIdFormat;
 use crate::base::text::{self, line_of};
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
@@ -20,13 +20,13 @@ pub struct Payloads {
     pub lines: Vec<(String, Option<u32>)>,
     /// In order of first appearance.
     pub keys: Vec<String>,
-    pub format: Format,
+    pub format: PayloadFormat,
     /// With `load.id_field`.
-    pub id_form: Option<IdForm>,
+    pub id_format: Option<OwnIdFormat>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Format {
+pub enum PayloadFormat {
     #[default]
     Json,
     Text,
@@ -38,17 +38,17 @@ impl Payloads {
         let unless_dump = |error| Dump::of_file(path).map_or(error, |dump| anyhow!(dump).context(named()));
         let text = text::read(path, 128 << 20).map_err(unless_dump)?;
         let mut payloads = Payloads::parse(&text, key_field).with_context(named)?;
-        payloads.id_form =
-            id_field.map(|field| payloads.find_id_form(field)).transpose().with_context(named)?;
+        payloads.id_format =
+            id_field.map(|field| payloads.find_id_format(field)).transpose().with_context(named)?;
         Ok(payloads)
     }
 
     /// Every message must have the field. The first that has a value in it gives the form.
-    fn find_id_form(&self, field: &str) -> Result<IdForm> {
+    fn find_id_format(&self, field: &str) -> Result<OwnIdFormat> {
         let mut first = None;
         for (number, (message, _)) in (1..).zip(&self.lines) {
-            let form =
-                IdForm::of(message.as_bytes(), field).map_err(|error| anyhow!("message {number} {error}"))?;
+            let form = OwnIdFormat::of(message.as_bytes(), field)
+                .map_err(|error| anyhow!("message {number} {error}"))?;
             first = first.or(form);
         }
         first.with_context(|| format!("`{field}` is null in every message, so it cannot be `id_field`"))
@@ -63,7 +63,7 @@ impl Payloads {
                     return Err(error);
                 }
                 let lines = lines(text).map(|line| (line.to_owned(), None)).collect();
-                Payloads { lines, keys: Vec::new(), format: Format::Text, id_form: None }
+                Payloads { lines, keys: Vec::new(), format: PayloadFormat::Text, id_format: None }
             }
         };
         ensure!(!payloads.lines.is_empty(), "the file holds no message");
@@ -217,7 +217,7 @@ mod tests {
     fn text_gives_a_message_for_each_line() {
         assert_eq!(messages("[INFO] up\r\n\r\nnull\r\n"), ["[INFO] up", "null"]);
         assert_eq!(messages("12 34\n56 78\n"), ["12 34", "56 78"]);
-        assert_eq!(Payloads::parse("up", None).unwrap().format, Format::Text);
+        assert_eq!(Payloads::parse("up", None).unwrap().format, PayloadFormat::Text);
     }
 
     #[test]

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::partitioner::partition_of;
-use super::recording::content::Content;
-use super::recording::facts::ReplayFacts;
-use super::recording::shape::{ShapeCounter, TrafficShape};
-use super::recording::tape::Tape;
-use super::recording::{Excerpt, Recording};
-use super::scaling::{Origin, Scaling};
+use super::recording::content::RecordContent;
+use super::recording::info::ReplayInfo;
+use super::recording::replay_file::ReplayFile;
+use super::recording::shape::{TrafficShape, TrafficShapeBuilder};
+use super::recording::{Recording, RecordingMetadata};
+use super::scaling::{MessageOrigin, ReplayScaling};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::text;
 use crate::base::units::{Span, grouped};
@@ -25,7 +25,7 @@ const MAX_KEYS: u64 = 50_000_000;
 
 /// How a recording is played.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Playback {
+pub struct ReplaySettings {
     pub speed: f64,
     pub scale: f64,
     /// Of the topic that it is sent to.
@@ -34,7 +34,7 @@ pub struct Playback {
 
 /// Why a recording cannot be played so, worded to follow `load.replay`.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unplayable {
+pub enum ReplayError {
     #[error("sends no message: raise `scale`")]
     NoMessage,
     #[error("sends more than {} messages: lower `scale`, or choose a shorter part", grouped(MAX_MESSAGES))]
@@ -47,85 +47,89 @@ pub enum Unplayable {
 
 pub struct Replay {
     recording: Arc<Recording>,
-    playback: Playback,
-    scaling: Scaling,
+    settings: ReplaySettings,
+    scaling: ReplayScaling,
     shape: TrafficShape,
 }
 
 /// What a process needs, beside the tape's file, to play its share of a replay.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReplayPlan {
-    excerpt: Excerpt,
-    playback: Playback,
+    metadata: RecordingMetadata,
+    settings: ReplaySettings,
     shape: TrafficShape,
 }
 
 impl std::fmt::Debug for Replay {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.playback.fmt(f)
+        self.settings.fmt(f)
     }
 }
 
 impl Replay {
-    pub fn new(recording: Arc<Recording>, playback: Playback) -> Result<Replay, Unplayable> {
-        let scaling = Scaling::new(recording.tape.layout.records, playback.scale);
-        let mut replay = Replay { recording, playback, scaling, shape: TrafficShape::default() };
+    pub fn new(recording: Arc<Recording>, settings: ReplaySettings) -> Result<Replay, ReplayError> {
+        let scaling = ReplayScaling::new(recording.replay_file.layout.records, settings.scale);
+        let mut replay = Replay { recording, settings, scaling, shape: TrafficShape::default() };
         match scaling.messages {
-            0 => return Err(Unplayable::NoMessage),
-            count if count > MAX_MESSAGES => return Err(Unplayable::TooManyMessages),
-            _ if replay.key_count() as u64 > MAX_KEYS => return Err(Unplayable::TooManyKeys),
-            _ if replay.length() > Span::MAX.nanos() => return Err(Unplayable::TooLong),
+            0 => return Err(ReplayError::NoMessage),
+            count if count > MAX_MESSAGES => return Err(ReplayError::TooManyMessages),
+            _ if replay.key_count() as u64 > MAX_KEYS => return Err(ReplayError::TooManyKeys),
+            _ if replay.length() > Span::MAX.nanos() => return Err(ReplayError::TooLong),
             _ => replay.shape = replay.count_shape(),
         }
         Ok(replay)
     }
 
     /// The same traffic, scaled to this mean rate.
-    pub fn at_rate(&self, per_second: f64) -> Result<Replay, Unplayable> {
+    pub fn at_rate(&self, per_second: f64) -> Result<Replay, ReplayError> {
         let messages = (per_second * crate::base::clock::seconds(self.length())).max(1.0);
-        let scale = messages / self.tape().layout.records as f64;
-        Replay::new(Arc::clone(&self.recording), Playback { scale, ..self.playback })
+        let scale = messages / self.replay_file().layout.records as f64;
+        Replay::new(Arc::clone(&self.recording), ReplaySettings { scale, ..self.settings })
     }
 
     /// The mean rate that it would have at scale 1.
     pub fn unscaled_per_s(&self) -> f64 {
-        self.tape().layout.records as f64 / crate::base::clock::seconds(self.length())
+        self.replay_file().layout.records as f64 / crate::base::clock::seconds(self.length())
     }
 
     pub fn plan(&self) -> ReplayPlan {
-        ReplayPlan { excerpt: self.excerpt().clone(), playback: self.playback, shape: self.shape.clone() }
+        ReplayPlan { metadata: self.metadata().clone(), settings: self.settings, shape: self.shape.clone() }
     }
 
-    pub fn open(ReplayPlan { excerpt, playback, shape }: ReplayPlan, tape: &Path) -> io::Result<Replay> {
-        let scaling = Scaling::new(excerpt.layout.records, playback.scale);
-        let recording = Arc::new(Recording { tape: Tape::open(tape, excerpt.layout)?, excerpt });
-        Ok(Replay { recording, playback, scaling, shape })
+    pub fn open(
+        ReplayPlan { metadata, settings, shape }: ReplayPlan,
+        replay_file: &Path,
+    ) -> io::Result<Replay> {
+        let scaling = ReplayScaling::new(metadata.layout.records, settings.scale);
+        let recording =
+            Arc::new(Recording { replay_file: ReplayFile::open(replay_file, metadata.layout)?, metadata });
+        Ok(Replay { recording, settings, scaling, shape })
     }
 
-    pub fn tape(&self) -> &Tape {
-        &self.recording.tape
+    pub fn replay_file(&self) -> &ReplayFile {
+        &self.recording.replay_file
     }
 
-    pub fn excerpt(&self) -> &Excerpt {
-        &self.recording.excerpt
+    pub fn metadata(&self) -> &RecordingMetadata {
+        &self.recording.metadata
     }
 
-    pub fn playback(&self) -> Playback {
-        self.playback
+    pub fn settings(&self) -> ReplaySettings {
+        self.settings
     }
 
     pub fn shape(&self) -> &TrafficShape {
         &self.shape
     }
 
-    pub fn facts(&self) -> ReplayFacts {
-        let excerpt = self.excerpt();
-        ReplayFacts {
-            source: excerpt.source.clone(),
-            window_from_s: (excerpt.window.start - excerpt.first_ms) as f64 / 1e3,
+    pub fn info(&self) -> ReplayInfo {
+        let metadata = self.metadata();
+        ReplayInfo {
+            source: metadata.source.clone(),
+            window_from_s: (metadata.window.start - metadata.first_ms) as f64 / 1e3,
             window_s: self.window_ms() as f64 / 1e3,
-            speed: self.playback.speed,
-            scale: self.playback.scale,
+            speed: self.settings.speed,
+            scale: self.settings.scale,
             keeps_partitions: self.keeps_partitions(),
             shape: self.shape.clone(),
         }
@@ -137,7 +141,7 @@ impl Replay {
 
     /// With keys and headers.
     pub fn mean_bytes(&self) -> u64 {
-        self.excerpt().bytes / self.tape().layout.records as u64
+        self.metadata().bytes / self.replay_file().layout.records as u64
     }
 
     pub fn length(&self) -> Nanos {
@@ -147,42 +151,43 @@ impl Replay {
     /// From the start of the load. A record's copies are spread over the time until the next record, but stay
     /// in its second, so that scaling makes no burst of its own and multiplies each second alike.
     pub fn due(&self, message: u64) -> Nanos {
-        let Origin { record, copy, copies } = self.scaling.origin(message);
-        let ms_of = |record: usize| i64::from(self.tape().row(record).ms);
+        let MessageOrigin { record, copy, copies } = self.scaling.origin(message);
+        let ms_of = |record: usize| i64::from(self.replay_file().index_entry(record).ms);
         let ms = ms_of(record);
         if copy == 0 {
             return self.played(ms * MILLISECOND);
         }
-        let next = if record + 1 < self.tape().layout.records { ms_of(record + 1) } else { self.window_ms() };
+        let next =
+            if record + 1 < self.replay_file().layout.records { ms_of(record + 1) } else { self.window_ms() };
         let gap = (next.min((ms / 1000 + 1) * 1000) - ms) * MILLISECOND;
         self.played(ms * MILLISECOND + gap * i64::from(copy) / i64::from(copies))
     }
 
     pub fn key_count(&self) -> usize {
-        self.tape().layout.keys as usize * self.scaling.most_copies() as usize
+        self.replay_file().layout.keys as usize * self.scaling.max_copies() as usize
     }
 
     /// The recorded keys come first, from the most common, and then their copies.
     pub fn key(&self, message: u64) -> Option<u32> {
-        let Origin { record, copy, .. } = self.scaling.origin(message);
-        Some(copy * self.tape().layout.keys + self.tape().key_number(record)?)
+        let MessageOrigin { record, copy, .. } = self.scaling.origin(message);
+        Some(copy * self.replay_file().layout.keys + self.replay_file().key_number(record)?)
     }
 
     pub fn write_key(&self, key: u32, out: &mut Vec<u8>) {
-        let recorded_keys = self.tape().layout.keys;
-        write_copy(self.tape().key(key % recorded_keys), key / recorded_keys, out);
+        let recorded_keys = self.replay_file().layout.keys;
+        write_copy(self.replay_file().key(key % recorded_keys), key / recorded_keys, out);
     }
 
     /// Appends the message's key, and tells whether it has one.
     pub fn write_key_of(&self, message: u64, out: &mut Vec<u8>) -> bool {
-        let Origin { record, copy, .. } = self.scaling.origin(message);
-        self.tape().key_of_record(record).map(|key| write_copy(key, copy, out)).is_some()
+        let MessageOrigin { record, copy, .. } = self.scaling.origin(message);
+        self.replay_file().key_of_record(record).map(|key| write_copy(key, copy, out)).is_some()
     }
 
     pub fn partition(&self, message: u64) -> usize {
-        let partitions = self.playback.partitions;
+        let partitions = self.settings.partitions;
         if self.keeps_partitions() {
-            return self.tape().row(self.scaling.origin(message).record).partition.into();
+            return self.replay_file().index_entry(self.scaling.origin(message).record).partition.into();
         }
         let mut key = Vec::new();
         if self.write_key_of(message, &mut key) {
@@ -193,27 +198,27 @@ impl Replay {
     }
 
     /// The record that the message is a copy of.
-    pub fn content(&self, message: u64) -> Content<'_> {
-        self.tape().content(self.scaling.origin(message).record)
+    pub fn content(&self, message: u64) -> RecordContent<'_> {
+        self.replay_file().content(self.scaling.origin(message).record)
     }
 
     fn keeps_partitions(&self) -> bool {
-        self.excerpt().source.partitions == Some(self.playback.partitions)
+        self.metadata().source.partitions == Some(self.settings.partitions)
     }
 
     fn window_ms(&self) -> i64 {
-        self.excerpt().window.end - self.excerpt().window.start
+        self.metadata().window.end - self.metadata().window.start
     }
 
     fn played(&self, recorded: Nanos) -> Nanos {
-        (recorded as f64 / self.playback.speed) as Nanos
+        (recorded as f64 / self.settings.speed) as Nanos
     }
 
     fn count_shape(&self) -> TrafficShape {
-        let start = self.excerpt().window.start;
-        let mut counter = ShapeCounter::new(self.playback.partitions);
+        let start = self.metadata().window.start;
+        let mut counter = TrafficShapeBuilder::new(self.settings.partitions);
         for message in 0..self.messages() {
-            let size = self.tape().row(self.scaling.origin(message).record).size;
+            let size = self.replay_file().index_entry(self.scaling.origin(message).record).size;
             counter.add(
                 start + self.due(message) / MILLISECOND,
                 self.partition(message),

@@ -6,34 +6,34 @@
 use crate::base::seed::{Purpose, Seed};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Scaling {
+pub struct ReplayScaling {
     records: u64,
     pub messages: u64,
 }
 
 /// Where a message comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Origin {
+pub struct MessageOrigin {
     pub record: usize,
     /// Which of the record's `copies` it is. Copy 0 is the record as it came.
     pub copy: u32,
     pub copies: u32,
 }
 
-impl Scaling {
-    pub fn new(records: usize, scale: f64) -> Scaling {
-        Scaling { records: records as u64, messages: (records as f64 * scale).round() as u64 }
+impl ReplayScaling {
+    pub fn new(records: usize, scale: f64) -> ReplayScaling {
+        ReplayScaling { records: records as u64, messages: (records as f64 * scale).round() as u64 }
     }
 
-    pub fn most_copies(self) -> u64 {
+    pub fn max_copies(self) -> u64 {
         self.messages.div_ceil(self.records)
     }
 
     /// Messages are counted from 0, and follow the order of their records.
-    pub fn origin(self, message: u64) -> Origin {
+    pub fn origin(self, message: u64) -> MessageOrigin {
         let whole = self.messages / self.records;
         let runs = self.messages % self.records;
-        let origin = |record: u64, copy: u64, copies: u64| Origin {
+        let origin = |record: u64, copy: u64, copies: u64| MessageOrigin {
             record: record as usize,
             copy: copy as u32,
             copies: copies as u32,
@@ -63,8 +63,8 @@ impl Scaling {
 mod tests {
     use super::*;
 
-    fn origins(records: usize, scale: f64) -> Vec<Origin> {
-        let scaling = Scaling::new(records, scale);
+    fn origins(records: usize, scale: f64) -> Vec<MessageOrigin> {
+        let scaling = ReplayScaling::new(records, scale);
         (0..scaling.messages).map(|message| scaling.origin(message)).collect()
     }
 
@@ -81,7 +81,7 @@ mod tests {
                         (scale.floor()..=scale.ceil()).contains(&(own.len() as f64)),
                         "{records} {scale}"
                     );
-                    let counted = |(copy, origin): (u32, &&Origin)| {
+                    let counted = |(copy, origin): (u32, &&MessageOrigin)| {
                         origin.copy == copy && origin.copies as usize == own.len()
                     };
                     assert!((0..).zip(&own).all(counted), "{records} {scale}");

@@ -6,33 +6,33 @@
 use std::sync::Arc;
 
 use super::Replay;
-use super::settings::{Arrivals, Load, Pace};
+use super::settings::{ArrivalPattern, Load, LoadRate};
 use crate::base::clock::{self, Nanos};
 use crate::base::seed::{Purpose, Seed};
 
 pub enum Schedule {
-    Rates(Rates),
+    Rates(RateProfile),
     Replay(Arc<Replay>),
 }
 
 impl Schedule {
     /// `None` unless the load is paced, and for a replay whose file has not been read.
     pub fn of(load: &Load) -> Option<Schedule> {
-        load.replayed.clone().map(Schedule::Replay).or_else(|| Rates::of(load).map(Schedule::Rates))
+        load.replayed.clone().map(Schedule::Replay).or_else(|| RateProfile::of(load).map(Schedule::Rates))
     }
 
     /// The number of messages; for Poisson arrivals over a duration, on average.
     pub fn expected(&self) -> f64 {
         match self {
-            Schedule::Rates(rates) => rates.stretches.iter().map(Stretch::messages).sum(),
+            Schedule::Rates(profile) => profile.segments.iter().map(RateSegment::messages).sum(),
             Schedule::Replay(replay) => replay.messages() as f64,
         }
     }
 
     pub fn peak_rate(&self) -> f64 {
         match self {
-            Schedule::Rates(rates) => {
-                rates.stretches.iter().map(|stretch| stretch.from.max(stretch.to)).fold(0.0, f64::max)
+            Schedule::Rates(profile) => {
+                profile.segments.iter().map(|segment| segment.from.max(segment.to)).fold(0.0, f64::max)
             }
             Schedule::Replay(replay) => replay.shape().peak_per_s,
         }
@@ -41,7 +41,7 @@ impl Schedule {
     /// For a count of Poisson arrivals, on average.
     pub fn length(&self) -> Nanos {
         match self {
-            Schedule::Rates(rates) => nanos(rates.stretches.iter().map(|stretch| stretch.lasts).sum()),
+            Schedule::Rates(profile) => nanos(profile.segments.iter().map(|segment| segment.lasts).sum()),
             Schedule::Replay(replay) => replay.length(),
         }
     }
@@ -49,9 +49,9 @@ impl Schedule {
     /// When the load ends with this seed.
     pub fn end(&self, seed: Seed) -> Nanos {
         match self {
-            Schedule::Rates(rates @ Rates { messages: Some(_), arrivals: Arrivals::Poisson, .. }) => {
-                rates.times(seed).last().unwrap_or(0)
-            }
+            Schedule::Rates(
+                profile @ RateProfile { messages: Some(_), arrivals: ArrivalPattern::Poisson, .. },
+            ) => profile.times(seed).last().unwrap_or(0),
             _ => self.length(),
         }
     }
@@ -59,27 +59,27 @@ impl Schedule {
     /// The due times, from the start of the clock.
     pub fn times(&self, seed: Seed) -> Box<dyn Iterator<Item = Nanos> + '_> {
         match self {
-            Schedule::Rates(rates) => Box::new(rates.times(seed)),
+            Schedule::Rates(profile) => Box::new(profile.times(seed)),
             Schedule::Replay(replay) => Box::new((0..replay.messages()).map(|message| replay.due(message))),
         }
     }
 }
 
-pub struct Rates {
-    stretches: Vec<Stretch>,
-    arrivals: Arrivals,
+pub struct RateProfile {
+    segments: Vec<RateSegment>,
+    arrivals: ArrivalPattern,
     /// Set if the load ends by count. Its one stretch then goes on as long as it takes.
     messages: Option<u64>,
 }
 
 /// A rate that changes linearly, in messages and seconds.
-struct Stretch {
+struct RateSegment {
     from: f64,
     to: f64,
     lasts: f64,
 }
 
-impl Stretch {
+impl RateSegment {
     fn messages(&self) -> f64 {
         (self.from + self.to) / 2.0 * self.lasts
     }
@@ -92,37 +92,37 @@ impl Stretch {
     }
 }
 
-impl Rates {
-    fn of(load: &Load) -> Option<Rates> {
+impl RateProfile {
+    fn of(load: &Load) -> Option<RateProfile> {
         let messages = load.messages.map(|count| count.0);
-        let mut stretches = Vec::new();
-        if let Some(Pace::Rate(rate)) = load.rate {
+        let mut segments = Vec::new();
+        if let Some(LoadRate::Rate(rate)) = load.rate {
             let lasts =
                 load.duration.map_or(messages.unwrap_or(0) as f64 / rate.0, |span| span.0.as_secs_f64());
-            stretches.push(Stretch { from: rate.0, to: rate.0, lasts });
+            segments.push(RateSegment { from: rate.0, to: rate.0, lasts });
         }
         for step in &load.steps {
-            let from = step.rate.map_or(stretches.last().map_or(0.0, |last| last.to), |rate| rate.0);
+            let from = step.rate.map_or(segments.last().map_or(0.0, |last| last.to), |rate| rate.0);
             let to = step.ramp_to.map_or(from, |rate| rate.0);
-            stretches.push(Stretch { from, to, lasts: step.lasts.0.as_secs_f64() });
+            segments.push(RateSegment { from, to, lasts: step.lasts.0.as_secs_f64() });
         }
-        (!stretches.is_empty()).then_some(Rates { stretches, arrivals: load.arrivals, messages })
+        (!segments.is_empty()).then_some(RateProfile { segments, arrivals: load.arrivals, messages })
     }
 
     fn times(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
-        let (mut stretch, mut began, mut before, mut mark) = (0, 0.0, 0.0, 0.0);
+        let (mut segment, mut began, mut before, mut mark) = (0, 0.0, 0.0, 0.0);
         (0..self.messages.unwrap_or(u64::MAX)).map_while(move |index| {
             mark = match self.arrivals {
-                Arrivals::Even => index as f64,
-                Arrivals::Poisson => mark - (1.0 - seed.fraction(Purpose::Arrival, index, 0)).ln(),
+                ArrivalPattern::Even => index as f64,
+                ArrivalPattern::Poisson => mark - (1.0 - seed.fraction(Purpose::Arrival, index, 0)).ln(),
             };
             // The margin keeps rounding from adding a message at the very end.
-            while self.messages.is_none() && mark - before >= self.stretches.get(stretch)?.messages() - 1e-6 {
-                before += self.stretches[stretch].messages();
-                began += self.stretches[stretch].lasts;
-                stretch += 1;
+            while self.messages.is_none() && mark - before >= self.segments.get(segment)?.messages() - 1e-6 {
+                before += self.segments[segment].messages();
+                began += self.segments[segment].lasts;
+                segment += 1;
             }
-            Some(nanos(began + self.stretches[stretch].time_of(mark - before)))
+            Some(nanos(began + self.segments[segment].time_of(mark - before)))
         })
     }
 }

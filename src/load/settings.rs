@@ -8,22 +8,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::recording::Window;
+use super::recording::ReplayWindow;
 use super::{Replay, Schedule};
 use crate::base::units::{Count, Problems, Rate, Size, Span, form, grouped, is_word};
 use crate::kafka::{self, Properties};
 
 pub const MAX_MESSAGES: u64 = 2_000_000_000;
 /// Of `speed` and `scale`.
-pub const FACTORS: RangeInclusive<f64> = 1e-6..=1e6;
+pub const FACTOR_RANGE: RangeInclusive<f64> = 1e-6..=1e6;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Load {
     /// Messages per second, or "max" for as fast as the producers can.
-    pub rate: Option<Pace>,
+    pub rate: Option<LoadRate>,
     /// Stretches of steady or ramping rate, in place of `rate` and `duration`.
-    pub steps: Vec<Step>,
+    pub steps: Vec<RateStep>,
     /// A capture or a dump of a topic, to send again as it came, in place of `rate` and `payloads`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<PathBuf>,
@@ -51,7 +51,7 @@ pub struct Load {
     pub drain: Span,
     /// Separate Kafka clients.
     pub producers: Count<1, 1000>,
-    pub arrivals: Arrivals,
+    pub arrivals: ArrivalPattern,
     /// The size of a generated JSON message.
     pub size: Option<Size>,
     /// A file of JSON values or of text lines to send, over and over, in place of generated messages.
@@ -61,7 +61,7 @@ pub struct Load {
     /// The field of the user's messages that gets a unique value, of the same type, in each one that is sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id_field: Option<String>,
-    pub keys: Option<Keys>,
+    pub keys: Option<KeyDistribution>,
     /// Producer properties for librdkafka.
     pub kafka: Properties,
     /// What `replay` names, once it has been read.
@@ -85,7 +85,7 @@ impl Default for Load {
             backlog: Count(0),
             drain: Span::secs(30),
             producers: Count(4),
-            arrivals: Arrivals::Even,
+            arrivals: ArrivalPattern::Even,
             size: None,
             payloads: None,
             key_field: None,
@@ -99,22 +99,22 @@ impl Default for Load {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Pace {
+pub enum LoadRate {
     Max,
     #[serde(untagged)]
     Rate(Rate),
 }
 
-impl<'de> Deserialize<'de> for Pace {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Pace, D::Error> {
+impl<'de> Deserialize<'de> for LoadRate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<LoadRate, D::Error> {
         let value = Value::deserialize(deserializer)?;
-        if is_word(&value, "max") { Ok(Pace::Max) } else { form(value).map(Pace::Rate) }
+        if is_word(&value, "max") { Ok(LoadRate::Max) } else { form(value).map(LoadRate::Rate) }
     }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub struct RateStep {
     pub rate: Option<Rate>,
     /// The rate to reach, from `rate` or else from where the previous step ended.
     pub ramp_to: Option<Rate>,
@@ -123,7 +123,7 @@ pub struct Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Arrivals {
+pub enum ArrivalPattern {
     Even,
     Poisson,
 }
@@ -132,29 +132,29 @@ type KeyCount = Count<1, 10_000_000>;
 
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Keys {
+pub enum KeyDistribution {
     None,
     #[serde(untagged)]
     Uniform(KeyCount),
     #[serde(untagged)]
-    Skewed(Skewed),
+    Skewed(SkewedKeys),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Skewed {
+pub struct SkewedKeys {
     pub count: KeyCount,
     /// Zipf's exponent: 0 is uniform, and at 1 the first key is twice as common as the second.
     #[serde(default)]
     pub skew: f64,
 }
 
-impl<'de> Deserialize<'de> for Keys {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Keys, D::Error> {
+impl<'de> Deserialize<'de> for KeyDistribution {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<KeyDistribution, D::Error> {
         match Value::deserialize(deserializer)? {
-            value if is_word(&value, "none") => Ok(Keys::None),
-            value @ Value::Object(_) => form(value).map(Keys::Skewed),
-            value => form(value).map(Keys::Uniform),
+            value if is_word(&value, "none") => Ok(KeyDistribution::None),
+            value @ Value::Object(_) => form(value).map(KeyDistribution::Skewed),
+            value => form(value).map(KeyDistribution::Uniform),
         }
     }
 }
@@ -168,17 +168,17 @@ impl Load {
     }
 
     pub fn is_paced(&self) -> bool {
-        matches!(self.rate, Some(Pace::Rate(_))) || !self.steps.is_empty() || self.replay.is_some()
+        matches!(self.rate, Some(LoadRate::Rate(_))) || !self.steps.is_empty() || self.replay.is_some()
     }
 
     /// The part of the recording that is replayed.
-    pub fn window(&self) -> Window {
-        let part = Window::Part { from: self.from.unwrap_or_default(), duration: self.duration };
-        self.busiest.map_or(part, Window::Busiest)
+    pub fn window(&self) -> ReplayWindow {
+        let part = ReplayWindow::Part { from: self.from.unwrap_or_default(), duration: self.duration };
+        self.busiest.map_or(part, ReplayWindow::Busiest)
     }
 
     pub fn has_poisson_arrivals(&self) -> bool {
-        self.arrivals == Arrivals::Poisson
+        self.arrivals == ArrivalPattern::Poisson
     }
 
     pub fn generated_size(&self) -> usize {
@@ -188,9 +188,9 @@ impl Load {
     /// The number of generated keys and their skew.
     pub fn key_spread(&self) -> Option<(u32, f64)> {
         match self.keys? {
-            Keys::None => None,
-            Keys::Uniform(count) => Some((count.0 as u32, 0.0)),
-            Keys::Skewed(Skewed { count, skew }) => Some((count.0 as u32, skew)),
+            KeyDistribution::None => None,
+            KeyDistribution::Uniform(count) => Some((count.0 as u32, 0.0)),
+            KeyDistribution::Skewed(SkewedKeys { count, skew }) => Some((count.0 as u32, skew)),
         }
     }
 
@@ -215,7 +215,7 @@ impl Load {
         let rivals = [
             ("rate", self.rate.is_some(), paces),
             ("steps", !self.steps.is_empty(), paces),
-            ("arrivals", self.arrivals != Arrivals::Even, paces),
+            ("arrivals", self.arrivals != ArrivalPattern::Even, paces),
             ("messages", self.messages.is_some(), "cannot go with `replay`: use `duration` or `busiest`"),
             ("size", self.size.is_some(), fills),
             ("payloads", self.payloads.is_some(), fills),
@@ -233,7 +233,7 @@ impl Load {
             problems.add_if(span == Some(Span::default()), key, "must be above 0s");
         }
         for (key, factor) in [("speed", self.speed), ("scale", self.scale)] {
-            let is_absurd = factor.is_some_and(|factor| !FACTORS.contains(&factor));
+            let is_absurd = factor.is_some_and(|factor| !FACTOR_RANGE.contains(&factor));
             problems.add_if(is_absurd, key, "must be from 0.000001 to 1000000");
         }
     }
@@ -256,7 +256,7 @@ impl Load {
         let given = ends.iter().filter(|(_, given)| *given).map(|(key, _)| *key);
         match (self.rate, self.steps.is_empty()) {
             (Some(_), false) => problems.add("steps", "cannot go with `rate`: keep one of them"),
-            (Some(Pace::Rate(Rate(0.0))), _) => problems.add("rate", "must be above 0/s"),
+            (Some(LoadRate::Rate(Rate(0.0))), _) => problems.add("rate", "must be above 0/s"),
             (Some(_), true) => match given.count() {
                 0 => problems.add("rate", "needs an end: add `duration = \"20s\"` or `messages = 10_000`"),
                 1 => problems.add_if(self.duration == Some(Span::default()), "duration", "must be above 0s"),
@@ -279,7 +279,7 @@ impl Load {
         if !self.is_paced() {
             let text = "applies only to a paced load: remove it, or set a `rate`";
             problems.add_if(self.warmup.nanos() > 0, "warmup", text);
-            problems.add_if(self.arrivals == Arrivals::Poisson, "arrivals", text);
+            problems.add_if(self.arrivals == ArrivalPattern::Poisson, "arrivals", text);
         }
     }
 

@@ -5,43 +5,43 @@ use std::sync::{Arc, OnceLock};
 
 use rand_distr::{Distribution, Zipf};
 
-use super::bodies::{Bodies, SizedBodies};
-use super::own_id::OwnIds;
-use super::recording::content::{Raw, Value};
+use super::generated::{GeneratedPayloads, PlaceholderPayloads};
+use super::own_id::OwnIdMapping;
+use super::recording::content::{RawBytes, RecordValue};
 use super::{Load, Payloads, Replay};
 use crate::base::seed::{Purpose, Seed};
 use crate::journal::event::MessageId;
 
 pub struct Traffic {
     seed: Seed,
-    keys: Keys,
-    values: Values,
-    own_ids: Option<OwnIds>,
+    keys: KeySource,
+    values: ValueSource,
+    own_ids: Option<OwnIdMapping>,
 }
 
-enum Keys {
+enum KeySource {
     None,
     Uniform(u32),
     Skewed(u32, Zipf<f64>),
     FromPayloads(Arc<Payloads>),
-    Replayed(Replayed),
+    Replayed(ReplayWithBacklog),
 }
 
-enum Values {
-    Generated(Bodies),
+enum ValueSource {
+    Generated(GeneratedPayloads),
     Payloads(Arc<Payloads>),
     /// With the stand-ins for values that were not recorded, once one is needed.
-    Replayed(Replayed, OnceLock<SizedBodies>),
+    Replayed(ReplayWithBacklog, OnceLock<PlaceholderPayloads>),
 }
 
 /// A replay after a backlog, which is the replay's own messages over and over.
 #[derive(Clone)]
-pub struct Replayed {
+pub struct ReplayWithBacklog {
     pub replay: Arc<Replay>,
     backlog: u64,
 }
 
-impl Replayed {
+impl ReplayWithBacklog {
     /// The number in the replay of the message with this id.
     pub fn message(&self, id: MessageId) -> u64 {
         id.checked_sub(self.backlog).unwrap_or(id) % self.replay.messages()
@@ -55,45 +55,45 @@ impl Replayed {
 impl Traffic {
     pub fn new(load: &Load, payloads: Option<Arc<Payloads>>, seed: Seed) -> Traffic {
         if let Some(replay) = load.replayed.clone() {
-            let replayed = Replayed { replay, backlog: load.backlog.0 };
-            let keys = Keys::Replayed(replayed.clone());
+            let replayed = ReplayWithBacklog { replay, backlog: load.backlog.0 };
+            let keys = KeySource::Replayed(replayed.clone());
             return Traffic {
                 seed,
                 keys,
-                values: Values::Replayed(replayed, OnceLock::new()),
+                values: ValueSource::Replayed(replayed, OnceLock::new()),
                 own_ids: None,
             };
         }
         let keys = match (load.key_spread(), &payloads) {
-            (None, Some(payloads)) => Keys::FromPayloads(Arc::clone(payloads)),
-            (None, None) => Keys::None,
-            (Some((count, 0.0)), _) => Keys::Uniform(count),
+            (None, Some(payloads)) => KeySource::FromPayloads(Arc::clone(payloads)),
+            (None, None) => KeySource::None,
+            (Some((count, 0.0)), _) => KeySource::Uniform(count),
             (Some((count, skew)), _) => {
-                Keys::Skewed(count, Zipf::new(count.into(), skew).expect("the scenario was checked"))
+                KeySource::Skewed(count, Zipf::new(count.into(), skew).expect("the scenario was checked"))
             }
         };
-        let generated = || Values::Generated(Bodies::new(seed, load.generated_size()));
-        Traffic { seed, keys, values: payloads.map_or_else(generated, Values::Payloads), own_ids: None }
+        let generated = || ValueSource::Generated(GeneratedPayloads::new(seed, load.generated_size()));
+        Traffic { seed, keys, values: payloads.map_or_else(generated, ValueSource::Payloads), own_ids: None }
     }
 
-    pub fn replayed(&self) -> Option<&Replayed> {
+    pub fn replayed(&self) -> Option<&ReplayWithBacklog> {
         match &self.values {
-            Values::Replayed(replayed, _) => Some(replayed),
-            Values::Generated(_) | Values::Payloads(_) => None,
+            ValueSource::Replayed(replayed, _) => Some(replayed),
+            ValueSource::Generated(_) | ValueSource::Payloads(_) => None,
         }
     }
 
     /// Gives each message an own id of this series, if the load has an `id_field`.
     pub fn with_own_ids(self, series: u32) -> Traffic {
         let form = match &self.values {
-            Values::Generated(_) => None,
-            Values::Payloads(payloads) => payloads.id_form.clone(),
-            Values::Replayed(replayed, _) => replayed.replay.excerpt().id_form.clone(),
+            ValueSource::Generated(_) => None,
+            ValueSource::Payloads(payloads) => payloads.id_format.clone(),
+            ValueSource::Replayed(replayed, _) => replayed.replay.metadata().id_format.clone(),
         };
-        Traffic { own_ids: form.map(|form| OwnIds::new(form, series)), ..self }
+        Traffic { own_ids: form.map(|form| OwnIdMapping::new(form, series)), ..self }
     }
 
-    pub fn own_ids(&self) -> Option<&OwnIds> {
+    pub fn own_ids(&self) -> Option<&OwnIdMapping> {
         self.own_ids.as_ref()
     }
 
@@ -106,30 +106,32 @@ impl Traffic {
 
     pub fn key_count(&self) -> usize {
         match &self.keys {
-            Keys::None => 0,
-            Keys::Uniform(count) | Keys::Skewed(count, _) => *count as usize,
-            Keys::FromPayloads(payloads) => payloads.keys.len(),
-            Keys::Replayed(replayed) => replayed.replay.key_count(),
+            KeySource::None => 0,
+            KeySource::Uniform(count) | KeySource::Skewed(count, _) => *count as usize,
+            KeySource::FromPayloads(payloads) => payloads.keys.len(),
+            KeySource::Replayed(replayed) => replayed.replay.key_count(),
         }
     }
 
     /// The index of the message's key. With skew, 0 is the most common.
     pub fn key(&self, id: MessageId) -> Option<u32> {
         match &self.keys {
-            Keys::None => None,
-            Keys::Uniform(count) => Some((self.seed.word(Purpose::Key, id, 0) % u64::from(*count)) as u32),
-            Keys::Skewed(_, zipf) => {
+            KeySource::None => None,
+            KeySource::Uniform(count) => {
+                Some((self.seed.word(Purpose::Key, id, 0) % u64::from(*count)) as u32)
+            }
+            KeySource::Skewed(_, zipf) => {
                 Some(zipf.sample(&mut self.seed.generator(Purpose::Key, id, 0)) as u32 - 1)
             }
-            Keys::FromPayloads(payloads) => payloads.lines[id as usize % payloads.lines.len()].1,
-            Keys::Replayed(replayed) => replayed.replay.key(replayed.message(id)),
+            KeySource::FromPayloads(payloads) => payloads.lines[id as usize % payloads.lines.len()].1,
+            KeySource::Replayed(replayed) => replayed.replay.key(replayed.message(id)),
         }
     }
 
     pub fn write_key(&self, key: u32, out: &mut Vec<u8>) {
         match &self.keys {
-            Keys::FromPayloads(payloads) => out.extend(payloads.keys[key as usize].bytes()),
-            Keys::Replayed(replayed) => replayed.replay.write_key(key, out),
+            KeySource::FromPayloads(payloads) => out.extend(payloads.keys[key as usize].bytes()),
+            KeySource::Replayed(replayed) => replayed.replay.write_key(key, out),
             _ => write!(out, "key-{key}").expect("a vector takes any write"),
         }
     }
@@ -137,27 +139,31 @@ impl Traffic {
     /// A tombstone adds nothing.
     pub fn write_payload(&self, id: MessageId, out: &mut Vec<u8>) {
         match &self.values {
-            Values::Generated(bodies) => bodies.write(id, out),
-            Values::Payloads(payloads) => {
-                self.write_users_own(
+            ValueSource::Generated(generated) => generated.write(id, out),
+            ValueSource::Payloads(payloads) => {
+                self.write_user_payload(
                     id,
                     payloads.lines[id as usize % payloads.lines.len()].0.as_bytes(),
                     out,
                 );
             }
-            Values::Replayed(replayed, stand_ins) => {
+            ValueSource::Replayed(replayed, placeholders) => {
                 match replayed.replay.content(replayed.message(id)).value {
-                    Value::Tombstone => {}
-                    Value::Bytes(Raw(value)) => self.write_users_own(id, value, out),
-                    Value::OfSize(size) => {
-                        stand_ins.get_or_init(|| SizedBodies::new(self.seed)).write(id, size as usize, out);
+                    RecordValue::Tombstone => {}
+                    RecordValue::Bytes(RawBytes(value)) => self.write_user_payload(id, value, out),
+                    RecordValue::OfSize(size) => {
+                        placeholders.get_or_init(|| PlaceholderPayloads::new(self.seed)).write(
+                            id,
+                            size as usize,
+                            out,
+                        );
                     }
                 }
             }
         }
     }
 
-    fn write_users_own(&self, id: MessageId, payload: &[u8], out: &mut Vec<u8>) {
+    fn write_user_payload(&self, id: MessageId, payload: &[u8], out: &mut Vec<u8>) {
         match &self.own_ids {
             Some(own_ids) => own_ids.write(id, payload, out),
             None => out.extend_from_slice(payload),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::settings::{FACTORS, Step};
-use super::{Load, Pace, Schedule};
+use super::settings::{FACTOR_RANGE, RateStep};
+use super::{Load, LoadRate, Schedule};
 use crate::base::units::{Count, Rate, Span};
 
 impl Load {
@@ -13,27 +13,27 @@ impl Load {
         let more = |count: u64| (count as f64 * factor).round().max(count.min(1) as f64) as u64;
         let mut load = self.clone();
         if let Some(replay) = &self.replayed {
-            let scaled = replay.at_rate(replay.unscaled_per_s() * replay.playback().scale * factor).ok()?;
-            load.scale = Some(scaled.playback().scale);
+            let scaled = replay.at_rate(replay.unscaled_per_s() * replay.settings().scale * factor).ok()?;
+            load.scale = Some(scaled.settings().scale);
             load.replayed = Some(Arc::new(scaled));
             return Some(load);
         }
         match self.rate {
-            Some(Pace::Max) => return None,
-            Some(Pace::Rate(rate)) => load.rate = Some(Pace::Rate(faster(rate))),
+            Some(LoadRate::Max) => return None,
+            Some(LoadRate::Rate(rate)) => load.rate = Some(LoadRate::Rate(faster(rate))),
             None if self.steps.is_empty() => load.backlog = Count(more(self.backlog.0)),
             None => {}
         }
         load.messages = self.messages.map(|count| Count(more(count.0)));
         for step in &mut load.steps {
-            *step = Step { rate: step.rate.map(faster), ramp_to: step.ramp_to.map(faster), ..*step };
+            *step = RateStep { rate: step.rate.map(faster), ramp_to: step.ramp_to.map(faster), ..*step };
         }
         Some(load)
     }
 
     /// Multiplies a load that is no replay by its `scale`, if it can be.
     pub fn apply_scale(&mut self) {
-        let scale = self.scale.filter(|scale| self.replay.is_none() && FACTORS.contains(scale));
+        let scale = self.scale.filter(|scale| self.replay.is_none() && FACTOR_RANGE.contains(scale));
         if let Some(scaled) = scale.and_then(|scale| self.times(scale)) {
             *self = Load { scale: None, ..scaled };
         }

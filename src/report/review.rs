@@ -6,7 +6,7 @@ use super::prose::{answer, capacity, details, tuning, words};
 use super::table::{Table, Tone};
 use super::tables;
 use crate::analysis::{Choice, Decision, Ending, Run, Trial, Tuning, Verdict, group_by};
-use crate::load::recording::facts::ReplayFacts;
+use crate::load::recording::info::ReplayInfo;
 
 const MAX_REPLAYS: usize = 4;
 
@@ -19,7 +19,7 @@ pub struct Review {
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
     /// The first few, if a sweep has many.
-    pub replays: Vec<ReplayFacts>,
+    pub replays: Vec<ReplayInfo>,
     /// By consumer, as labelled lines.
     pub details: Vec<(String, Vec<(&'static str, String)>)>,
 }

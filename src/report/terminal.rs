@@ -10,7 +10,7 @@ use super::table::Table;
 use super::tables::DISPENSABLE;
 use crate::analysis::{Run, Standing, Trial};
 use crate::base::text::printable;
-use crate::load::recording::facts::ReplayFacts;
+use crate::load::recording::info::ReplayInfo;
 use crate::load::recording::shape::TrafficShape;
 
 const WIDTH: usize = 100;
@@ -107,7 +107,7 @@ pub fn traffic_shape(shape: &TrafficShape) -> String {
 }
 
 /// What a replay has read, and what it sends.
-pub fn replay(facts: &ReplayFacts) -> String {
+pub fn replay(facts: &ReplayInfo) -> String {
     let Described { heading, remarks, .. } = replay::described(facts);
     let remarks: String = remarks.iter().map(|remark| wrap(remark, "  - ", "    ")).collect();
     wrap(&heading, "replay: ", "  ") + &traffic_shape(&facts.shape) + &remarks

@@ -6,7 +6,7 @@ use super::{Error, Observer, Options, Plan, fitness, keep, with_servers};
 use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
 use crate::base::clock;
 use crate::base::units::{Count, Rate, Span, figure, time_figure};
-use crate::load::{Load, Pace, Schedule};
+use crate::load::{Load, LoadRate, Schedule};
 use crate::scenario::{Case, ConsumerSpec, Scenario};
 
 /// The run that confirms a rate lasts this many probes, and at most that long.
@@ -91,13 +91,13 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
     let mut load = case.load.clone();
     let probed = if let Some(replay) = &case.load.replayed {
         let scaled = replay.at_rate(rate).ok()?;
-        let scale = scaled.playback().scale;
+        let scale = scaled.settings().scale;
         load.scale = Some(scale);
         load.replayed = Some(Arc::new(scaled));
         ("load.scale".to_owned(), format!("{scale:.4}"))
     } else {
         load.warmup = load.warmup.max(LEAST_WARMUP);
-        load.rate = Some(Pace::Rate(Rate(rate)));
+        load.rate = Some(LoadRate::Rate(Rate(rate)));
         load.duration = Some(Span(load.warmup.0 + length.0));
         load.steps.clear();
         load.messages = None;

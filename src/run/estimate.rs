@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::clock::{self, Nanos, SECOND};
 use crate::consumer::{Log, Observe, Sink};
-use crate::load::{Pace, Schedule};
+use crate::load::{LoadRate, Schedule};
 use crate::scenario::{Case, ConsumerSpec};
 
 /// Journals and the audit's table.
@@ -52,7 +52,7 @@ pub fn messages(case: &Case) -> u64 {
     let sent = match (Schedule::of(load), load.rate, load.messages, load.duration) {
         (Some(schedule), ..) => schedule.expected().round() as u64,
         (_, _, Some(count), _) => count.0,
-        (_, Some(Pace::Max), _, Some(span)) => {
+        (_, Some(LoadRate::Max), _, Some(span)) => {
             (span.0.as_secs_f64() * (3e8 / case.message_bytes() as f64).min(2e6)) as u64
         }
         _ => 0,

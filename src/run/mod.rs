@@ -26,10 +26,10 @@ pub use estimate::TimeRange;
 pub use fitness::needs_real_kafka;
 pub use machine::{CHILD_COMMAND, serve_as_child};
 pub use options::{Broker, Options};
-pub use pool::{Permissions, serve_as_agent};
+pub use pool::{AgentPermissions, serve_as_agent};
 pub use prediction::{predict, refusal as model_refusal};
 use servers::Servers;
-pub use tune::{Method, tune};
+pub use tune::{TuneMode, tune};
 
 /// Why a run did not take place. The text names the cause and a remedy.
 #[derive(Debug, thiserror::Error)]

@@ -10,7 +10,7 @@ use crate::analysis::{BrokerKind, Caveat, Host, Run};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::Span;
 use crate::consumer::Design;
-use crate::load::recording::facts::ReplayFacts;
+use crate::load::recording::info::ReplayInfo;
 use crate::model;
 use crate::scenario::{Action, Case, Fault, Scenario, Target};
 
@@ -60,9 +60,9 @@ fn has_free_batches(design: &Design) -> bool {
     design.batching().is_some() && design.work.has_one_cost_for_a_batch()
 }
 
-fn replays(scenario: &Scenario) -> Vec<ReplayFacts> {
+fn replays(scenario: &Scenario) -> Vec<ReplayInfo> {
     let mut different = Vec::new();
-    for facts in scenario.cases.iter().filter_map(|case| Some(case.load.replayed.as_ref()?.facts())) {
+    for facts in scenario.cases.iter().filter_map(|case| Some(case.load.replayed.as_ref()?.info())) {
         if !different.contains(&facts) {
             different.push(facts);
         }

@@ -18,7 +18,7 @@ use crate::base::units::{Count, Problems, grouped};
 use crate::consumer::{Design, Poison, client_properties};
 use crate::dependency::Dependency;
 use crate::kafka::{ClientKind, Properties, client_error, layered};
-use crate::load::{Load, Payloads, Swarm};
+use crate::load::{Load, Payloads, ProducerTask};
 use crate::servers::Network;
 
 const MAX_REAL_INSTANCES: u64 = 200;
@@ -114,7 +114,7 @@ impl Case {
                     load.replayed = files.replay(load, chosen, problems);
                     load.check_length(problems);
                     if let Some(replay) = &load.replayed {
-                        topic.partitions = Count(replay.playback().partitions as u64);
+                        topic.partitions = Count(replay.settings().partitions as u64);
                     }
                 }
             });
@@ -220,7 +220,7 @@ impl Case {
                 problems.add(key, format!("is refused by librdkafka: {reason}"));
             }
         };
-        let producer = Swarm::properties_for(&self.load, self.payloads.as_deref());
+        let producer = ProducerTask::properties_for(&self.load, self.payloads.as_deref());
         check("load.kafka", &self.load.kafka, ClientKind::Producer, producer);
         for (index, ConsumerSpec { design, .. }) in self.consumers.iter().enumerate() {
             // A share consumer's settings would not make a client of this kind, and have a check of their own.

@@ -8,7 +8,7 @@ use crate::base::clock::Nanos;
 use crate::base::units::Problems;
 use crate::base::wait::Wait;
 use crate::load::recording::Recording;
-use crate::load::{Load, Payloads, Playback, Replay};
+use crate::load::{Load, Payloads, Replay, ReplaySettings};
 
 pub const MAX_PARTITIONS: u64 = 2000;
 
@@ -57,7 +57,7 @@ impl Files<'_> {
             .entry(name.clone())
             .or_insert_with(|| kept(Recording::read(&path, load.window(), id_field)));
         let recording = read.clone().map_err(|error| problems.add("replay", error)).ok()?;
-        let partitions = partitions.or(recording.excerpt.source.partitions).unwrap_or(1);
+        let partitions = partitions.or(recording.metadata.source.partitions).unwrap_or(1);
         if partitions as u64 > MAX_PARTITIONS {
             let text = format!(
                 "has {partitions} partitions, and the limit is {MAX_PARTITIONS}: set `topic.partitions`"
@@ -66,7 +66,7 @@ impl Files<'_> {
             return None;
         }
         let playback =
-            Playback { speed: load.speed.unwrap_or(1.0), scale: load.scale.unwrap_or(1.0), partitions };
+            ReplaySettings { speed: load.speed.unwrap_or(1.0), scale: load.scale.unwrap_or(1.0), partitions };
         let replay = self
             .replays
             .entry(format!("{name}{playback:?}"))

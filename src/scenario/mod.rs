@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::base::text;
 use crate::base::units::Problems;
-use crate::load::Format;
+use crate::load::PayloadFormat;
 pub use case::Case;
 pub use consumers::ConsumerSpec;
 use diagnostics::Findings;
@@ -158,7 +158,7 @@ impl Scenario {
 
 /// A built-in consumer parses each message as JSON, unless it is told not to.
 fn check_payloads_parse(case: &Case, problems: &mut Problems) {
-    let is_text = case.payloads.as_ref().is_some_and(|payloads| payloads.format == Format::Text);
+    let is_text = case.payloads.as_ref().is_some_and(|payloads| payloads.format == PayloadFormat::Text);
     let mut designs = case.consumers.iter().map(|spec| &spec.design);
     problems.add_if(
         is_text && designs.any(|design| design.work.parse && design.program().is_none()),

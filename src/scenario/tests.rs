@@ -226,7 +226,7 @@ const REPLAY: &str =
 #[test]
 fn a_replay_gives_the_topic_its_partitions_unless_they_are_set() {
     let case = |overrides| parse(REPLAY, overrides).unwrap().cases.remove(0);
-    let keeps = |case: Case| (case.partitions(), case.load.replayed.unwrap().facts().keeps_partitions);
+    let keeps = |case: Case| (case.partitions(), case.load.replayed.unwrap().info().keeps_partitions);
     assert_eq!(keeps(case(&[])), (3, true));
     assert_eq!(keeps(case(&["topic.partitions=3"])), (3, true));
     assert_eq!(keeps(case(&["topic.partitions=1"])), (1, false));

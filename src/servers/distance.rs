@@ -13,7 +13,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::base::alarm;
+use crate::base::async_timer;
 use crate::base::clock::{self, Nanos};
 use crate::base::units::{Problems, Span};
 
@@ -101,7 +101,7 @@ async fn carry(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, delay: Nanos) {
     };
     let writing = async move {
         while let Some((due, chunk)) = on_its_way.recv().await {
-            alarm::sleep_until(due).await;
+            async_timer::sleep_until(due).await;
             if to.write_all(&chunk).await.is_err() {
                 return;
             }

@@ -1,5 +1,5 @@
-//! The file that `lagbench capture` writes: a line of JSON for its [`Header`], and then one for each
-//! [`Record`], in any order. Add to it only what an older reader may ignore.
+//! The file that `lagbench capture` writes: a line of JSON for its [`CaptureHeader`], and then one for each
+//! [`CapturedRecord`], in any order. Add to it only what an older reader may ignore.
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
@@ -11,7 +11,7 @@ use serde_json::Value;
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Header {
+pub struct CaptureHeader {
     /// The format's version. Its name tells a capture from other JSON.
     #[serde(rename = "lagbench_capture")]
     pub version: u32,
@@ -30,8 +30,8 @@ pub struct Header {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    /// Its timestamp, since 1970. Use [`Record::message_times`] for when to send it.
+pub struct CapturedRecord {
+    /// Its timestamp, since 1970. Use [`CapturedRecord::message_times`] for when to send it.
     pub ms: i64,
     pub partition: u32,
     /// Orders the records of one partition and millisecond.
@@ -42,14 +42,14 @@ pub struct Record {
     /// The bytes of its value. None for a tombstone.
     pub size: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sample: Option<Sample>,
+    pub sample: Option<SliceSample>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub content: Option<Content>,
+    pub content: Option<CapturedContent>,
 }
 
 /// Marks one of the few records that stand for all the messages of their partition and slice.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
+pub struct SliceSample {
     /// Counted from 0.
     pub slice: u32,
     /// How many the partition had in the slice.
@@ -61,28 +61,28 @@ pub struct Sample {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Content {
-    pub key: Option<Bytes>,
-    pub value: Option<Bytes>,
+pub struct CapturedContent {
+    pub key: Option<JsonBytes>,
+    pub value: Option<JsonBytes>,
     /// Names and values, in order. A name may repeat.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub headers: Vec<(String, Option<Bytes>)>,
+    pub headers: Vec<(String, Option<JsonBytes>)>,
 }
 
 /// Stored as a string if it is UTF-8, and otherwise as `{"base64": ".."}`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Bytes(pub Vec<u8>);
+pub struct JsonBytes(pub Vec<u8>);
 
-impl Header {
+impl CaptureHeader {
     /// The header in a file's first line, or none if the file is not a capture.
-    pub fn parse(line: &[u8]) -> Result<Option<Header>> {
+    pub fn parse(line: &[u8]) -> Result<Option<CaptureHeader>> {
         let Ok(value) = serde_json::from_slice::<Value>(line) else { return Ok(None) };
         let Some(version) = value.get("lagbench_capture") else { return Ok(None) };
         ensure!(
             *version == VERSION,
             "this capture has format {version}, and this lagbench reads format {VERSION}: upgrade lagbench"
         );
-        let header = Header::deserialize(value).context("the capture's first line is damaged")?;
+        let header = CaptureHeader::deserialize(value).context("the capture's first line is damaged")?;
         let is_sound = header.partitions > 0
             && (0..header.to_ms).contains(&header.from_ms)
             && header.slice_ms != Some(0);
@@ -98,14 +98,17 @@ impl Header {
     }
 }
 
-impl Record {
+impl CapturedRecord {
     /// The time in milliseconds of each message that this record stands for, in order.
     ///
     /// A plain record stands for itself. The messages of a sampled slice are spread evenly over it, and
     /// its records take turns to lend them their key, size and content.
-    pub fn message_times(&self, header: &Header) -> Result<impl ExactSizeIterator<Item = i64> + use<>> {
-        let itself = Sample { slice: 0, messages: 1, taken: 1, index: 0 };
-        let Sample { messages, taken, index, .. } = self.sample.unwrap_or(itself);
+    pub fn message_times(
+        &self,
+        header: &CaptureHeader,
+    ) -> Result<impl ExactSizeIterator<Item = i64> + use<>> {
+        let itself = SliceSample { slice: 0, messages: 1, taken: 1, index: 0 };
+        let SliceSample { messages, taken, index, .. } = self.sample.unwrap_or(itself);
         let (start, end) = match self.sample {
             Some(sample) => {
                 header.slice(sample.slice).context("its `slice` is not in the capture's window")?
@@ -126,7 +129,7 @@ enum StoredBytes<Text> {
     Binary { base64: String },
 }
 
-impl Serialize for Bytes {
+impl Serialize for JsonBytes {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match str::from_utf8(&self.0) {
             Ok(text) => StoredBytes::Text(text),
@@ -136,11 +139,11 @@ impl Serialize for Bytes {
     }
 }
 
-impl<'de> Deserialize<'de> for Bytes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+impl<'de> Deserialize<'de> for JsonBytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<JsonBytes, D::Error> {
         match StoredBytes::<String>::deserialize(deserializer)? {
-            StoredBytes::Text(text) => Ok(Bytes(text.into_bytes())),
-            StoredBytes::Binary { base64 } => BASE64.decode(base64).map(Bytes).map_err(D::Error::custom),
+            StoredBytes::Text(text) => Ok(JsonBytes(text.into_bytes())),
+            StoredBytes::Binary { base64 } => BASE64.decode(base64).map(JsonBytes).map_err(D::Error::custom),
         }
     }
 }
@@ -153,9 +156,9 @@ mod tests {
     const PAYLOADS: &str = include_str!("../../../tests/fixtures/capture-1/payloads.jsonl");
     const SAMPLED: &str = include_str!("../../../tests/fixtures/capture-1/sampled.jsonl");
 
-    fn read(file: &str) -> (Header, Vec<Record>) {
+    fn read(file: &str) -> (CaptureHeader, Vec<CapturedRecord>) {
         let mut lines = file.lines();
-        let header = Header::parse(lines.next().unwrap().as_bytes()).unwrap().unwrap();
+        let header = CaptureHeader::parse(lines.next().unwrap().as_bytes()).unwrap().unwrap();
         (header, lines.map(|line| serde_json::from_str(line).unwrap()).collect())
     }
 
@@ -186,10 +189,13 @@ mod tests {
     fn binary_empty_and_absent_bytes_stay_apart() {
         let (_, records) = read(PAYLOADS);
         let content = |index: usize| records[index].content.clone().unwrap();
-        assert_eq!(content(1).value, Some(Bytes(vec![0, 0xff, 0xfe, b'\n'])));
-        assert_eq!(content(1).headers, [("trace".into(), Some(Bytes(vec![0x80]))), ("trace".into(), None)]);
+        assert_eq!(content(1).value, Some(JsonBytes(vec![0, 0xff, 0xfe, b'\n'])));
+        assert_eq!(
+            content(1).headers,
+            [("trace".into(), Some(JsonBytes(vec![0x80]))), ("trace".into(), None)]
+        );
         assert_eq!(content(2).value, None);
-        assert_eq!(content(3).value, Some(Bytes(Vec::new())));
+        assert_eq!(content(3).value, Some(JsonBytes(Vec::new())));
     }
 
     #[test]
@@ -205,13 +211,17 @@ mod tests {
     fn a_damaged_sample_or_a_newer_format_is_refused() {
         let (header, records) = read(SAMPLED);
         let sound = records[0].sample.unwrap();
-        for sample in
-            [Sample { slice: 3, ..sound }, Sample { taken: 0, ..sound }, Sample { messages: 1, ..sound }]
-        {
-            assert!(Record { sample: Some(sample), ..records[0].clone() }.message_times(&header).is_err());
+        for sample in [
+            SliceSample { slice: 3, ..sound },
+            SliceSample { taken: 0, ..sound },
+            SliceSample { messages: 1, ..sound },
+        ] {
+            assert!(
+                CapturedRecord { sample: Some(sample), ..records[0].clone() }.message_times(&header).is_err()
+            );
         }
-        let newer = Header::parse(br#"{"lagbench_capture":2}"#).unwrap_err();
+        let newer = CaptureHeader::parse(br#"{"lagbench_capture":2}"#).unwrap_err();
         assert!(newer.to_string().contains("format 2"));
-        assert_eq!(Header::parse(br#"{"topic":"orders"}"#).unwrap(), None);
+        assert_eq!(CaptureHeader::parse(br#"{"topic":"orders"}"#).unwrap(), None);
     }
 }

@@ -6,51 +6,51 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value as Json;
 
-use super::capture_format::{Bytes, Header, Record};
-use super::content::{Content, Raw, Value};
-use super::facts::Remark;
-use super::json_records::JsonRecords;
-use super::spool::{MAX_RECORDS, Position, Spool};
-use super::window::Window;
+use super::capture_format::{CaptureHeader, CapturedRecord, JsonBytes};
+use super::content::{RawBytes, RecordContent, RecordValue};
+use super::info::RecordingRemark;
+use super::json_records::JsonRecordReader;
+use super::sorter::{MAX_RECORDS, RecordPosition, RecordSorter};
+use super::window::ReplayWindow;
 use crate::base::units::grouped;
 
 /// A sampled capture may stand for more messages than fit, so it is read twice: `again` opens it anew.
 pub fn read(
-    records: &mut JsonRecords,
-    again: impl FnOnce() -> Result<JsonRecords>,
-    window: Window,
-    spool: &mut Spool,
+    records: &mut JsonRecordReader,
+    again: impl FnOnce() -> Result<JsonRecordReader>,
+    window: ReplayWindow,
+    sorter: &mut RecordSorter,
 ) -> Result<()> {
     let header = header(records)?;
-    spool.name_topic(&header.topic)?;
-    spool.source.partitions = Some(header.partitions as usize);
+    sorter.name_topic(&header.topic)?;
+    sorter.source.partitions = Some(header.partitions as usize);
     let wanted = match header.slice_ms {
-        Some(slice_ms) => around_window(&mut again()?, slice_ms.into(), window, spool)?,
+        Some(slice_ms) => around_window(&mut again()?, slice_ms.into(), window, sorter)?,
         None => i64::MIN..i64::MAX,
     };
     while let Some(record) = records.next()? {
-        add(&record, &header, &wanted, spool).with_context(|| format!("line {}", records.line()))?;
+        add(&record, &header, &wanted, sorter).with_context(|| format!("line {}", records.line()))?;
     }
     Ok(())
 }
 
-fn header(records: &mut JsonRecords) -> Result<Header> {
+fn header(records: &mut JsonRecordReader) -> Result<CaptureHeader> {
     let first: Json = records.next()?.unwrap_or_default();
-    Header::parse(first.to_string().as_bytes())?.context("the capture's first line is damaged")
+    CaptureHeader::parse(first.to_string().as_bytes())?.context("the capture's first line is damaged")
 }
 
 /// The whole slices that hold the window.
 fn around_window(
-    records: &mut JsonRecords,
+    records: &mut JsonRecordReader,
     slice_ms: i64,
-    window: Window,
-    spool: &mut Spool,
+    window: ReplayWindow,
+    sorter: &mut RecordSorter,
 ) -> Result<Range<i64>> {
     let header = header(records)?;
     let slice_of = |ms: i64| ms - (ms - header.from_ms).rem_euclid(slice_ms);
     let mut counts: BTreeMap<i64, u64> = BTreeMap::new();
     let mut first_ms = i64::MAX;
-    while let Some(record) = records.next::<Record>()? {
+    while let Some(record) = records.next::<CapturedRecord>()? {
         let mut times = record.message_times(&header).with_context(|| format!("line {}", records.line()))?;
         let messages = times.len() as u64;
         let ms = times.next().unwrap_or(record.ms).clamp(header.from_ms, header.to_ms - 1);
@@ -71,15 +71,20 @@ fn around_window(
         grouped(messages),
         grouped(MAX_RECORDS as u64)
     );
-    spool.source.records = messages_in(i64::MIN..i64::MAX);
-    spool.source.note(Remark::Sampled);
-    spool.recorded = Some(recorded);
+    sorter.source.records = messages_in(i64::MIN..i64::MAX);
+    sorter.source.note(RecordingRemark::Sampled);
+    sorter.recorded = Some(recorded);
     Ok(wanted)
 }
 
-fn add(record: &Record, header: &Header, wanted: &Range<i64>, spool: &mut Spool) -> Result<()> {
-    fn raw(bytes: &Option<Bytes>) -> Option<Raw<'_>> {
-        bytes.as_ref().map(|bytes| Raw(&bytes.0))
+fn add(
+    record: &CapturedRecord,
+    header: &CaptureHeader,
+    wanted: &Range<i64>,
+    sorter: &mut RecordSorter,
+) -> Result<()> {
+    fn raw(bytes: &Option<JsonBytes>) -> Option<RawBytes<'_>> {
+        bytes.as_ref().map(|bytes| RawBytes(&bytes.0))
     }
     ensure!(record.partition < header.partitions, "the topic has no partition {}", record.partition);
     let mut times = record.message_times(header)?.peekable();
@@ -88,21 +93,21 @@ fn add(record: &Record, header: &Header, wanted: &Range<i64>, spool: &mut Spool)
     }
     let stand_in = record.key.filter(|_| record.content.is_none()).map(|number| format!("key-{number}"));
     let content = match &record.content {
-        Some(content) => Content {
+        Some(content) => RecordContent {
             key: raw(&content.key),
-            value: raw(&content.value).map_or(Value::Tombstone, Value::Bytes),
+            value: raw(&content.value).map_or(RecordValue::Tombstone, RecordValue::Bytes),
             headers: content.headers.iter().map(|(name, value)| (name.as_str(), raw(value))).collect(),
         },
-        None => Content {
-            key: stand_in.as_ref().map(|key| Raw(key.as_bytes())),
-            value: record.size.map_or(Value::Tombstone, Value::OfSize),
+        None => RecordContent {
+            key: stand_in.as_ref().map(|key| RawBytes(key.as_bytes())),
+            value: record.size.map_or(RecordValue::Tombstone, RecordValue::OfSize),
             headers: Vec::new(),
         },
     };
     // The messages that a sample stands for have no offsets of their own.
     let offset = header.slice_ms.is_none().then_some(record.offset);
-    spool.add_all(
-        times.map(|ms| Position { ms: Some(ms), partition: Some(record.partition), offset }),
+    sorter.add_all(
+        times.map(|ms| RecordPosition { ms: Some(ms), partition: Some(record.partition), offset }),
         &content,
     )
 }

@@ -8,9 +8,9 @@ use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::content::{Content, Raw, Value};
-use super::facts::Remark;
-use super::spool::{MAX_RECORD_BYTES, Position, Spool};
+use super::content::{RawBytes, RecordContent, RecordValue};
+use super::info::RecordingRemark;
+use super::sorter::{MAX_RECORD_BYTES, RecordPosition, RecordSorter};
 
 const TIMESTAMPS: [&str; 2] = ["CreateTime:", "LogAppendTime:"];
 const NO_TIMESTAMP: &[u8] = b"NO_TIMESTAMP\t";
@@ -20,7 +20,7 @@ const NULL: &[u8] = b"null";
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 16 << 20;
 /// A record with its labels.
-const LONGEST: usize = MAX_RECORD_BYTES + 4096;
+const MAX_PRINTED_BYTES: usize = MAX_RECORD_BYTES + 4096;
 
 /// Whether the text opens with a record. It is an error if the tool wrote it with other settings.
 pub fn opens_dump(text: &[u8]) -> Result<bool> {
@@ -53,45 +53,49 @@ fn timestamp(text: &[u8]) -> Option<(Option<i64>, &[u8])> {
 }
 
 /// A record's labelled cells, and the others.
-fn position(text: &[u8]) -> (Position, &[u8]) {
+fn position(text: &[u8]) -> (RecordPosition, &[u8]) {
     let (ms, rest) = timestamp(text).expect("a record opens with its timestamp");
     let (partition, after) = labelled(rest, "Partition:").unzip();
     let rest = after.unwrap_or(rest);
     let (offset, after) = labelled(rest, "Offset:").unzip();
-    (Position { ms, partition, offset }, after.unwrap_or(rest))
+    (RecordPosition { ms, partition, offset }, after.unwrap_or(rest))
 }
 
 /// A record's lines, with their endings.
-struct Lines {
+struct RecordLines {
     first: u64,
     text: Vec<u8>,
 }
 
-struct Splitter<R> {
+struct RecordSplitter<R> {
     reader: R,
     /// The line that was read last, which opens the next record, and its number.
     ahead: Vec<u8>,
     line: u64,
 }
 
-impl<R: BufRead> Splitter<R> {
+impl<R: BufRead> RecordSplitter<R> {
     fn read_line(&mut self) -> Result<()> {
         self.ahead.clear();
         self.line += 1;
         (&mut self.reader)
-            .take(LONGEST as u64)
+            .take(MAX_PRINTED_BYTES as u64)
             .read_until(b'\n', &mut self.ahead)
             .context("it cannot be read")?;
         Ok(())
     }
 
-    fn next(&mut self) -> Result<Option<Lines>> {
-        let mut record = Lines { first: self.line, text: Vec::new() };
+    fn next(&mut self) -> Result<Option<RecordLines>> {
+        let mut record = RecordLines { first: self.line, text: Vec::new() };
         while !self.ahead.is_empty() && (record.text.is_empty() || timestamp(&self.ahead).is_none()) {
-            if !is_the_tools_own(&self.ahead) {
+            if !is_tool_output(&self.ahead) {
                 record.text.extend(&self.ahead);
             }
-            ensure!(record.text.len() < LONGEST, "line {}: it is over the limit of 8MiB", record.first);
+            ensure!(
+                record.text.len() < MAX_PRINTED_BYTES,
+                "line {}: it is over the limit of 8MiB",
+                record.first
+            );
             self.read_line()?;
         }
         Ok((!record.text.is_empty()).then_some(record))
@@ -99,24 +103,24 @@ impl<R: BufRead> Splitter<R> {
 }
 
 /// What the tool says as it ends, also by `--timeout-ms`. `2>&1` puts that in the file.
-fn is_the_tools_own(line: &[u8]) -> bool {
+fn is_tool_output(line: &[u8]) -> bool {
     let line = line.trim_ascii();
-    let is_farewell = line.starts_with(b"Processed a total of ") && line.ends_with(b" messages");
+    let is_summary = line.starts_with(b"Processed a total of ") && line.ends_with(b" messages");
     let is_log_line = line.starts_with(b"[")
         && (line.ends_with(b"ConsoleConsumer)") || line.ends_with(b"ConsoleConsumer$)"));
-    is_farewell || is_log_line || line == b"org.apache.kafka.common.errors.TimeoutException"
+    is_summary || is_log_line || line == b"org.apache.kafka.common.errors.TimeoutException"
 }
 
 /// How the dump was made and saved.
 #[derive(Clone, Copy)]
-struct Layout {
+struct ConsoleDumpLayout {
     headers: bool,
     key: bool,
     crlf: bool,
 }
 
-impl Layout {
-    fn of(sample: &[Lines]) -> Layout {
+impl ConsoleDumpLayout {
+    fn of(sample: &[RecordLines]) -> ConsoleDumpLayout {
         let unlabelled = || sample.iter().map(|record| position(&record.text).1);
         let tabs = |cells: &[u8]| cells.iter().filter(|byte| **byte == b'\t').count();
         let fewest_tabs = unlabelled().map(tabs).min().unwrap_or(0);
@@ -125,7 +129,7 @@ impl Layout {
         let headers = first_cells().any(|cell| cell == NO_HEADERS)
             || fewest_tabs >= 2 && first_cells().all(|cell| cell.contains(&b':'));
         let ended = || sample.iter().filter(|record| record.text.ends_with(b"\n"));
-        Layout {
+        ConsoleDumpLayout {
             headers,
             key: fewest_tabs > usize::from(headers),
             crlf: ended().all(|record| record.text.ends_with(b"\r\n")),
@@ -134,8 +138,8 @@ impl Layout {
 }
 
 /// `reader` opens with a record, which is on line `first_line`.
-pub fn read(reader: impl BufRead, first_line: u64, spool: &mut Spool) -> Result<()> {
-    let mut splitter = Splitter { reader, ahead: Vec::new(), line: first_line - 1 };
+pub fn read(reader: impl BufRead, first_line: u64, sorter: &mut RecordSorter) -> Result<()> {
+    let mut splitter = RecordSplitter { reader, ahead: Vec::new(), line: first_line - 1 };
     splitter.read_line()?;
     let mut sample = Vec::new();
     let mut bytes = 0;
@@ -146,16 +150,18 @@ pub fn read(reader: impl BufRead, first_line: u64, spool: &mut Spool) -> Result<
         bytes += record.text.len();
         sample.push(record);
     }
-    let layout = Layout::of(&sample);
-    for (remark, printed) in [(Remark::NoKeyColumn, layout.key), (Remark::NoHeaderColumn, layout.headers)] {
+    let layout = ConsoleDumpLayout::of(&sample);
+    for (remark, printed) in
+        [(RecordingRemark::NoKeyColumn, layout.key), (RecordingRemark::NoHeaderColumn, layout.headers)]
+    {
         if !printed {
-            spool.source.note(remark);
+            sorter.source.note(remark);
         }
     }
     for record in sample.into_iter().map(Ok).chain(std::iter::from_fn(|| splitter.next().transpose())) {
-        let Lines { first, text } = record?;
+        let RecordLines { first, text } = record?;
         let text = if layout.crlf { with_plain_endings(&text) } else { text };
-        add(&text, layout, spool).with_context(|| format!("line {first}"))?;
+        add(&text, layout, sorter).with_context(|| format!("line {first}"))?;
     }
     Ok(())
 }
@@ -165,7 +171,7 @@ fn with_plain_endings(text: &[u8]) -> Vec<u8> {
     (0..text.len()).filter(is_kept).map(|at| text[at]).collect()
 }
 
-fn add(text: &[u8], layout: Layout, spool: &mut Spool) -> Result<()> {
+fn add(text: &[u8], layout: ConsoleDumpLayout, sorter: &mut RecordSorter) -> Result<()> {
     let (position, mut rest) = position(text.strip_suffix(b"\n").unwrap_or(text));
     let mut take_cell = |is_printed: bool| {
         if !is_printed {
@@ -182,18 +188,18 @@ fn add(text: &[u8], layout: Layout, spool: &mut Spool) -> Result<()> {
     // A tab in a key or a header shifts the columns, and a comma in a header starts another.
     let has_spare_tab = (layout.key || layout.headers) && rest.contains(&b'\t');
     if has_spare_tab || header_cell.is_some_and(|cell| is_binary(cell) && cell.contains(&b',')) {
-        spool.source.count(Remark::UnclearColumns);
+        sorter.source.count(RecordingRemark::UnclearColumns);
     }
     let is_tombstone = rest.starts_with(NULL) && rest[NULL.len()..].iter().all(|byte| *byte == b'\n');
     if !is_tombstone && rest.contains(&b'\n') {
-        spool.source.count(Remark::SeveralLines);
+        sorter.source.count(RecordingRemark::SeveralLines);
     }
-    let value = Value::of((!is_tombstone).then_some(rest));
-    spool.add(position, &Content { key: key.and_then(unless_null), value, headers })
+    let value = RecordValue::of((!is_tombstone).then_some(rest));
+    sorter.add(position, &RecordContent { key: key.and_then(unless_null), value, headers })
 }
 
-fn unless_null(cell: &[u8]) -> Option<Raw<'_>> {
-    (cell != NULL).then_some(Raw(cell))
+fn unless_null(cell: &[u8]) -> Option<RawBytes<'_>> {
+    (cell != NULL).then_some(RawBytes(cell))
 }
 
 fn is_binary(bytes: &[u8]) -> bool {
@@ -201,7 +207,7 @@ fn is_binary(bytes: &[u8]) -> bool {
 }
 
 /// `name:value,name:value`. A comma that no name follows is part of a value.
-fn headers(cell: &[u8]) -> Vec<(&str, Option<Raw<'_>>)> {
+fn headers(cell: &[u8]) -> Vec<(&str, Option<RawBytes<'_>>)> {
     let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_./$@".contains(byte);
     let opens_with_name = |text: &[u8]| {
         let length = text.iter().take_while(is_in_name).count();

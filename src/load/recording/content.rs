@@ -4,27 +4,27 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// The key comes first, so that it can be decoded alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Content<'a> {
+pub struct RecordContent<'a> {
     #[serde(borrow)]
-    pub key: Option<Raw<'a>>,
-    pub value: Value<'a>,
+    pub key: Option<RawBytes<'a>>,
+    pub value: RecordValue<'a>,
     /// Names and values, in order. A name may repeat.
-    pub headers: Vec<(&'a str, Option<Raw<'a>>)>,
+    pub headers: Vec<(&'a str, Option<RawBytes<'a>>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Value<'a> {
+pub enum RecordValue<'a> {
     Tombstone,
-    Bytes(#[serde(borrow)] Raw<'a>),
+    Bytes(#[serde(borrow)] RawBytes<'a>),
     /// Only its size was recorded.
     OfSize(u32),
 }
 
 /// Bytes that are copied in one piece. Serde would take a plain slice byte by byte.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-pub struct Raw<'a>(pub &'a [u8]);
+pub struct RawBytes<'a>(pub &'a [u8]);
 
-impl Serialize for Raw<'_> {
+impl Serialize for RawBytes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.0)
     }
@@ -32,12 +32,12 @@ impl Serialize for Raw<'_> {
 
 const OWN_FILE: &str = "lagbench wrote the scratch file itself";
 
-impl<'a> Content<'a> {
+impl<'a> RecordContent<'a> {
     pub fn encode(&self, out: Vec<u8>) -> Vec<u8> {
         postcard::to_extend(self, out).expect("a vector takes any write")
     }
 
-    pub fn decode(bytes: &'a [u8]) -> Content<'a> {
+    pub fn decode(bytes: &'a [u8]) -> RecordContent<'a> {
         postcard::from_bytes(bytes).expect(OWN_FILE)
     }
 
@@ -47,23 +47,23 @@ impl<'a> Content<'a> {
 
     /// Of the key, the value and the headers together.
     pub fn bytes(&self) -> usize {
-        let length = |raw: Option<Raw<'_>>| raw.map_or(0, |raw| raw.0.len());
+        let length = |raw: Option<RawBytes<'_>>| raw.map_or(0, |raw| raw.0.len());
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + length(*value)).sum();
         length(self.key) + self.value.size().unwrap_or(0) as usize + headers
     }
 }
 
-impl<'a> Value<'a> {
-    pub fn of(bytes: Option<&'a [u8]>) -> Value<'a> {
-        bytes.map_or(Value::Tombstone, |bytes| Value::Bytes(Raw(bytes)))
+impl<'a> RecordValue<'a> {
+    pub fn of(bytes: Option<&'a [u8]>) -> RecordValue<'a> {
+        bytes.map_or(RecordValue::Tombstone, |bytes| RecordValue::Bytes(RawBytes(bytes)))
     }
 
     /// `None` for a tombstone.
     pub fn size(self) -> Option<u32> {
         match self {
-            Value::Tombstone => None,
-            Value::Bytes(raw) => Some(raw.0.len() as u32),
-            Value::OfSize(size) => Some(size),
+            RecordValue::Tombstone => None,
+            RecordValue::Bytes(raw) => Some(raw.0.len() as u32),
+            RecordValue::OfSize(size) => Some(size),
         }
     }
 }

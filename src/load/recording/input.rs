@@ -10,18 +10,18 @@ use encoding_rs::{Decoder, Encoding, UTF_8};
 use super::console;
 
 /// The first record must start within this many bytes.
-const HEAD: u64 = 64 << 10;
+const HEAD_BYTES: u64 = 64 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Syntax {
+pub enum RecordingSyntax {
     Json,
     Console,
 }
 
-pub struct Input {
-    pub syntax: Syntax,
+pub struct RecordingInput {
+    pub syntax: RecordingSyntax,
     /// From the first record on.
     pub reader: Box<dyn BufRead>,
     /// The number of that record's line, from 1.
@@ -30,11 +30,11 @@ pub struct Input {
     pub skipped: u64,
 }
 
-impl Input {
-    pub fn open(path: &Path) -> Result<Input> {
+impl RecordingInput {
+    pub fn open(path: &Path) -> Result<RecordingInput> {
         let mut bytes = without_bom(File::open(path).context("it cannot be read")?)?;
         let mut head = Vec::new();
-        (&mut bytes).take(HEAD).read_to_end(&mut head).context("it cannot be read")?;
+        (&mut bytes).take(HEAD_BYTES).read_to_end(&mut head).context("it cannot be read")?;
         ensure!(!head.starts_with(GZIP) && !head.starts_with(ZSTD), "it is compressed: unpack it first");
         let mut start = 0;
         let mut skipped = 0;
@@ -42,7 +42,7 @@ impl Input {
             if let Some(syntax) = syntax_of(&head[start..])? {
                 let reader =
                     BufReader::with_capacity(1 << 20, Cursor::new(head[start..].to_vec()).chain(bytes));
-                return Ok(Input { syntax, reader: Box::new(reader), line, skipped });
+                return Ok(RecordingInput { syntax, reader: Box::new(reader), line, skipped });
             }
             start += text.len();
             skipped += u64::from(!text.trim_ascii().is_empty());
@@ -56,14 +56,14 @@ pub const NOT_A_RECORDING: &str = "it is not a capture, nor a dump by kcat -J, r
                                    print.timestamp=true. To send messages that have no times, use `payloads` and a `rate`";
 
 /// The syntax of the record that `text` opens with, if it does.
-fn syntax_of(text: &[u8]) -> Result<Option<Syntax>> {
+fn syntax_of(text: &[u8]) -> Result<Option<RecordingSyntax>> {
     if console::opens_dump(text)? {
-        return Ok(Some(Syntax::Console));
+        return Ok(Some(RecordingSyntax::Console));
     }
     // A line of a log may open with a bracket too.
     let unindented = &text[text.iter().take_while(|byte| b" \t".contains(byte)).count()..];
     let object = unindented.strip_prefix(b"[").map_or(unindented, <[u8]>::trim_ascii_start);
-    Ok(object.starts_with(b"{").then_some(Syntax::Json))
+    Ok(object.starts_with(b"{").then_some(RecordingSyntax::Json))
 }
 
 fn without_bom(mut file: File) -> Result<Box<dyn Read>> {
@@ -75,17 +75,17 @@ fn without_bom(mut file: File) -> Result<Box<dyn Read>> {
         return Ok(Box::new(bytes));
     }
     let decoder = encoding.new_decoder_without_bom_handling();
-    Ok(Box::new(Transcoder { from: BufReader::new(bytes), decoder, ready: Cursor::default() }))
+    Ok(Box::new(Utf16Decoder { from: BufReader::new(bytes), decoder, ready: Cursor::default() }))
 }
 
 /// Turns UTF-16, which PowerShell's `>` writes, into UTF-8.
-struct Transcoder<R> {
+struct Utf16Decoder<R> {
     from: R,
     decoder: Decoder,
     ready: Cursor<String>,
 }
 
-impl<R: BufRead> Read for Transcoder<R> {
+impl<R: BufRead> Read for Utf16Decoder<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while self.ready.fill_buf()?.is_empty() {
             let bytes = self.from.fill_buf()?;

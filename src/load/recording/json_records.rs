@@ -5,16 +5,16 @@ use std::io::{BufRead, Read};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-use super::facts::{Remark, Source};
-use super::input::Input;
-use super::spool::MAX_RECORD_BYTES;
+use super::info::{RecordingRemark, RecordingSource};
+use super::input::RecordingInput;
+use super::sorter::MAX_RECORD_BYTES;
 use crate::base::text::excerpt;
 
-const CHUNK: usize = 1 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 /// An escape such as `\u0000` takes six bytes.
-const LONGEST_OBJECT: usize = 7 * MAX_RECORD_BYTES;
+const MAX_OBJECT_BYTES: usize = 7 * MAX_RECORD_BYTES;
 
-pub struct JsonRecords {
+pub struct JsonRecordReader {
     reader: Box<dyn BufRead>,
     buffer: Vec<u8>,
     /// Where in the buffer the next object is, or the space before it.
@@ -26,10 +26,18 @@ pub struct JsonRecords {
     skipped: u64,
 }
 
-impl JsonRecords {
-    pub fn new(input: Input) -> JsonRecords {
-        let Input { reader, line, skipped, .. } = input;
-        JsonRecords { reader, buffer: Vec::new(), at: 0, line, reading_line: line, cut_short: false, skipped }
+impl JsonRecordReader {
+    pub fn new(input: RecordingInput) -> JsonRecordReader {
+        let RecordingInput { reader, line, skipped, .. } = input;
+        JsonRecordReader {
+            reader,
+            buffer: Vec::new(),
+            at: 0,
+            line,
+            reading_line: line,
+            cut_short: false,
+            skipped,
+        }
     }
 
     /// Where the last object began.
@@ -49,11 +57,11 @@ impl JsonRecords {
     }
 
     /// Adds what was passed over.
-    pub fn finish(self, source: &mut Source) {
+    pub fn finish(self, source: &mut RecordingSource) {
         if self.cut_short {
-            source.note(Remark::CutShort);
+            source.note(RecordingRemark::CutShort);
         }
-        source.remarks.extend((self.skipped > 0).then_some((Remark::SkippedLines, self.skipped)));
+        source.remarks.extend((self.skipped > 0).then_some((RecordingRemark::SkippedLines, self.skipped)));
     }
 
     fn parse<T: DeserializeOwned>(&mut self) -> Result<Option<(T, usize)>> {
@@ -82,13 +90,13 @@ impl JsonRecords {
 
     /// Passes over space, an array's punctuation, and the lines that kcat opens with `%`. False at the end.
     fn find_object(&mut self) -> Result<bool> {
-        let mut in_remark = false;
+        let mut in_kcat_notice = false;
         while self.at < self.buffer.len() || self.read_more()? {
             match self.buffer[self.at] {
-                b'\n' => in_remark = false,
-                _ if in_remark => {}
+                b'\n' => in_kcat_notice = false,
+                _ if in_kcat_notice => {}
                 b' ' | b'\t' | b'\r' | b'[' | b',' | b']' => {}
-                b'%' => in_remark = true,
+                b'%' => in_kcat_notice = true,
                 _ => return Ok(true),
             }
             self.advance(1);
@@ -106,11 +114,11 @@ impl JsonRecords {
     fn read_more(&mut self) -> Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.at));
         ensure!(
-            self.buffer.len() <= LONGEST_OBJECT,
+            self.buffer.len() <= MAX_OBJECT_BYTES,
             "line {}: it is over the limit of 8MiB",
             self.reading_line
         );
-        let more = self.buffer.len().max(CHUNK) as u64;
+        let more = self.buffer.len().max(CHUNK_BYTES) as u64;
         Ok((&mut self.reader).take(more).read_to_end(&mut self.buffer).context("it cannot be read")? > 0)
     }
 }

@@ -4,18 +4,18 @@ pub mod capture_format;
 mod captured;
 mod console;
 pub mod content;
-pub mod facts;
+pub mod info;
 mod input;
 mod json_records;
 mod kcat;
 mod read;
+pub mod replay_file;
 mod rpk;
 pub mod shape;
-mod spool;
-pub mod tape;
+mod sorter;
 #[cfg(test)]
 mod tests;
 mod window;
 
-pub use read::{Excerpt, Recording};
-pub use window::Window;
+pub use read::{Recording, RecordingMetadata};
+pub use window::ReplayWindow;

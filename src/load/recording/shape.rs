@@ -34,12 +34,12 @@ pub struct TrafficShape {
     pub hottest_partitions: Vec<(usize, f64)>,
     pub tombstones: u64,
     /// `None` if there are only tombstones.
-    pub sizes: Option<Sizes>,
+    pub sizes: Option<ValueSizes>,
 }
 
 /// The bytes of the values. The percentile has three significant digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sizes {
+pub struct ValueSizes {
     pub mean: f64,
     pub p99: u64,
     pub largest: u64,
@@ -52,7 +52,7 @@ impl TrafficShape {
 }
 
 /// Counts messages, in any order, on the way to their shape.
-pub struct ShapeCounter {
+pub struct TrafficShapeBuilder {
     /// Messages by tenth of a second.
     bins: BTreeMap<i64, u64>,
     by_key: Vec<u32>,
@@ -63,9 +63,9 @@ pub struct ShapeCounter {
     largest: u64,
 }
 
-impl ShapeCounter {
-    pub fn new(partitions: usize) -> ShapeCounter {
-        ShapeCounter {
+impl TrafficShapeBuilder {
+    pub fn new(partitions: usize) -> TrafficShapeBuilder {
+        TrafficShapeBuilder {
             bins: BTreeMap::new(),
             by_key: Vec::new(),
             by_partition: vec![0; partitions],
@@ -130,7 +130,7 @@ impl ShapeCounter {
                 .map(|(partition, count)| (partition, share(count)))
                 .collect(),
             tombstones: messages - self.sizes.len(),
-            sizes: (!self.sizes.is_empty()).then(|| Sizes {
+            sizes: (!self.sizes.is_empty()).then(|| ValueSizes {
                 mean: self.bytes as f64 / self.sizes.len() as f64,
                 p99: self.sizes.value_at_percentile(99.0).min(self.largest),
                 largest: self.largest,
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn a_burst_on_one_key_shows_in_the_peak_the_rates_and_the_shares() {
-        let mut counter = ShapeCounter::new(3);
+        let mut counter = TrafficShapeBuilder::new(3);
         for index in (0..100).rev() {
             counter.add(START + 4500 + index * 10, 2, Some(7), Some(1000));
             counter.add(START + index * 100, 0, (index > 0).then_some(index as u32 % 2), Some(100));
@@ -194,12 +194,12 @@ mod tests {
         let expected = [("k7", 100.0), ("k1", 51.0), ("k0", 49.0)];
         assert_eq!(shape.hottest_keys, expected.map(|(key, count)| (key.to_owned(), count / 201.0)));
         assert_eq!(shape.hottest_partitions, [(0, 101.0 / 201.0), (2, 100.0 / 201.0)]);
-        assert_eq!(shape.sizes, Some(Sizes { mean: 550.0, p99: 1000, largest: 1000 }));
+        assert_eq!(shape.sizes, Some(ValueSizes { mean: 550.0, p99: 1000, largest: 1000 }));
     }
 
     #[test]
     fn a_long_window_has_few_steps_and_tombstones_have_no_size() {
-        let mut counter = ShapeCounter::new(1);
+        let mut counter = TrafficShapeBuilder::new(1);
         counter.add(START + 1_800_000, 0, None, None);
         let shape = counter.finish_within((START, START + 3_600_000), |_| String::new());
         assert_eq!((shape.rates_per_s.len(), shape.step_s, shape.rates_per_s[60]), (120, 30.0, 1.0 / 30.0));

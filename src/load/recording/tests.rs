@@ -4,26 +4,26 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::content::{Raw, Value};
-use super::facts::{Remark, Tool};
-use super::{Recording, Window};
+use super::content::{RawBytes, RecordValue};
+use super::info::{RecordingRemark, RecordingTool};
+use super::{Recording, ReplayWindow};
 use crate::base::clock::MILLISECOND;
 use crate::base::units::Span;
-use crate::load::{Playback, Replay};
+use crate::load::{Replay, ReplaySettings};
 
-const ALL: Window = Window::Part { from: Span::secs(0), duration: None };
+const ALL: ReplayWindow = ReplayWindow::Part { from: Span::secs(0), duration: None };
 
-fn recording(file: &[u8], window: Window, id_field: Option<&str>) -> anyhow::Result<Arc<Recording>> {
+fn recording(file: &[u8], window: ReplayWindow, id_field: Option<&str>) -> anyhow::Result<Arc<Recording>> {
     let saved = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&saved, file).unwrap();
     Recording::read(saved.path(), window, id_field).map(Arc::new)
 }
 
-fn as_recorded(recording: &Arc<Recording>) -> Playback {
-    Playback { speed: 1.0, scale: 1.0, partitions: recording.excerpt.source.partitions.unwrap_or(1) }
+fn as_recorded(recording: &Arc<Recording>) -> ReplaySettings {
+    ReplaySettings { speed: 1.0, scale: 1.0, partitions: recording.metadata.source.partitions.unwrap_or(1) }
 }
 
-fn part(file: impl AsRef<[u8]>, window: Window) -> Replay {
+fn part(file: impl AsRef<[u8]>, window: ReplayWindow) -> Replay {
     let recording = recording(file.as_ref(), window, None).unwrap();
     Replay::new(Arc::clone(&recording), as_recorded(&recording)).unwrap()
 }
@@ -32,7 +32,7 @@ fn replay(file: impl AsRef<[u8]>) -> Replay {
     part(file, ALL)
 }
 
-fn played(file: &str, change: impl FnOnce(Playback) -> Playback) -> Replay {
+fn played(file: &str, change: impl FnOnce(ReplaySettings) -> ReplaySettings) -> Replay {
     let recording = recording(file.as_bytes(), ALL, None).unwrap();
     Replay::new(Arc::clone(&recording), change(as_recorded(&recording))).unwrap()
 }
@@ -41,22 +41,22 @@ fn error(file: impl AsRef<[u8]>) -> String {
     format!("{:#}", recording(file.as_ref(), ALL, None).err().expect("a refusal"))
 }
 
-fn remarks(replay: &Replay) -> Vec<(Remark, u64)> {
-    replay.facts().source.remarks.into_iter().collect()
+fn remarks(replay: &Replay) -> Vec<(RecordingRemark, u64)> {
+    replay.info().source.remarks.into_iter().collect()
 }
 
 /// Each as `MILLISECOND PARTITION KEY VALUE HEADERS..`, with `-` for null.
 fn messages(replay: &Replay) -> Vec<String> {
     let shown =
-        |raw: Option<Raw<'_>>| raw.map_or("-".to_owned(), |raw| format!("'{}'", raw.0.escape_ascii()));
+        |raw: Option<RawBytes<'_>>| raw.map_or("-".to_owned(), |raw| format!("'{}'", raw.0.escape_ascii()));
     let message = |number| {
         let content = replay.content(number);
         let mut key = Vec::new();
-        let key = replay.write_key_of(number, &mut key).then_some(Raw(&key));
+        let key = replay.write_key_of(number, &mut key).then_some(RawBytes(&key));
         let value = match content.value {
-            Value::Tombstone => shown(None),
-            Value::Bytes(raw) => shown(Some(raw)),
-            Value::OfSize(size) => format!("{size}B"),
+            RecordValue::Tombstone => shown(None),
+            RecordValue::Bytes(raw) => shown(Some(raw)),
+            RecordValue::OfSize(size) => format!("{size}B"),
         };
         let headers: String =
             content.headers.iter().map(|(name, value)| format!(" {name}={}", shown(*value))).collect();
@@ -104,13 +104,15 @@ const EXPECTED: [&str; 3] =
 
 #[test]
 fn every_tools_dump_gives_the_same_messages_however_it_was_saved() {
-    for (dump, tool) in [(KCAT, Tool::Kcat), (RPK, Tool::Rpk), (CONSOLE, Tool::ConsoleConsumer)] {
+    for (dump, tool) in
+        [(KCAT, RecordingTool::Kcat), (RPK, RecordingTool::Rpk), (CONSOLE, RecordingTool::ConsoleConsumer)]
+    {
         let utf16 = format!("\u{feff}{dump}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let windows = format!("\u{feff}\r\n{}", dump.replace('\n', "\r\n")).into_bytes();
         for file in [dump.as_bytes().to_vec(), dump.trim_end().as_bytes().to_vec(), windows, utf16] {
             let replay = replay(&file);
             assert_eq!(messages(&replay), EXPECTED, "{}", file.escape_ascii());
-            assert_eq!((replay.facts().source.tool, remarks(&replay)), (tool, Vec::new()));
+            assert_eq!((replay.info().source.tool, remarks(&replay)), (tool, Vec::new()));
         }
     }
     let array = format!("[\n{}\n]", KCAT.lines().collect::<Vec<_>>().join(",\n\n"));
@@ -129,7 +131,7 @@ fn what_the_tools_say_beside_the_records_is_passed_over() {
         Processed a total of 3 messages\n";
     let console = replay(format!("[2026-01-01 00:00:00,000] WARN slow\n{CONSOLE}{last_words}"));
     assert_eq!(messages(&console), EXPECTED);
-    assert_eq!(remarks(&console), [(Remark::SkippedLines, 1)]);
+    assert_eq!(remarks(&console), [(RecordingRemark::SkippedLines, 1)]);
 }
 
 #[test]
@@ -138,24 +140,28 @@ fn kcat_keeps_bytes_that_are_not_text_and_empty_is_not_null() {
                  {\"ts\":2,\"key\":\"\xfe\",\"payload\":\"\"}";
     let replay = replay(dump);
     assert_eq!(messages(&replay), [r"0 0 '' '\x00\xff\n' h='\x80' h='' i='x'", r"1 0 '\xfe' ''"]);
-    assert_eq!(remarks(&replay), [(Remark::NotJson, 1)]);
+    assert_eq!(remarks(&replay), [(RecordingRemark::NotJson, 1)]);
 }
 
 #[test]
 fn what_a_tool_cannot_carry_is_remarked_on() {
     let rpk = replay(r#"{"topic":"t","value":"\u0000\ufffd","timestamp":1,"partition":0,"offset":0}"#);
-    assert_eq!(remarks(&rpk), [(Remark::ReplacedBytes, 1), (Remark::NotJson, 1)]);
+    assert_eq!(remarks(&rpk), [(RecordingRemark::ReplacedBytes, 1), (RecordingRemark::NotJson, 1)]);
     let avro = replay(r#"{"ts":1,"key":"k","payload":{"n": 1},"value_schema_id":3}"#);
     assert_eq!(
         (messages(&avro), remarks(&avro)),
-        (vec![r#"0 0 'k' '{\"n\":1}'"#.to_owned()], vec![(Remark::Decoded, 1)])
+        (vec![r#"0 0 'k' '{\"n\":1}'"#.to_owned()], vec![(RecordingRemark::Decoded, 1)])
     );
 
     let console = replay(b"CreateTime:1\tNO_HEADERS\tk\t\xff\n\n\nCreateTime:2\tNO_HEADERS\t\0\t\0\t1\n");
     assert_eq!(messages(&console)[0], r"0 0 'k' '\xff\n\n'");
     assert_eq!(
         remarks(&console),
-        [(Remark::UnclearColumns, 1), (Remark::NotJson, 2), (Remark::SeveralLines, 1)]
+        [
+            (RecordingRemark::UnclearColumns, 1),
+            (RecordingRemark::NotJson, 2),
+            (RecordingRemark::SeveralLines, 1)
+        ]
     );
 }
 
@@ -168,7 +174,7 @@ fn the_console_consumers_columns_are_told_from_all_records() {
     assert_eq!(first("CreateTime:1\ta:b\tk\t2\n"), "0 0 'k' '2' a='b'");
     assert_eq!(
         remarks(&replay("CreateTime:1\t1\n")),
-        [(Remark::NoKeyColumn, 0), (Remark::NoHeaderColumn, 0)]
+        [(RecordingRemark::NoKeyColumn, 0), (RecordingRemark::NoHeaderColumn, 0)]
     );
 }
 
@@ -177,7 +183,7 @@ fn a_partition_keeps_its_order_and_its_counts_when_clocks_run_backwards() {
     let records = [(5000, 2, "c"), (1000, 1, "b"), (2000, 0, "a"), (-1, 3, "d"), (1000, 1, "b")];
     let replay = replay(kcat(records.map(|(ms, offset, key)| (ms, 0, offset, key.to_owned()))));
     assert_eq!(messages(&replay), ["0 0 'a' '{}'", "1000 0 'b' '{}'", "4000 0 'c' '{}'", "4000 0 'd' '{}'"]);
-    assert_eq!(remarks(&replay), [(Remark::NoTimestamp, 1), (Remark::Repeated, 1)]);
+    assert_eq!(remarks(&replay), [(RecordingRemark::NoTimestamp, 1), (RecordingRemark::Repeated, 1)]);
 }
 
 #[test]
@@ -212,7 +218,7 @@ fn a_file_that_cannot_be_replayed_is_told_why() {
         assert!(error(&file).contains(cause), "{cause} in {}", error(&file));
     }
     assert!(error(b"\x1f\x8b\x08").contains("unpack it"));
-    assert_eq!(remarks(&replay(one.clone() + &one[..20])), [(Remark::CutShort, 0)]);
+    assert_eq!(remarks(&replay(one.clone() + &one[..20])), [(RecordingRemark::CutShort, 0)]);
 }
 
 #[test]
@@ -245,12 +251,13 @@ fn a_window_is_taken_from_a_sampled_capture_that_is_too_large_to_replay_whole() 
     let file: String =
         [header].into_iter().chain((0..3600).map(slice)).map(|line| format!("{line}\n")).collect();
     assert!(error(&file).contains("stands for 72,010,000 messages"));
-    let busiest = part(&file, Window::Busiest(Span::secs(1))).facts();
+    let busiest = part(&file, ReplayWindow::Busiest(Span::secs(1))).info();
     assert_eq!(
         (busiest.window_from_s, busiest.shape.messages, busiest.source.seconds),
         (900.0, 30_000, 3600.0)
     );
-    let later = part(&file, Window::Part { from: Span::millis(899_500), duration: Some(Span::secs(1)) });
+    let later =
+        part(&file, ReplayWindow::Part { from: Span::millis(899_500), duration: Some(Span::secs(1)) });
     assert_eq!(later.messages(), 10_000 + 15_000);
 }
 
@@ -265,14 +272,14 @@ fn bursty() -> String {
 
 #[test]
 fn scale_multiplies_each_second_each_partition_and_the_keys_and_speed_divides_time() {
-    let once = played(&bursty(), |playback| playback);
-    let thrice = played(&bursty(), |playback| Playback { scale: 3.0, ..playback });
+    let once = played(&bursty(), |settings| settings);
+    let thrice = played(&bursty(), |settings| ReplaySettings { scale: 3.0, ..settings });
     assert_eq!(thrice.shape().rates_per_s, [30.0, 300.0, 3.0]);
     assert_eq!(thrice.shape().hottest_partitions, once.shape().hottest_partitions);
     assert_eq!((once.shape().keys, thrice.shape().keys), (4, 12));
     assert_eq!(messages(&thrice)[3..6], ["100 0 'hot' '{}'", "133 0 'hot#2' '{}'", "166 0 'hot#3' '{}'"]);
 
-    let fast = played(&bursty(), |playback| Playback { speed: 2.0, scale: 1.7, ..playback });
+    let fast = played(&bursty(), |settings| ReplaySettings { speed: 2.0, scale: 1.7, ..settings });
     assert_eq!((fast.length(), fast.messages()), (1500 * MILLISECOND, 189));
     assert!((0..189).map(|message| fast.due(message)).is_sorted() && fast.due(188) < fast.length());
     assert_eq!(once.at_rate(100.0).unwrap().messages(), 300);
@@ -280,7 +287,7 @@ fn scale_multiplies_each_second_each_partition_and_the_keys_and_speed_divides_ti
 
 #[test]
 fn keys_are_numbered_from_the_hottest_and_each_number_has_its_own_bytes() {
-    let replay = played(&bursty(), |playback| Playback { scale: 2.5, partitions: 7, ..playback });
+    let replay = played(&bursty(), |settings| ReplaySettings { scale: 2.5, partitions: 7, ..settings });
     let bytes_of = |key| {
         let mut bytes = Vec::new();
         replay.write_key(key, &mut bytes);
@@ -299,8 +306,8 @@ fn keys_are_numbered_from_the_hottest_and_each_number_has_its_own_bytes() {
 fn an_id_field_must_be_in_some_value() {
     let with = |file: &str, field| recording(file.as_bytes(), ALL, Some(field));
     let mixed = with(&KCAT.replace(r#"{\"n\":2}"#, "{}"), "n").unwrap();
-    assert!(mixed.excerpt.id_form.is_some());
-    assert_eq!(mixed.excerpt.source.remarks[&Remark::WithoutOwnId], 1);
+    assert!(mixed.metadata.id_format.is_some());
+    assert_eq!(mixed.metadata.source.remarks[&RecordingRemark::WithoutOwnId], 1);
     let why = |file, field| format!("{:#}", with(file, field).err().unwrap());
     assert!(why(KCAT, "m").contains("has no field `m`"));
     assert!(why(include_str!("../../../tests/fixtures/capture-1/traffic.jsonl"), "n").contains("--payloads"));

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::base::units::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Window {
+pub enum ReplayWindow {
     Busiest(Span),
     /// `from` counts from the first record. Without a `duration` it goes on to the last.
     Part {
@@ -16,7 +16,7 @@ pub enum Window {
     },
 }
 
-impl Window {
+impl ReplayWindow {
     /// The window's milliseconds, within the `recorded` ones. `counts` are messages by millisecond, in order.
     pub fn choose(
         self,
@@ -24,8 +24,10 @@ impl Window {
         counts: impl Iterator<Item = (i64, u64)> + Clone,
     ) -> Result<Range<i64>> {
         let (start, length) = match self {
-            Window::Busiest(length) => (busiest(counts, millis(length)).max(recorded.start), Some(length)),
-            Window::Part { from, duration } => (recorded.start + millis(from), duration),
+            ReplayWindow::Busiest(length) => {
+                (busiest(counts, millis(length)).max(recorded.start), Some(length))
+            }
+            ReplayWindow::Part { from, duration } => (recorded.start + millis(from), duration),
         };
         ensure!(
             start < recorded.end,
@@ -62,21 +64,21 @@ mod tests {
     use super::*;
 
     /// One message a second for a minute, and 30 more in the 21st.
-    fn chosen(window: Window) -> Result<Range<i64>> {
+    fn chosen(window: ReplayWindow) -> Result<Range<i64>> {
         let counts = (0..60).map(|second| (5000 + second * 1000, if second == 20 { 31 } else { 1 }));
         window.choose(5000..64_001, counts)
     }
 
     #[test]
     fn the_busiest_window_opens_with_the_burst() {
-        assert_eq!(chosen(Window::Busiest(Span::secs(10))).unwrap(), 25_000..35_000);
-        assert_eq!(chosen(Window::Busiest(Span::secs(3600))).unwrap(), 5000..64_001);
+        assert_eq!(chosen(ReplayWindow::Busiest(Span::secs(10))).unwrap(), 25_000..35_000);
+        assert_eq!(chosen(ReplayWindow::Busiest(Span::secs(3600))).unwrap(), 5000..64_001);
     }
 
     #[test]
     fn a_part_counts_from_the_first_record_and_ends_with_the_last() {
         let part = |from, duration: Option<u64>| {
-            chosen(Window::Part { from: Span::secs(from), duration: duration.map(Span::secs) })
+            chosen(ReplayWindow::Part { from: Span::secs(from), duration: duration.map(Span::secs) })
         };
         assert_eq!(part(10, Some(5)).unwrap(), 15_000..20_000);
         assert_eq!(part(50, Some(600)).unwrap(), 55_000..64_001);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::clock::{MICROSECOND, Nanos};
 use crate::base::text::excerpt;
 use crate::base::units::Span;
-use crate::capture::{Capture, TRAFFIC, utc};
+use crate::capture::{Capture, TRAFFIC_FILE, utc};
 
 /// Of a longer capture only the busiest part is replayed, so that a first run takes minutes.
 const LONGEST_WHOLE_REPLAY_S: f64 = 120.0;
@@ -31,7 +31,7 @@ pub fn scenario(capture: &Capture) -> String {
             header.partitions
         );
     }
-    text += &format!("[load]\nreplay = \"{TRAFFIC}\"\n");
+    text += &format!("[load]\nreplay = \"{TRAFFIC_FILE}\"\n");
     if shape.seconds > LONGEST_WHOLE_REPLAY_S || shape.messages as f64 > MAX_REPLAYED {
         let seconds = (MAX_REPLAYED / shape.peak_per_s).clamp(1.0, BUSIEST_S) as u64;
         text +=

@@ -5,7 +5,10 @@ use bytesize::ByteSize;
 use crate::base::clock::MILLISECOND;
 use crate::base::text::excerpt;
 use crate::base::units::{grouped, time_figure};
-use crate::capture::{Capture, Ending, Group, LONGEST_WATCH, NoWorkTime, Plan, ReadLimit, Request, utc};
+use crate::capture::{
+    Capture, CaptureEnding, CapturePlan, CaptureRequest, MAX_GROUP_WATCH, NoWorkTimeReason, ObservedGroup,
+    ReadLimit, utc,
+};
 use crate::load::recording::shape::TrafficShape;
 use crate::report::prose::words::{counted, duration, list, percent, rate};
 use crate::report::terminal::wrap;
@@ -16,8 +19,8 @@ const SMALLEST_SHARE: f64 = 0.001;
 const NOTABLE_GAPS: f64 = 0.01;
 
 /// What is about to be read.
-pub fn plan(plan: &Plan) -> String {
-    let Request { topic, window, payloads, limit, group, .. } = &plan.request;
+pub fn plan(plan: &CapturePlan) -> String {
+    let CaptureRequest { topic, window, payloads, limit, group, .. } = &plan.request;
     let mut text = format!(
         "`{topic}` has about {} in {} from {} to {}. ",
         counted(plan.offsets(), "record"),
@@ -41,13 +44,13 @@ pub fn plan(plan: &Plan) -> String {
         text += &format!(
             " Watching the commits of `{}` for up to {} s.",
             excerpt(group),
-            LONGEST_WATCH.as_secs()
+            MAX_GROUP_WATCH.as_secs()
         );
     }
     wrap(&text, "", "")
 }
 
-pub fn summary(plan: &Plan, capture: &Capture) -> String {
+pub fn summary(plan: &CapturePlan, capture: &Capture) -> String {
     let Capture { header, shape, .. } = capture;
     let title = format!(
         "{}: {} in {}, from {} to {}",
@@ -94,12 +97,12 @@ fn share(count: u64, shape: &TrafficShape) -> String {
     percent(count as f64 / shape.messages as f64)
 }
 
-fn partitions(Capture { shape, tally, .. }: &Capture) -> String {
+fn partitions(Capture { shape, stats, .. }: &Capture) -> String {
     let count = shape.partitions;
     if count == 1 {
         return "1".to_owned();
     }
-    let empty = match tally.empty_partitions.len() {
+    let empty = match stats.empty_partitions.len() {
         0 => String::new(),
         empty => format!(", {empty} of them empty"),
     };
@@ -140,7 +143,7 @@ fn sizes(shape: &TrafficShape) -> String {
     text
 }
 
-fn group(capture: &Capture, group: &Group) -> String {
+fn group(capture: &Capture, group: &ObservedGroup) -> String {
     let lag = group.lag.map_or("an unknown lag".to_owned(), |lag| format!("a lag of {}", grouped(lag)));
     let members = counted(group.members.len() as u64, "member");
     let speed = match &group.busy {
@@ -155,26 +158,27 @@ fn group(capture: &Capture, group: &Group) -> String {
     format!("`{}` has {members} and {lag}. {speed}", excerpt(&group.name))
 }
 
-fn no_work_time(reason: &NoWorkTime) -> String {
+fn no_work_time(reason: &NoWorkTimeReason) -> String {
     match reason {
-        NoWorkTime::NoMembers => "nothing is running".to_owned(),
-        NoWorkTime::NoBacklog => "that shows only while it works off a backlog".to_owned(),
-        NoWorkTime::TooFewCommits => {
-            format!("in {} s, its commits showed too little work on its backlog", LONGEST_WATCH.as_secs())
+        NoWorkTimeReason::NoMembers => "nothing is running".to_owned(),
+        NoWorkTimeReason::NoBacklog => "that shows only while it works off a backlog".to_owned(),
+        NoWorkTimeReason::TooFewCommits => {
+            format!("in {} s, its commits showed too little work on its backlog", MAX_GROUP_WATCH.as_secs())
         }
-        NoWorkTime::Rebalanced => "it was rebalancing. Try again".to_owned(),
-        NoWorkTime::Interrupted => "the watch was cut short".to_owned(),
-        NoWorkTime::Failed(error) => error.clone(),
+        NoWorkTimeReason::Rebalanced => "it was rebalancing. Try again".to_owned(),
+        NoWorkTimeReason::Interrupted => "the watch was cut short".to_owned(),
+        NoWorkTimeReason::Failed(error) => error.clone(),
     }
 }
 
 /// All that makes the capture differ from what the topic's consumers were given.
-fn notes(plan: &Plan, Capture { header, tally, ending, .. }: &Capture) -> Vec<String> {
+fn notes(plan: &CapturePlan, Capture { header, stats, ending, .. }: &Capture) -> Vec<String> {
     let mut notes = Vec::new();
     let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
-    let cause = if matches!(ending, Ending::Interrupted) { "Interrupted" } else { "Cut short by an error" };
+    let cause =
+        if matches!(ending, CaptureEnding::Interrupted) { "Interrupted" } else { "Cut short by an error" };
     note(
-        !matches!(ending, Ending::Complete),
+        !matches!(ending, CaptureEnding::Complete),
         format!("{cause}. The capture keeps what was read: every partition up to {}.", utc(header.to_ms)),
     );
     note(
@@ -183,17 +187,17 @@ fn notes(plan: &Plan, Capture { header, tally, ending, .. }: &Capture) -> Vec<St
             "Sampled: the counts are from offsets, and the keys and sizes from {}. A replay repeats those, so \
              it has fewer distinct keys than the topic. Raise --sample-above, or choose a shorter window, to \
              read all.",
-            counted(tally.records, "record")
+            counted(stats.records, "record")
         ),
     );
     note(
-        !tally.misled_partitions.is_empty(),
+        !stats.clock_skewed_partitions.is_empty(),
         format!(
             "In {}, a timestamp from a clock that was ahead made offsets useless for counting, so more was read.",
-            counted(tally.misled_partitions.len() as u64, "partition")
+            counted(stats.clock_skewed_partitions.len() as u64, "partition")
         ),
     );
-    let gaps = 1.0 - tally.seen.density();
+    let gaps = 1.0 - stats.scanned.density();
     note(
         gaps >= NOTABLE_GAPS,
         format!(
@@ -214,18 +218,18 @@ fn notes(plan: &Plan, Capture { header, tally, ending, .. }: &Capture) -> Vec<St
         format!("Left out: {} behind an open transaction.", counted(plan.uncommitted, "offset")),
     );
     note(
-        tally.seen.strays > 0,
+        stats.scanned.strays > 0,
         format!(
             "Left out: {} stamped outside the window, though written among those in it. A producer's clock \
              may be wrong.",
-            counted(tally.seen.strays, "record")
+            counted(stats.scanned.strays, "record")
         ),
     );
     note(
-        tally.seen.unstamped > 0,
+        stats.scanned.unstamped > 0,
         format!(
             "{} without a timestamp took that of the record before.",
-            counted(tally.seen.unstamped, "record")
+            counted(stats.scanned.unstamped, "record")
         ),
     );
     notes

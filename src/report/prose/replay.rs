@@ -3,7 +3,7 @@
 use super::traffic;
 use super::words::{counted, duration};
 use crate::base::units::grouped;
-use crate::load::recording::facts::{Remark, ReplayFacts, Source, Tool};
+use crate::load::recording::info::{RecordingRemark, RecordingSource, RecordingTool, ReplayInfo};
 use crate::load::recording::shape::TrafficShape;
 
 /// A load ends in a burst if its last step has this many times the mean rate.
@@ -17,7 +17,7 @@ pub struct Described {
     pub remarks: Vec<String>,
 }
 
-pub fn described(facts: &ReplayFacts) -> Described {
+pub fn described(facts: &ReplayInfo) -> Described {
     let of_the_file = facts.source.remarks.iter().map(|(kind, count)| remark(*kind, *count, &facts.source));
     Described {
         heading: heading(facts),
@@ -27,7 +27,7 @@ pub fn described(facts: &ReplayFacts) -> Described {
 }
 
 /// What a reader of the first screen must know: the traffic in a sentence, and where it is not as recorded.
-pub fn in_brief(facts: &ReplayFacts) -> Vec<String> {
+pub fn in_brief(facts: &ReplayInfo) -> Vec<String> {
     let shape = &facts.shape;
     let key = shape
         .hottest_keys
@@ -43,12 +43,12 @@ pub fn in_brief(facts: &ReplayFacts) -> Vec<String> {
         key.unwrap_or_default(),
         partition.unwrap_or_default()
     );
-    let pressing = facts.source.remarks.iter().filter(|(kind, _)| **kind <= Remark::WithoutOwnId);
+    let pressing = facts.source.remarks.iter().filter(|(kind, _)| **kind <= RecordingRemark::WithoutOwnId);
     let of_the_file = pressing.map(|(kind, count)| remark(*kind, *count, &facts.source));
     [summary].into_iter().chain(of_the_playing(facts)).chain(of_the_file).collect()
 }
 
-fn heading(facts: &ReplayFacts) -> String {
+fn heading(facts: &ReplayInfo) -> String {
     let source = &facts.source;
     let topic = source.topic.as_ref().map(|topic| format!(" of {}", crate::base::text::excerpt(topic)));
     let part = if facts.window_s >= source.seconds {
@@ -71,7 +71,7 @@ fn heading(facts: &ReplayFacts) -> String {
     )
 }
 
-fn of_the_playing(facts: &ReplayFacts) -> impl Iterator<Item = String> {
+fn of_the_playing(facts: &ReplayInfo) -> impl Iterator<Item = String> {
     let partitions = counted(facts.shape.partitions as u64, "partition");
     let placement = match facts.source.partitions {
         _ if facts.keeps_partitions => None,
@@ -96,38 +96,38 @@ fn ends_in_burst(shape: &TrafficShape) -> bool {
     shape.rates_per_s.last().is_some_and(|last| *last > BURST * shape.mean_per_s())
 }
 
-fn remark(kind: Remark, count: u64, source: &Source) -> String {
+fn remark(kind: RecordingRemark, count: u64, source: &RecordingSource) -> String {
     let records = counted(count, "record");
     let lossless = "`lagbench capture --payloads` and kcat -J keep every byte.";
     match kind {
-        Remark::ReplacedBytes => format!(
+        RecordingRemark::ReplacedBytes => format!(
             "Not byte for byte: in {records}, rpk has put U+FFFD for bytes that are not UTF-8. {lossless}"
         ),
-        Remark::UnclearColumns => format!(
+        RecordingRemark::UnclearColumns => format!(
             "Perhaps not byte for byte: the console consumer escapes nothing, so in {records} it is unclear where a \
              header, the key or the value ends. Spare tabs went to the value. {lossless}"
         ),
-        Remark::NoKeyColumn => "The dump has no keys: to replay them, dump with print.key=true.".to_owned(),
-        Remark::Decoded => format!("Not byte for byte: in {records}, the dump has JSON in place of the bytes, and that JSON is sent."),
-        Remark::NotJson => format!(
+        RecordingRemark::NoKeyColumn => "The dump has no keys: to replay them, dump with print.key=true.".to_owned(),
+        RecordingRemark::Decoded => format!("Not byte for byte: in {records}, the dump has JSON in place of the bytes, and that JSON is sent."),
+        RecordingRemark::NotJson => format!(
             "Values that are not JSON: {}. Built-in consumers do not decode them: `work.cpu` can stand for that.",
             grouped(count)
         ),
-        Remark::WithoutOwnId => format!("There is no `id_field` in {records}, sent unchanged."),
-        Remark::NoTimestamp => format!("There is no timestamp on {records}, timed by a neighbour in the partition."),
-        Remark::Repeated => format!("Left out, as the file had the same partition and offset before: {records}."),
-        Remark::CutShort => "The file ends in the middle of a record, which is left out.".to_owned(),
-        Remark::Sampled => {
+        RecordingRemark::WithoutOwnId => format!("There is no `id_field` in {records}, sent unchanged."),
+        RecordingRemark::NoTimestamp => format!("There is no timestamp on {records}, timed by a neighbour in the partition."),
+        RecordingRemark::Repeated => format!("Left out, as the file had the same partition and offset before: {records}."),
+        RecordingRemark::CutShort => "The file ends in the middle of a record, which is left out.".to_owned(),
+        RecordingRemark::Sampled => {
             "The capture is sampled: its rate is counted from offsets, and its keys and sizes repeat those of the \
              sample, so there are fewer keys than there were."
                 .to_owned()
         }
-        Remark::NoContent if source.tool == Tool::Capture => {
+        RecordingRemark::NoContent if source.tool == RecordingTool::Capture => {
             "The capture holds no content, so keys are numbers and values are JSON of the recorded sizes.".to_owned()
         }
-        Remark::NoContent => "The dump holds no values, so they are JSON of the recorded sizes.".to_owned(),
-        Remark::NoHeaderColumn => "The dump has no headers: to replay any, dump with print.headers=true.".to_owned(),
-        Remark::SeveralLines => format!("Values that go on over further lines, blank ones too: {}.", grouped(count)),
-        Remark::SkippedLines => format!("Passed over, before the first record: {}.", counted(count, "line")),
+        RecordingRemark::NoContent => "The dump holds no values, so they are JSON of the recorded sizes.".to_owned(),
+        RecordingRemark::NoHeaderColumn => "The dump has no headers: to replay any, dump with print.headers=true.".to_owned(),
+        RecordingRemark::SeveralLines => format!("Values that go on over further lines, blank ones too: {}.", grouped(count)),
+        RecordingRemark::SkippedLines => format!("Passed over, before the first record: {}.", counted(count, "line")),
     }
 }

@@ -95,13 +95,13 @@ fn own_ids(request: &ServedRequest, id_field: Option<&str>, recorder: &Recorder)
 mod tests {
     use super::*;
     use crate::base::clock::TrialTime;
-    use crate::load::{IdForm, OwnIds};
+    use crate::load::{OwnIdFormat, OwnIdMapping};
 
     /// The messages, of ten, that a request is for.
     fn messages(sample: &str, url: &str, body: &str, id_field: Option<&str>) -> Vec<u64> {
         let folder = tempfile::tempdir().unwrap();
-        let form = IdForm::of(format!(r#"{{"id":{sample}}}"#).as_bytes(), "id").unwrap().unwrap();
-        let mut recorder = Recorder::new(OwnIds::new(form, 0), &folder.path().join("journal")).unwrap();
+        let form = OwnIdFormat::of(format!(r#"{{"id":{sample}}}"#).as_bytes(), "id").unwrap().unwrap();
+        let mut recorder = Recorder::new(OwnIdMapping::new(form, 0), &folder.path().join("journal")).unwrap();
         recorder.limit_ids(10);
         let request = ServedRequest { at: TrialTime(0), url: url.to_owned(), body: body.to_owned() };
         own_ids(&request, id_field, &recorder)

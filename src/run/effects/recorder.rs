@@ -10,13 +10,13 @@ use crate::base::clock::{self, Nanos, SECOND, TrialTime};
 use crate::base::text;
 use crate::journal::Journal;
 use crate::journal::event::{EventKind, MessageId};
-use crate::load::OwnIds;
+use crate::load::OwnIdMapping;
 
 /// A time this far outside the trial is not off by rounding or by drift, but on another clock.
 const OUTSIDE: Nanos = 2 * SECOND;
 
 pub struct Recorder {
-    own_ids: OwnIds,
+    own_ids: OwnIdMapping,
     journal: Journal,
     began: TrialTime,
     /// No message's id reaches this.
@@ -28,7 +28,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(own_ids: OwnIds, journal: &Path) -> Result<Recorder> {
+    pub fn new(own_ids: OwnIdMapping, journal: &Path) -> Result<Recorder> {
         Ok(Recorder {
             facts: EffectFacts {
                 load_field: own_ids.field().to_owned(),
@@ -148,14 +148,14 @@ impl Recorder {
 mod tests {
     use super::*;
     use crate::journal::Reader;
-    use crate::load::IdForm;
+    use crate::load::OwnIdFormat;
 
     /// The recorder's facts and its journal, after these effects at these distances from now.
     fn recorded(effects: &[(Option<&str>, Option<Nanos>)]) -> (EffectFacts, Vec<EventKind>) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
-        let form = IdForm::of(br#"{"id":1}"#, "id").unwrap().unwrap();
-        let mut recorder = Recorder::new(OwnIds::new(form, 0), &path).unwrap();
+        let form = OwnIdFormat::of(br#"{"id":1}"#, "id").unwrap().unwrap();
+        let mut recorder = Recorder::new(OwnIdMapping::new(form, 0), &path).unwrap();
         recorder.limit_ids(10);
         for (own_id, distance) in effects {
             recorder.record(*own_id, distance.map(|distance| clock::now() + distance));

@@ -23,14 +23,14 @@ pub struct ChildInput {
     pub access: Access,
     pub journal: PathBuf,
     /// Of a replay. The machine names it, and not the task, which must not make an agent read its own files.
-    pub tape: Option<PathBuf>,
+    pub replay_file: Option<PathBuf>,
     pub clock_offset: Nanos,
 }
 
 /// Returns when the part is over. `halted` is called from another thread if the trial ends first.
 pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     let line = std::io::stdin().lines().next().context("this command is for lagbench's own use")??;
-    let ChildInput { task, access, journal, tape, clock_offset } = serde_json::from_str(&line)?;
+    let ChildInput { task, access, journal, replay_file, clock_offset } = serde_json::from_str(&line)?;
     clock::set_offset(clock_offset);
     let journal: &Journal = Box::leak(Box::new(Journal::create(&journal)?));
     let control: &Control = Box::leak(Box::default());
@@ -48,11 +48,11 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
 
     let Task { setup, part, .. } = task;
     match part {
-        Part::Produce(mut swarm) => {
-            swarm.open_replay(tape.as_deref())?;
+        Part::Produce(mut producer_task) => {
+            producer_task.open_replay(replay_file.as_deref())?;
             let work = &setup.design.work;
             let work_time = |id| work.wait_time(&setup, id, 1) + work.stall_time(&setup, id, 1);
-            crate::load::produce(&swarm, &access.kafka, &work_time, journal, control)
+            crate::load::produce(&producer_task, &access.kafka, &work_time, journal, control)
         }
         Part::Depend(task) => crate::dependency::serve(*task, setup.seed, journal, control),
         Part::Consume(role, index) => {

@@ -26,7 +26,7 @@ const GRACE: Nanos = 5 * SECOND;
 pub struct LocalMachine {
     binary: PathBuf,
     kafka_config: Option<PathBuf>,
-    tape: Option<PathBuf>,
+    replay_file: Option<PathBuf>,
     children: Vec<Child>,
     orders: Vec<Instruction>,
     trial: Option<(Scratch, Access)>,
@@ -53,7 +53,7 @@ impl LocalMachine {
         LocalMachine {
             binary: options.binary.clone(),
             kafka_config,
-            tape: None,
+            replay_file: None,
             children: Vec::new(),
             orders: Vec::new(),
             trial: None,
@@ -93,7 +93,7 @@ impl LocalMachine {
             task,
             access,
             journal: files.with_extension("journal"),
-            tape: self.tape.clone(),
+            replay_file: self.replay_file.clone(),
             clock_offset: clock::offset(),
         };
         process.tell(&serde_json::to_string(&input)?);
@@ -156,8 +156,8 @@ impl Child {
 }
 
 impl Machine for LocalMachine {
-    fn provide_tape(&mut self, tape: &Path) -> Result<()> {
-        self.tape = Some(tape.to_owned());
+    fn provide_replay_file(&mut self, replay_file: &Path) -> Result<()> {
+        self.replay_file = Some(replay_file.to_owned());
         Ok(())
     }
 

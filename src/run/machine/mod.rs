@@ -17,7 +17,7 @@ use crate::consumer::{Role, Setup};
 use crate::dependency::DependencyTask;
 use crate::journal::event::Counters;
 use crate::kafka::Connection;
-use crate::load::Swarm;
+use crate::load::ProducerTask;
 use crate::servers::RedisAddress;
 pub use child::{CHILD_COMMAND, serve_as_child};
 pub use local::LocalMachine;
@@ -35,7 +35,7 @@ pub struct Task {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Part {
-    Produce(Box<Swarm>),
+    Produce(Box<ProducerTask>),
     Consume(Role, usize),
     /// Serves as the scenario's `[dependency]`.
     Depend(Box<DependencyTask>),
@@ -98,7 +98,7 @@ pub struct AgentLost(pub String);
 
 pub trait Machine {
     /// Makes a replay's tape, a file of the caller's machine, the one that producers play from now on.
-    fn provide_tape(&mut self, tape: &Path) -> Result<()>;
+    fn provide_replay_file(&mut self, replay_file: &Path) -> Result<()>;
 
     /// Starts a trial. Returns how far the machine's clock may be from the runner's.
     fn begin(&mut self, access: &Access) -> Result<Option<Nanos>>;

@@ -10,7 +10,10 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use crossbeam_channel::RecvTimeoutError;
 
-use super::{FILE_PIECE, FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, check_name, topic_stem};
+use super::{
+    FILE_CHUNK_BYTES, FromAgent, HEARTBEAT_TIMEOUT, ORDERS_PARTITION, REPLIES_PARTITION, ToAgent, check_name,
+    topic_prefix,
+};
 use crate::base::clock::{self, MILLISECOND, MachineTime};
 use crate::base::control::Instruction;
 use crate::base::process::Scratch;
@@ -22,7 +25,7 @@ use crate::run::{Error, Observer, Options};
 
 /// What an agent lets a run do on its machine, beyond talking to Kafka and Redis.
 #[derive(Clone, Copy)]
-pub struct Permissions {
+pub struct AgentPermissions {
     pub commands: bool,
     pub calls: bool,
 }
@@ -31,7 +34,7 @@ pub struct Permissions {
 pub fn serve_as_agent(
     options: &Options,
     name: &str,
-    permissions: Permissions,
+    permissions: AgentPermissions,
     once: bool,
     observer: &dyn Observer,
 ) -> Result<(), Error> {
@@ -44,7 +47,7 @@ pub fn serve_as_agent(
     let admin = Admin::connect(&access.kafka)?;
     let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
     observer.say(&format!("Agent {name} waits in the pool {}", options.pool));
-    let stem = topic_stem(&access.kafka.prefix, &options.pool);
+    let stem = topic_prefix(&access.kafka.prefix, &options.pool);
     let mut tried = HashSet::new();
     while !observer.is_interrupted() {
         let fresh = |topic: &String| topic.starts_with(&stem) && tried.insert(topic.clone());
@@ -52,17 +55,17 @@ pub fn serve_as_agent(
             std::thread::sleep(Duration::from_millis(500));
             continue;
         };
-        let sender = ChannelWriter::new(&access.kafka, &topic, REPLIES)?;
+        let sender = ChannelWriter::new(&access.kafka, &topic, REPLIES_PARTITION)?;
         let mut session = AgentSession {
             name: &name,
             access: &access,
             permissions,
             sender,
             machine: LocalMachine::new(options),
-            arriving_tape: None,
-            tape: None,
+            incoming_replay_file: None,
+            replay_file: None,
         };
-        match session.serve(ChannelReader::new(&access.kafka, &topic, ORDERS)?, observer) {
+        match session.serve(ChannelReader::new(&access.kafka, &topic, ORDERS_PARTITION)?, observer) {
             Ok(false) => continue,
             Ok(true) => observer.say("The run has ended"),
             Err(error) if once => return Err(error.into()),
@@ -79,25 +82,25 @@ pub fn serve_as_agent(
 struct AgentSession<'a> {
     name: &'a str,
     access: &'a Access,
-    permissions: Permissions,
+    permissions: AgentPermissions,
     sender: ChannelWriter,
     machine: LocalMachine,
-    arriving_tape: Option<TapeCopy>,
-    tape: Option<TapeCopy>,
+    incoming_replay_file: Option<ReplayFileCopy>,
+    replay_file: Option<ReplayFileCopy>,
 }
 
 /// The agent's copy of a replay's tape. It goes with the run.
-struct TapeCopy {
+struct ReplayFileCopy {
     file: File,
     path: PathBuf,
     _folder: Scratch,
 }
 
-impl TapeCopy {
-    fn create() -> Result<TapeCopy> {
+impl ReplayFileCopy {
+    fn create() -> Result<ReplayFileCopy> {
         let folder = Scratch::new()?;
         let path = folder.path().join("tape");
-        Ok(TapeCopy { file: File::create_new(&path)?, path, _folder: folder })
+        Ok(ReplayFileCopy { file: File::create_new(&path)?, path, _folder: folder })
     }
 }
 
@@ -109,9 +112,9 @@ impl AgentSession<'_> {
     /// False if the offer was not taken, as in a topic that a dead runner left.
     fn serve(&mut self, mut orders: ChannelReader, observer: &dyn Observer) -> Result<bool> {
         self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
-        let (mut taken, mut heard, mut told) = (false, clock::machine(), MachineTime::default());
+        let (mut joined, mut last_heard, mut last_report) = (false, clock::machine(), MachineTime::default());
         while !observer.is_interrupted()
-            && clock::machine() - heard < if taken { SILENCE } else { SILENCE / 3 }
+            && clock::machine() - last_heard < if joined { HEARTBEAT_TIMEOUT } else { HEARTBEAT_TIMEOUT / 3 }
         {
             if let Some((_, order)) =
                 orders.receive(Duration::from_millis(10)).filter(|(party, _)| party == self.name)
@@ -119,40 +122,41 @@ impl AgentSession<'_> {
                 if matches!(order, Ok(ToAgent::Release)) {
                     break;
                 }
-                if !std::mem::replace(&mut taken, true) {
+                if !std::mem::replace(&mut joined, true) {
                     observer.say("Joined a run");
                 }
                 if let Err(error) = order.map_err(Into::into).and_then(|order| self.execute(order)) {
                     self.reply(&FromAgent::Failed(format!("{error:#}")))?;
                 }
-                heard = clock::machine();
+                last_heard = clock::machine();
             }
-            if taken && clock::machine() - told > 100 * MILLISECOND {
-                told = clock::machine();
+            if joined && clock::machine() - last_report > 100 * MILLISECOND {
+                last_report = clock::machine();
                 let states = self.machine.states()?;
                 self.reply(&FromAgent::States(states))?;
             }
         }
         self.machine.request(Request::Tell(Instruction::Halt))?;
         self.machine.finish()?;
-        Ok(taken)
+        Ok(joined)
     }
 
     fn execute(&mut self, order: ToAgent) -> Result<()> {
         match order {
-            ToAgent::Stay | ToAgent::Release => Ok(()),
+            ToAgent::Heartbeat | ToAgent::Release => Ok(()),
             ToAgent::Ping(number) => self.reply(&FromAgent::Pong(number, clock::machine())),
-            ToAgent::TapePiece(piece) => {
-                let mut copy = self.arriving_tape.take().map_or_else(TapeCopy::create, Ok)?;
-                let bytes = base64::prelude::BASE64_STANDARD.decode(piece)?;
+            ToAgent::ReplayFileChunk(chunk) => {
+                let mut copy = self.incoming_replay_file.take().map_or_else(ReplayFileCopy::create, Ok)?;
+                let bytes = base64::prelude::BASE64_STANDARD.decode(chunk)?;
                 copy.file.write_all(&bytes).context("its scratch disk has no room for the recording")?;
-                self.arriving_tape = Some(copy);
+                self.incoming_replay_file = Some(copy);
                 Ok(())
             }
-            ToAgent::TapeEnd => {
-                let copy = self.tape.insert(self.arriving_tape.take().context("no recording came")?);
-                self.machine.provide_tape(&copy.path)?;
-                self.reply(&FromAgent::HasTape)
+            ToAgent::ReplayFileEnd => {
+                let copy =
+                    self.replay_file.insert(self.incoming_replay_file.take().context("no recording came")?);
+                self.machine.provide_replay_file(&copy.path)?;
+                self.reply(&FromAgent::HasReplayFile)
             }
             ToAgent::Begin(offset) => {
                 clock::set_offset(offset);
@@ -173,9 +177,9 @@ impl AgentSession<'_> {
         let (design, mut problems) = (&task.setup.design, Problems::default());
         design.check(&mut problems);
         let mut topics = vec![&task.setup.name];
-        if let Part::Produce(swarm) = &task.part {
-            swarm.load.check(&mut problems);
-            topics.push(&swarm.topic);
+        if let Part::Produce(producer) = &task.part {
+            producer.load.check(&mut problems);
+            topics.push(&producer.topic);
         }
         // The runner refuses a dependency with agents, so no honest task has one.
         let has_dependency = matches!(task.part, Part::Depend(_)) || task.setup.dependency_url.is_some();
@@ -210,10 +214,10 @@ impl AgentSession<'_> {
             self.machine.finish()
         })?;
         for record in all.iter().filter(|record| record.journal.exists()) {
-            let (mut file, mut piece) = (File::open(&record.journal)?, Vec::new());
-            while (&mut file).take(FILE_PIECE).read_to_end(&mut piece)? > 0 {
-                self.reply(&FromAgent::Journal(record.id, base64::prelude::BASE64_STANDARD.encode(&piece)))?;
-                piece.clear();
+            let (mut file, mut chunk) = (File::open(&record.journal)?, Vec::new());
+            while (&mut file).take(FILE_CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+                self.reply(&FromAgent::Journal(record.id, base64::prelude::BASE64_STANDARD.encode(&chunk)))?;
+                chunk.clear();
             }
         }
         self.reply(&FromAgent::Finished(all))

@@ -12,25 +12,25 @@ use serde::{Deserialize, Serialize};
 use super::machine::{ProcessRecord, Request, State};
 use crate::base::clock::{MachineTime, Nanos, SECOND};
 use crate::kafka::Prefix;
-pub use agent::{Permissions, serve_as_agent};
+pub use agent::{AgentPermissions, serve_as_agent};
 pub use remote::connect_agents;
 
-const ORDERS: i32 = 0;
-const REPLIES: i32 = 1;
+const ORDERS_PARTITION: i32 = 0;
+const REPLIES_PARTITION: i32 = 1;
 /// So many bytes of a file, in base64, fit one record of the pool's topic.
-const FILE_PIECE: u64 = 360 << 10;
+const FILE_CHUNK_BYTES: u64 = 360 << 10;
 /// Either side takes this much silence for the other's death.
-const SILENCE: Nanos = 10 * SECOND;
+const HEARTBEAT_TIMEOUT: Nanos = 10 * SECOND;
 
 #[derive(Serialize, Deserialize)]
 enum ToAgent {
     /// The offer is taken. It is repeated as the runner's sign of life.
-    Stay,
+    Heartbeat,
     Ping(u32),
     /// The next part of a replay's tape, in base64.
-    TapePiece(String),
+    ReplayFileChunk(String),
     /// The pieces since the last of these are a whole tape.
-    TapeEnd,
+    ReplayFileEnd,
     /// With what the agent must add to its clock.
     Begin(Nanos),
     Request(Request),
@@ -46,14 +46,14 @@ enum FromAgent {
     /// Also its sign of life.
     States(Vec<(usize, State)>),
     Failed(String),
-    HasTape,
+    HasReplayFile,
     /// The next part of a process's journal, in base64.
     Journal(usize, String),
     Finished(Vec<ProcessRecord>),
 }
 
 /// How the name of a pool's topic begins.
-fn topic_stem(prefix: &Prefix, pool: &str) -> String {
+fn topic_prefix(prefix: &Prefix, pool: &str) -> String {
     format!("{prefix}pool.{pool}.")
 }
 

@@ -14,7 +14,10 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use crossbeam_channel::{self as channel, unbounded};
 
-use super::{FILE_PIECE, FromAgent, ORDERS, REPLIES, SILENCE, ToAgent, topic_stem};
+use super::{
+    FILE_CHUNK_BYTES, FromAgent, HEARTBEAT_TIMEOUT, ORDERS_PARTITION, REPLIES_PARTITION, ToAgent,
+    topic_prefix,
+};
 use crate::base::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
 use crate::base::process::Scratch;
 use crate::base::text;
@@ -22,11 +25,11 @@ use crate::kafka::{ChannelReader, ChannelWriter, Cluster, NewTopic};
 use crate::run::machine::{Access, AgentLost, Machine, ProcessRecord, Request, State};
 use crate::run::{Observer, Options};
 
-const RECRUITING: Duration = Duration::from_secs(12);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(12);
 const PINGS: u32 = 30;
 
 /// Replies, each with when it came.
-type Replies = channel::Receiver<(TrialTime, FromAgent)>;
+type ReplyReceiver = channel::Receiver<(TrialTime, FromAgent)>;
 
 /// The runner's ends of the pool's topic: a writer, and a thread that reads.
 struct PoolTopic {
@@ -51,27 +54,29 @@ pub fn connect_agents(
     observer: &dyn Observer,
 ) -> Result<Vec<Box<dyn Machine>>> {
     let (pool, wanted) = (&options.pool, options.agents);
-    let topic = format!("{}{}", topic_stem(&cluster.connection.prefix, pool), uuid::Uuid::new_v4().simple());
+    let topic =
+        format!("{}{}", topic_prefix(&cluster.connection.prefix, pool), uuid::Uuid::new_v4().simple());
     cluster.create_run_topic(&NewTopic::plain(&topic, 2))?;
-    let sender = Arc::new(ChannelWriter::new(&cluster.connection, &topic, ORDERS)?);
-    let mut line = PoolTopic { sender, closing: Arc::default(), listener: None };
-    let receiver = ChannelReader::new(&cluster.connection, &topic, REPLIES)?;
+    let sender = Arc::new(ChannelWriter::new(&cluster.connection, &topic, ORDERS_PARTITION)?);
+    let mut pool_topic = PoolTopic { sender, closing: Arc::default(), listener: None };
+    let receiver = ChannelReader::new(&cluster.connection, &topic, REPLIES_PARTITION)?;
     let (joined, recruits) = unbounded();
-    let (sender, closing) = (Arc::clone(&line.sender), Arc::clone(&line.closing));
-    line.listener = Some(std::thread::spawn(move || listen(receiver, &sender, wanted, &joined, &closing)));
+    let (sender, closing) = (Arc::clone(&pool_topic.sender), Arc::clone(&pool_topic.closing));
+    pool_topic.listener =
+        Some(std::thread::spawn(move || listen(receiver, &sender, wanted, &joined, &closing)));
 
     observer.say(&format!("Waiting for {wanted} agent(s) in the pool {pool}"));
     let enough = || (recruits.len() == wanted || observer.is_interrupted()).then_some(());
-    clock::poll(RECRUITING, Duration::from_millis(20), enough);
-    let line = Rc::new(line);
+    clock::poll(JOIN_TIMEOUT, Duration::from_millis(20), enough);
+    let pool_topic = Rc::new(pool_topic);
     let machine = |(name, replies)| AgentMachine {
         name,
-        line: Rc::clone(&line),
+        pool_topic: Rc::clone(&pool_topic),
         replies,
         states: Vec::new(),
-        heard: clock::now(),
+        last_heard: clock::now(),
         folder: None,
-        tape: None,
+        replay_file: None,
     };
     let machines: Vec<AgentMachine> = recruits.try_iter().map(machine).collect();
     ensure!(
@@ -89,11 +94,11 @@ fn listen(
     mut receiver: ChannelReader,
     sender: &ChannelWriter,
     wanted: usize,
-    joined: &channel::Sender<(String, Replies)>,
+    joined: &channel::Sender<(String, ReplyReceiver)>,
     closing: &AtomicBool,
 ) {
     let mut agents: HashMap<String, channel::Sender<_>> = HashMap::new();
-    let mut greeted = MachineTime::default();
+    let mut last_heartbeat = MachineTime::default();
     while !closing.load(Relaxed) {
         let received = receiver.receive(Duration::from_millis(50));
         match received
@@ -105,15 +110,15 @@ fn listen(
                 let (replies, theirs) = unbounded();
                 agents.insert(name.clone(), replies);
                 joined.send((name, theirs)).ok();
-                greeted = MachineTime::default();
+                last_heartbeat = MachineTime::default();
             }
             Some((name, FromAgent::Offer(_))) => _ = sender.send(&name, &ToAgent::Release),
             Some((name, reply)) => _ = agents.get(&name).map(|replies| replies.send((clock::now(), reply))),
             None => {}
         }
-        if clock::machine() - greeted > SECOND {
-            greeted = clock::machine();
-            agents.keys().for_each(|name| _ = sender.send(name, &ToAgent::Stay));
+        if clock::machine() - last_heartbeat > SECOND {
+            last_heartbeat = clock::machine();
+            agents.keys().for_each(|name| _ = sender.send(name, &ToAgent::Heartbeat));
         }
     }
     agents.keys().for_each(|name| _ = sender.send(name, &ToAgent::Release));
@@ -121,24 +126,24 @@ fn listen(
 
 struct AgentMachine {
     name: String,
-    line: Rc<PoolTopic>,
-    replies: Replies,
+    pool_topic: Rc<PoolTopic>,
+    replies: ReplyReceiver,
     states: Vec<(usize, State)>,
-    heard: TrialTime,
+    last_heard: TrialTime,
     folder: Option<Scratch>,
     /// The tape that the agent has a copy of.
-    tape: Option<PathBuf>,
+    replay_file: Option<PathBuf>,
 }
 
 impl AgentMachine {
     fn send(&self, order: &ToAgent) -> Result<()> {
-        self.line.sender.send(&self.name, order)
+        self.pool_topic.sender.send(&self.name, order)
     }
 
-    /// The next reply that is not a mere state, if one comes within `patience`.
-    fn hear(&mut self, patience: Duration) -> Result<Option<(TrialTime, FromAgent)>> {
-        while let Ok((at, reply)) = self.replies.recv_timeout(patience) {
-            self.heard = at;
+    /// The next reply that is not a mere state, if one comes within `timeout`.
+    fn receive(&mut self, timeout: Duration) -> Result<Option<(TrialTime, FromAgent)>> {
+        while let Ok((at, reply)) = self.replies.recv_timeout(timeout) {
+            self.last_heard = at;
             match reply {
                 FromAgent::States(states) => self.states = states,
                 FromAgent::Failed(reason) => {
@@ -147,7 +152,7 @@ impl AgentMachine {
                 other => return Ok(Some((at, other))),
             }
         }
-        ensure!(clock::now() - self.heard < SILENCE, AgentLost(text::printable(&self.name)));
+        ensure!(clock::now() - self.last_heard < HEARTBEAT_TIMEOUT, AgentLost(text::printable(&self.name)));
         Ok(None)
     }
 
@@ -158,9 +163,12 @@ impl AgentMachine {
             let sent = clock::now();
             self.send(&ToAgent::Ping(ping))?;
             let (back, theirs) = loop {
-                match self.hear(Duration::from_millis(50))? {
+                match self.receive(Duration::from_millis(50))? {
                     Some((back, FromAgent::Pong(number, theirs))) if number == ping => break (back, theirs),
-                    _ => ensure!(clock::now() - sent < SILENCE, AgentLost(text::printable(&self.name))),
+                    _ => ensure!(
+                        clock::now() - sent < HEARTBEAT_TIMEOUT,
+                        AgentLost(text::printable(&self.name))
+                    ),
                 }
             };
             let one_way = (back - sent) / 2;
@@ -171,19 +179,19 @@ impl AgentMachine {
 }
 
 impl Machine for AgentMachine {
-    fn provide_tape(&mut self, tape: &Path) -> Result<()> {
-        if self.tape.as_deref() == Some(tape) {
+    fn provide_replay_file(&mut self, replay_file: &Path) -> Result<()> {
+        if self.replay_file.as_deref() == Some(replay_file) {
             return Ok(());
         }
-        let mut file = File::open(tape)?;
-        let mut piece = Vec::new();
-        while (&mut file).take(FILE_PIECE).read_to_end(&mut piece)? > 0 {
-            self.send(&ToAgent::TapePiece(base64::prelude::BASE64_STANDARD.encode(&piece)))?;
-            piece.clear();
+        let mut file = File::open(replay_file)?;
+        let mut chunk = Vec::new();
+        while (&mut file).take(FILE_CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+            self.send(&ToAgent::ReplayFileChunk(base64::prelude::BASE64_STANDARD.encode(&chunk)))?;
+            chunk.clear();
         }
-        self.send(&ToAgent::TapeEnd)?;
-        while !matches!(self.hear(Duration::from_millis(50))?, Some((_, FromAgent::HasTape))) {}
-        self.tape = Some(tape.to_owned());
+        self.send(&ToAgent::ReplayFileEnd)?;
+        while !matches!(self.receive(Duration::from_millis(50))?, Some((_, FromAgent::HasReplayFile))) {}
+        self.replay_file = Some(replay_file.to_owned());
         Ok(())
     }
 
@@ -199,7 +207,7 @@ impl Machine for AgentMachine {
     }
 
     fn states(&mut self) -> Result<Vec<(usize, State)>> {
-        self.hear(Duration::ZERO)?;
+        self.receive(Duration::ZERO)?;
         Ok(self.states.clone())
     }
 
@@ -208,10 +216,10 @@ impl Machine for AgentMachine {
         let folder = self.folder.insert(Scratch::new()?).path().to_owned();
         let path = |id: usize| folder.join(id.to_string());
         loop {
-            match self.hear(Duration::from_millis(50))? {
-                Some((_, FromAgent::Journal(id, piece))) => {
+            match self.receive(Duration::from_millis(50))? {
+                Some((_, FromAgent::Journal(id, chunk))) => {
                     let bytes = base64::prelude::BASE64_STANDARD
-                        .decode(piece)
+                        .decode(chunk)
                         .context("an agent sent a damaged journal")?;
                     File::options().create(true).append(true).open(path(id))?.write_all(&bytes)?;
                 }

@@ -2,7 +2,7 @@
 
 use crate::base::units::{Span, grouped};
 use crate::consumer::{Commit, Design, RedisUse};
-use crate::load::{Load, Pace};
+use crate::load::{Load, LoadRate};
 use crate::model::{Change, GroupFault};
 use crate::run::estimate;
 use crate::scenario::{Action, Case, Fault, Target};
@@ -60,7 +60,7 @@ fn of_load(case: &Case) -> Option<String> {
     let load = &case.load;
     let property = load.kafka.keys().find(|key| !Load::LINGER_KEYS.contains(&key.as_str()));
     let uncovered = [
-        (load.rate == Some(Pace::Max))
+        (load.rate == Some(LoadRate::Max))
             .then(|| "`load.rate = \"max\"`, which this machine's speed decides".to_owned()),
         property.map(|key| format!("the producer property `load.kafka.{key}`")),
         case.topic.kafka.keys().next().map(|key| format!("the topic setting `topic.kafka.{key}`")),

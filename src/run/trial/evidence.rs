@@ -305,7 +305,7 @@ impl Sources<'_> {
         let design = &self.plan.spec.design;
         let with_shared =
             |own: Properties| self.resources.kafka.public_properties().into_iter().chain(own).collect();
-        let producer = processes::swarm(self.plan, &self.resources.setup, 0, 1).client_properties();
+        let producer = processes::producer_task(self.plan, &self.resources.setup, 0, 1).client_properties();
         let mut clients = BTreeMap::from([("producer".to_owned(), with_shared(producer))]);
         if design.is_built_in() {
             clients.insert("consumer".to_owned(), with_shared(client_properties(design, 0)));

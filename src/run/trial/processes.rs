@@ -11,7 +11,7 @@ use crate::base::control::Instruction;
 use crate::consumer::{Role, Setup};
 use crate::dependency::DependencyTask;
 use crate::journal::event::{Counter, Counters};
-use crate::load::Swarm;
+use crate::load::ProducerTask;
 use crate::run::Plan;
 use crate::run::machine::{Access, Machine, Part, ProcessRecord, Request, State, Task};
 use crate::scenario::Target;
@@ -98,9 +98,9 @@ pub struct EndedProcesses {
     pub clock_uncertainty: Option<Nanos>,
 }
 
-pub fn swarm(plan: Plan<'_>, setup: &Setup, share: u64, shares: u64) -> Swarm {
+pub fn producer_task(plan: Plan<'_>, setup: &Setup, process_index: u64, process_count: u64) -> ProducerTask {
     let case = plan.case;
-    Swarm {
+    ProducerTask {
         load: case.load.clone(),
         payloads: case.payloads.clone(),
         replay: case.load.replayed.as_ref().map(|replay| replay.plan()),
@@ -108,8 +108,8 @@ pub fn swarm(plan: Plan<'_>, setup: &Setup, share: u64, shares: u64) -> Swarm {
         id_series: setup.id_series,
         topic: setup.name.clone(),
         partitions: setup.partitions,
-        share,
-        shares,
+        process_index,
+        process_count,
         headers: setup.headers,
         stamped: case.consumers.iter().any(|spec| spec.design.expiry.is_some()),
         idempotent: setup.idempotent_load
@@ -125,7 +125,9 @@ impl<'a> ProcessSet<'a> {
 
     pub fn begin(&mut self, access: &Access) -> Result<()> {
         if let Some(replay) = &self.plan.case.load.replayed {
-            self.machines.iter_mut().try_for_each(|machine| machine.provide_tape(replay.tape().path()))?;
+            self.machines
+                .iter_mut()
+                .try_for_each(|machine| machine.provide_replay_file(replay.replay_file().path()))?;
         }
         let mut uncertainties =
             self.machines.iter_mut().map(|machine| machine.begin(access)).collect::<Result<Vec<_>>>()?;
@@ -140,9 +142,15 @@ impl<'a> ProcessSet<'a> {
     }
 
     pub fn spawn_producers(&mut self) -> Result<()> {
-        let shares = self.plan.case.load.producers.0.min(self.machines.len() as u64);
-        (0..shares).try_for_each(|share| {
-            self.spawn_part(Part::Produce(Box::new(swarm(self.plan, &self.setup, share, shares)))).map(drop)
+        let process_count = self.plan.case.load.producers.0.min(self.machines.len() as u64);
+        (0..process_count).try_for_each(|process_index| {
+            self.spawn_part(Part::Produce(Box::new(producer_task(
+                self.plan,
+                &self.setup,
+                process_index,
+                process_count,
+            ))))
+            .map(drop)
         })
     }
 

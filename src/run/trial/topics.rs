@@ -3,7 +3,7 @@
 use crate::base::units::Count;
 use crate::consumer::{Role, Setup};
 use crate::kafka::{NewTopic, Properties};
-use crate::load::Swarm;
+use crate::load::ProducerTask;
 use crate::scenario::Case;
 
 const TIMESTAMP_TYPE: &str = "message.timestamp.type";
@@ -60,7 +60,7 @@ fn relay_settings(case: &Case) -> Properties {
         settings.insert(TIMESTAMP_TYPE.to_owned(), CREATE_TIME.to_owned());
     }
     // What fitted the first topic, perhaps only because it was compressed, must fit here too.
-    let needed = Swarm::largest_payload(&case.load, case.payloads.as_deref()) + FORWARDING_BYTES;
+    let needed = ProducerTask::largest_payload(&case.load, case.payloads.as_deref()) + FORWARDING_BYTES;
     let allowed = settings.get(MESSAGE_LIMIT).and_then(|bytes| bytes.parse().ok());
     if needed > allowed.unwrap_or(SURELY_ALLOWED_BYTES) {
         settings.insert(MESSAGE_LIMIT.to_owned(), needed.to_string());

@@ -1,6 +1,6 @@
 //! `tune`: the cheapest setting that meets `[expect]` and keeps up with headroom.
 
-mod bench;
+mod evaluator;
 mod search;
 mod tuner;
 
@@ -9,9 +9,9 @@ use std::time::Duration;
 use super::{Error, Observer, Options, provenance};
 use crate::analysis::{Candidate, Ending, Run, Standing, Stress, StressResult, Trial, Tuning};
 use crate::base::units::{Count, Rate, Span};
-use crate::load::{Load, Pace};
+use crate::load::{Load, LoadRate};
 use crate::scenario::{Case, Point, Scenario, Space};
-use bench::{Bench, Stop, longer, with_more_load};
+use evaluator::{Evaluator, SearchStop, longer, with_more_load};
 use tuner::Tuner;
 
 /// The most load that a choice holds is looked for up to this many times the given one, to within that factor.
@@ -25,12 +25,12 @@ const MAX_BACKLOG: f64 = 150_000.0;
 const LOADS_AFTER_BACKLOG: [f64; 2] = [3.0, 20.0];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Method {
+pub enum TuneMode {
     PredictOnly,
     Confirm,
 }
 
-pub struct Tuned {
+pub struct TuneOutput {
     /// Of the real trials or, without any, of the predictions that are shown. It may have none if it was interrupted.
     pub run: Run,
     /// The text of `tuned.toml`.
@@ -41,37 +41,37 @@ pub fn tune(
     scenario: &Scenario,
     space: Space<'_>,
     options: &Options,
-    method: Method,
+    mode: TuneMode,
     observer: &dyn Observer,
-) -> Result<Tuned, Error> {
-    let mut tuner = Tuner::new(Bench::new(space, scenario, options, observer)?);
-    let refusal = (0..tuner.bench.space.families.len()).find_map(|family| tuner.refusal(family, true));
+) -> Result<TuneOutput, Error> {
+    let mut tuner = Tuner::new(Evaluator::new(space, scenario, options, observer)?);
+    let refusal = (0..tuner.evaluator.space.families.len()).find_map(|family| tuner.refusal(family, true));
     if let Some(what) = &refusal {
-        if method == Method::PredictOnly {
+        if mode == TuneMode::PredictOnly {
             return Err(Error::BadInput(format!(
                 "the model does not cover {what}: leave out --predict-only"
             )));
         }
-        let budget = tuner.bench.space.max_trials;
+        let budget = tuner.evaluator.space.max_trials;
         observer.say(&format!(
             "The model does not cover {what}, so real trials search: {budget} at most (`tune.max_trials`)"
         ));
     }
-    let searched = search(&mut tuner, method);
-    let real = tuner.bench.close();
+    let searched = search(&mut tuner, mode);
+    let real = tuner.evaluator.close();
     let ending = match searched {
-        Ok(ending) | Err(Stop::Early(ending)) => ending,
-        Err(Stop::Failed(error)) => return Err(error),
+        Ok(ending) | Err(SearchStop::Early(ending)) => ending,
+        Err(SearchStop::Failed(error)) => return Err(error),
     };
     // The answer takes a few more predictions, which a first Ctrl-C must not keep from being made.
-    struct Patient;
-    impl Observer for Patient {}
-    tuner.bench.observer = &Patient;
+    struct Uninterruptible;
+    impl Observer for Uninterruptible {}
+    tuner.evaluator.observer = &Uninterruptible;
     let choice = choice(&tuner);
     let tuning = match describe(&mut tuner, choice.as_ref(), ending, refusal) {
         Ok(tuning) => tuning,
-        Err(Stop::Failed(error)) => return Err(error),
-        Err(Stop::Early(_)) => unreachable!("only a real trial or an interrupt stops it early"),
+        Err(SearchStop::Failed(error)) => return Err(error),
+        Err(SearchStop::Early(_)) => unreachable!("only a real trial or an interrupt stops it early"),
     };
     let mut run = match real {
         Some(run) => run,
@@ -79,19 +79,19 @@ pub fn tune(
     };
     run.interrupted = tuning.ending == Ending::Interrupted;
     run.tuning = Some(Box::new(tuning));
-    Ok(Tuned { run, scenario: choice.map(|point| tuner.bench.space.scenario_text(&point)) })
+    Ok(TuneOutput { run, scenario: choice.map(|point| tuner.evaluator.space.scenario_text(&point)) })
 }
 
-fn search(tuner: &mut Tuner<'_>, method: Method) -> Result<Ending, Stop> {
+fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<Ending, SearchStop> {
     tuner.search_model()?;
-    if method == Method::PredictOnly {
+    if mode == TuneMode::PredictOnly {
         return Ok(Ending::PredictedOnly);
     }
-    tuner.search_reality()?;
+    tuner.search_real_trials()?;
     if let Some((choice, _)) = tuner.confirmed().filter(|(choice, _)| !agrees_with_model(tuner, choice)) {
         // Without it, the answer only lacks a line.
-        match tuner.bench.measure(&choice, Stress::Backlog) {
-            Ok(_) | Err(Stop::Early(Ending::OutOfTrials | Ending::Spoiled)) => {}
+        match tuner.evaluator.measure(&choice, Stress::Backlog) {
+            Ok(_) | Err(SearchStop::Early(Ending::OutOfTrials | Ending::Spoiled)) => {}
             Err(stop) => return Err(stop),
         }
     }
@@ -105,7 +105,7 @@ fn agrees_with_model(tuner: &Tuner<'_>, choice: &Point) -> bool {
 
 /// The model's choice stands only while no real trial has been made of it.
 fn choice(tuner: &Tuner<'_>) -> Option<Point> {
-    let is_untried = |point: &&Point| tuner.bench.measured.keys().all(|(tried, _)| tried != *point);
+    let is_untried = |point: &&Point| tuner.evaluator.measured.keys().all(|(tried, _)| tried != *point);
     let proposal = tuner.proposals.first().map(|(point, _)| point).filter(is_untried);
     tuner.confirmed().map(|(point, _)| point).or(proposal.cloned())
 }
@@ -115,12 +115,12 @@ fn describe(
     choice: Option<&Point>,
     ending: Ending,
     refusal: Option<String>,
-) -> Result<Tuning<Trial>, Stop> {
+) -> Result<Tuning<Trial>, SearchStop> {
     let failing: Vec<Point> = match choice {
         Some(choice) => tuner.next_cheaper(choice).into_iter().collect(),
         None => tuner.closest().into_iter().map(|(point, _)| point).collect(),
     };
-    let space = &tuner.bench.space;
+    let space = &tuner.evaluator.space;
     let chosen = choice.map(|point| space.setting(point));
     let mut proposed: Vec<_> = tuner.proposals.iter().map(|(point, _)| space.setting(point)).collect();
     let overruled =
@@ -133,29 +133,29 @@ fn describe(
         is_new && refusal.is_none()
     });
     let predicted_settings =
-        tuner.bench.predicted.keys().filter(|(_, stress)| *stress == Stress::Headroom).count();
+        tuner.evaluator.predicted.keys().filter(|(_, stress)| *stress == Stress::Headroom).count();
     let believed = choice.filter(|point| agrees_with_model(tuner, point));
     let mut most_load = None;
     if let Some(point) = believed.filter(|point| tuner.refusal(point.family, true).is_none()) {
-        most_load = most_load_of(&mut tuner.bench, point)?;
+        most_load = max_load_factor(&mut tuner.evaluator, point)?;
     }
     let mut failures = Vec::new();
     for point in &failing {
         let is_modelled = tuner.refusal(point.family, true).is_none();
-        let telling = if is_modelled { tuner.predicted_failure(point)? } else { None };
-        failures.push(candidate(tuner, point, &[telling.map_or(Stress::Headroom, |(stress, _)| stress)])?);
+        let failure = if is_modelled { tuner.predicted_failure(point)? } else { None };
+        failures.push(candidate(tuner, point, &[failure.map_or(Stress::Headroom, |(stress, _)| stress)])?);
     }
     let shown = [Stress::AsGiven, Stress::Headroom, Stress::Backlog];
     Ok(Tuning {
-        headroom: tuner.bench.space.headroom,
+        headroom: tuner.evaluator.space.headroom,
         ending,
         choice: choice.map(|point| candidate(tuner, point, &shown)).transpose()?,
         failures,
         alternatives: proposed,
         overruled,
-        ranges: tuner.bench.space.ranges(),
+        ranges: tuner.evaluator.space.ranges(),
         predicted_settings,
-        max_trials: tuner.bench.space.max_trials,
+        max_trials: tuner.evaluator.space.max_trials,
         refusal,
         may_hold_more: most_load >= Some(MAX_LOAD),
         most_load,
@@ -163,27 +163,32 @@ fn describe(
 }
 
 /// All its real trials, each beside its prediction, and the predictions under the `wanted` loads.
-fn candidate(tuner: &mut Tuner<'_>, point: &Point, wanted: &[Stress]) -> Result<Candidate<Trial>, Stop> {
+fn candidate(
+    tuner: &mut Tuner<'_>,
+    point: &Point,
+    wanted: &[Stress],
+) -> Result<Candidate<Trial>, SearchStop> {
     let mut results = Vec::new();
     for stress in [Stress::AsGiven, Stress::Headroom, Stress::Longer, Stress::Backlog] {
-        let measured = tuner.bench.measured.get(&(point.clone(), stress)).map(|(_, trials)| trials.clone());
+        let measured =
+            tuner.evaluator.measured.get(&(point.clone(), stress)).map(|(_, trials)| trials.clone());
         let is_shown = wanted.contains(&stress) || measured.is_some();
-        let Some(case) = tuner.bench.case(point, stress).filter(|_| is_shown) else { continue };
+        let Some(case) = tuner.evaluator.case(point, stress).filter(|_| is_shown) else { continue };
         let is_modelled = super::model_refusal(&case, &case.consumers[0].design).is_none();
         let predicted = match stress {
             _ if !is_modelled => Vec::new(),
-            Stress::Backlog => predict_clearing(&tuner.bench, case)?,
-            _ => tuner.bench.predict_case(case)?,
+            Stress::Backlog => predict_clearing(&tuner.evaluator, case)?,
+            _ => tuner.evaluator.predict_case(case)?,
         };
         let result = StressResult { stress, predicted, measured: measured.unwrap_or_default() };
         results.extend((!result.best_known().is_empty()).then_some(result));
     }
-    Ok(Candidate { setting: tuner.bench.space.setting(point), results })
+    Ok(Candidate { setting: tuner.evaluator.space.setting(point), results })
 }
 
 /// A steady load can go on for as long as it takes, so its backlog is one that outlasts any start or scaling.
-fn predict_clearing(bench: &Bench<'_>, case: Case) -> Result<Vec<Trial>, Stop> {
-    let Some(Pace::Rate(Rate(rate))) = case.load.rate else { return bench.predict_case(case) };
+fn predict_clearing(evaluator: &Evaluator<'_>, case: Case) -> Result<Vec<Trial>, SearchStop> {
+    let Some(LoadRate::Rate(Rate(rate))) = case.load.rate else { return evaluator.predict_case(case) };
     let scaling =
         case.consumers[0].design.autoscale.map(|scaled| (scaled.every.0 + scaled.start_up.0).as_secs_f64());
     let backlog = (rate * BACKLOG_S.max(BACKLOG_SCALING_STEPS * scaling.unwrap_or(0.0))).min(MAX_BACKLOG);
@@ -196,7 +201,7 @@ fn predict_clearing(bench: &Bench<'_>, case: Case) -> Result<Vec<Trial>, Stop> {
             messages: None,
             ..case.load.clone()
         };
-        trials = bench.predict_case(Case { load, ..case.clone() })?;
+        trials = evaluator.predict_case(Case { load, ..case.clone() })?;
         if Standing::all(&trials)[0].backlog_gone_s().is_some() {
             break;
         }
@@ -205,14 +210,16 @@ fn predict_clearing(bench: &Bench<'_>, case: Case) -> Result<Vec<Trial>, Stop> {
 }
 
 /// By the model, in times the given load.
-fn most_load_of(bench: &mut Bench<'_>, point: &Point) -> Result<Option<f64>, Stop> {
-    let Some(given) = bench.space.case(point).filter(|case| case.load.is_paced()) else { return Ok(None) };
-    let holds_at = |factor| {
-        let Some(case) = with_more_load(&given, factor) else { return Ok::<_, Stop>(false) };
-        let hardest = longer(&case).unwrap_or(case);
-        Ok(Standing::all(&bench.predict_case(hardest)?)[0].holds())
+fn max_load_factor(evaluator: &mut Evaluator<'_>, point: &Point) -> Result<Option<f64>, SearchStop> {
+    let Some(given) = evaluator.space.case(point).filter(|case| case.load.is_paced()) else {
+        return Ok(None);
     };
-    let mut holds = 1.0 + bench.space.headroom;
+    let holds_at = |factor| {
+        let Some(case) = with_more_load(&given, factor) else { return Ok::<_, SearchStop>(false) };
+        let hardest = longer(&case).unwrap_or(case);
+        Ok(Standing::all(&evaluator.predict_case(hardest)?)[0].holds())
+    };
+    let mut holds = 1.0 + evaluator.space.headroom;
     let mut fails = 1.5 * holds;
     while holds_at(fails)? {
         if fails >= MAX_LOAD {

@@ -6,75 +6,75 @@ use crate::analysis::SearchDirection;
 use crate::scenario::Knob;
 
 /// A dense ladder has a rung at every place up to this one, and then grows by a quarter.
-const EVERY_PLACE: usize = 24;
+const MAX_DENSE_PLACE: usize = 24;
 
 /// `Err` is why it does not hold.
-pub type Answer<T> = Result<T, SearchDirection>;
+pub type ProbeResult<T> = Result<T, SearchDirection>;
 
 /// Asks about a place. `Err` ends the search.
-pub type Probe<'a, P, T, Stop> = &'a mut dyn FnMut(P) -> Result<Answer<T>, Stop>;
+pub type ProbeFn<'a, P, T, E> = &'a mut dyn FnMut(P) -> Result<ProbeResult<T>, E>;
 
 /// The places that are tried on the way up. The gap below the first that holds, or is too much, is then halved.
 #[derive(Clone, Copy)]
-pub enum Ladder {
+pub enum StepPattern {
     Dense,
     Doubling,
 }
 
-impl Ladder {
-    fn rungs(self, places: Range<usize>) -> impl Iterator<Item = usize> {
+impl StepPattern {
+    fn places_in(self, places: Range<usize>) -> impl Iterator<Item = usize> {
         let last = places.len().saturating_sub(1);
-        let next = move |rung: &usize| {
+        let next = move |place: &usize| {
             let next = match self {
-                Ladder::Dense if *rung < EVERY_PLACE => rung + 1,
-                Ladder::Dense => rung + rung / 4,
-                Ladder::Doubling => 2 * rung + 1,
+                StepPattern::Dense if *place < MAX_DENSE_PLACE => place + 1,
+                StepPattern::Dense => place + place / 4,
+                StepPattern::Doubling => 2 * place + 1,
             };
-            (*rung < last).then_some(next.min(last))
+            (*place < last).then_some(next.min(last))
         };
-        std::iter::successors((!places.is_empty()).then_some(0), next).map(move |rung| places.start + rung)
+        std::iter::successors((!places.is_empty()).then_some(0), next).map(move |place| places.start + place)
     }
 }
 
 /// `axes` has each one's knob and length. An earlier axis is kept low at the cost of any later one.
-pub fn lowest<Stop>(
+pub fn lowest<E>(
     axes: &[(Knob, usize)],
-    ladder: Ladder,
-    probe: Probe<'_, Vec<usize>, (), Stop>,
-) -> Result<Answer<Vec<usize>>, Stop> {
+    steps: StepPattern,
+    probe: ProbeFn<'_, Vec<usize>, (), E>,
+) -> Result<ProbeResult<Vec<usize>>, E> {
     let Some(((knob, length), later)) = axes.split_first() else {
         return Ok(probe(Vec::new())?.map(|()| Vec::new()));
     };
-    scan(0..*length, *knob, ladder, &mut |place| {
-        let found = lowest(later, ladder, &mut |rest| probe([vec![place], rest].concat()))?;
+    scan(0..*length, *knob, steps, &mut |place| {
+        let found = lowest(later, steps, &mut |rest| probe([vec![place], rest].concat()))?;
         Ok(found.map(|rest| [vec![place], rest].concat()))
     })
 }
 
 /// What the lowest place that holds gave.
-pub fn scan<T, Stop>(
+pub fn scan<T, E>(
     places: Range<usize>,
     knob: Knob,
-    ladder: Ladder,
-    probe: Probe<'_, usize, T, Stop>,
-) -> Result<Answer<T>, Stop> {
+    steps: StepPattern,
+    probe: ProbeFn<'_, usize, T, E>,
+) -> Result<ProbeResult<T>, E> {
     let mut below = None;
-    for place in ladder.rungs(places) {
+    for place in steps.places_in(places) {
         match (probe(place)?, knob) {
-            (Err(prospect), _) if goes_on(prospect, knob) => below = Some((place, prospect)),
+            (Err(direction), _) if higher_may_hold(direction, knob) => below = Some((place, direction)),
             (answer @ (Ok(_) | Err(SearchDirection::TooMuch)), _) => {
                 let Some((low, _)) = below else { return Ok(answer) };
                 return Ok(bisect(low..place, answer.ok(), probe)?.ok_or(SearchDirection::TooLittle));
             }
-            (Err(prospect), _) => return Ok(Err(prospect)),
+            (Err(direction), _) => return Ok(Err(direction)),
         }
     }
-    Ok(Err(below.map_or(SearchDirection::TooLittle, |(_, prospect)| prospect)))
+    Ok(Err(below.map_or(SearchDirection::TooLittle, |(_, direction)| direction)))
 }
 
 /// Whether a higher place may hold.
-pub fn goes_on(prospect: SearchDirection, knob: Knob) -> bool {
-    match (prospect, knob) {
+pub fn higher_may_hold(direction: SearchDirection, knob: Knob) -> bool {
+    match (direction, knob) {
         (SearchDirection::TooLittle, _) | (_, Knob::Other) => true,
         (SearchDirection::ThreadsIdle, knob) => knob != Knob::Concurrency,
         (SearchDirection::TooMuch | SearchDirection::Impossible(_), _) => false,
@@ -82,11 +82,11 @@ pub fn goes_on(prospect: SearchDirection, knob: Knob) -> bool {
 }
 
 /// The gap starts at a place that is too little, and ends at one that is too much or gave `found`.
-fn bisect<T, Stop>(
+fn bisect<T, E>(
     mut gap: Range<usize>,
     mut found: Option<T>,
-    probe: Probe<'_, usize, T, Stop>,
-) -> Result<Option<T>, Stop> {
+    probe: ProbeFn<'_, usize, T, E>,
+) -> Result<Option<T>, E> {
     while gap.len() > 1 {
         let middle = gap.start + gap.len() / 2;
         match probe(middle)? {
@@ -103,7 +103,7 @@ fn bisect<T, Stop>(
 }
 
 /// From a place that holds, in ever longer steps: the lowest that holds, with one that does not right below it.
-pub fn descend<Stop>(mut holds: usize, probe: Probe<'_, usize, usize, Stop>) -> Result<usize, Stop> {
+pub fn descend<E>(mut holds: usize, probe: ProbeFn<'_, usize, usize, E>) -> Result<usize, E> {
     let mut step = 1;
     while holds > 0 {
         let place = holds.saturating_sub(step);
@@ -123,18 +123,18 @@ mod tests {
     /// The lowest places, and how many were asked about.
     fn search(
         axes: &[(Knob, usize)],
-        ladder: Ladder,
-        truth: impl Fn(&[usize]) -> Answer<()>,
-    ) -> (Answer<Vec<usize>>, usize) {
+        steps: StepPattern,
+        truth: impl Fn(&[usize]) -> ProbeResult<()>,
+    ) -> (ProbeResult<Vec<usize>>, usize) {
         let mut asked = 0;
-        let found = lowest::<()>(axes, ladder, &mut |places| {
+        let found = lowest::<()>(axes, steps, &mut |places| {
             asked += 1;
             Ok(truth(&places))
         });
         (found.unwrap(), asked)
     }
 
-    fn window(holds: Range<usize>, at_once: usize) -> Answer<()> {
+    fn window(holds: Range<usize>, at_once: usize) -> ProbeResult<()> {
         match at_once {
             count if count < holds.start => Err(SearchDirection::TooLittle),
             count if count < holds.end => Ok(()),
@@ -144,10 +144,10 @@ mod tests {
 
     #[test]
     fn a_window_of_one_place_before_a_cliff_is_found_wherever_it_lies() {
-        for ladder in [Ladder::Dense, Ladder::Doubling] {
+        for steps in [StepPattern::Dense, StepPattern::Doubling] {
             for only in 0..300 {
                 let (found, asked) =
-                    search(&[(Knob::Concurrency, 300)], ladder, |it| window(only..only + 1, it[0]));
+                    search(&[(Knob::Concurrency, 300)], steps, |it| window(only..only + 1, it[0]));
                 assert!(found == Ok(vec![only]) && asked < 45, "{only}");
             }
         }
@@ -156,19 +156,17 @@ mod tests {
     #[test]
     fn fewer_processes_win_over_less_concurrency() {
         let axes = [(Knob::Processes, 64), (Knob::Concurrency, 10)];
-        let (found, _) = search(&axes, Ladder::Doubling, |it| window(47..999, (it[0] + 1) * (it[1] + 1)));
+        let (found, _) =
+            search(&axes, StepPattern::Doubling, |it| window(47..999, (it[0] + 1) * (it[1] + 1)));
         assert_eq!(found, Ok(vec![4, 9]));
     }
 
     #[test]
     fn idle_threads_end_the_search_for_threads_but_not_for_instances() {
         let axes = [(Knob::Processes, 8), (Knob::Concurrency, 1000)];
-        let (found, asked) =
-            search(
-                &axes,
-                Ladder::Dense,
-                |it| if it[0] < 5 { Err(SearchDirection::ThreadsIdle) } else { Ok(()) },
-            );
+        let (found, asked) = search(&axes, StepPattern::Dense, |it| {
+            if it[0] < 5 { Err(SearchDirection::ThreadsIdle) } else { Ok(()) }
+        });
         assert_eq!((found, asked), (Ok(vec![5, 0]), 6));
     }
 

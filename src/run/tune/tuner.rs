@@ -1,7 +1,7 @@
 //! The search: the model proposes, and real trials decide.
 
-use super::bench::{Bench, Judgement, Stop};
-use super::search::{self, Answer, Ladder};
+use super::evaluator::{Evaluation, Evaluator, SearchStop};
+use super::search::{self, ProbeResult, StepPattern};
 use crate::analysis::{Cost, SearchDirection, Stress};
 use crate::run::{estimate, prediction};
 use crate::scenario::{Knob, Point};
@@ -14,7 +14,7 @@ const FEW_MESSAGES: u64 = 100_000;
 const USUAL_TRIALS: usize = 3;
 
 pub struct Tuner<'a> {
-    pub bench: Bench<'a>,
+    pub evaluator: Evaluator<'a>,
     /// The cheapest that the model found of each family that has one, cheapest first.
     pub proposals: Vec<(Point, Cost)>,
     /// The settings along these axes, through these points, have been searched for real.
@@ -22,12 +22,12 @@ pub struct Tuner<'a> {
 }
 
 impl<'a> Tuner<'a> {
-    pub fn new(bench: Bench<'a>) -> Tuner<'a> {
-        Tuner { bench, proposals: Vec::new(), searched: Vec::new() }
+    pub fn new(evaluator: Evaluator<'a>) -> Tuner<'a> {
+        Tuner { evaluator, proposals: Vec::new(), searched: Vec::new() }
     }
 
     fn axes(&self, family: usize) -> Vec<(Knob, usize)> {
-        self.bench.space.families[family].axes.iter().map(|axis| (axis.knob, axis.values.len())).collect()
+        self.evaluator.space.families[family].axes.iter().map(|axis| (axis.knob, axis.values.len())).collect()
     }
 
     fn first_of(&self, family: usize) -> Point {
@@ -36,45 +36,50 @@ impl<'a> Tuner<'a> {
 
     /// What the model does not cover of a family, with or without the faults that it can leave out.
     pub fn refusal(&mut self, family: usize, with_faults: bool) -> Option<String> {
-        let mut case = self.bench.case(&self.first_of(family), Stress::Headroom)?;
+        let mut case = self.evaluator.case(&self.first_of(family), Stress::Headroom)?;
         case.faults.retain(|fault| with_faults || prediction::covers(fault));
         prediction::refusal(&case, &case.consumers[0].design)
     }
 
     fn families(&mut self, modelled: bool) -> Vec<usize> {
-        (0..self.bench.space.families.len())
+        (0..self.evaluator.space.families.len())
             .filter(|family| self.refusal(*family, false).is_none() == modelled)
             .collect()
     }
 
     /// The cheapest setting that has failed no real trial, and has held one with the headroom.
     pub fn confirmed(&self) -> Option<(Point, Cost)> {
-        let measured = self.bench.measured.iter();
+        let measured = self.evaluator.measured.iter();
         let held = measured
             .filter(|((point, stress), _)| *stress == Stress::Headroom && self.real_failure(point).is_none());
-        let costed = held.map(|((point, _), (judgement, _))| (point.clone(), judgement.cost));
+        let costed = held.map(|((point, _), (evaluation, _))| (point.clone(), evaluation.cost));
         costed.min_by_key(|(point, cost)| (*cost, point.family, point.places.clone()))
     }
 
     fn real_failure(&self, point: &Point) -> Option<SearchDirection> {
-        STRESSES.into_iter().find_map(|stress| self.bench.measured.get(&(point.clone(), stress))?.0.prospect)
+        STRESSES
+            .into_iter()
+            .find_map(|stress| self.evaluator.measured.get(&(point.clone(), stress))?.0.direction)
     }
 
     /// The first load under which the model finds that it does not hold.
-    pub fn predicted_failure(&mut self, point: &Point) -> Result<Option<(Stress, SearchDirection)>, Stop> {
+    pub fn predicted_failure(
+        &mut self,
+        point: &Point,
+    ) -> Result<Option<(Stress, SearchDirection)>, SearchStop> {
         for stress in STRESSES {
-            let prospect = match self.bench.predict(point, stress)? {
-                Some(judgement) => judgement.prospect,
+            let direction = match self.evaluator.predict(point, stress)? {
+                Some(evaluation) => evaluation.direction,
                 None => (stress == Stress::Headroom).then_some(SearchDirection::TooLittle),
             };
-            if let Some(prospect) = prospect {
-                return Ok(Some((stress, prospect)));
+            if let Some(direction) = direction {
+                return Ok(Some((stress, direction)));
             }
         }
         Ok(None)
     }
 
-    fn ask_model(&mut self, point: &Point) -> Result<Answer<()>, Stop> {
+    fn ask_model(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
         let lies_on = |(through, axis): &(Point, Option<usize>)| {
             let moved = axis
                 .filter(|_| through.family == point.family)
@@ -84,40 +89,40 @@ impl<'a> Tuner<'a> {
         if self.searched.iter().any(lies_on) {
             return Ok(Err(SearchDirection::TooLittle));
         }
-        if let Some(prospect) = self.real_failure(point) {
-            return Ok(Err(prospect));
+        if let Some(direction) = self.real_failure(point) {
+            return Ok(Err(direction));
         }
-        Ok(self.predicted_failure(point)?.map_or(Ok(()), |(_, prospect)| Err(prospect)))
+        Ok(self.predicted_failure(point)?.map_or(Ok(()), |(_, direction)| Err(direction)))
     }
 
     /// Where the model expects a failure, the real trial has the load that should show it.
-    fn ask_reality(&mut self, point: &Point) -> Result<Answer<()>, Stop> {
+    fn ask_real_trials(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
         let is_modelled = self.refusal(point.family, false).is_none();
-        let telling = if is_modelled { self.predicted_failure(point)? } else { None };
-        for stress in telling.map(|(stress, _)| stress).into_iter().chain([Stress::Headroom]) {
-            let judgement = self.bench.measure(point, stress)?;
-            if let Some(prospect) =
-                judgement.map_or(Some(SearchDirection::TooLittle), |_| self.real_failure(point))
+        let failure = if is_modelled { self.predicted_failure(point)? } else { None };
+        for stress in failure.map(|(stress, _)| stress).into_iter().chain([Stress::Headroom]) {
+            let evaluation = self.evaluator.measure(point, stress)?;
+            if let Some(direction) =
+                evaluation.map_or(Some(SearchDirection::TooLittle), |_| self.real_failure(point))
             {
-                return Ok(Err(prospect));
+                return Ok(Err(direction));
             }
         }
         Ok(Ok(()))
     }
 
     /// The cheapest of each family that the model expects to hold, and reality has not ruled out.
-    fn propose(&mut self) -> Result<Vec<(Point, Cost)>, Stop> {
+    fn propose(&mut self) -> Result<Vec<(Point, Cost)>, SearchStop> {
         let mut proposals = Vec::new();
         for family in self.families(true) {
-            let case = self.bench.case(&self.first_of(family), Stress::Headroom);
+            let case = self.evaluator.case(&self.first_of(family), Stress::Headroom);
             let is_quick = case.is_none_or(|case| estimate::messages(&case) <= FEW_MESSAGES);
-            let ladder = if is_quick { Ladder::Dense } else { Ladder::Doubling };
-            let found = search::lowest(&self.axes(family), ladder, &mut |places| {
+            let steps = if is_quick { StepPattern::Dense } else { StepPattern::Doubling };
+            let found = search::lowest(&self.axes(family), steps, &mut |places| {
                 self.ask_model(&Point { family, places })
             })?;
             if let Ok(places) = found {
                 let point = Point { family, places };
-                let cost = self.bench.predicted[&(point.clone(), Stress::Headroom)].cost;
+                let cost = self.evaluator.predicted[&(point.clone(), Stress::Headroom)].cost;
                 proposals.push((point, cost));
             }
         }
@@ -125,13 +130,13 @@ impl<'a> Tuner<'a> {
         Ok(proposals)
     }
 
-    pub fn search_model(&mut self) -> Result<(), Stop> {
+    pub fn search_model(&mut self) -> Result<(), SearchStop> {
         self.proposals = self.propose()?;
         Ok(())
     }
 
-    pub fn search_reality(&mut self) -> Result<(), Stop> {
-        self.bench.trials_ahead = USUAL_TRIALS;
+    pub fn search_real_trials(&mut self) -> Result<(), SearchStop> {
+        self.evaluator.trials_ahead = USUAL_TRIALS;
         if let Some(closest) = self.closest_that_may_hold().filter(|_| self.proposals.is_empty()) {
             self.try_and_descend(&closest)?.ok();
         }
@@ -141,7 +146,7 @@ impl<'a> Tuner<'a> {
                 self.search_without_model(family)?;
             }
             let Some((choice, _)) = self.confirmed() else { return Ok(()) };
-            if self.bench.measure(&choice, Stress::AsGiven)?.is_none_or(|it| it.prospect.is_none()) {
+            if self.evaluator.measure(&choice, Stress::AsGiven)?.is_none_or(|it| it.direction.is_none()) {
                 return Ok(());
             }
             self.searched.clear();
@@ -149,13 +154,13 @@ impl<'a> Tuner<'a> {
     }
 
     /// Goes on while the model knows a setting that is cheaper than what reality has confirmed.
-    fn check_proposals(&mut self) -> Result<(), Stop> {
+    fn check_proposals(&mut self) -> Result<(), SearchStop> {
         loop {
             let proposals = self.propose()?;
             let is_cheaper =
                 |(_, cost): &&(Point, Cost)| self.confirmed().is_none_or(|(_, best)| *cost < best);
             let Some((proposal, _)) = proposals.first().filter(is_cheaper) else { return Ok(()) };
-            let Err(prospect) = self.try_and_descend(proposal)? else {
+            let Err(direction) = self.try_and_descend(proposal)? else {
                 // Its cost may have been higher than predicted, as under an autoscaler.
                 if self.confirmed().is_some_and(|(_, best)| best <= proposals[0].1) {
                     return Ok(());
@@ -165,19 +170,20 @@ impl<'a> Tuner<'a> {
             };
             let axis = self.main_axis(proposal, 0);
             if let Some(axis) = axis {
-                self.search_along(proposal, axis, prospect)?;
+                self.search_along(proposal, axis, direction)?;
             }
             self.searched.push((proposal.clone(), axis));
         }
     }
 
-    fn try_and_descend(&mut self, point: &Point) -> Result<Answer<()>, Stop> {
-        if let Err(prospect) = self.ask_reality(point)? {
-            return Ok(Err(prospect));
+    fn try_and_descend(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
+        if let Err(direction) = self.ask_real_trials(point)? {
+            return Ok(Err(direction));
         }
         let mut point = point.clone();
         while let Some(axis) = self.main_axis(&point, 1) {
-            let mut ask = |place| Ok::<_, Stop>(self.ask_reality(&point.moved(axis, place))?.map(|()| place));
+            let mut ask =
+                |place| Ok::<_, SearchStop>(self.ask_real_trials(&point.moved(axis, place))?.map(|()| place));
             point.places[axis] = search::descend(point.places[axis], &mut ask)?;
             if point.places[axis] > 0 {
                 break;
@@ -187,34 +193,41 @@ impl<'a> Tuner<'a> {
     }
 
     /// Reality has failed this point, for this reason.
-    fn search_along(&mut self, point: &Point, axis: usize, prospect: SearchDirection) -> Result<(), Stop> {
+    fn search_along(
+        &mut self,
+        point: &Point,
+        axis: usize,
+        direction: SearchDirection,
+    ) -> Result<(), SearchStop> {
         let (knob, length) = self.axes(point.family)[axis];
-        let places = match prospect {
+        let places = match direction {
             SearchDirection::TooMuch => 0..point.places[axis],
-            _ if search::goes_on(prospect, knob) => point.places[axis] + 1..length,
+            _ if search::higher_may_hold(direction, knob) => point.places[axis] + 1..length,
             _ => return Ok(()),
         };
-        self.bench.trials_ahead = USUAL_TRIALS;
-        search::scan(places, knob, Ladder::Doubling, &mut |place| self.ask_reality(&point.moved(axis, place)))
-            .map(drop)
+        self.evaluator.trials_ahead = USUAL_TRIALS;
+        search::scan(places, knob, StepPattern::Doubling, &mut |place| {
+            self.ask_real_trials(&point.moved(axis, place))
+        })
+        .map(drop)
     }
 
-    fn search_without_model(&mut self, family: usize) -> Result<(), Stop> {
+    fn search_without_model(&mut self, family: usize) -> Result<(), SearchStop> {
         let axes = self.axes(family);
-        self.bench.trials_ahead =
+        self.evaluator.trials_ahead =
             axes.iter().map(|(_, length)| length.ilog2() as usize + 1).sum::<usize>() + USUAL_TRIALS;
         let of_another = self.confirmed().filter(|(point, _)| point.family != family).map(|(_, cost)| cost);
         let mut ask = |places| {
             let point = Point { family, places };
             // Nothing is learnt from a setting that could not be chosen.
-            let is_too_dear = of_another.is_some() && self.least_cost(&point) >= of_another;
-            if is_too_dear { Ok(Err(SearchDirection::TooMuch)) } else { self.ask_reality(&point) }
+            let is_too_costly = of_another.is_some() && self.min_cost(&point) >= of_another;
+            if is_too_costly { Ok(Err(SearchDirection::TooMuch)) } else { self.ask_real_trials(&point) }
         };
-        search::lowest(&axes, Ladder::Doubling, &mut ask).map(drop)
+        search::lowest(&axes, StepPattern::Doubling, &mut ask).map(drop)
     }
 
-    fn least_cost(&mut self, point: &Point) -> Option<Cost> {
-        let case = self.bench.space.case(point)?;
+    fn min_cost(&mut self, point: &Point) -> Option<Cost> {
+        let case = self.evaluator.space.case(point)?;
         let design = &case.consumers[0].design;
         let concurrency =
             design.total_concurrency(design.instances.0, case.partitions(), case.key_count() > 0);
@@ -226,10 +239,10 @@ impl<'a> Tuner<'a> {
     }
 
     /// The axis that changes the cost in the smallest steps, among those on which the point has at least this place.
-    fn main_axis(&self, point: &Point, least_place: usize) -> Option<usize> {
+    fn main_axis(&self, point: &Point, min_place: usize) -> Option<usize> {
         let axes = self.axes(point.family);
         let fits = |axis: &usize, knob| {
-            axes[*axis].0 == knob && axes[*axis].1 > 1 && point.places[*axis] >= least_place
+            axes[*axis].0 == knob && axes[*axis].1 > 1 && point.places[*axis] >= min_place
         };
         [Knob::Concurrency, Knob::Processes, Knob::Partitions]
             .into_iter()
@@ -241,37 +254,37 @@ impl<'a> Tuner<'a> {
     }
 
     /// Of each consumer, the setting that came nearest to holding, or that shows why none can.
-    pub fn closest(&self) -> Vec<(Point, Judgement)> {
-        let measured = self.bench.measured.iter().map(|(key, (judgement, _))| (key, judgement, false));
-        let predicted = self.bench.predicted.iter().map(|(key, judgement)| (key, judgement, true));
+    pub fn closest(&self) -> Vec<(Point, Evaluation)> {
+        let measured = self.evaluator.measured.iter().map(|(key, (evaluation, _))| (key, evaluation, false));
+        let predicted = self.evaluator.predicted.iter().map(|(key, evaluation)| (key, evaluation, true));
         let mut failed: Vec<_> =
-            measured.chain(predicted).filter(|(_, judgement, _)| judgement.prospect.is_some()).collect();
-        failed.sort_by_key(|((point, _), judgement, is_predicted)| {
-            let is_possible = !matches!(judgement.prospect, Some(SearchDirection::Impossible(_)));
-            let (behind, p99_ms) = judgement.shortfall;
+            measured.chain(predicted).filter(|(_, evaluation, _)| evaluation.direction.is_some()).collect();
+        failed.sort_by_key(|((point, _), evaluation, is_predicted)| {
+            let is_possible = !matches!(evaluation.direction, Some(SearchDirection::Impossible(_)));
+            let (behind, p99_ms) = evaluation.shortfall;
             (
                 *is_predicted,
                 is_possible,
                 behind,
                 p99_ms as u64,
-                judgement.cost,
+                evaluation.cost,
                 point.family,
                 point.places.clone(),
             )
         });
-        let mut closest: Vec<(Point, Judgement)> = Vec::new();
-        let name = |point: &Point| self.bench.space.setting(point).consumer;
-        for ((point, _), judgement, _) in failed {
+        let mut closest: Vec<(Point, Evaluation)> = Vec::new();
+        let name = |point: &Point| self.evaluator.space.setting(point).consumer;
+        for ((point, _), evaluation, _) in failed {
             if closest.iter().all(|(other, _)| name(other) != name(point)) {
-                closest.push((point.clone(), *judgement));
+                closest.push((point.clone(), *evaluation));
             }
         }
         closest
     }
 
     fn closest_that_may_hold(&self) -> Option<Point> {
-        let may_hold = |(_, judgement): &(Point, Judgement)| {
-            !matches!(judgement.prospect, Some(SearchDirection::Impossible(_)))
+        let may_hold = |(_, evaluation): &(Point, Evaluation)| {
+            !matches!(evaluation.direction, Some(SearchDirection::Impossible(_)))
         };
         self.closest().into_iter().find(may_hold).map(|(point, _)| point)
     }

@@ -20,7 +20,7 @@ use crate::consumer::handler::{Job, Via};
 use crate::consumer::strategy::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
 use crate::consumer::{Context, Design, Role};
 use crate::journal::event::MessageId;
-use crate::load::recording::capture_format::Bytes;
+use crate::load::recording::capture_format::JsonBytes;
 use crate::servers::RedisSettings;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -132,8 +132,8 @@ impl Offload {
 struct JobData {
     id: MessageId,
     /// Text where they are UTF-8, as a replay's need not be.
-    key: Option<Bytes>,
-    payload: Bytes,
+    key: Option<JsonBytes>,
+    payload: JsonBytes,
     timestamp_ms: i64,
     partition: i32,
     offset: i64,
@@ -145,7 +145,7 @@ struct JobData {
 
 impl JobData {
     fn of(job: &Job<'_>) -> JobData {
-        let copy = |bytes: &[u8]| Bytes(bytes.to_vec());
+        let copy = |bytes: &[u8]| JsonBytes(bytes.to_vec());
         let Job { id, timestamp_ms, partition, offset, fetched, .. } = *job;
         JobData {
             id,

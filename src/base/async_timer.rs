@@ -22,47 +22,47 @@ struct Sleepers {
 }
 
 static SLEEPERS: Mutex<Sleepers> = Mutex::new(Sleepers { waiting: BTreeMap::new(), count: 0, lead: 0 });
-static NEW_FIRST: Condvar = Condvar::new();
+static EARLIEST_CHANGED: Condvar = Condvar::new();
 
 pub async fn sleep_until(due: TrialTime) {
-    static RINGING: Once = Once::new();
-    RINGING.call_once(|| _ = std::thread::spawn(ring));
+    static TIMER_THREAD: Once = Once::new();
+    TIMER_THREAD.call_once(|| _ = std::thread::spawn(run_timer_thread));
 
-    let Some(rung) = set(due) else { return };
-    rung.await.ok();
+    let Some(woken) = register(due) else { return };
+    woken.await.ok();
     let late = (clock::now() - due).min(4 * LEAD_CAPS.1);
     let mut sleepers = locked(&SLEEPERS);
     sleepers.lead = (sleepers.lead + late / SMOOTHING).clamp(0, LEAD_CAPS.1);
 }
 
 /// `None` if that time has come.
-fn set(due: TrialTime) -> Option<oneshot::Receiver<()>> {
+fn register(due: TrialTime) -> Option<oneshot::Receiver<()>> {
     let left = due - clock::now();
     if left <= 0 {
         return None;
     }
-    let (bell, rung) = oneshot::channel();
+    let (waker, woken) = oneshot::channel();
     let mut sleepers = locked(&SLEEPERS);
     sleepers.count += 1;
     let cap = (left / 10).max(LEAD_CAPS.0).min(left / 2);
     let place = (due - sleepers.lead.min(cap), sleepers.count);
-    sleepers.waiting.insert(place, bell);
+    sleepers.waiting.insert(place, waker);
     if sleepers.waiting.keys().next() == Some(&place) {
-        NEW_FIRST.notify_one();
+        EARLIEST_CHANGED.notify_one();
     }
-    Some(rung)
+    Some(woken)
 }
 
-fn ring() {
+fn run_timer_thread() {
     let mut sleepers = locked(&SLEEPERS);
     loop {
         let now = clock::now();
         let next = sleepers.waiting.keys().next().map_or(TrialTime::NEVER, |(due, _)| *due);
         if next > now {
-            let woken = NEW_FIRST.wait_timeout(sleepers, clock::duration(next - now));
+            let woken = EARLIEST_CHANGED.wait_timeout(sleepers, clock::duration(next - now));
             sleepers = woken.expect("nothing panics under this lock").0;
-        } else if let Some((_, bell)) = sleepers.waiting.pop_first() {
-            bell.send(()).ok();
+        } else if let Some((_, waker)) = sleepers.waiting.pop_first() {
+            waker.send(()).ok();
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::kafka::{Properties, allows_idempotence, layered, properties};
 
 /// One producer process's orders.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Swarm {
+pub struct ProducerTask {
     pub load: Load,
     pub payloads: Option<Arc<Payloads>>,
     pub replay: Option<ReplayPlan>,
@@ -22,9 +22,9 @@ pub struct Swarm {
     pub id_series: u32,
     pub topic: String,
     pub partitions: usize,
-    /// This process is number `share` of `shares`.
-    pub share: u64,
-    pub shares: u64,
+    /// This process is number `process_index` of `process_count`.
+    pub process_index: u64,
+    pub process_count: u64,
     pub headers: bool,
     /// Whether each record's timestamp must be exactly its hand-off, as expiry needs.
     pub stamped: bool,
@@ -33,18 +33,19 @@ pub struct Swarm {
     pub epoch: Epoch,
 }
 
-impl Swarm {
+impl ProducerTask {
     /// In the producers' process: takes up the replay, if there is one, from its machine's copy of the tape.
-    pub fn open_replay(&mut self, tape: Option<&Path>) -> Result<()> {
+    pub fn open_replay(&mut self, replay_file: Option<&Path>) -> Result<()> {
         if let Some(plan) = self.replay.take() {
-            let replay = Replay::open(plan, tape.context("this machine was not given the recording")?)?;
+            let replay =
+                Replay::open(plan, replay_file.context("this machine was not given the recording")?)?;
             self.load.replayed = Some(Arc::new(replay));
         }
         Ok(())
     }
 
     pub fn client_properties(&self) -> Properties {
-        let mut own = Swarm::properties_for(&self.load, self.payloads.as_deref());
+        let mut own = ProducerTask::properties_for(&self.load, self.payloads.as_deref());
         if self.idempotent && allows_idempotence(&own) {
             let repeating = properties([("enable.idempotence", "true"), ("reconnect.backoff.max.ms", "500")]);
             own = layered([&repeating, &own]);
@@ -54,7 +55,7 @@ impl Swarm {
 
     /// The settings of each producer of a load.
     pub fn properties_for(load: &Load, payloads: Option<&Payloads>) -> Properties {
-        let size = Swarm::largest_payload(load, payloads);
+        let size = ProducerTask::largest_payload(load, payloads);
         let mut own = properties([("partitioner", "murmur2_random"), ("message.timeout.ms", "40000")]);
         if size > 900_000 {
             own.insert("message.max.bytes".to_owned(), (size + 100_000).to_string());
@@ -70,7 +71,7 @@ impl Swarm {
     /// In bytes.
     pub fn largest_payload(load: &Load, payloads: Option<&Payloads>) -> usize {
         if let Some(replay) = &load.replayed {
-            return replay.excerpt().largest;
+            return replay.metadata().largest;
         }
         payloads.map_or(load.generated_size(), |payloads| {
             payloads.lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0)

@@ -18,44 +18,44 @@ const MAX_MESSAGES_FOR_LONGER: u64 = 250_000;
 const BACKLOG_SHARE: f64 = 0.05;
 
 /// Why a search ends before its time.
-pub enum Stop {
+pub enum SearchStop {
     Early(Ending),
     Failed(Error),
 }
 
-impl<E: Into<Error>> From<E> for Stop {
-    fn from(error: E) -> Stop {
-        Stop::Failed(error.into())
+impl<E: Into<Error>> From<E> for SearchStop {
+    fn from(error: E) -> SearchStop {
+        SearchStop::Failed(error.into())
     }
 }
 
 /// How a setting did under one load.
 #[derive(Clone, Copy)]
-pub struct Judgement {
+pub struct Evaluation {
     /// `None` if it holds.
-    pub prospect: Option<SearchDirection>,
+    pub direction: Option<SearchDirection>,
     pub cost: Cost,
     /// Among those that do not hold, the lower is nearer to it.
     pub shortfall: (bool, f64),
 }
 
-impl Judgement {
-    fn of(trials: &[Trial]) -> Judgement {
+impl Evaluation {
+    fn of(trials: &[Trial]) -> Evaluation {
         let standing = &Standing::all(trials)[0];
         let p99 = standing.latency.at(99.0).map_or(f64::INFINITY, |p99| p99.millis);
-        Judgement {
-            prospect: (!standing.holds()).then(|| standing.worst().prospect()),
+        Evaluation {
+            direction: (!standing.holds()).then(|| standing.worst().prospect()),
             cost: Cost::of(standing),
             shortfall: (!standing.keeps_up(), p99),
         }
     }
 }
 
-pub struct Bench<'a> {
+pub struct Evaluator<'a> {
     pub space: Space<'a>,
     pub observer: &'a dyn Observer,
-    pub predicted: HashMap<(Point, Stress), Judgement>,
-    pub measured: HashMap<(Point, Stress), (Judgement, Vec<Trial>)>,
+    pub predicted: HashMap<(Point, Stress), Evaluation>,
+    pub measured: HashMap<(Point, Stress), (Evaluation, Vec<Trial>)>,
     /// The real trials that the search still expects to make.
     pub trials_ahead: usize,
     scenario: &'a Scenario,
@@ -66,14 +66,14 @@ pub struct Bench<'a> {
     real_cases: Vec<Case>,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> Evaluator<'a> {
     pub fn new(
         space: Space<'a>,
         scenario: &'a Scenario,
         options: &'a Options,
         observer: &'a dyn Observer,
-    ) -> Result<Bench<'a>, Error> {
-        Ok(Bench {
+    ) -> Result<Evaluator<'a>, Error> {
+        Ok(Evaluator {
             space,
             observer,
             predicted: HashMap::new(),
@@ -108,59 +108,59 @@ impl<'a> Bench<'a> {
     }
 
     /// A fault that the model does not cover is left out, so that it still gives a place to start from.
-    pub fn predict_case(&self, mut case: Case) -> Result<Vec<Trial>, Stop> {
+    pub fn predict_case(&self, mut case: Case) -> Result<Vec<Trial>, SearchStop> {
         case.faults.retain(prediction::covers);
         let repeat = |repeat| {
             let plan = self.plan(&case, repeat, "", None);
             prediction::trial(plan, self.scratch.path(), self.observer)?
-                .ok_or(Stop::Early(Ending::Interrupted))
+                .ok_or(SearchStop::Early(Ending::Interrupted))
         };
         (1..=self.scenario.repeats).map(repeat).collect()
     }
 
-    pub fn predict(&mut self, point: &Point, stress: Stress) -> Result<Option<Judgement>, Stop> {
+    pub fn predict(&mut self, point: &Point, stress: Stress) -> Result<Option<Evaluation>, SearchStop> {
         let key = (point.clone(), stress);
         if !self.predicted.contains_key(&key) {
             let Some(case) = self.case(point, stress) else { return Ok(None) };
             self.observer.status(&|| {
                 format!("[prediction {}] {}", self.predicted.len() + 1, self.label(point, stress))
             });
-            self.predicted.insert(key.clone(), Judgement::of(&self.predict_case(case)?));
+            self.predicted.insert(key.clone(), Evaluation::of(&self.predict_case(case)?));
         }
         Ok(self.predicted.get(&key).copied())
     }
 
-    pub fn measure(&mut self, point: &Point, stress: Stress) -> Result<Option<Judgement>, Stop> {
+    pub fn measure(&mut self, point: &Point, stress: Stress) -> Result<Option<Evaluation>, SearchStop> {
         let key = (point.clone(), stress);
         if !self.measured.contains_key(&key) {
             let Some(case) = self.case(point, stress) else { return Ok(None) };
             let label = format!("[trial {}] {}", self.real_cases.len() + 1, self.label(point, stress));
             let trials = self.run_case(&case, &label)?;
-            let is_spoiled = |trial: &Trial| {
+            let is_inconclusive = |trial: &Trial| {
                 !trial.assessment.is_valid()
                     || !trial.assessment.holds() && trial.summary.limit == Some(Limit::Host)
             };
-            if trials.iter().any(is_spoiled) {
-                return Err(Stop::Early(Ending::Spoiled));
+            if trials.iter().any(is_inconclusive) {
+                return Err(SearchStop::Early(Ending::Spoiled));
             }
-            let judgement = Judgement::of(&trials);
+            let evaluation = Evaluation::of(&trials);
             if stress != Stress::Backlog {
                 self.observer.say(&format!(
                     "{label}: {}",
-                    if judgement.prospect.is_none() { "holds" } else { "fails" }
+                    if evaluation.direction.is_none() { "holds" } else { "fails" }
                 ));
             }
-            self.measured.insert(key.clone(), (judgement, trials));
+            self.measured.insert(key.clone(), (evaluation, trials));
         }
-        Ok(self.measured.get(&key).map(|(judgement, _)| *judgement))
+        Ok(self.measured.get(&key).map(|(evaluation, _)| *evaluation))
     }
 
-    fn run_case(&mut self, case: &Case, label: &str) -> Result<Vec<Trial>, Stop> {
+    fn run_case(&mut self, case: &Case, label: &str) -> Result<Vec<Trial>, SearchStop> {
         if self.real_cases.len() as u64 >= self.space.max_trials {
-            return Err(Stop::Early(Ending::OutOfTrials));
+            return Err(SearchStop::Early(Ending::OutOfTrials));
         }
         if let Some(reason) = case.too_large(&case.consumers[0].design) {
-            return Err(Stop::Early(Ending::TooLarge(reason)));
+            return Err(SearchStop::Early(Ending::TooLarge(reason)));
         }
         let (mut servers, mut run) = match self.servers.take() {
             Some(started) => started,
@@ -171,7 +171,7 @@ impl<'a> Bench<'a> {
         outcome
     }
 
-    fn start_servers(&self) -> Result<(Servers, Run), Stop> {
+    fn start_servers(&self) -> Result<(Servers, Run), SearchStop> {
         let any_setting = self.options.kafka.is_none().then(|| "a search may reach any setting".to_owned());
         // What the scenario itself sets may be too large to run, and is not what is run.
         let mut scenario = self.scenario.clone();
@@ -180,8 +180,8 @@ impl<'a> Bench<'a> {
         }
         let servers = Servers::open(&scenario, self.options, any_setting, self.observer);
         let servers = servers.map_err(|error| match self.observer.is_interrupted() {
-            true => Stop::Early(Ending::Interrupted),
-            false => Stop::Failed(error),
+            true => SearchStop::Early(Ending::Interrupted),
+            false => SearchStop::Failed(error),
         })?;
         let run = provenance::describe(self.scenario, &servers);
         Ok((servers, run))
@@ -193,7 +193,7 @@ impl<'a> Bench<'a> {
         label: &str,
         servers: &mut Servers,
         run: &mut Run,
-    ) -> Result<Vec<Trial>, Stop> {
+    ) -> Result<Vec<Trial>, SearchStop> {
         if let Some(reason) =
             fitness::case_needs_real_kafka(case).filter(|_| servers.kind() == BrokerKind::Embedded)
         {
@@ -212,9 +212,9 @@ impl<'a> Bench<'a> {
             let later = std::iter::repeat_n(TimeRange::of(case), to_come).sum();
             let kept = keep(servers, self.plan(case, repeat, label, Some(later)), run, self.observer);
             if self.observer.is_interrupted() {
-                return Err(Stop::Early(Ending::Interrupted));
+                return Err(SearchStop::Early(Ending::Interrupted));
             }
-            kept?.ok_or(Stop::Early(Ending::Spoiled))?;
+            kept?.ok_or(SearchStop::Early(Ending::Spoiled))?;
         }
         Ok(run.trials[first..].to_vec())
     }

@@ -7,11 +7,11 @@ use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
 use crate::base::units::{Bandwidth, Rate};
 
 /// No wait is longer, so that Ctrl-C is heard.
-pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
+pub const MAX_WAIT: Duration = Duration::from_millis(100);
 /// Time that was lost to a slow broker is made up only this far, so that no burst follows a pause.
 const MAX_CREDIT: Nanos = 100 * MILLISECOND;
 /// A shorter sleep would cost more than it holds back.
-const SHORTEST_SLEEP: Nanos = 2 * MILLISECOND;
+const MIN_SLEEP: Nanos = 2 * MILLISECOND;
 /// At full speed, progress is told once for so many records.
 const PROGRESS_EVERY: u64 = 1024;
 
@@ -43,7 +43,7 @@ impl ReadLimit {
     }
 }
 
-pub struct Pacer<'a> {
+pub struct ReadThrottle<'a> {
     limit: Option<ReadLimit>,
     interrupt: &'a AtomicBool,
     /// Hears how many records have been read.
@@ -52,16 +52,20 @@ pub struct Pacer<'a> {
     next_allowed: MachineTime,
 }
 
-impl<'a> Pacer<'a> {
-    pub fn new(limit: Option<ReadLimit>, interrupt: &'a AtomicBool, progress: &'a dyn Fn(u64)) -> Pacer<'a> {
-        Pacer { limit, interrupt, progress, records: 0, next_allowed: clock::machine() }
+impl<'a> ReadThrottle<'a> {
+    pub fn new(
+        limit: Option<ReadLimit>,
+        interrupt: &'a AtomicBool,
+        progress: &'a dyn Fn(u64),
+    ) -> ReadThrottle<'a> {
+        ReadThrottle { limit, interrupt, progress, records: 0, next_allowed: clock::machine() }
     }
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.load(Relaxed)
     }
 
-    pub fn tell_progress(&self) {
+    pub fn report_progress(&self) {
         (self.progress)(self.records);
     }
 
@@ -69,15 +73,15 @@ impl<'a> Pacer<'a> {
     pub fn count(&mut self, bytes: usize) {
         self.records += 1;
         if self.records.is_multiple_of(PROGRESS_EVERY) {
-            self.tell_progress();
+            self.report_progress();
         }
         let Some(limit) = self.limit else { return };
         self.next_allowed = self.next_allowed.max(clock::machine() - MAX_CREDIT) + limit.cost(bytes);
-        while let early @ SHORTEST_SLEEP.. = self.next_allowed - clock::machine()
+        while let early @ MIN_SLEEP.. = self.next_allowed - clock::machine()
             && !self.is_interrupted()
         {
-            self.tell_progress();
-            std::thread::sleep(Duration::from_nanos(early as u64).min(LONGEST_WAIT));
+            self.report_progress();
+            std::thread::sleep(Duration::from_nanos(early as u64).min(MAX_WAIT));
         }
     }
 }

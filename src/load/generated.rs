@@ -5,23 +5,23 @@ use crate::journal::event::{ID_DIGITS, ID_OPENING, MessageId};
 
 /// Generated messages cycle through bodies of about this many bytes in all. That is several
 /// batches' worth, so that compression gains no more than on real text.
-const VARIETY: usize = 2 << 20;
+const POOL_BYTES: usize = 2 << 20;
 /// What closes a body whose note is empty.
-const LAST: &str = ",\"note\":\"\"}";
+const EMPTY_NOTE: &str = ",\"note\":\"\"}";
 const MAX_FIELDS: usize = 64;
 /// A body of this size has them all.
-const WITH_ALL_FIELDS: usize = 1536;
+const SIZE_WITH_ALL_FIELDS: usize = 1536;
 
 /// Messages of one size.
-pub struct Bodies {
+pub struct GeneratedPayloads {
     size: usize,
-    all: Vec<u8>,
+    pool: Vec<u8>,
 }
 
-impl Bodies {
-    pub fn new(seed: Seed, size: usize) -> Bodies {
-        let all = (0..VARIETY.div_ceil(size) as u64).flat_map(|index| body(seed, index, size)).collect();
-        Bodies { size, all }
+impl GeneratedPayloads {
+    pub fn new(seed: Seed, size: usize) -> GeneratedPayloads {
+        let pool = (0..POOL_BYTES.div_ceil(size) as u64).flat_map(|index| body(seed, index, size)).collect();
+        GeneratedPayloads { size, pool }
     }
 
     #[inline]
@@ -30,29 +30,30 @@ impl Bodies {
     }
 
     fn of(&self, id: MessageId) -> &[u8] {
-        &self.all[id as usize % (self.all.len() / self.size) * self.size..][..self.size]
+        &self.pool[id as usize % (self.pool.len() / self.size) * self.size..][..self.size]
     }
 }
 
 /// Messages of any size, in place of values whose size alone was recorded.
-pub struct SizedBodies {
-    bodies: Bodies,
+pub struct PlaceholderPayloads {
+    payloads: GeneratedPayloads,
     letters: Vec<u8>,
 }
 
-impl SizedBodies {
-    pub fn new(seed: Seed) -> SizedBodies {
+impl PlaceholderPayloads {
+    pub fn new(seed: Seed) -> PlaceholderPayloads {
         let letters =
-            (0..VARIETY as u64).map(|at| letter(seed.word(Purpose::Payload, at, u32::MAX))).collect();
-        SizedBodies { bodies: Bodies::new(seed, WITH_ALL_FIELDS), letters }
+            (0..POOL_BYTES as u64).map(|at| letter(seed.word(Purpose::Payload, at, u32::MAX))).collect();
+        PlaceholderPayloads { payloads: GeneratedPayloads::new(seed, SIZE_WITH_ALL_FIELDS), letters }
     }
 
     /// What is too small for an object is a string, or a digit.
     pub fn write(&self, id: MessageId, size: usize, out: &mut Vec<u8>) {
         let end = out.len() + size;
-        let body = self.bodies.of(id);
+        let body = self.payloads.of(id);
         // Fields are parted by commas, and hold none.
-        let room = size.checked_sub(LAST.len()).map_or(&[][..], |room| &body[..body.len().min(room + 1)]);
+        let room =
+            size.checked_sub(EMPTY_NOTE.len()).map_or(&[][..], |room| &body[..body.len().min(room + 1)]);
         let closing = match room.iter().rposition(|byte| *byte == b',') {
             Some(fields_end) => {
                 write_with_id(&body[..fields_end], id, out);
@@ -65,9 +66,9 @@ impl SizedBodies {
             }
             None => &"0"[..size],
         };
-        let mut from = id as usize * size % VARIETY;
+        let mut from = id as usize * size % POOL_BYTES;
         while let missing @ 1.. = end - closing.len() - out.len() {
-            out.extend_from_slice(&self.letters[from..VARIETY.min(from + missing)]);
+            out.extend_from_slice(&self.letters[from..POOL_BYTES.min(from + missing)]);
             from = 0;
         }
         out.extend_from_slice(closing.as_bytes());
@@ -101,12 +102,12 @@ fn body(seed: Seed, index: u64, size: usize) -> Vec<u8> {
             2 => format!(",\"kind{part}\":\"{}\"", ["view", "click", "order"][word(part) as usize % 3]),
             _ => format!(",\"paid{part}\":{}", word(part) % 2 == 0),
         };
-        if text.len() + field.len() + LAST.len() > size {
+        if text.len() + field.len() + EMPTY_NOTE.len() > size {
             break;
         }
         text += &field;
     }
-    let note: String = (text.len() + LAST.len()..size).map(|at| char::from(letter(word(at)))).collect();
+    let note: String = (text.len() + EMPTY_NOTE.len()..size).map(|at| char::from(letter(word(at)))).collect();
     format!("{text},\"note\":\"{note}\"}}").into_bytes()
 }
 
@@ -116,10 +117,10 @@ mod tests {
 
     #[test]
     fn a_stand_in_is_json_of_exactly_the_recorded_size() {
-        let bodies = SizedBodies::new(Seed::new(1, 1));
+        let payloads = PlaceholderPayloads::new(Seed::new(1, 1));
         for size in (0..100).chain([1500, 1547, 1548, 70_000, 5 << 20]) {
             let mut out = b"key".to_vec();
-            bodies.write(1_234_567, size, &mut out);
+            payloads.write(1_234_567, size, &mut out);
             assert_eq!(out.len(), 3 + size);
             if size > 0 {
                 let value: serde_json::Value = serde_json::from_slice(&out[3..]).unwrap();

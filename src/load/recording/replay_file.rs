@@ -11,18 +11,18 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::content::Content;
+use super::content::RecordContent;
 use crate::base::process::Scratch;
 use crate::journal::ReadMap;
 
 /// A row's fields, and the end of its content.
-const ROW: usize = 18;
-const WORD: usize = size_of::<u32>();
+const INDEX_ENTRY_BYTES: usize = 18;
+const NUMBER_BYTES: usize = size_of::<u32>();
 /// In place of a key's number, or of the size of a tombstone.
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Row {
+pub struct IndexEntry {
     /// From the start of the window.
     pub ms: u32,
     pub partition: u16,
@@ -32,15 +32,15 @@ pub struct Row {
 
 /// What is needed to open a tape's file.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Layout {
+pub struct ReplayFileLayout {
     pub records: usize,
     pub keys: u32,
     content_bytes: usize,
 }
 
-impl Layout {
+impl ReplayFileLayout {
     fn contents(self) -> usize {
-        self.records * ROW
+        self.records * INDEX_ENTRY_BYTES
     }
 
     fn key_numbers(self) -> usize {
@@ -48,56 +48,57 @@ impl Layout {
     }
 
     fn first_records(self) -> usize {
-        self.key_numbers() + self.records * WORD
+        self.key_numbers() + self.records * NUMBER_BYTES
     }
 }
 
-pub struct Tape {
-    pub layout: Layout,
+pub struct ReplayFile {
+    pub layout: ReplayFileLayout,
     map: ReadMap,
     path: PathBuf,
     /// In the process that wrote the file, the folder that goes with it.
     _folder: Option<Scratch>,
 }
 
-impl Tape {
-    pub fn open(path: &Path, layout: Layout) -> io::Result<Tape> {
-        Ok(Tape { layout, map: ReadMap::open(path)?, path: path.to_owned(), _folder: None })
+impl ReplayFile {
+    pub fn open(path: &Path, layout: ReplayFileLayout) -> io::Result<ReplayFile> {
+        Ok(ReplayFile { layout, map: ReadMap::open(path)?, path: path.to_owned(), _folder: None })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn row(&self, record: usize) -> Row {
-        let size = u32::from_le_bytes(self.field(record * ROW + 4));
-        Row {
-            ms: u32::from_le_bytes(self.field(record * ROW)),
+    pub fn index_entry(&self, record: usize) -> IndexEntry {
+        let size = u32::from_le_bytes(self.field(record * INDEX_ENTRY_BYTES + 4));
+        IndexEntry {
+            ms: u32::from_le_bytes(self.field(record * INDEX_ENTRY_BYTES)),
             size: (size != NONE).then_some(size),
-            partition: u16::from_le_bytes(self.field(record * ROW + 8)),
+            partition: u16::from_le_bytes(self.field(record * INDEX_ENTRY_BYTES + 8)),
         }
     }
 
-    pub fn content(&self, record: usize) -> Content<'_> {
-        Content::decode(self.encoded(record))
+    pub fn content(&self, record: usize) -> RecordContent<'_> {
+        RecordContent::decode(self.encoded(record))
     }
 
     pub fn key_number(&self, record: usize) -> Option<u32> {
-        let number = u32::from_le_bytes(self.field(self.layout.key_numbers() + record * WORD));
+        let number = u32::from_le_bytes(self.field(self.layout.key_numbers() + record * NUMBER_BYTES));
         (number != NONE).then_some(number)
     }
 
     pub fn key_of_record(&self, record: usize) -> Option<&[u8]> {
-        Content::decode_key(self.encoded(record))
+        RecordContent::decode_key(self.encoded(record))
     }
 
     pub fn key(&self, number: u32) -> &[u8] {
-        let first = u32::from_le_bytes(self.field(self.layout.first_records() + number as usize * WORD));
+        let first =
+            u32::from_le_bytes(self.field(self.layout.first_records() + number as usize * NUMBER_BYTES));
         self.key_of_record(first as usize).unwrap_or_default()
     }
 
     fn encoded(&self, record: usize) -> &[u8] {
-        let end_of = |record: usize| u64::from_le_bytes(self.field(record * ROW + 10)) as usize;
+        let end_of = |record: usize| u64::from_le_bytes(self.field(record * INDEX_ENTRY_BYTES + 10)) as usize;
         let start = record.checked_sub(1).map_or(0, end_of);
         self.map.get(self.layout.contents() + start..self.layout.contents() + end_of(record))
     }
@@ -107,44 +108,44 @@ impl Tape {
     }
 }
 
-pub struct TapeWriter {
+pub struct ReplayFileWriter {
     folder: Scratch,
     path: PathBuf,
-    layout: Layout,
-    rows: BufWriter<File>,
+    layout: ReplayFileLayout,
+    index: BufWriter<File>,
     rest: BufWriter<File>,
 }
 
-impl TapeWriter {
+impl ReplayFileWriter {
     /// Exactly so many `records` must be pushed.
-    pub fn new(folder: Scratch, records: usize) -> io::Result<TapeWriter> {
+    pub fn new(folder: Scratch, records: usize) -> io::Result<ReplayFileWriter> {
         let path = folder.path().join("tape");
-        let layout = Layout { records, keys: 0, content_bytes: 0 };
-        let rows = BufWriter::with_capacity(1 << 20, File::create_new(&path)?);
+        let layout = ReplayFileLayout { records, keys: 0, content_bytes: 0 };
+        let index = BufWriter::with_capacity(1 << 20, File::create_new(&path)?);
         let mut rest = BufWriter::with_capacity(1 << 20, File::options().write(true).open(&path)?);
         rest.seek(SeekFrom::Start(layout.contents() as u64))?;
-        Ok(TapeWriter { folder, path, layout, rows, rest })
+        Ok(ReplayFileWriter { folder, path, layout, index, rest })
     }
 
-    pub fn push(&mut self, row: Row, encoded_content: &[u8]) -> io::Result<()> {
+    pub fn push(&mut self, index_entry: IndexEntry, encoded_content: &[u8]) -> io::Result<()> {
         self.layout.content_bytes += encoded_content.len();
-        self.rows.write_all(&row.ms.to_le_bytes())?;
-        self.rows.write_all(&row.size.unwrap_or(NONE).to_le_bytes())?;
-        self.rows.write_all(&row.partition.to_le_bytes())?;
-        self.rows.write_all(&(self.layout.content_bytes as u64).to_le_bytes())?;
+        self.index.write_all(&index_entry.ms.to_le_bytes())?;
+        self.index.write_all(&index_entry.size.unwrap_or(NONE).to_le_bytes())?;
+        self.index.write_all(&index_entry.partition.to_le_bytes())?;
+        self.index.write_all(&(self.layout.content_bytes as u64).to_le_bytes())?;
         self.rest.write_all(encoded_content)
     }
 
-    pub fn finish(mut self) -> io::Result<Tape> {
-        self.rows.flush()?;
+    pub fn finish(mut self) -> io::Result<ReplayFile> {
+        self.index.flush()?;
         self.rest.flush()?;
-        let (numbers, first_records) = number_keys(&Tape::open(&self.path, self.layout)?);
+        let (numbers, first_records) = number_keys(&ReplayFile::open(&self.path, self.layout)?);
         for word in numbers.iter().chain(&first_records) {
             self.rest.write_all(&word.to_le_bytes())?;
         }
         self.rest.flush()?;
-        let layout = Layout { keys: first_records.len() as u32, ..self.layout };
-        Ok(Tape { _folder: Some(self.folder), ..Tape::open(&self.path, layout)? })
+        let layout = ReplayFileLayout { keys: first_records.len() as u32, ..self.layout };
+        Ok(ReplayFile { _folder: Some(self.folder), ..ReplayFile::open(&self.path, layout)? })
     }
 }
 
@@ -152,11 +153,11 @@ impl TapeWriter {
 ///
 /// It sorts 64-bit hashes, as a table of ten million keys would take several times the memory. Two of so
 /// many collide once in 400,000 files, and are then only counted as one: each record keeps its own bytes.
-fn number_keys(tape: &Tape) -> (Vec<u32>, Vec<u32>) {
-    let records = tape.layout.records;
+fn number_keys(replay_file: &ReplayFile) -> (Vec<u32>, Vec<u32>) {
+    let records = replay_file.layout.records;
     let mut hashed: Vec<([u32; 2], u32)> = Vec::with_capacity(records);
     for record in 0..records {
-        if let Some(key) = tape.key_of_record(record) {
+        if let Some(key) = replay_file.key_of_record(record) {
             let mut hasher = DefaultHasher::new();
             hasher.write(key);
             let hash = hasher.finish();

@@ -8,8 +8,8 @@ use super::shape::TrafficShape;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ReplayFacts {
-    pub source: Source,
+pub struct ReplayInfo {
+    pub source: RecordingSource,
     /// The part that is played, in the recording's own time from its first record.
     pub window_from_s: f64,
     pub window_s: f64,
@@ -24,24 +24,24 @@ pub struct ReplayFacts {
 /// The file that was read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Source {
+pub struct RecordingSource {
     pub file: String,
-    pub tool: Tool,
+    pub tool: RecordingTool,
     pub topic: Option<String>,
     /// `None` if the file names none.
     pub partitions: Option<usize>,
     pub records: u64,
     pub seconds: f64,
     /// Each with the number of records or lines that it is about, or 0 if it is about the whole file.
-    pub remarks: BTreeMap<Remark, u64>,
+    pub remarks: BTreeMap<RecordingRemark, u64>,
 }
 
-impl Source {
-    pub fn count(&mut self, remark: Remark) {
+impl RecordingSource {
+    pub fn count(&mut self, remark: RecordingRemark) {
         *self.remarks.entry(remark).or_default() += 1;
     }
 
-    pub fn note(&mut self, remark: Remark) {
+    pub fn note(&mut self, remark: RecordingRemark) {
         self.remarks.entry(remark).or_default();
     }
 }
@@ -49,7 +49,7 @@ impl Source {
 /// What wrote a recording.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Tool {
+pub enum RecordingTool {
     #[default]
     Capture,
     Kcat,
@@ -57,13 +57,13 @@ pub enum Tool {
     ConsoleConsumer,
 }
 
-impl std::fmt::Display for Tool {
+impl std::fmt::Display for RecordingTool {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
-            Tool::Capture => "lagbench capture",
-            Tool::Kcat => "kcat -J",
-            Tool::Rpk => "rpk",
-            Tool::ConsoleConsumer => "the console consumer",
+            RecordingTool::Capture => "lagbench capture",
+            RecordingTool::Kcat => "kcat -J",
+            RecordingTool::Rpk => "rpk",
+            RecordingTool::ConsoleConsumer => "the console consumer",
         })
     }
 }
@@ -71,7 +71,7 @@ impl std::fmt::Display for Tool {
 /// A way in which a replay may differ from the traffic that was recorded. Earlier ones matter more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Remark {
+pub enum RecordingRemark {
     /// The tool put U+FFFD for bytes that are not UTF-8.
     ReplacedBytes,
     /// The console consumer does not escape its separators.
