@@ -19,7 +19,7 @@ mod load {
 
 use std::path::Path;
 
-use analysis::{Events, FinalBrokerState, GroupProgress, History, Messages, Shape};
+use analysis::{Events, FinalBrokerState, GroupProgress, LoadShape, Messages, TrialHistory};
 use base::clock::{self, Nanos, TrialTime};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use journal::event::{EventKind, HandlerTimings, MessageId};
@@ -62,7 +62,7 @@ fn finish_all(journal: &Journal) {
 
 fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
     let events = |name| vec![Box::new(Reader::open(&folder.join(name)).expect("a journal")) as Events<'_>];
-    let history = History {
+    let history = TrialHistory {
         producers: events("producer"),
         consumers: events("consumer"),
         ids: MESSAGES,
@@ -71,7 +71,7 @@ fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
         messages: &ThousandKeys,
         released: start,
         clock_uncertainty: 0,
-        shape: Shape::BacklogOnly,
+        shape: LoadShape::BacklogOnly,
         start,
         warmup: 0,
         load_end: start,

@@ -24,7 +24,7 @@ pub struct Evidence {
     /// Seconds that the consumer's threads spent on each activity.
     pub time: BTreeMap<Activity, f64>,
     pub incidents: Incidents,
-    pub environment: Environment,
+    pub environment: EnvironmentFacts,
     /// Set for a service that was observed by its effects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effects: Option<EffectFacts>,
@@ -39,7 +39,7 @@ pub struct Evidence {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prediction: Option<Prediction>,
     /// Set for a trial that was saved with its conclusions but without all their evidence.
-    pub recorded: Option<Recorded>,
+    pub recorded: Option<SavedConclusions>,
 }
 
 impl Evidence {
@@ -133,9 +133,10 @@ pub struct LogFacts {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ScalingFacts {
     pub settings: Autoscale,
-    pub first_rise: Option<Rise>,
+    pub first_rise: Option<ScaleUp>,
     /// The most instances that the autoscaler changed to, even if some never started.
-    pub most_wished: u64,
+    #[serde(rename = "most_wished")]
+    pub max_desired: u64,
     pub peak_offered_per_s: f64,
 }
 
@@ -153,7 +154,7 @@ pub struct PredictedEviction {
 
 /// When the autoscaler added instances, the lag that it saw, and the messages that were really unfinished.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rise {
+pub struct ScaleUp {
     pub time_s: f64,
     pub lag: u64,
     pub backlog: u64,
@@ -202,7 +203,7 @@ pub struct LoadFacts {
     pub ack_p99_ms: Option<f64>,
     /// Only of a replay that left a backlog.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub surge: Option<Surge>,
+    pub surge: Option<WorstBacklog>,
 }
 
 impl LoadFacts {
@@ -224,7 +225,7 @@ impl LoadFacts {
 /// A replay where its backlog was worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Surge {
+pub struct WorstBacklog {
     /// How long the backlog took to reach its peak, and the shares among the messages that came meanwhile.
     pub build_up_s: f64,
     pub hottest_key_share: Option<f64>,
@@ -256,7 +257,7 @@ pub struct Incidents {
     pub calls_hit_s: f64,
     /// Those that did not, as the scenario has them.
     pub spared: Vec<String>,
-    pub crashes: Vec<Exit>,
+    pub crashes: Vec<ProcessExit>,
     /// A program's last output, if it never joined its group.
     pub never_joined: Option<String>,
     /// Some of a program's instances joined after others had begun on the backlog.
@@ -297,7 +298,7 @@ pub enum Disruption {
 
 /// A process that ended by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Exit {
+pub struct ProcessExit {
     pub process: String,
     pub status: String,
     pub last_output: String,
@@ -306,9 +307,9 @@ pub struct Exit {
 /// How all but the consumer behaved: the producers, the servers, the host and lagbench itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Environment {
+pub struct EnvironmentFacts {
     pub lost_agent: Option<String>,
-    pub producer_crash: Option<Exit>,
+    pub producer_crash: Option<ProcessExit>,
     pub producer_error: Option<String>,
     /// Records in the topic beyond those that were sent once.
     pub records_written_twice: u64,
@@ -342,7 +343,7 @@ pub enum ServerKind {
 
 /// The conclusions that an earlier format saved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Recorded {
+pub struct SavedConclusions {
     pub status: Status,
     pub unmeasured: bool,
     pub why_invalid: Vec<String>,

@@ -7,7 +7,7 @@ use super::latency::Latency;
 use super::summary::Summary;
 use crate::base::units::{Count, Rate, Share, Span};
 
-type Most = Count<0, { i64::MAX as u64 }>;
+type MaxCount = Count<0, { i64::MAX as u64 }>;
 
 /// Lets a share that is exactly the expected one pass despite rounding.
 const ROUNDING: f64 = 1e-12;
@@ -23,11 +23,11 @@ pub struct Expect {
     pub min_throughput: Option<Rate>,
     /// The share of sent messages that must be done.
     min_done: Option<Share>,
-    max_lost: Option<Most>,
-    max_duplicates: Option<Most>,
-    max_reordered: Option<Most>,
-    max_pending: Option<Most>,
-    max_evictions: Option<Most>,
+    max_lost: Option<MaxCount>,
+    max_duplicates: Option<MaxCount>,
+    max_reordered: Option<MaxCount>,
+    max_pending: Option<MaxCount>,
+    max_evictions: Option<MaxCount>,
 }
 
 /// One key of `[expect]`. Its saved name is that key.
@@ -59,7 +59,7 @@ impl Goal {
 
 /// One expectation against its figure. Latencies are in milliseconds, and shares from 0 to 1.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Check {
+pub struct ExpectationCheck {
     pub goal: Goal,
     pub wanted: f64,
     pub measured: Option<f64>,
@@ -68,15 +68,15 @@ pub struct Check {
     pub passed: bool,
 }
 
-impl Check {
-    fn at_most(goal: Goal, wanted: f64, measured: Option<f64>, at_least: bool) -> Check {
+impl ExpectationCheck {
+    fn at_most(goal: Goal, wanted: f64, measured: Option<f64>, at_least: bool) -> ExpectationCheck {
         let passed = !at_least && measured.is_some_and(|measured| measured <= wanted);
-        Check { goal, wanted, measured, at_least, passed }
+        ExpectationCheck { goal, wanted, measured, at_least, passed }
     }
 
-    fn at_least(goal: Goal, wanted: f64, measured: Option<f64>) -> Check {
+    fn at_least(goal: Goal, wanted: f64, measured: Option<f64>) -> ExpectationCheck {
         let passed = measured.is_some_and(|measured| measured >= wanted - ROUNDING);
-        Check { goal, wanted, measured, at_least: false, passed }
+        ExpectationCheck { goal, wanted, measured, at_least: false, passed }
     }
 }
 
@@ -100,10 +100,15 @@ impl Expect {
     }
 
     /// A figure that was not measured, or is only a lower bound, passes nothing.
-    pub(super) fn check(&self, summary: &Summary, latency: &Latency, keeps_up: Option<bool>) -> Vec<Check> {
+    pub(super) fn check(
+        &self,
+        summary: &Summary,
+        latency: &Latency,
+        keeps_up: Option<bool>,
+    ) -> Vec<ExpectationCheck> {
         let mut checks = Vec::new();
         if self.keeps_up {
-            checks.push(Check::at_least(Goal::KeepsUp, 1.0, keeps_up.map(f64::from)));
+            checks.push(ExpectationCheck::at_least(Goal::KeepsUp, 1.0, keeps_up.map(f64::from)));
         }
         for (goal, percentile, most) in [
             (Goal::MaxP50, 50.0, self.max_p50),
@@ -113,7 +118,7 @@ impl Expect {
             let Some(most) = most else { continue };
             let measured = latency.at(percentile);
             let at_least = measured.is_some_and(|value| value.at_least);
-            checks.push(Check::at_most(
+            checks.push(ExpectationCheck::at_most(
                 goal,
                 most.0.as_secs_f64() * 1e3,
                 measured.map(|value| value.millis),
@@ -121,10 +126,10 @@ impl Expect {
             ));
         }
         if let Some(least) = self.min_throughput {
-            checks.push(Check::at_least(Goal::MinThroughput, least.0, summary.done_per_s));
+            checks.push(ExpectationCheck::at_least(Goal::MinThroughput, least.0, summary.done_per_s));
         }
         if let Some(least) = self.min_done {
-            checks.push(Check::at_least(Goal::MinDone, least.0, summary.done_share()));
+            checks.push(ExpectationCheck::at_least(Goal::MinDone, least.0, summary.done_share()));
         }
         for (goal, most, count) in [
             (Goal::MaxLost, self.max_lost, summary.lost),
@@ -134,7 +139,12 @@ impl Expect {
             (Goal::MaxEvictions, self.max_evictions, summary.evictions),
         ] {
             let Some(most) = most else { continue };
-            checks.push(Check::at_most(goal, most.0 as f64, count.map(|count| count as f64), false));
+            checks.push(ExpectationCheck::at_most(
+                goal,
+                most.0 as f64,
+                count.map(|count| count as f64),
+                false,
+            ));
         }
         checks
     }

@@ -27,25 +27,29 @@ pub use assessment::{
     Bottleneck, DependencyLimit, EffectWarning, EvictionCause, InvalidEffectsReason, InvalidReason, Recovery,
     ScalingWarning, Warning,
 };
-pub use assessment::{Idling, Impossibility, Outlasting, SearchDirection, ShareLimit, ShareWarning};
+pub use assessment::{IdleCause, Impossibility, LockExpiryCause, SearchDirection, ShareLimit, ShareWarning};
 pub use audit::{
-    CallHistory, Events, FinalBrokerState, GroupProgress, History, InstanceHistory, Messages, Sample,
-    ScalingStep, Shape, add_calls, add_instances, measure,
+    CallHistory, Events, FinalBrokerState, GroupProgress, InstanceHistory, LoadShape, Messages, ScalingStep,
+    ServerSample, TrialHistory, add_calls, add_instances, measure,
 };
 pub use capacity::{CapacitySearch, ProbeKind};
-pub use compare::{Change, Comparison, Difference, Figure, Outcome, Value, compare};
+pub use compare::{
+    ChangeOutcome, ComparedFigure, Comparison, FigureChange, FigureValue, RunDifference, compare,
+};
 pub use dependency::DependencyFacts;
 pub use effects::{EffectFacts, EffectPlace, EffectView, OrderView};
 pub use evidence::{
-    Activity, ConsumerFacts, Disruption, EndBacklog, Environment, Evidence, Exit, Incidents, LoadFacts,
-    LogFacts, Recorded, ServerKind,
+    Activity, ConsumerFacts, Disruption, EndBacklog, EnvironmentFacts, Evidence, Incidents, LoadFacts,
+    LogFacts, ProcessExit, SavedConclusions, ServerKind,
 };
 pub use evidence::{PredictedEviction, Prediction};
-pub use expect::{Check, Expect, Goal};
-pub use record::{Anomaly, BrokerKind, Capacity, Caveat, Discarded, Host, Interval, Mark, Run, Trial};
+pub use expect::{Expect, ExpectationCheck, Goal};
+pub use record::{
+    Anomaly, BrokerKind, Capacity, Caveat, DiscardedTrial, Host, Run, TimelineInterval, TimelineMark, Trial,
+};
 pub use share::ShareFacts;
-pub use standing::{Measure, Standing, grouped as group_by};
-pub use summary::{Limit, Pace, Status, Summary};
-pub use tuning::{Candidate, Ending, Setting, Stress, StressResult, Tuning};
+pub use standing::{RankingMetric, Standing, grouped as group_by};
+pub use summary::{CountOf, Limit, Pace, Status, Summary};
+pub use tuning::{Candidate, LoadVariant, TunedSetting, Tuning, TuningEnd, VariantResult};
 pub use twins::faster_twin;
-pub use verdict::{Choice, Cost, Decision, Race, Verdict};
+pub use verdict::{ConsumerChoice, Decision, DeploymentCost, RaceResult, Verdict};

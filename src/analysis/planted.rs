@@ -20,7 +20,7 @@ pub enum Fate {
 
 /// One partition at offset = id, served first come, first served by `threads`.
 #[derive(Clone, Debug)]
-pub struct Queue {
+pub struct PlantedQueue {
     pub name: &'static str,
     pub repeat: u32,
     pub due: Vec<Nanos>,
@@ -48,7 +48,7 @@ pub struct Queue {
     pub replayed_keys: Vec<u32>,
 }
 
-impl Messages for Queue {
+impl Messages for PlantedQueue {
     fn key_count(&self) -> usize {
         self.replayed_keys.iter().max().map_or(0, |key| *key as usize + 1)
     }
@@ -78,14 +78,14 @@ impl Messages for Queue {
     }
 }
 
-impl Queue {
-    pub fn even(rate: i64, seconds: i64, threads: usize, work_ms: i64) -> Queue {
+impl PlantedQueue {
+    pub fn even(rate: i64, seconds: i64, threads: usize, work_ms: i64) -> PlantedQueue {
         let due = (0..rate * seconds).map(|index| index * SECOND / rate).collect();
-        Queue::arriving(due, seconds * SECOND, threads, work_ms * MS)
+        PlantedQueue::arriving(due, seconds * SECOND, threads, work_ms * MS)
     }
 
-    pub fn arriving(due: Vec<Nanos>, load_end: Nanos, threads: usize, work: Nanos) -> Queue {
-        Queue {
+    pub fn arriving(due: Vec<Nanos>, load_end: Nanos, threads: usize, work: Nanos) -> PlantedQueue {
+        PlantedQueue {
             name: "a",
             repeat: 1,
             fates: vec![Fate::Done; due.len()],
@@ -108,7 +108,7 @@ impl Queue {
     }
 
     /// The first of every `period` messages gets this fate.
-    pub fn with_every(mut self, period: usize, fate: Fate) -> Queue {
+    pub fn with_every(mut self, period: usize, fate: Fate) -> PlantedQueue {
         for planted in self.fates.iter_mut().step_by(period) {
             *planted = fate;
         }
@@ -150,17 +150,20 @@ impl Queue {
         });
         let commit_times =
             self.commits_every.into_iter().flat_map(|every| (0..=deadline).step_by(every as usize));
-        let sample =
-            |at| Sample { at: TrialTime(at), committed: vec![finished_by(at) as i64], ..Sample::default() };
+        let sample = |at| ServerSample {
+            at: TrialTime(at),
+            committed: vec![finished_by(at) as i64],
+            ..ServerSample::default()
+        };
         let committed = if self.commits_first { self.due.len() } else { in_time };
-        let history = History {
+        let history = TrialHistory {
             producers: vec![Box::new(sent)],
             consumers: if self.commits_every.is_some() { Vec::new() } else { vec![Box::new(settled)] },
             ids: self.due.len() as u64,
             backlog: 0,
             partitions: 1,
             messages: self,
-            shape: Shape::Paced,
+            shape: LoadShape::Paced,
             start: TrialTime(0),
             released: TrialTime(0),
             warmup: 0,

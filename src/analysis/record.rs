@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::assessment::{Assessment, InvalidReason, Recovery, SearchDirection, assess, prospect};
+use super::assessment::{Assessment, InvalidReason, Recovery, SearchDirection, assess, search_direction};
 use super::evidence::Evidence;
 use super::latency::{Histogram, Latency};
 use super::summary::Summary;
@@ -136,16 +136,16 @@ pub struct Trial {
     /// Of the trial's topic, as the cluster reported it.
     pub replication: Option<usize>,
     pub latency: Latency,
-    pub timeline: Vec<Interval>,
+    pub timeline: Vec<TimelineInterval>,
     /// Faults and evictions.
-    pub marks: Vec<Mark>,
+    pub marks: Vec<TimelineMark>,
     pub partitions: Vec<PartitionTotals>,
     /// A few ids for each kind of anomaly.
     pub examples: BTreeMap<AnomalyKind, Vec<MessageId>>,
     pub evidence: Evidence,
     pub assessment: Assessment,
     /// The invalid attempt that this one replaced.
-    pub discarded: Option<Discarded>,
+    pub discarded: Option<DiscardedTrial>,
     /// The effective settings of the producer and consumer clients, without secrets.
     pub clients: BTreeMap<String, BTreeMap<String, String>>,
     /// These go to `anomalies.csv`, and are then dropped.
@@ -173,19 +173,20 @@ impl Trial {
     }
 
     /// For one that does not hold.
-    pub fn prospect(&self) -> SearchDirection {
-        prospect(&self.summary, &self.evidence, &self.assessment)
+    pub fn search_direction(&self) -> SearchDirection {
+        search_direction(&self.summary, &self.evidence, &self.assessment)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Discarded {
-    pub spoilers: Vec<InvalidReason>,
+pub struct DiscardedTrial {
+    #[serde(rename = "spoilers")]
+    pub invalid_reasons: Vec<InvalidReason>,
     pub summary: Summary,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Interval {
+pub struct TimelineInterval {
     /// Its end, from the start of the clock.
     pub time_s: f64,
     pub interval_s: f64,
@@ -208,7 +209,7 @@ pub struct Interval {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mark {
+pub struct TimelineMark {
     pub time_s: f64,
     /// Otherwise it is an eviction.
     pub fault: bool,
@@ -278,7 +279,7 @@ pub struct Capacity {
     /// Why the lowest rate failed, as an earlier format saved it.
     #[serde(alias = "limit")]
     pub recorded_limit: String,
-    pub probes: Vec<Probe>,
+    pub probes: Vec<CapacityProbe>,
 }
 
 impl Capacity {
@@ -289,7 +290,7 @@ impl Capacity {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Probe {
+pub struct CapacityProbe {
     pub rate_per_s: f64,
     pub held: bool,
     pub done_per_s: Option<f64>,

@@ -25,7 +25,7 @@ pub struct Standing<'a> {
 
 /// What consumers that did equally well in all else are told apart by.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Measure {
+pub enum RankingMetric {
     P99,
     Throughput,
 }
@@ -174,10 +174,10 @@ impl<'a> Standing<'a> {
     }
 
     /// Throughput says nothing of a consumer that finishes all that a paced load offers.
-    pub fn measure(&self) -> Measure {
+    pub fn measure(&self) -> RankingMetric {
         let allowed_to_shed = self.pace() == Some(Pace::Shed) && self.is_allowed_its_share();
         let on_pace = self.is_paced() && self.pace().is_none_or(|pace| pace == Pace::KeptUp);
-        if on_pace || allowed_to_shed { Measure::P99 } else { Measure::Throughput }
+        if on_pace || allowed_to_shed { RankingMetric::P99 } else { RankingMetric::Throughput }
     }
 
     /// Whether `min_done` allows the share that it did.
@@ -201,22 +201,22 @@ impl<'a> Standing<'a> {
     }
 
     /// How many times better it did than `other`, from the repeats that both have.
-    pub fn advantage_over(&self, other: &Standing<'_>, measure: Measure) -> Option<Ratio> {
+    pub fn advantage_over(&self, other: &Standing<'_>, measure: RankingMetric) -> Option<Ratio> {
         let pair = |ours: &&Trial| {
             let theirs =
                 &other.trials.iter().find(|theirs| theirs.summary.repeat == ours.summary.repeat)?.summary;
             match measure {
-                Measure::Throughput => ours.summary.done_per_s.zip(theirs.done_per_s),
-                Measure::P99 => theirs.p99_ms.zip(ours.summary.p99_ms),
+                RankingMetric::Throughput => ours.summary.done_per_s.zip(theirs.done_per_s),
+                RankingMetric::P99 => theirs.p99_ms.zip(ours.summary.p99_ms),
             }
         };
         Ratio::paired(&self.trials.iter().filter_map(pair).collect::<Vec<_>>())
     }
 
-    pub fn clearly_differs_from(&self, other: &Standing<'_>, measure: Measure) -> bool {
+    pub fn clearly_differs_from(&self, other: &Standing<'_>, measure: RankingMetric) -> bool {
         let (matters, noise) = match measure {
-            Measure::Throughput => THROUGHPUT_MARGINS,
-            Measure::P99 => P99_MARGINS,
+            RankingMetric::Throughput => THROUGHPUT_MARGINS,
+            RankingMetric::P99 => P99_MARGINS,
         };
         self.advantage_over(other, measure).is_none_or(|ratio| ratio.is_clear(matters, noise))
     }

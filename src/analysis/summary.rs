@@ -158,6 +158,9 @@ pub struct Summary {
     pub archived: Option<u64>,
 }
 
+/// Reads one count from a summary. `None` means that it was not measured.
+pub type CountOf = fn(&Summary) -> Option<u64>;
+
 impl Summary {
     pub(crate) fn done_share(&self) -> Option<f64> {
         (self.observable() > 0).then(|| self.done as f64 / self.observable() as f64)

@@ -5,15 +5,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tuning<T> {
     pub headroom: f64,
-    pub ending: Ending,
+    pub ending: TuningEnd,
     /// The cheapest that held in a real trial or, without one, in the model.
     pub choice: Option<Candidate<T>>,
     /// The next cheaper setting or, without a choice, each consumer's closest.
     pub failures: Vec<Candidate<T>>,
     /// The cheapest predicted setting of each other consumer that has one.
-    pub alternatives: Vec<Setting>,
+    pub alternatives: Vec<TunedSetting>,
     /// What the model chose, if real trials chose otherwise.
-    pub overruled: Option<Setting>,
+    pub overruled: Option<TunedSetting>,
     /// Each key that was searched by number, with its lowest and highest value.
     pub ranges: Vec<(String, u64, u64)>,
     pub predicted_settings: usize,
@@ -27,19 +27,20 @@ pub struct Tuning<T> {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Ending {
+pub enum TuningEnd {
     Complete,
     PredictedOnly,
     Interrupted,
     OutOfTrials,
     /// A real trial was invalid, or this machine's cores were its limit.
-    Spoiled,
+    #[serde(rename = "spoiled")]
+    InvalidTrial,
     /// The setting is too large for a real trial, for this reason.
     TooLarge(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setting {
+pub struct TunedSetting {
     pub consumer: String,
     /// The tuned keys that it has, with their values.
     pub values: Vec<(String, String)>,
@@ -47,14 +48,14 @@ pub struct Setting {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate<T> {
-    pub setting: Setting,
-    pub results: Vec<StressResult<T>>,
+    pub setting: TunedSetting,
+    pub results: Vec<VariantResult<T>>,
 }
 
 /// A setting's repeats under one load. Either list may be empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StressResult<T> {
-    pub stress: Stress,
+pub struct VariantResult<T> {
+    pub stress: LoadVariant,
     pub predicted: Vec<T>,
     pub measured: Vec<T>,
 }
@@ -62,7 +63,7 @@ pub struct StressResult<T> {
 /// A variant of the scenario's load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stress {
+pub enum LoadVariant {
     AsGiven,
     Headroom,
     /// With the headroom, for several times as long. It shows a backlog that grows slowly.
@@ -71,23 +72,23 @@ pub enum Stress {
     Backlog,
 }
 
-impl Stress {
+impl LoadVariant {
     pub const TIMES_AS_LONG: u32 = 4;
 
     /// As the column `load.variant` has it.
     pub fn label(self, headroom: f64) -> String {
         let share = format!("{}%", (1000.0 * (1.0 + headroom)).round() / 10.0);
         match self {
-            Stress::AsGiven => "100%".to_owned(),
-            Stress::Headroom => share,
-            Stress::Longer => format!("{share}, {}x as long", Stress::TIMES_AS_LONG),
-            Stress::Backlog => "100% and a backlog".to_owned(),
+            LoadVariant::AsGiven => "100%".to_owned(),
+            LoadVariant::Headroom => share,
+            LoadVariant::Longer => format!("{share}, {}x as long", LoadVariant::TIMES_AS_LONG),
+            LoadVariant::Backlog => "100% and a backlog".to_owned(),
         }
     }
 }
 
 impl<T> Candidate<T> {
-    pub fn under(&self, stress: Stress) -> Option<&StressResult<T>> {
+    pub fn under(&self, stress: LoadVariant) -> Option<&VariantResult<T>> {
         self.results.iter().find(|result| result.stress == stress)
     }
 
@@ -96,7 +97,7 @@ impl<T> Candidate<T> {
     }
 }
 
-impl<T> StressResult<T> {
+impl<T> VariantResult<T> {
     /// Reality wins.
     pub fn best_known(&self) -> &[T] {
         if self.measured.is_empty() { &self.predicted } else { &self.measured }

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::record::Run;
 use super::standing::Standing;
-use super::verdict::Race;
+use super::verdict::RaceResult;
 
 /// A smaller gain in throughput is not worth a user's change.
-const WORTHWHILE: f64 = 1.5;
+const MIN_SPEEDUP: f64 = 1.5;
 
-pub struct Twin<'a> {
+pub struct FasterVariant<'a> {
     pub standing: &'a Standing<'a>,
     /// The one setting that differs, and the twin's value of it.
     pub key: String,
@@ -20,7 +20,11 @@ pub struct Twin<'a> {
 }
 
 /// The fastest of the consumers that differ from `slow` in one setting, and give up no more messages.
-pub fn faster_twin<'a>(run: &Run, race: &'a Race<'a>, slow: &Standing<'_>) -> Option<Twin<'a>> {
+pub fn faster_twin<'a>(
+    run: &Run,
+    race: &'a RaceResult<'a>,
+    slow: &Standing<'_>,
+) -> Option<FasterVariant<'a>> {
     let ours = settings(run, slow)?;
     let twin = |other: &'a Standing<'a>| {
         let theirs = settings(run, other)?;
@@ -29,11 +33,16 @@ pub fn faster_twin<'a>(run: &Run, race: &'a Race<'a>, slow: &Standing<'_>) -> Op
             keys.into_iter().filter(|key| ours.get(*key) != theirs.get(*key)).collect();
         let [key] = differing[..] else { return None };
         let times_as_fast = other.throughput()? / slow.throughput().filter(|rate| *rate > 0.0)?;
-        Some(Twin { standing: other, key: key.clone(), value: theirs.get(key).cloned(), times_as_fast })
+        Some(FasterVariant {
+            standing: other,
+            key: key.clone(),
+            value: theirs.get(key).cloned(),
+            times_as_fast,
+        })
     };
     let sound =
         race.standings.iter().filter(|other| other.is_valid() && other.done_share() >= slow.done_share());
-    let twins = sound.filter_map(|other| twin(other)).filter(|twin| twin.times_as_fast > WORTHWHILE);
+    let twins = sound.filter_map(|other| twin(other)).filter(|twin| twin.times_as_fast > MIN_SPEEDUP);
     twins.max_by(|a, b| a.times_as_fast.total_cmp(&b.times_as_fast))
 }
 

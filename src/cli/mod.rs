@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::analysis::{self, Outcome, Run};
+use crate::analysis::{self, ChangeOutcome, Run};
 use crate::report::{self, terminal};
 use crate::run::{self, Error};
 use crate::scenario::{self, BadScenario};
@@ -158,7 +158,7 @@ fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, CliError> {
         print("Both runs are PREDICTED by the model.\n\n");
     }
     print(report::comparison(&comparison));
-    let failing = if strict { Outcome::Inconclusive } else { Outcome::Worse };
+    let failing = if strict { ChangeOutcome::Inconclusive } else { ChangeOutcome::Worse };
     Ok(if comparison.outcome() >= failing { EXIT_MISSED } else { 0 })
 }
 

@@ -6,7 +6,7 @@ use super::arguments::{RunArgs, ScenarioArgs};
 use super::progress::ConsoleObserver;
 use super::running::{command_line, exit_code, prepare, rerun, show};
 use super::{CliError, EXIT_INTERRUPTED};
-use crate::analysis::Ending;
+use crate::analysis::TuningEnd;
 use crate::report::Folder;
 use crate::report::terminal::Detail;
 use crate::run::{self, Observer, TuneMode};
@@ -49,7 +49,7 @@ pub fn tune(args: &RunArgs, predict_only: bool) -> Result<u8, CliError> {
         let path = folder.save_tuned(text)?.display().to_string();
         console.say(&format!("Next: lagbench run {}", shell_words::quote(&path)));
     }
-    let is_unconfirmed = matches!(tuning.ending, Ending::Spoiled | Ending::TooLarge(_));
+    let is_unconfirmed = matches!(tuning.ending, TuningEnd::InvalidTrial | TuningEnd::TooLarge(_));
     let is_found = tuning.choice.as_ref().is_some_and(|choice| choice.is_measured() || predict_only);
     Ok(exit_code(run, is_unconfirmed, !is_found))
 }

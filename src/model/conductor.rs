@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::arrivals::Arrivals;
 use super::group::Group;
-use crate::analysis::{Sample, ScalingStep};
+use crate::analysis::{ScalingStep, ServerSample};
 use crate::base::autoscale::{Autoscale, Autoscaler};
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 
@@ -36,7 +36,7 @@ pub struct Conductor {
     pub group: Rc<Group>,
     all_sent: Cell<bool>,
     pub sent: Cell<u64>,
-    pub samples: RefCell<Vec<Sample>>,
+    pub samples: RefCell<Vec<ServerSample>>,
     pub steps: RefCell<Vec<ScalingStep>>,
     /// Instances that were decided on, and are yet to start.
     starting: RefCell<Vec<Rc<Cell<bool>>>>,
@@ -79,7 +79,7 @@ impl Conductor {
             let now = world.clock.now();
             let queue_depth = group.queues.as_ref().map(|queues| queues.depth());
             let lag = Some(world.topic.borrow().lag());
-            self.samples.borrow_mut().push(Sample { at: now, lag, queue_depth, committed: Vec::new() });
+            self.samples.borrow_mut().push(ServerSample { at: now, lag, queue_depth, committed: Vec::new() });
             let nothing_left =
                 || world.owed.get() == 0 && !group.is_rebalancing() && world.topic.borrow().is_finished();
             let is_over = self.all_sent.get() && (now >= deadline || now >= load_end && nothing_left());

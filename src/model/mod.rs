@@ -24,7 +24,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 
-use crate::analysis::{Events, PredictedEviction, Sample, ScalingStep};
+use crate::analysis::{Events, PredictedEviction, ScalingStep, ServerSample};
 use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::units::Span;
 use crate::consumer::{Role, Setup};
@@ -67,7 +67,7 @@ pub struct Outcome {
     pub load_end: TrialTime,
     pub deadline: TrialTime,
     pub end: TrialTime,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<ServerSample>,
     pub scaling: Vec<ScalingStep>,
     pub lifetimes: Vec<Range<TrialTime>>,
     pub dead_letters: Vec<MessageId>,

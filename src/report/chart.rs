@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use crate::analysis::Mark;
+use crate::analysis::TimelineMark;
 use crate::base::units::grouped;
 
 const LEFT: f64 = 62.0;
@@ -10,7 +10,7 @@ const TOP: f64 = 44.0;
 const DASHES: [&str; 6] = ["none", "8 4", "2 3", "10 3 2 3", "4 4", "14 4"];
 const COLOURS: usize = 7;
 
-pub enum Scale {
+pub enum AxisScale {
     Linear,
     Log,
     /// Of milliseconds, whose ticks carry their unit.
@@ -24,12 +24,12 @@ pub struct Series {
     pub points: Vec<(f64, f64)>,
 }
 
-pub struct Plot<'a> {
+pub struct ChartSpec<'a> {
     pub title: String,
-    pub x: (&'a str, Scale),
-    pub y: (&'a str, Scale),
+    pub x: (&'a str, AxisScale),
+    pub y: (&'a str, AxisScale),
     pub series: Vec<Series>,
-    pub marks: &'a [Mark],
+    pub marks: &'a [TimelineMark],
     /// Half as wide, to stand beside another.
     pub small: bool,
 }
@@ -44,7 +44,7 @@ pub struct Chart {
     right: f64,
     bottom: f64,
     ticks: [Vec<(f64, String)>; 2],
-    lines: Vec<Line>,
+    lines: Vec<ChartLine>,
     marks: Vec<PlacedMark>,
 }
 
@@ -53,10 +53,10 @@ struct PlacedMark {
     label_y: f64,
     /// Whether its label is on its left, as there is no room on its right.
     label_before: bool,
-    mark: Mark,
+    mark: TimelineMark,
 }
 
-struct Line {
+struct ChartLine {
     name: String,
     colour: usize,
     dash: &'static str,
@@ -67,29 +67,29 @@ struct Line {
     legend: (f64, f64),
 }
 
-struct Axis {
+struct ChartAxis {
     log: bool,
     ticks: Vec<(f64, String)>,
     pixels: (f64, f64),
 }
 
-impl Axis {
-    fn new(scale: Scale, values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> Axis {
-        let log = matches!(scale, Scale::Log | Scale::LogMillis);
-        let is_time = matches!(scale, Scale::LogMillis);
+impl ChartAxis {
+    fn new(scale: AxisScale, values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> ChartAxis {
+        let log = matches!(scale, AxisScale::Log | AxisScale::LogMillis);
+        let is_time = matches!(scale, AxisScale::LogMillis);
         let (least, most) = values
             .filter(|value| *value > 0.0)
             .fold((1e15_f64, 1e-3_f64), |(least, most), value| (least.min(value), most.max(value)));
         let numbered = |value: f64| (value, if is_time { short_time(value) } else { short(value) });
         let ticks = match scale {
-            Scale::Named(ticks) => ticks,
-            Scale::Log | Scale::LogMillis => {
+            AxisScale::Named(ticks) => ticks,
+            AxisScale::Log | AxisScale::LogMillis => {
                 let from = least.min(most).log10().floor() as i32;
                 (from..=(most.log10().ceil() as i32).max(from + 1))
                     .map(|power| numbered(10_f64.powi(power)))
                     .collect()
             }
-            Scale::Linear => {
+            AxisScale::Linear => {
                 let most = if least > most { 1.0 } else { most };
                 let unit = 10_f64.powf((most / 6.0).log10().floor());
                 let step = [1.0, 2.0, 5.0]
@@ -100,7 +100,7 @@ impl Axis {
                 (0..=(most / step).ceil() as u32).map(|index| numbered(f64::from(index) * step)).collect()
             }
         };
-        Axis { log, ticks, pixels }
+        ChartAxis { log, ticks, pixels }
     }
 
     fn place(&self, value: f64) -> f64 {
@@ -134,7 +134,7 @@ fn short_time(millis: f64) -> String {
 }
 
 /// Each fault's label goes a line below the one before it, if the two would overlap.
-fn place_marks(marks: &[Mark], x: &Axis, right: f64) -> Vec<PlacedMark> {
+fn place_marks(marks: &[TimelineMark], x: &ChartAxis, right: f64) -> Vec<PlacedMark> {
     const LABEL_WIDTH: f64 = 150.0;
     const LINE_HEIGHT: f64 = 14.0;
     let mut placed: Vec<PlacedMark> = Vec::new();
@@ -153,15 +153,15 @@ impl Chart {
     }
 }
 
-impl Plot<'_> {
+impl ChartSpec<'_> {
     pub fn lay_out(mut self) -> Chart {
         self.series.retain(|series| !series.points.is_empty());
         let (width, bottom) = if self.small { (460.0, 190.0) } else { (920.0, 310.0) };
         let right = width - if self.small { 20.0 } else { 60.0 };
         let points = || self.series.iter().flat_map(|series| &series.points);
-        let x = Axis::new(self.x.1, points().map(|point| point.0), (LEFT, right));
-        let y = Axis::new(self.y.1, points().map(|point| point.1), (bottom, TOP));
-        let (mut lines, mut legend): (Vec<Line>, _) = (Vec::new(), (LEFT, bottom + 56.0));
+        let x = ChartAxis::new(self.x.1, points().map(|point| point.0), (LEFT, right));
+        let y = ChartAxis::new(self.y.1, points().map(|point| point.1), (bottom, TOP));
+        let (mut lines, mut legend): (Vec<ChartLine>, _) = (Vec::new(), (LEFT, bottom + 56.0));
         for (index, series) in self.series.iter().enumerate() {
             let placed: Vec<(f64, f64)> =
                 series.points.iter().map(|point| (x.place(point.0), y.place(point.1))).collect();
@@ -185,7 +185,7 @@ impl Plot<'_> {
                     (right + 6.0, crowded.1 - 12.0)
                 });
             }
-            lines.push(Line {
+            lines.push(ChartLine {
                 name,
                 colour: index % COLOURS,
                 dash: DASHES[index % DASHES.len()],

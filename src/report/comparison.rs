@@ -1,56 +1,56 @@
 //! A comparison of two runs, for the terminal.
 
 use super::prose::words::{self, counted, label, list, percent};
-use super::table::Table;
+use super::table::TextTable;
 use super::terminal::{grid, wrap};
-use crate::analysis::{Change, Comparison, Difference, Figure, Outcome, Value};
+use crate::analysis::{ChangeOutcome, ComparedFigure, Comparison, FigureChange, FigureValue, RunDifference};
 use crate::base::units::{figure, time_figure};
 
-fn figure_name(what: Figure) -> &'static str {
+fn figure_name(what: ComparedFigure) -> &'static str {
     match what {
-        Figure::Presence => "result",
-        Figure::Status => "status",
-        Figure::Pace => "pace",
-        Figure::Expectations => "expect",
-        Figure::DoneShare => "done",
-        Figure::Throughput => "msg/s",
-        Figure::P99 => "p99",
-        Figure::Lost => "lost",
-        Figure::Skipped => "skipped",
-        Figure::Expired => "expired",
-        Figure::DeadLettered => "dead-lettered",
-        Figure::Duplicates => "duplicates",
-        Figure::Reordered => "reordered",
-        Figure::Evictions => "evictions",
-        Figure::Capacity => "capacity",
+        ComparedFigure::Presence => "result",
+        ComparedFigure::Status => "status",
+        ComparedFigure::Pace => "pace",
+        ComparedFigure::Expectations => "expect",
+        ComparedFigure::DoneShare => "done",
+        ComparedFigure::Throughput => "msg/s",
+        ComparedFigure::P99 => "p99",
+        ComparedFigure::Lost => "lost",
+        ComparedFigure::Skipped => "skipped",
+        ComparedFigure::Expired => "expired",
+        ComparedFigure::DeadLettered => "dead-lettered",
+        ComparedFigure::Duplicates => "duplicates",
+        ComparedFigure::Reordered => "reordered",
+        ComparedFigure::Evictions => "evictions",
+        ComparedFigure::Capacity => "capacity",
     }
 }
 
-fn value(what: Figure, value: Value) -> String {
+fn value(what: ComparedFigure, value: FigureValue) -> String {
     let number = |number: f64| match what {
-        Figure::DoneShare => percent(number),
-        Figure::P99 => time_figure(number),
+        ComparedFigure::DoneShare => percent(number),
+        ComparedFigure::P99 => time_figure(number),
         _ if number.fract() == 0.0 && number < 100.0 => number.to_string(),
         _ => figure(number),
     };
     match value {
-        Value::Missing => "missing".to_owned(),
-        Value::Unknown => "unknown".to_owned(),
-        Value::Status(status) => status.to_string(),
-        Value::Pace(pace) => words::pace(pace).to_owned(),
-        Value::Met(met) => if met { "met" } else { "FAILED" }.to_owned(),
-        Value::Number(exact) => number(exact),
-        Value::AtLeast(bound) => format!("≥{}", number(bound)),
+        FigureValue::Missing => "missing".to_owned(),
+        FigureValue::Unknown => "unknown".to_owned(),
+        FigureValue::Status(status) => status.to_string(),
+        FigureValue::Pace(pace) => words::pace(pace).to_owned(),
+        FigureValue::Met(met) => if met { "met" } else { "FAILED" }.to_owned(),
+        FigureValue::Number(exact) => number(exact),
+        FigureValue::AtLeast(bound) => format!("≥{}", number(bound)),
     }
 }
 
-fn table(changes: &[Change]) -> Table {
-    let row = |change: &Change| {
+fn table(changes: &[FigureChange]) -> TextTable {
+    let row = |change: &FigureChange| {
         let outcome = match change.outcome {
-            Outcome::Same => "the same",
-            Outcome::Better => "better",
-            Outcome::Inconclusive => "inconclusive",
-            Outcome::Worse => "WORSE",
+            ChangeOutcome::Same => "the same",
+            ChangeOutcome::Better => "better",
+            ChangeOutcome::Inconclusive => "inconclusive",
+            ChangeOutcome::Worse => "WORSE",
         };
         vec![
             label(&change.consumer, &change.swept).into(),
@@ -61,29 +61,36 @@ fn table(changes: &[Change]) -> Table {
             outcome.to_owned().into(),
         ]
     };
-    Table::new(&["consumer", "figure", "before", "after", "ratio (95%)", "change"], changes.iter().map(row))
+    TextTable::new(
+        &["consumer", "figure", "before", "after", "ratio (95%)", "change"],
+        changes.iter().map(row),
+    )
 }
 
-fn difference(difference: &Difference) -> String {
+fn difference(difference: &RunDifference) -> String {
     match difference {
-        Difference::Brokers(before, after) => format!("the brokers differ: {before} and {after}"),
-        Difference::Hosts => "the hosts differ, so speed may differ for that reason alone".to_owned(),
-        Difference::Scenarios(before, after) => format!("the scenarios differ: {before} and {after}"),
-        Difference::Settings(key) => format!("the scenarios differ in their settings: {key}"),
-        Difference::Seeds => "the scenarios differ in their seeds".to_owned(),
+        RunDifference::Brokers(before, after) => format!("the brokers differ: {before} and {after}"),
+        RunDifference::Hosts => "the hosts differ, so speed may differ for that reason alone".to_owned(),
+        RunDifference::Scenarios(before, after) => format!("the scenarios differ: {before} and {after}"),
+        RunDifference::Settings(key) => format!("the scenarios differ in their settings: {key}"),
+        RunDifference::Seeds => "the scenarios differ in their seeds".to_owned(),
     }
 }
 
 fn conclusion(comparison: &Comparison) -> String {
     let with = |outcome| comparison.changes.iter().filter(move |change| change.outcome == outcome);
     let (absent, open): (Vec<_>, Vec<_>) =
-        with(Outcome::Inconclusive).partition(|change| change.figure == Figure::Presence);
+        with(ChangeOutcome::Inconclusive).partition(|change| change.figure == ComparedFigure::Presence);
     let absent: Vec<String> = absent.iter().map(|change| label(&change.consumer, &change.swept)).collect();
     let mut sentences = vec![match comparison.outcome() {
-        Outcome::Worse => format!("Worse: {}.", counted(with(Outcome::Worse).count() as u64, "regression")),
-        Outcome::Inconclusive => "Inconclusive: no regression is shown, and none is ruled out.".to_owned(),
-        Outcome::Better => "Better, with no regression.".to_owned(),
-        Outcome::Same => "The same, with no regression.".to_owned(),
+        ChangeOutcome::Worse => {
+            format!("Worse: {}.", counted(with(ChangeOutcome::Worse).count() as u64, "regression"))
+        }
+        ChangeOutcome::Inconclusive => {
+            "Inconclusive: no regression is shown, and none is ruled out.".to_owned()
+        }
+        ChangeOutcome::Better => "Better, with no regression.".to_owned(),
+        ChangeOutcome::Same => "The same, with no regression.".to_owned(),
     }];
     sentences.extend(
         (!absent.is_empty()).then(|| format!("One of the runs has no valid result for {}.", list(&absent))),

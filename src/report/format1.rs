@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::analysis::{
-    Activity, Caveat, Disruption, EndBacklog, Environment, Evidence, Expect, Incidents, LoadFacts, Mark,
-    Recorded, Run, Status, Summary, Trial,
+    Activity, Caveat, Disruption, EndBacklog, EnvironmentFacts, Evidence, Expect, Incidents, LoadFacts, Run,
+    SavedConclusions, Status, Summary, TimelineMark, Trial,
 };
 use crate::consumer::Design;
 use crate::journal::event::MessageId;
@@ -20,12 +20,12 @@ const ADVICE: [&str; 5] = ["Behind: ", "Stalled: ", "Fell behind", "Lost ", "The
 
 #[derive(Deserialize)]
 struct SavedTrial {
-    facts: Facts,
+    facts: SavedFacts,
     warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Facts {
+struct SavedFacts {
     unmeasured: bool,
     paced: bool,
     started_unix_s: f64,
@@ -98,18 +98,18 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
             idle_instances: facts.idle_instances,
             ..Incidents::default()
         },
-        environment: Environment {
+        environment: EnvironmentFacts {
             wait_ratio: facts.wait_ratio,
             host_load: facts.host_load,
             cores: run.host.cores,
-            ..Environment::default()
+            ..EnvironmentFacts::default()
         },
         effects: None,
         dependency: None,
         scaling: None,
         share_group: None,
         prediction: None,
-        recorded: Some(Recorded {
+        recorded: Some(SavedConclusions {
             status: summary.status,
             unmeasured: facts.unmeasured,
             why_invalid: why_invalid
@@ -149,7 +149,7 @@ fn end_backlog(summary: &Summary) -> Option<EndBacklog> {
     })
 }
 
-fn disruption(mark: &Mark) -> Disruption {
+fn disruption(mark: &TimelineMark) -> Disruption {
     match mark.text.rsplit_once(' ') {
         Some((_, "broker")) => Disruption::Broker,
         Some((_, "redis")) => Disruption::Redis,

@@ -5,21 +5,21 @@ use askama::Template;
 
 use super::chart::Chart;
 use super::prose::method::{GLOSSARY, provenance};
-use super::prose::replay::{Described, described};
+use super::prose::replay::{ReplayDescription, described};
 use super::prose::words;
-use super::review::Review;
-use super::table::Table;
+use super::review::ReportContent;
+use super::table::TextTable;
 use super::{plots, tables};
 use crate::analysis::{Run, Standing, Verdict};
 
 #[derive(Template)]
 #[template(path = "report.html")]
-struct Page<'a> {
+struct HtmlPage<'a> {
     run: &'a Run,
-    review: Review,
+    review: ReportContent,
     chart: Chart,
     measurements: Option<Measurements>,
-    replays: Vec<(Described, Chart)>,
+    replays: Vec<(ReplayDescription, Chart)>,
     provenance: String,
     resolved: String,
 }
@@ -30,9 +30,9 @@ struct Measurements {
     latency: Option<Chart>,
     instances: Option<Chart>,
     timelines: Vec<Chart>,
-    thread_time: Table,
-    latency_parts: Table,
-    ledger: Table,
+    thread_time: TextTable,
+    latency_parts: TextTable,
+    ledger: TextTable,
     examples: Vec<String>,
 }
 
@@ -77,8 +77,8 @@ fn examples(standing: &Standing<'_>) -> Option<String> {
 }
 
 pub fn report(run: &Run) -> Result<String> {
-    let review = Review::of(run);
-    let page = Page {
+    let review = ReportContent::of(run);
+    let page = HtmlPage {
         run,
         replays: review
             .replays

@@ -2,8 +2,8 @@
 
 use super::prose::method::provenance;
 use super::prose::replay;
-use super::review::Review;
-use super::table::Table;
+use super::review::ReportContent;
+use super::table::TextTable;
 use super::tables;
 use crate::analysis::{Run, Verdict};
 use crate::base::text::printable;
@@ -19,7 +19,7 @@ fn escape(text: &str) -> String {
     printable(text).chars().map(one).collect()
 }
 
-fn grid(table: &Table) -> String {
+fn grid(table: &TextTable) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let header = line(table.header.iter().map(|name| escape(name)).collect());
     let rule = format!("|---|{}\n", "--:|".repeat(table.header.len() - 1));
@@ -28,7 +28,7 @@ fn grid(table: &Table) -> String {
 }
 
 pub fn report(run: &Run) -> String {
-    let review = Review::of(run);
+    let review = ReportContent::of(run);
     let mut text = format!("# {}\n\n{}\n\n", escape(&review.title), escape(&run.about));
     text.extend(review.answer.iter().map(|paragraph| format!("**{}**\n\n", escape(paragraph))));
     text += &grid(&review.table);

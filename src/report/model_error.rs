@@ -1,7 +1,7 @@
 //! A prediction beside a real run, for the terminal. It shows the model's error, and judges neither.
 
 use super::prose::words::{self, name, percent};
-use super::table::{Cell, Table};
+use super::table::{Cell, TextTable};
 use super::terminal::{grid, wrap};
 use crate::analysis::{Run, Standing};
 use crate::base::units::{figure, time_figure};
@@ -30,7 +30,7 @@ pub fn model_error(prediction: &Run, real: &Run) -> Option<String> {
         "",
     );
     let header = ["consumer", "figure", "predicted", "measured", "error"];
-    (!rows.is_empty()).then(|| format!("{}\n{warning}{note}", grid(&Table::new(&header, rows))))
+    (!rows.is_empty()).then(|| format!("{}\n{warning}{note}", grid(&TextTable::new(&header, rows))))
 }
 
 fn figures(both: [&Standing<'_>; 2]) -> Vec<Vec<Cell>> {

@@ -1,15 +1,20 @@
 //! Chooses what each chart shows.
 
-use super::chart::{Chart, Plot, Scale, Series};
+use super::chart::{AxisScale, Chart, ChartSpec, Series};
 use super::prose::words::{self, label};
-use crate::analysis::{Interval, Mark, Race, Run, Standing, Trial, Verdict, group_by};
+use crate::analysis::{RaceResult, Run, Standing, TimelineInterval, TimelineMark, Trial, Verdict, group_by};
 use crate::load::recording::shape::TrafficShape;
 
-fn plot<'a>(title: &str, x: (&'a str, Scale), y: (&'a str, Scale), series: Vec<Series>) -> Plot<'a> {
-    Plot { title: title.to_owned(), x, y, series, marks: &[], small: false }
+fn plot<'a>(
+    title: &str,
+    x: (&'a str, AxisScale),
+    y: (&'a str, AxisScale),
+    series: Vec<Series>,
+) -> ChartSpec<'a> {
+    ChartSpec { title: title.to_owned(), x, y, series, marks: &[], small: false }
 }
 
-pub fn latency(race: &Race<'_>) -> Chart {
+pub fn latency(race: &RaceResult<'_>) -> Chart {
     let nines = |percentile: f64| -(1.0 - percentile / 100.0).log10();
     let line = |standing: &Standing<'_>| {
         let spectrum = standing
@@ -28,37 +33,50 @@ pub fn latency(race: &Race<'_>) -> Chart {
     let ticks = [0.0, 50.0, 90.0, 99.0, 99.9, 99.99, 99.999, 99.9999, 99.99999]
         .map(|at| (nines(at), format!("{at}%")));
     let ticks = ticks.into_iter().filter(|(at, _)| *at < last + 0.999).collect();
-    plot("Latency by percentile", ("percentile", Scale::Named(ticks)), ("latency", Scale::LogMillis), series)
-        .lay_out()
+    plot(
+        "Latency by percentile",
+        ("percentile", AxisScale::Named(ticks)),
+        ("latency", AxisScale::LogMillis),
+        series,
+    )
+    .lay_out()
 }
 
-fn over_time(name: &str, trial: &Trial, value: impl Fn(&Interval) -> Option<f64>) -> Series {
+fn over_time(name: &str, trial: &Trial, value: impl Fn(&TimelineInterval) -> Option<f64>) -> Series {
     let points = trial.timeline.iter().filter_map(|interval| Some((interval.time_s, value(interval)?)));
     Series { name: name.to_owned(), points: points.collect() }
 }
 
-fn faults_of(trial: &Trial) -> Vec<Mark> {
+fn faults_of(trial: &Trial) -> Vec<TimelineMark> {
     trial.marks.iter().filter(|mark| mark.fault).cloned().collect()
 }
 
 /// A line for each consumer.
-fn race_over_time(race: &Race<'_>, title: &str, unit: &str, value: fn(&Interval) -> Option<u64>) -> Chart {
+fn race_over_time(
+    race: &RaceResult<'_>,
+    title: &str,
+    unit: &str,
+    value: fn(&TimelineInterval) -> Option<u64>,
+) -> Chart {
     let line = |standing: &Standing<'_>| {
         over_time(standing.name, standing.worst(), |interval| Some(value(interval)? as f64))
     };
     let faults: Vec<_> =
         race.standings.iter().map(|row| faults_of(row.worst())).max_by_key(Vec::len).unwrap_or_default();
     let series = race.standings.iter().map(|row| line(row)).collect();
-    Plot { marks: &faults, ..plot(title, ("seconds", Scale::Linear), (unit, Scale::Linear), series) }
-        .lay_out()
+    ChartSpec {
+        marks: &faults,
+        ..plot(title, ("seconds", AxisScale::Linear), (unit, AxisScale::Linear), series)
+    }
+    .lay_out()
 }
 
-fn backlogs(race: &Race<'_>) -> Chart {
+fn backlogs(race: &RaceResult<'_>) -> Chart {
     race_over_time(race, "Backlog over time", "messages", |interval| Some(interval.backlog))
 }
 
 /// `None` unless a consumer is autoscaled.
-pub fn instances(race: &Race<'_>) -> Option<Chart> {
+pub fn instances(race: &RaceResult<'_>) -> Option<Chart> {
     let scaled = race.standings.iter().any(|row| row.worst().evidence.scaling.is_some());
     scaled.then(|| race_over_time(race, "Instances over time", "instances", |interval| interval.instances))
 }
@@ -73,7 +91,7 @@ pub fn traffic(shape: &TrafficShape) -> Chart {
         .enumerate()
         .flat_map(|(step, rate)| [(edge(step), *rate), (edge(step + 1), *rate)]);
     let series = vec![Series { name: format!("mean of {} s", shape.step_s), points: points.collect() }];
-    plot("Replayed traffic", ("seconds", Scale::Linear), ("messages a second", Scale::Linear), series)
+    plot("Replayed traffic", ("seconds", AxisScale::Linear), ("messages a second", AxisScale::Linear), series)
         .lay_out()
 }
 
@@ -82,7 +100,7 @@ pub fn timelines(standing: &Standing<'_>) -> Vec<Chart> {
     let trial = standing.worst();
     // The last interval may be too short for a rate.
     let full = trial.timeline.first().map_or(0.0, |first| first.interval_s / 2.0);
-    let rate = |name: &str, count: &dyn Fn(&Interval) -> Option<u64>| {
+    let rate = |name: &str, count: &dyn Fn(&TimelineInterval) -> Option<u64>| {
         over_time(name, trial, |interval| {
             Some(count(interval).filter(|_| interval.interval_s >= full)? as f64 / interval.interval_s)
         })
@@ -112,8 +130,8 @@ pub fn timelines(standing: &Standing<'_>) -> Vec<Chart> {
     }
     let small = |(what, unit, series)| {
         let title = format!("{}: {what}", words::name(standing));
-        let whole = plot(&title, ("seconds", Scale::Linear), (unit, Scale::Linear), series);
-        Plot { marks: &trial.marks, small: true, ..whole }.lay_out()
+        let whole = plot(&title, ("seconds", AxisScale::Linear), (unit, AxisScale::Linear), series);
+        ChartSpec { marks: &trial.marks, small: true, ..whole }.lay_out()
     };
     charts.into_iter().map(small).collect()
 }
@@ -154,11 +172,11 @@ fn sweep(verdict: &Verdict<'_>, is_searched: bool) -> Chart {
     let name = &rows[0].swept[key].0;
     let ticks = (0..).zip(&values).map(|(place, value)| (f64::from(place), (*value).to_owned())).collect();
     let (title, y) = if paced {
-        ("p99 latency", ("latency", Scale::LogMillis))
+        ("p99 latency", ("latency", AxisScale::LogMillis))
     } else {
-        ("Throughput", ("messages a second", Scale::Linear))
+        ("Throughput", ("messages a second", AxisScale::Linear))
     };
-    plot(&format!("{title} by {name}"), (name, Scale::Named(ticks)), y, series).lay_out()
+    plot(&format!("{title} by {name}"), (name, AxisScale::Named(ticks)), y, series).lay_out()
 }
 
 /// The one chart that says most.
@@ -183,8 +201,8 @@ fn capacity(run: &Run) -> Chart {
     let series = run.capacities.iter().map(line).collect();
     plot(
         "p99 latency against rate",
-        ("offered messages a second", Scale::Log),
-        ("latency", Scale::LogMillis),
+        ("offered messages a second", AxisScale::Log),
+        ("latency", AxisScale::LogMillis),
         series,
     )
     .lay_out()

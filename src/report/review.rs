@@ -1,39 +1,39 @@
 //! What the terminal, Markdown and HTML reports all say, before any of them lays it out.
 
 use super::findings::{self, Finding};
-use super::prose::method::{self, Note};
+use super::prose::method::{self, MethodNote};
 use super::prose::{answer, capacity, details, tuning, words};
-use super::table::{Table, Tone};
+use super::table::{TextTable, Tone};
 use super::tables;
-use crate::analysis::{Choice, Decision, Ending, Run, Trial, Tuning, Verdict, group_by};
+use crate::analysis::{ConsumerChoice, Decision, Run, Trial, Tuning, TuningEnd, Verdict, group_by};
 use crate::load::recording::info::ReplayInfo;
 
 const MAX_REPLAYS: usize = 4;
 
-pub struct Review {
+pub struct ReportContent {
     pub title: String,
-    pub table: Table,
+    pub table: TextTable,
     /// In paragraphs.
     pub answer: Vec<String>,
     pub tone: Tone,
     pub findings: Vec<Finding>,
-    pub notes: Vec<Note>,
+    pub notes: Vec<MethodNote>,
     /// The first few, if a sweep has many.
     pub replays: Vec<ReplayInfo>,
     /// By consumer, as labelled lines.
     pub details: Vec<(String, Vec<(&'static str, String)>)>,
 }
 
-impl Review {
-    pub fn of(run: &Run) -> Review {
+impl ReportContent {
+    pub fn of(run: &Run) -> ReportContent {
         match &run.tuning {
-            Some(tuning) => Review::of_tuning(run, tuning),
-            None if run.searches_capacity => Review::of_search(run),
-            None => Review::of_trials(run),
+            Some(tuning) => ReportContent::of_tuning(run, tuning),
+            None if run.searches_capacity => ReportContent::of_search(run),
+            None => ReportContent::of_trials(run),
         }
     }
 
-    fn of_tuning(run: &Run, found: &Tuning<Trial>) -> Review {
+    fn of_tuning(run: &Run, found: &Tuning<Trial>) -> ReportContent {
         let toned = |tone| move |(subject, text)| Finding { subject, text, tone };
         let failures = found.failures.iter().filter_map(|candidate| tuning::failure(found, candidate));
         let advice = found.choice.iter().flat_map(|choice| tuning::advice_on_choice(found, choice));
@@ -41,23 +41,23 @@ impl Review {
             let subjects: Vec<&str> = same.iter().map(|(subject, _)| subject.as_str()).collect();
             (words::list(&subjects), same[0].1.clone())
         });
-        let mut findings = findings::of_spoiled(&Verdict::of(run));
+        let mut findings = findings::of_invalid(&Verdict::of(run));
         findings.extend(alike.map(toned(Tone::Bad)).chain(advice.map(toned(Tone::Neutral))));
         let tone = match (&found.ending, &found.choice) {
-            (Ending::Complete, Some(_)) => Tone::Good,
-            (Ending::Complete, None) => Tone::Bad,
+            (TuningEnd::Complete, Some(_)) => Tone::Good,
+            (TuningEnd::Complete, None) => Tone::Bad,
             _ => Tone::Unknown,
         };
-        Review {
+        ReportContent {
             table: tables::tuning(found),
             answer: tuning::answer(found),
             tone,
             findings,
-            ..Review::of_trials(run)
+            ..ReportContent::of_trials(run)
         }
     }
 
-    fn of_trials(run: &Run) -> Review {
+    fn of_trials(run: &Run) -> ReportContent {
         let verdict = Verdict::of(run);
         let details = verdict.races.iter().flat_map(|race| {
             race.standings.iter().enumerate().map(|(place, row)| {
@@ -66,14 +66,14 @@ impl Review {
             })
         });
         let any = |holds: fn(&Decision<'_>) -> bool| verdict.decisions.iter().any(holds);
-        let tone = if any(|decision| matches!(decision.choice, Choice::Undecided)) {
+        let tone = if any(|decision| matches!(decision.choice, ConsumerChoice::Undecided)) {
             Tone::Unknown
         } else if any(|decision| decision.chosen().is_some_and(|row| row.holds())) {
             Tone::Good
         } else {
             Tone::Bad
         };
-        Review {
+        ReportContent {
             title: method::title(run),
             table: tables::results(&verdict),
             answer: answer::paragraphs(run, &verdict),
@@ -85,13 +85,13 @@ impl Review {
         }
     }
 
-    fn of_search(run: &Run) -> Review {
+    fn of_search(run: &Run) -> ReportContent {
         let limits = run.capacities.iter().filter_map(|found| {
             let subject = words::label(&found.consumer, &found.swept);
             Some(Finding { subject, text: capacity::limit(run, found)?, tone: Tone::Neutral })
         });
         let any_held = run.capacities.iter().any(|found| found.held_per_s.is_some());
-        Review {
+        ReportContent {
             title: method::title(run),
             table: tables::capacities(run),
             answer: vec![capacity::answer(run)],

@@ -41,14 +41,14 @@ impl From<Option<String>> for Cell {
 }
 
 #[derive(Clone)]
-pub struct Table {
+pub struct TextTable {
     pub header: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
 }
 
-impl Table {
-    pub fn new(header: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Table {
-        Table {
+impl TextTable {
+    pub fn new(header: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> TextTable {
+        TextTable {
             header: header.iter().map(|name| (*name).to_owned()).collect(),
             rows: rows.into_iter().collect(),
         }

@@ -5,8 +5,10 @@ use std::rc::Rc;
 use super::prose::capacity::scale_figure;
 use super::prose::tuning;
 use super::prose::words::{self, duration, label, percent};
-use super::table::{Cell, Table, Tone};
-use crate::analysis::{Activity, Capacity, Recovery, Run, Standing, Stress, Summary, Trial, Tuning, Verdict};
+use super::table::{Cell, TextTable, Tone};
+use crate::analysis::{
+    Activity, Capacity, CountOf, LoadVariant, Recovery, Run, Standing, Summary, Trial, Tuning, Verdict,
+};
 use crate::base::units::{figure, grouped, time_figure};
 
 /// The columns of the results that a narrow screen does without, in the order that they go.
@@ -23,10 +25,9 @@ pub const DISPENSABLE: [&str; 10] = [
     "instance-s",
 ];
 
-type Count = fn(&Summary) -> Option<u64>;
-type Column<'a> = (&'static str, Box<dyn Fn(&Rc<Standing<'a>>) -> Cell + 'a>);
+type ResultColumn<'a> = (&'static str, Box<dyn Fn(&Rc<Standing<'a>>) -> Cell + 'a>);
 
-fn column<'a, C: Into<Cell>>(name: &'static str, cell: impl Fn(&Standing<'a>) -> C + 'a) -> Column<'a> {
+fn column<'a, C: Into<Cell>>(name: &'static str, cell: impl Fn(&Standing<'a>) -> C + 'a) -> ResultColumn<'a> {
     let if_measured = move |row: &Rc<Standing<'a>>| match row.trials[0].evidence.is_measured() {
         true => cell(row).into(),
         false => Cell::from(None),
@@ -35,7 +36,7 @@ fn column<'a, C: Into<Cell>>(name: &'static str, cell: impl Fn(&Standing<'a>) ->
 }
 
 /// A row for each consumer and swept combination.
-fn table<'a>(verdict: &Verdict<'a>, columns: Vec<Column<'a>>) -> Table {
+fn table<'a>(verdict: &Verdict<'a>, columns: Vec<ResultColumn<'a>>) -> TextTable {
     let rows = || verdict.races.iter().flat_map(|race| &race.standings);
     let swept = words::short_keys(rows().next().map_or(&[], |row| row.swept));
     let header: Vec<&str> =
@@ -44,18 +45,18 @@ fn table<'a>(verdict: &Verdict<'a>, columns: Vec<Column<'a>>) -> Table {
         let names = [row.name].into_iter().chain(row.swept.iter().map(|(_, value)| value.as_str()));
         names.map(|name| name.to_owned().into()).chain(columns.iter().map(|(_, cell)| cell(row))).collect()
     };
-    Table::new(&header, rows().map(cells))
+    TextTable::new(&header, rows().map(cells))
 }
 
-fn total<'a>(name: &'static str, count: Count) -> Column<'a> {
+fn total<'a>(name: &'static str, count: CountOf) -> ResultColumn<'a> {
     column(name, move |row| row.total(count).map(grouped))
 }
 
-fn peak<'a>(name: &'static str, count: Count) -> Column<'a> {
+fn peak<'a>(name: &'static str, count: CountOf) -> ResultColumn<'a> {
     column(name, move |row| row.peak(count).map(grouped))
 }
 
-fn mean_time<'a>(name: &'static str, millis: fn(&Summary) -> Option<f64>) -> Column<'a> {
+fn mean_time<'a>(name: &'static str, millis: fn(&Summary) -> Option<f64>) -> ResultColumn<'a> {
     column(name, move |row| row.mean(millis).map(time_figure))
 }
 
@@ -100,7 +101,7 @@ fn recovery(row: &Standing<'_>) -> Option<String> {
 }
 
 /// Only the columns that tell something of this run.
-pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
+pub fn results<'a>(verdict: &'a Verdict<'a>) -> TextTable {
     let any = |holds: &dyn Fn(&Standing<'_>) -> bool| {
         verdict.races.iter().flat_map(|race| &race.standings).any(|row| holds(row))
     };
@@ -110,9 +111,9 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
     let predicted = any(&|row| row.trials[0].evidence.prediction.is_some());
     let faulted = any(&|row| row.recovery().is_some());
     let first_at_once = at_once(&verdict.races[0].standings[0]);
-    let mut columns: Vec<Column<'a>> =
+    let mut columns: Vec<ResultColumn<'a>> =
         vec![(if predicted { "predicted" } else { "result" }, Box::new(result))];
-    let mut add = |wanted: bool, column: Column<'a>| columns.extend(wanted.then_some(column));
+    let mut add = |wanted: bool, column: ResultColumn<'a>| columns.extend(wanted.then_some(column));
     add(any(&|row| row.met().is_some()), column("expect", expectations));
     add(any(&|row| at_once(row) != first_at_once), column("at once", at_once));
     add(true, column("msg/s", |row| row.throughput().map(figure)));
@@ -120,7 +121,7 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
     add(paced || has_latency_goal, column("p99", |row| row.latency.at(99.0).map(|p99| p99.to_string())));
     add(paced, peak("peak backlog", |summary| Some(summary.peak_backlog)));
     add(true, column("done", |row| row.done_share().map(percent)));
-    let anomalies: [(&str, Count); 4] = [
+    let anomalies: [(&str, CountOf); 4] = [
         ("lost", |summary| summary.lost),
         ("duplicates", |summary| summary.duplicates),
         ("reordered", |summary| summary.reordered),
@@ -137,7 +138,7 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
         add(any(&|row| row.total(count) > Some(0)), column(name, toned));
     }
     add(any(&|row| row.peak(|summary| summary.calls).is_some()), total("calls", |summary| summary.calls));
-    let failed_calls: [(&str, Count); 2] =
+    let failed_calls: [(&str, CountOf); 2] =
         [("refused", |summary| summary.calls_refused), ("wasted", |summary| summary.calls_wasted)];
     for (name, count) in failed_calls {
         add(any(&|row| row.total(count) > Some(0)), total(name, count));
@@ -161,7 +162,7 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> Table {
     table(verdict, columns)
 }
 
-pub fn ledger(verdict: &Verdict<'_>) -> Table {
+pub fn ledger(verdict: &Verdict<'_>) -> TextTable {
     let columns = vec![
         total("sent", |summary| Some(summary.sent)),
         total("done", |summary| Some(summary.done)),
@@ -177,7 +178,7 @@ pub fn ledger(verdict: &Verdict<'_>) -> Table {
     table(verdict, columns)
 }
 
-pub fn latency_parts(verdict: &Verdict<'_>) -> Table {
+pub fn latency_parts(verdict: &Verdict<'_>) -> TextTable {
     let columns = vec![
         mean_time("producer delay", |summary| summary.producer_delay_mean_ms),
         mean_time("in Kafka", |summary| summary.kafka_wait_mean_ms),
@@ -190,7 +191,7 @@ pub fn latency_parts(verdict: &Verdict<'_>) -> Table {
     table(verdict, columns)
 }
 
-pub fn thread_time(verdict: &Verdict<'_>) -> Table {
+pub fn thread_time(verdict: &Verdict<'_>) -> TextTable {
     let activities = [
         ("waiting for messages", Activity::Fetch),
         ("parsing", Activity::Parse),
@@ -213,11 +214,11 @@ pub fn thread_time(verdict: &Verdict<'_>) -> Table {
 }
 
 /// Each prediction beside its measurement, for the choice and for what fails.
-pub fn tuning(tuning: &Tuning<Trial>) -> Table {
+pub fn tuning(tuning: &Tuning<Trial>) -> TextTable {
     let mut rows = Vec::new();
     for candidate in tuning.choice.iter().chain(&tuning.failures) {
         let mut name = tuning::name(&candidate.setting);
-        for under in candidate.results.iter().filter(|result| result.stress != Stress::Backlog) {
+        for under in candidate.results.iter().filter(|result| result.stress != LoadVariant::Backlog) {
             for (source, trials) in [("predicted", &under.predicted), ("measured", &under.measured)] {
                 let Some(row) = tuning::standing(trials).map(Rc::new) else { continue };
                 rows.push(vec![
@@ -232,10 +233,10 @@ pub fn tuning(tuning: &Tuning<Trial>) -> Table {
             }
         }
     }
-    Table::new(&["setting", "load", "", "result", "expect", "msg/s", "p99"], rows)
+    TextTable::new(&["setting", "load", "", "result", "expect", "msg/s", "p99"], rows)
 }
 
-pub fn capacities(run: &Run) -> Table {
+pub fn capacities(run: &Run) -> TextTable {
     let row = |found: &Capacity| {
         let bound = if found.harness_limited { "≥" } else { "" };
         let confirmed = found.confirmed_per_s.or(found.held_per_s);
@@ -252,7 +253,7 @@ pub fn capacities(run: &Run) -> Table {
     };
     let header =
         ["consumer", "capacity, msg/s", "scale", "long run held", "with a p99 of", "failed at", "trials"];
-    let mut table = Table::new(&header, run.capacities.iter().map(row));
+    let mut table = TextTable::new(&header, run.capacities.iter().map(row));
     if run.replays.is_empty() {
         table.remove_column("scale");
     }

@@ -3,10 +3,10 @@
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::prose::method::GLOSSARY;
-use super::prose::replay::{self, Described};
+use super::prose::replay::{self, ReplayDescription};
 use super::prose::{traffic, words};
-use super::review::Review;
-use super::table::Table;
+use super::review::ReportContent;
+use super::table::TextTable;
 use super::tables::DISPENSABLE;
 use crate::analysis::{Run, Standing, Trial};
 use crate::base::text::printable;
@@ -43,7 +43,7 @@ fn keep_units(line: &str) -> String {
 }
 
 /// Only the first column is ever broken over lines.
-pub(super) fn grid(table: &Table) -> String {
+pub(super) fn grid(table: &TextTable) -> String {
     let mut grid = comfy_table::Table::new();
     grid.load_style(presets::NOTHING)
         .set_content_arrangement(ContentArrangement::Dynamic)
@@ -60,7 +60,7 @@ pub(super) fn grid(table: &Table) -> String {
     grid.trim_fmt() + "\n"
 }
 
-fn narrowed(mut table: Table) -> Table {
+fn narrowed(mut table: TextTable) -> TextTable {
     for name in DISPENSABLE {
         if table.width() > WIDTH {
             table.remove_column(name);
@@ -70,7 +70,7 @@ fn narrowed(mut table: Table) -> Table {
 }
 
 pub fn report(run: &Run, detail: Detail) -> String {
-    let review = Review::of(run);
+    let review = ReportContent::of(run);
     let mut heading = wrap(&review.title, "", "");
     if !run.about.is_empty() {
         heading += &wrap(&run.about, "", "");
@@ -108,7 +108,7 @@ pub fn traffic_shape(shape: &TrafficShape) -> String {
 
 /// What a replay has read, and what it sends.
 pub fn replay(facts: &ReplayInfo) -> String {
-    let Described { heading, remarks, .. } = replay::described(facts);
+    let ReplayDescription { heading, remarks, .. } = replay::described(facts);
     let remarks: String = remarks.iter().map(|remark| wrap(remark, "  - ", "    ")).collect();
     wrap(&heading, "replay: ", "  ") + &traffic_shape(&facts.shape) + &remarks
 }

@@ -1,15 +1,15 @@
 use super::terminal::Detail;
 use super::*;
-use crate::analysis::planted::{Fate, Queue, run_of};
-use crate::analysis::{Check, Disruption, Goal, Run, Trial};
+use crate::analysis::planted::{Fate, PlantedQueue, run_of};
+use crate::analysis::{Disruption, ExpectationCheck, Goal, Run, Trial};
 use crate::base::scheduling::{Concurrency, Order};
 
 fn printed(trials: impl IntoIterator<Item = Trial>, detail: Detail) -> String {
     terminal::report(&run_of(trials), detail).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn named(name: &'static str, threads: usize) -> Queue {
-    Queue { name, ..Queue::even(200, 3, threads, 10) }
+fn named(name: &'static str, threads: usize) -> PlantedQueue {
+    PlantedQueue { name, ..PlantedQueue::even(200, 3, threads, 10) }
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn consumers_that_failed_alike_share_one_line_with_the_limit_and_its_remedy() {
 
 #[test]
 fn a_missed_expectation_reads_as_a_failure() {
-    let queue = Queue { expect: "max_lost = 0", ..named("a", 4).with_every(6, Fate::Lost) };
+    let queue = PlantedQueue { expect: "max_lost = 0", ..named("a", 4).with_every(6, Fate::Lost) };
     let text = printed([queue.trial()], Detail::OneScreen);
     assert!(
         text.contains("FAILED max_lost = 0: 100 messages were lost") && !text.contains("kept up"),
@@ -42,7 +42,8 @@ fn a_missed_expectation_reads_as_a_failure() {
 #[test]
 fn rounding_does_not_hide_a_near_miss() {
     let missed = |goal, wanted, measured| {
-        let check = Check { goal, wanted, measured: Some(measured), at_least: false, passed: false };
+        let check =
+            ExpectationCheck { goal, wanted, measured: Some(measured), at_least: false, passed: false };
         prose::problems::shortfall(&check)
     };
     assert_eq!(missed(Goal::MinThroughput, 200.0, 199.6), "it did 199.6 msg/s");
@@ -55,7 +56,7 @@ fn rounding_does_not_hide_a_near_miss() {
 #[test]
 fn consumers_that_miss_one_expectation_share_a_line_with_the_closest_figure() {
     let losing =
-        |name, every| Queue { expect: "max_lost = 0", ..named(name, 4).with_every(every, Fate::Lost) };
+        |name, every| PlantedQueue { expect: "max_lost = 0", ..named(name, 4).with_every(every, Fate::Lost) };
     let text = printed([losing("a", 6).trial(), losing("b", 60).trial()], Detail::OneScreen);
     assert!(text.contains("b and a FAILED max_lost = 0: at best, 10 messages were lost."), "{text}");
 }
@@ -90,7 +91,7 @@ fn a_figure_and_its_unit_stay_on_one_line() {
 fn a_ratio_agrees_with_the_table_and_has_an_interval_from_the_repeats() {
     let repeats = |name, rates: [f64; 3]| {
         (1..).zip(rates).map(move |(repeat, rate)| {
-            let mut trial = Queue { repeat, ..named(name, 1) }.trial();
+            let mut trial = PlantedQueue { repeat, ..named(name, 1) }.trial();
             trial.summary.done_per_s = Some(rate);
             trial
         })
@@ -128,7 +129,7 @@ fn a_clean_ledger_is_not_claimed_for_an_invalid_trial() {
 
 #[test]
 fn a_fault_that_leaves_no_backlog_has_no_time_to_recover() {
-    let mut trial = Queue { fault: Some(Disruption::Outage), ..named("a", 4) }.audit();
+    let mut trial = PlantedQueue { fault: Some(Disruption::Outage), ..named("a", 4) }.audit();
     trial.evidence.load.backlog_back_after_s = Some(0.0);
     let text = printed([trial.assessed()], Detail::Verbose);
     assert!(text.contains("built no new backlog") && !text.contains("recovered in"), "{text}");
@@ -139,7 +140,7 @@ fn a_fault_that_leaves_no_backlog_has_no_time_to_recover() {
 fn adding_partitions_is_said_to_be_too_little_where_the_threads_are_too_few_as_well() {
     // The one partition lets one of the four threads work.
     let advice = |rate| {
-        let mut trial = Queue::even(rate, 3, 1, 10).audit();
+        let mut trial = PlantedQueue::even(rate, 3, 1, 10).audit();
         let scheduling = trial.evidence.consumer.scheduling.as_mut().unwrap();
         scheduling.concurrency = Concurrency::Threads(4);
         scheduling.order = Order::Partition;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Plan;
-use crate::analysis::{Activity, BrokerKind, ConsumerFacts, Disruption, Environment, Incidents, Summary};
+use crate::analysis::{
+    Activity, BrokerKind, ConsumerFacts, Disruption, EnvironmentFacts, Incidents, Summary,
+};
 use crate::base::clock::{self, MILLISECOND, TrialTime};
 use crate::base::scheduling::Guard;
 use crate::base::units::Span;
@@ -94,12 +96,12 @@ pub fn incidents(totals: &Counters, faults: &[FiredFault]) -> Incidents {
     }
 }
 
-pub fn environment(plan: Plan<'_>) -> Environment {
+pub fn environment(plan: Plan<'_>) -> EnvironmentFacts {
     let millis = |round_trip: Option<Span>| round_trip.map_or(0, Span::nanos) as f64 / MILLISECOND as f64;
     let network = plan.case.network;
-    Environment {
+    EnvironmentFacts {
         added_to_kafka_ms: millis(network.kafka),
         added_to_redis_ms: millis(network.redis),
-        ..Environment::default()
+        ..EnvironmentFacts::default()
     }
 }

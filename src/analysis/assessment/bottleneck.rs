@@ -134,20 +134,20 @@ pub enum EvictionCause {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ShareLimit {
-    ExpiredLocks(Outlasting),
+    ExpiredLocks(LockExpiryCause),
     /// The broker gave up on messages that a later delivery could have done.
     Archived,
     /// While messages waited, only so many members were `busy`.
     IdleMembers {
         busy: f64,
-        cause: Idling,
+        cause: IdleCause,
     },
 }
 
 /// What takes longer than the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outlasting {
+pub enum LockExpiryCause {
     Message,
     /// The wait before a failed message is released.
     Backoff,
@@ -158,7 +158,7 @@ pub enum Outlasting {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Idling {
+pub enum IdleCause {
     /// A member takes a produced batch whole.
     ProducedBatches,
     /// A few polls take all of a partition's locks.
@@ -184,8 +184,8 @@ impl Bottleneck {
             Bottleneck::Share(ShareLimit::Archived) => Limit::Retries,
             Bottleneck::Share(ShareLimit::ExpiredLocks(_)) => Limit::Lock,
             Bottleneck::Share(ShareLimit::IdleMembers { cause, .. }) => match cause {
-                Idling::TooFewLocks | Idling::SlowMessage => Limit::Lock,
-                Idling::ProducedBatches | Idling::LargePolls => Limit::Poll,
+                IdleCause::TooFewLocks | IdleCause::SlowMessage => Limit::Lock,
+                IdleCause::ProducedBatches | IdleCause::LargePolls => Limit::Poll,
             },
             Bottleneck::ScaledLate => Limit::Autoscale,
             Bottleneck::Fault(Disruption::Producer) | Bottleneck::Host { .. } => Limit::Host,

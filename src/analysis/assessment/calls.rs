@@ -11,7 +11,7 @@ pub const MOSTLY_AT_WORK: f64 = 0.75;
 
 /// How many calls can be in progress at once, as far as each thing allows.
 #[derive(Clone, Copy)]
-pub struct CallsAtOnce {
+pub struct ConcurrencyLimits {
     pub scheduling: Scheduling,
     pub configured: f64,
     pub by_partitions: f64,
@@ -20,9 +20,9 @@ pub struct CallsAtOnce {
     pub instances: f64,
 }
 
-impl CallsAtOnce {
+impl ConcurrencyLimits {
     /// `None` for the user's own program, or where the spread of the load is not known and would matter.
-    pub fn of(summary: &Summary, evidence: &Evidence) -> Option<CallsAtOnce> {
+    pub fn of(summary: &Summary, evidence: &Evidence) -> Option<ConcurrencyLimits> {
         let scheduling = evidence.consumer.scheduling?;
         let instances = evidence.instances(summary)?;
         let partitions = summary.partitions?;
@@ -55,7 +55,7 @@ impl CallsAtOnce {
         let order = scheduling.effective_order(load.hottest_key_share.is_some());
         let by_order = if order == Order::Partition { 1.0 / hottest_partition } else { f64::INFINITY };
         let hottest_key = load.pressing_key_share().filter(|_| order != Order::None);
-        Some(CallsAtOnce {
+        Some(ConcurrencyLimits {
             scheduling,
             configured: configured as f64,
             by_partitions: by_assignment.min(by_order),

@@ -1,7 +1,7 @@
 //! Whether the scenario's own dependency is what limits a consumer.
 
 use super::bottleneck::DependencyLimit;
-use super::calls::{CallsAtOnce, handler_seconds};
+use super::calls::{ConcurrencyLimits, handler_seconds};
 use crate::analysis::dependency::DependencyFacts;
 use crate::analysis::evidence::Evidence;
 use crate::analysis::summary::Summary;
@@ -60,7 +60,7 @@ pub fn limit(summary: &Summary, evidence: &Evidence, gave_up: bool) -> Option<De
 }
 
 /// For a consumer whose calls at once are all busy: the limit, if they are already enough to fill the dependency.
-pub fn filled_by(calls: CallsAtOnce, evidence: &Evidence) -> Option<DependencyLimit> {
+pub fn filled_by(calls: ConcurrencyLimits, evidence: &Evidence) -> Option<DependencyLimit> {
     let facts = evidence.dependency?;
     let per_s_when_busy = calls.usable() * facts.all.served as f64 / handler_seconds(evidence);
     fills(per_s_when_busy, calls.usable(), &facts, evidence).then(|| at_its_most(&facts, None))

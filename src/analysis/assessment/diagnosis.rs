@@ -2,12 +2,12 @@
 //! it, and last what made it slow.
 
 use super::bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
-use super::calls::{self, CallsAtOnce, HOT_PARTITION, handler_seconds, seconds_each};
+use super::calls::{self, ConcurrencyLimits, HOT_PARTITION, handler_seconds, seconds_each};
 use super::pace::sheds;
 use super::warning::BUSY_HOST;
 use super::{dependency, share};
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
-use crate::analysis::expect::Check;
+use crate::analysis::expect::ExpectationCheck;
 use crate::analysis::summary::{Pace, Status, Summary};
 use crate::base::scheduling::{Concurrency, Liveness, OnFailure, Order};
 
@@ -43,7 +43,7 @@ pub fn find(
     summary: &Summary,
     evidence: &Evidence,
     pace: Option<Pace>,
-    checks: &[Check],
+    checks: &[ExpectationCheck],
 ) -> Option<Bottleneck> {
     let incidents = &evidence.incidents;
     let saved_as_crashed = evidence.recorded.as_ref().is_some_and(|saved| saved.status == Status::Crashed);
@@ -54,7 +54,7 @@ pub fn find(
     {
         return None;
     }
-    let diagnosis = Diagnosis { summary, evidence, pace, calls: CallsAtOnce::of(summary, evidence) };
+    let diagnosis = Diagnosis { summary, evidence, pace, calls: ConcurrencyLimits::of(summary, evidence) };
     let too_slow = checks.iter().any(|check| check.goal.is_speed() && !check.passed);
     let held_back =
         !evidence.load.paced || pace > Some(Pace::KeptUp) || too_slow || diagnosis.queued_for_long();
@@ -86,7 +86,7 @@ struct Diagnosis<'a> {
     summary: &'a Summary,
     evidence: &'a Evidence,
     pace: Option<Pace>,
-    calls: Option<CallsAtOnce>,
+    calls: Option<ConcurrencyLimits>,
 }
 
 impl Diagnosis<'_> {
@@ -98,7 +98,7 @@ impl Diagnosis<'_> {
     }
 
     /// The seconds in which the consumer had work waiting, and the calls that it had in progress in them.
-    fn under_pressure(&self, calls: CallsAtOnce) -> Option<(f64, f64)> {
+    fn under_pressure(&self, calls: ConcurrencyLimits) -> Option<(f64, f64)> {
         let load = &self.evidence.load;
         let Some(surge) = load.surge else {
             return (load.active_s > 0.0)
@@ -312,7 +312,7 @@ impl Diagnosis<'_> {
     }
 
     /// In the model, threads that share a core add nothing.
-    fn filled_cores(&self, calls: CallsAtOnce, busy: f64) -> Option<Bottleneck> {
+    fn filled_cores(&self, calls: ConcurrencyLimits, busy: f64) -> Option<Bottleneck> {
         let consumer = &self.evidence.consumer;
         self.evidence.prediction.filter(|_| calls.scheduling.concurrency != Concurrency::PollLoop)?;
         let cores = if consumer.workers > 0 { consumer.workers as f64 } else { calls.instances };
@@ -320,15 +320,15 @@ impl Diagnosis<'_> {
         (CLEARLY_MORE * computing > cores).then_some(Bottleneck::OneCore)
     }
 
-    fn filled_dependency(&self, calls: CallsAtOnce) -> Option<Bottleneck> {
+    fn filled_dependency(&self, calls: ConcurrencyLimits) -> Option<Bottleneck> {
         dependency::filled_by(calls, self.evidence).map(Bottleneck::OwnDependency)
     }
 
     /// The instances that it came to have, or could yet have had, are enough for the load's peak.
-    fn scaled_late(&self, calls: CallsAtOnce) -> Option<Bottleneck> {
+    fn scaled_late(&self, calls: ConcurrencyLimits) -> Option<Bottleneck> {
         let scaling = self.evidence.scaling.filter(|_| self.evidence.consumer.workers == 0)?;
         let at_most = Summary { peak_instances: Some(scaling.settings.max.0), ..self.summary.clone() };
-        let most_calls = CallsAtOnce::of(&at_most, self.evidence)?.usable();
+        let most_calls = ConcurrencyLimits::of(&at_most, self.evidence)?.usable();
         let could_grow = most_calls > calls.usable() || scaling.first_rise.is_some();
         let each_s = self.evidence.consumer.least_each_s.or(seconds_each(self.summary, self.evidence))?;
         let is_enough =
@@ -337,7 +337,7 @@ impl Diagnosis<'_> {
     }
 
     /// The activity that fills most of the threads that can do it, and its share of their busy time.
-    fn busiest_activity(&self, calls: CallsAtOnce, handler_use: f64) -> Option<(Activity, f64)> {
+    fn busiest_activity(&self, calls: ConcurrencyLimits, handler_use: f64) -> Option<(Activity, f64)> {
         let in_poll_loop =
             matches!(calls.scheduling.concurrency, Concurrency::PollLoop | Concurrency::Members(_));
         // Instances wait for a full queue, and for Kafka, whenever something else is the limit.
@@ -392,7 +392,7 @@ impl Diagnosis<'_> {
     }
 
     /// The calls are the limit. Names what keeps more of them from running at once.
-    fn too_few_calls(&self, calls: CallsAtOnce, activity: Activity) -> Option<Bottleneck> {
+    fn too_few_calls(&self, calls: ConcurrencyLimits, activity: Activity) -> Option<Bottleneck> {
         let load = &self.evidence.load;
         let usable = calls.usable();
         let some_idle = calls.configured > CLEARLY_MORE * usable;

@@ -7,7 +7,7 @@ use crate::analysis::evidence::Evidence;
 use crate::analysis::summary::Summary;
 
 /// Clocks that differ by less move no latency by more than rounding does.
-const TELLING_CLOCK_DIFFERENCE_MS: f64 = 10.0;
+const MIN_CLOCK_DIFFERENCE_MS: f64 = 10.0;
 
 /// The scenario reads the effects wrongly, so another try would end alike.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub enum EffectWarning {
     },
 }
 
-pub fn spoiler(evidence: &Evidence) -> Option<InvalidEffectsReason> {
+pub fn invalid_reason(evidence: &Evidence) -> Option<InvalidEffectsReason> {
     let facts = evidence.effects.as_ref()?;
     // A service that fell over may have written only its last words.
     let ran = evidence.incidents.crashes.is_empty();
@@ -83,7 +83,7 @@ pub fn warnings(summary: &Summary, facts: &EffectFacts) -> impl Iterator<Item = 
         (view.order == OrderView::None).then_some(EffectWarning::OrderHidden),
         (facts.ties > 0).then_some(EffectWarning::EqualTimes { count: facts.ties }),
         (any_matched && view.dated_at_transaction_start).then_some(EffectWarning::DatedAtTransactionStart),
-        (any_matched && view.clock_ahead_ms.abs() > TELLING_CLOCK_DIFFERENCE_MS)
+        (any_matched && view.clock_ahead_ms.abs() > MIN_CLOCK_DIFFERENCE_MS)
             .then_some(EffectWarning::ClockCorrected { ahead_ms: view.clock_ahead_ms }),
     ];
     found.into_iter().flatten()
@@ -92,20 +92,20 @@ pub fn warnings(summary: &Summary, facts: &EffectFacts) -> impl Iterator<Item = 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::planted::{Fate, Queue};
+    use crate::analysis::planted::{Fate, PlantedQueue};
     use crate::analysis::{Disruption, EffectView, InvalidReason, Limit, Pace, Status, Trial, Warning};
     use crate::base::clock::SECOND;
 
-    fn service(rate: i64, threads: usize, work_ms: i64) -> Queue {
+    fn service(rate: i64, threads: usize, work_ms: i64) -> PlantedQueue {
         let effects = Some(EffectFacts::default());
-        Queue { work_is_planned: false, effects, ..Queue::even(rate, 10, threads, work_ms) }
+        PlantedQueue { work_is_planned: false, effects, ..PlantedQueue::even(rate, 10, threads, work_ms) }
     }
 
-    fn seen(queue: Queue, view: EffectView) -> Trial {
-        Queue { effects: Some(EffectFacts { view, ..EffectFacts::default() }), ..queue }.trial()
+    fn seen(queue: PlantedQueue, view: EffectView) -> Trial {
+        PlantedQueue { effects: Some(EffectFacts { view, ..EffectFacts::default() }), ..queue }.trial()
     }
 
-    fn pace_and_limit(queue: Queue) -> (Option<Pace>, Option<Limit>) {
+    fn pace_and_limit(queue: PlantedQueue) -> (Option<Pace>, Option<Limit>) {
         let summary = queue.trial().summary;
         (summary.pace, summary.limit)
     }
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_fault_is_the_limit_only_of_a_service_that_is_otherwise_fast_enough() {
-        let killed = |rate| Queue {
+        let killed = |rate| PlantedQueue {
             stopped: (2 * SECOND, 4 * SECOND),
             fault: Some(Disruption::InstanceLost),
             expect: "max_p99 = '1s'",
@@ -127,7 +127,7 @@ mod tests {
         };
         assert_eq!(pace_and_limit(killed(40)), (Some(Pace::KeptUp), Some(Limit::Rebalance)));
         assert_eq!(pace_and_limit(killed(150)), (Some(Pace::FellBehind), None));
-        let after_a_queue_has_built = Queue { stopped: (8 * SECOND, 20 * SECOND), ..killed(130) };
+        let after_a_queue_has_built = PlantedQueue { stopped: (8 * SECOND, 20 * SECOND), ..killed(130) };
         assert_eq!(pace_and_limit(after_a_queue_has_built), (Some(Pace::FellBehind), None));
     }
 
@@ -136,13 +136,13 @@ mod tests {
         let dropping = service(50, 1, 10).with_every(10, Fate::Lost);
         assert_eq!(pace_and_limit(dropping.clone()), (Some(Pace::Shed), Some(Limit::Commit)));
         let effects = Some(EffectFacts { without_id: 50, ..EffectFacts::default() });
-        let trial = Queue { effects, ..dropping }.trial();
+        let trial = PlantedQueue { effects, ..dropping }.trial();
         assert_eq!((trial.summary.limit, trial.summary.unmatched_effects), (None, Some(50)));
     }
 
     #[test]
     fn a_service_that_commits_first_and_runs_out_of_time_fell_behind_and_lost_only_what_it_passed() {
-        let mut slow = Queue { drain: 2 * SECOND, commits_first: true, ..service(200, 1, 10) };
+        let mut slow = PlantedQueue { drain: 2 * SECOND, commits_first: true, ..service(200, 1, 10) };
         slow.fates[7] = Fate::Lost;
         let trial = slow.trial();
         let summary = &trial.summary;
@@ -151,7 +151,7 @@ mod tests {
         assert_eq!(trial.assessment.warnings, [Warning::Effects(EffectWarning::StillAtWork)]);
         assert_eq!(summary.limit, None);
 
-        let mut finished = Queue { drain: SECOND, commits_first: true, ..service(50, 1, 10) };
+        let mut finished = PlantedQueue { drain: SECOND, commits_first: true, ..service(50, 1, 10) };
         finished.fates[499] = Fate::Lost;
         assert_eq!(finished.trial().summary.lost, Some(1));
     }
@@ -159,7 +159,7 @@ mod tests {
     #[test]
     fn a_message_without_an_id_is_neither_lost_nor_shed() {
         let poisoned = (0..500).step_by(10).collect();
-        let trial = Queue { poisoned, ..service(50, 1, 10).with_every(10, Fate::Lost) }.trial();
+        let trial = PlantedQueue { poisoned, ..service(50, 1, 10).with_every(10, Fate::Lost) }.trial();
         let summary = &trial.summary;
         assert_eq!((summary.lost, summary.skipped, summary.pace), (Some(0), 50, Some(Pace::KeptUp)));
         assert_eq!((summary.without_id, summary.done_share()), (Some(50), Some(1.0)));
@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn what_a_view_cannot_show_is_empty_and_meets_no_expectation() {
-        let careful = Queue { expect: "max_duplicates = 0", ..service(50, 1, 10) };
+        let careful = PlantedQueue { expect: "max_duplicates = 0", ..service(50, 1, 10) };
         let whole = careful.trial();
         assert_eq!((whole.summary.duplicates, whole.summary.met), (Some(0), Some(true)));
         assert_eq!(whole.assessment.warnings, []);
@@ -190,19 +190,19 @@ mod tests {
     fn equal_times_hide_order() {
         let by_time = || EffectView { order: OrderView::ByTime, ..EffectView::default() };
         assert_eq!(seen(service(50, 1, 10), by_time()).summary.reordered, Some(0));
-        let at_once = Queue { stopped: (0, SECOND), ..service(50, 100, 10) };
+        let at_once = PlantedQueue { stopped: (0, SECOND), ..service(50, 100, 10) };
         assert_eq!(seen(at_once, by_time()).summary.reordered, None);
     }
 
     #[test]
     fn effects_of_which_none_matches_are_no_losses_of_the_service() {
         let effects = Some(EffectFacts { without_id: 500, ..EffectFacts::default() });
-        let trial = Queue { effects, ..service(50, 1, 10).with_every(1, Fate::Lost) }.trial();
+        let trial = PlantedQueue { effects, ..service(50, 1, 10).with_every(1, Fate::Lost) }.trial();
         assert_eq!(trial.summary.lost, None);
         let assessment = trial.assessment;
         assert_eq!((assessment.status, assessment.limit()), (Status::Invalid, None));
         assert!(matches!(
-            assessment.spoilers[..],
+            assessment.invalid_reasons[..],
             [InvalidReason::Effects(InvalidEffectsReason::NoneMatches(_))]
         ));
         assert!(!assessment.deserves_another_try());

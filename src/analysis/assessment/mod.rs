@@ -6,10 +6,10 @@ mod dependency;
 mod diagnosis;
 mod effects;
 mod pace;
-mod prospect;
 #[cfg(test)]
 mod replay_tests;
 mod scaling;
+mod search_direction;
 mod share;
 #[cfg(test)]
 mod tests;
@@ -19,13 +19,13 @@ mod warning;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
-use super::expect::Check;
+use super::expect::ExpectationCheck;
 use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
-pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause, Idling, Outlasting, ShareLimit};
+pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause, IdleCause, LockExpiryCause, ShareLimit};
 pub use effects::{EffectWarning, InvalidEffectsReason};
-pub use prospect::{Impossibility, SearchDirection, prospect};
 pub use scaling::{LagThreshold, ScalingWarning};
+pub use search_direction::{Impossibility, SearchDirection, search_direction};
 pub use share::ShareWarning;
 pub use validity::InvalidReason;
 pub use warning::Warning;
@@ -35,14 +35,15 @@ pub use warning::Warning;
 pub struct Assessment {
     pub status: Status,
     /// Why the trial is invalid. Nothing else is then said of the consumer.
-    pub spoilers: Vec<InvalidReason>,
+    #[serde(rename = "spoilers")]
+    pub invalid_reasons: Vec<InvalidReason>,
     /// `None` without a paced load, or if too little was seen to tell.
     pub pace: Option<Pace>,
     /// Whether it kept up or, without a pace, cleared the load without shedding.
     pub keeps_up: Option<bool>,
     /// `None` without a fault.
     pub recovery: Option<Recovery>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<ExpectationCheck>,
     pub bottleneck: Option<Bottleneck>,
     pub warnings: Vec<Warning>,
     /// Only for a consumer that kept up.
@@ -72,7 +73,11 @@ impl Assessment {
 
     /// Whether it is invalid for a reason that may pass.
     pub fn deserves_another_try(&self) -> bool {
-        !self.is_valid() && !self.spoilers.iter().any(|spoiler| matches!(spoiler, InvalidReason::Effects(_)))
+        !self.is_valid()
+            && !self
+                .invalid_reasons
+                .iter()
+                .any(|invalid_reason| matches!(invalid_reason, InvalidReason::Effects(_)))
     }
 
     pub fn stalled_or_crashed(&self) -> bool {
@@ -91,8 +96,8 @@ impl Assessment {
     }
 
     pub fn limit(&self) -> Option<Limit> {
-        match self.spoilers.first() {
-            Some(spoiler) => spoiler.limit(),
+        match self.invalid_reasons.first() {
+            Some(invalid_reason) => invalid_reason.limit(),
             None => self.bottleneck.map(Bottleneck::limit),
         }
     }
@@ -101,7 +106,7 @@ impl Assessment {
 pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Assessment {
     if let Some(eviction) = evidence.predicted_eviction() {
         let cause = if eviction.by_one_call { EvictionCause::LongCall } else { EvictionCause::LongPoll };
-        let unknown = |check| Check { measured: None, passed: false, ..check };
+        let unknown = |check| ExpectationCheck { measured: None, passed: false, ..check };
         return Assessment {
             status: Status::Evicted,
             keeps_up: Some(false),
@@ -110,10 +115,10 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
             ..Assessment::default()
         };
     }
-    let spoilers = validity::spoilers(summary, evidence);
-    if !spoilers.is_empty() {
+    let invalid_reasons = validity::invalid_reasons(summary, evidence);
+    if !invalid_reasons.is_empty() {
         let warnings = Vec::from_iter(warning::busy_host(evidence));
-        return Assessment { status: Status::Invalid, spoilers, warnings, ..Assessment::default() };
+        return Assessment { status: Status::Invalid, invalid_reasons, warnings, ..Assessment::default() };
     }
     let status = status(summary, evidence);
     let pace = pace::pace(summary, evidence);
@@ -126,7 +131,7 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
     let bottleneck = diagnosis::find(summary, evidence, pace, &checks);
     Assessment {
         status,
-        spoilers,
+        invalid_reasons,
         pace,
         keeps_up,
         recovery: recovery(summary, evidence),

@@ -1,24 +1,24 @@
 //! The judge under a replay, whose means say little of what the consumer met.
 
 use super::{Bottleneck, Recovery, Warning};
-use crate::analysis::planted::{Queue, pool};
+use crate::analysis::planted::{PlantedQueue, pool};
 use crate::analysis::{Activity, Disruption, Limit, Pace, Trial};
 use crate::base::clock::{MILLISECOND as MS, Nanos, SECOND};
 use crate::base::scheduling::Order;
 
 /// A minute of 5 messages a second on 100 keys, and a burst of `messages` within one second. Calls take 10 ms.
-fn replay(burst_at_s: i64, messages: i64, burst_keys: u32, threads: usize) -> Queue {
+fn replay(burst_at_s: i64, messages: i64, burst_keys: u32, threads: usize) -> PlantedQueue {
     let calm = (0..300).map(|index| (index * 200 * MS, index as u32 % 100));
     let burst = (0..messages)
         .map(|index| (burst_at_s * SECOND + index * SECOND / messages, index as u32 % burst_keys));
     let mut all: Vec<(Nanos, u32)> = calm.chain(burst).collect();
     all.sort_unstable();
     let (due, replayed_keys) = all.into_iter().unzip();
-    Queue { replayed_keys, ..Queue::arriving(due, 60 * SECOND, threads, 10 * MS) }
+    PlantedQueue { replayed_keys, ..PlantedQueue::arriving(due, 60 * SECOND, threads, 10 * MS) }
 }
 
 /// Its instance waits for Kafka whenever it does not work.
-fn with_idle_fetches(queue: &Queue) -> Trial {
+fn with_idle_fetches(queue: &PlantedQueue) -> Trial {
     let mut trial = queue.audit();
     let idle_s = trial.evidence.load.active_s - trial.evidence.seconds(Activity::Work) / queue.threads as f64;
     trial.evidence.time.insert(Activity::Fetch, idle_s);
@@ -29,7 +29,8 @@ fn with_idle_fetches(queue: &Queue) -> Trial {
 fn an_absorbed_burst_is_kept_up_with_and_lulls_before_a_last_one_are_not_blamed_on_fetching() {
     assert_eq!(with_idle_fetches(&replay(20, 1000, 100, 1)).assessed().summary.pace, Some(Pace::KeptUp));
 
-    let last = with_idle_fetches(&Queue { expect: "max_p99 = '60s'", ..replay(59, 1000, 100, 1) }).assessed();
+    let last =
+        with_idle_fetches(&PlantedQueue { expect: "max_p99 = '60s'", ..replay(59, 1000, 100, 1) }).assessed();
     assert_eq!((last.summary.pace, last.summary.limit), (Some(Pace::FellBehind), Some(Limit::Work)));
     assert!(!last.assessment.warnings.iter().any(|it| matches!(it, Warning::LatencyHoldsFor { .. })));
 }
@@ -37,7 +38,7 @@ fn an_absorbed_burst_is_kept_up_with_and_lulls_before_a_last_one_are_not_blamed_
 #[test]
 fn a_key_that_is_hot_only_in_the_burst_is_the_limit() {
     // The burst's one key runs on one of the pool's threads.
-    let mut trial = Queue { expect: "max_p99 = '100ms'", ..replay(20, 200, 1, 1) }.audit();
+    let mut trial = PlantedQueue { expect: "max_p99 = '100ms'", ..replay(20, 200, 1, 1) }.audit();
     trial.evidence.consumer.scheduling = Some(pool(2, Order::Key));
     assert!(trial.evidence.load.hottest_key_share < Some(0.45));
     let found = trial.assessed().assessment.bottleneck;
@@ -46,7 +47,7 @@ fn a_key_that_is_hot_only_in_the_burst_is_the_limit() {
 
 #[test]
 fn a_later_burst_is_neither_part_of_the_recovery_nor_put_down_to_the_fault() {
-    let hit = |stopped| Queue {
+    let hit = |stopped| PlantedQueue {
         stopped,
         fault: Some(Disruption::InstanceLost),
         expect: "max_p99 = '100ms'",
@@ -67,11 +68,11 @@ fn more_calls_in_progress_under_more_traffic_are_no_backlog_to_recover_from() {
         .map(|index| index * 100 * MS)
         .chain((0..5000).map(|index| 10 * SECOND + index * 10 * MS))
         .collect();
-    let queue = Queue {
+    let queue = PlantedQueue {
         replayed_keys: (0..due.len() as u32).collect(),
         stopped: (8 * SECOND, 11 * SECOND),
         fault: Some(Disruption::InstanceLost),
-        ..Queue::arriving(due, 60 * SECOND, 100, 300 * MS)
+        ..PlantedQueue::arriving(due, 60 * SECOND, 100, 300 * MS)
     };
     assert!(queue.trial().summary.recovery_s.is_some_and(|seconds| (3.0..5.0).contains(&seconds)));
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bottleneck::Bottleneck;
 use super::calls::seconds_each;
-use crate::analysis::evidence::{Evidence, Rise};
+use crate::analysis::evidence::{Evidence, ScaleUp};
 use crate::analysis::summary::{Limit, Pace, Summary};
 use crate::base::autoscale::lowest_threshold;
 
@@ -24,7 +24,7 @@ pub struct LagThreshold {
 #[serde(rename_all = "kebab-case")]
 pub enum ScalingWarning {
     /// It was scaled `to` so many on work that was finished, and not yet committed.
-    OnCommitLag { to: u64, rise: Rise, threshold: Option<u64> },
+    OnCommitLag { to: u64, rise: ScaleUp, threshold: Option<u64> },
     /// It was scaled `to` so many, and instances do not lift its limit.
     InVain { to: u64 },
     /// It fell behind and was not scaled, since its backlog is in Redis.
@@ -61,7 +61,7 @@ fn was_scaled_needlessly(summary: &Summary, evidence: &Evidence) -> bool {
     rise_on_commit_lag(evidence).is_some() && could_have_held().unwrap_or(true)
 }
 
-fn rise_on_commit_lag(evidence: &Evidence) -> Option<Rise> {
+fn rise_on_commit_lag(evidence: &Evidence) -> Option<ScaleUp> {
     evidence.scaling?.first_rise.filter(|rise| rise.lag > MOSTLY_FINISHED * rise.backlog)
 }
 
@@ -72,7 +72,7 @@ pub fn warning(
     bottleneck: Option<Bottleneck>,
 ) -> Option<ScalingWarning> {
     let scaling = evidence.scaling?;
-    let to = scaling.most_wished;
+    let to = scaling.max_desired;
     if scaling.first_rise.is_none() {
         let in_redis = summary.peak_queue_depth.is_some_and(|jobs| 2 * jobs > summary.peak_backlog);
         let length_s = evidence.load.active_s.max(evidence.load.load_end_s);

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bottleneck::{Bottleneck, Idling, Outlasting, ShareLimit};
-use super::calls::{CallsAtOnce, MOSTLY_AT_WORK, busy_members, seconds_each};
+use super::bottleneck::{Bottleneck, IdleCause, LockExpiryCause, ShareLimit};
+use super::calls::{ConcurrencyLimits, MOSTLY_AT_WORK, busy_members, seconds_each};
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::share::ShareFacts;
 use crate::analysis::summary::Summary;
@@ -43,13 +43,13 @@ pub fn expired_locks(summary: &Summary, evidence: &Evidence) -> Option<ShareLimi
     let backs_off =
         evidence.seconds(Activity::Backoff) > MOSTLY * facts.late_poll_s * facts.late_polls as f64;
     Some(ShareLimit::ExpiredLocks(if backs_off && summary.work_p99_ms < Some(lock_s * 1e3) {
-        Outlasting::Backoff
+        LockExpiryCause::Backoff
     } else if longest_s > lock_s || facts.late_poll < SINGLE {
-        Outlasting::Message
+        LockExpiryCause::Message
     } else if facts.typical_batch.min(facts.late_poll) * each_s > lock_s {
-        Outlasting::Batch
+        LockExpiryCause::Batch
     } else {
-        Outlasting::Poll
+        LockExpiryCause::Poll
     }))
 }
 
@@ -58,7 +58,7 @@ pub fn archived(summary: &Summary) -> Option<ShareLimit> {
     (2 * summary.archived? > summary.skipped + summary.dead_lettered).then_some(ShareLimit::Archived)
 }
 
-pub fn idle_members(summary: &Summary, evidence: &Evidence, calls: CallsAtOnce) -> Option<ShareLimit> {
+pub fn idle_members(summary: &Summary, evidence: &Evidence, calls: ConcurrencyLimits) -> Option<ShareLimit> {
     let busy = busy_members(evidence)?;
     if busy > MOSTLY_AT_WORK * calls.usable() {
         return None;
@@ -66,7 +66,7 @@ pub fn idle_members(summary: &Summary, evidence: &Evidence, calls: CallsAtOnce) 
     Some(ShareLimit::IdleMembers { busy, cause: idling(summary, evidence, &evidence.share_group?)? })
 }
 
-fn idling(summary: &Summary, evidence: &Evidence, facts: &ShareFacts) -> Option<Idling> {
+fn idling(summary: &Summary, evidence: &Evidence, facts: &ShareFacts) -> Option<IdleCause> {
     let partitions = summary.partitions?;
     let fair_poll = facts.fair_poll(partitions);
     let longest_s =
@@ -74,20 +74,20 @@ fn idling(summary: &Summary, evidence: &Evidence, facts: &ShareFacts) -> Option<
     let could_do_per_s = facts.members as f64 / seconds_each(summary, evidence)?;
     let wanted_per_s = summary.offered_per_s.filter(|_| evidence.load.paced).unwrap_or(could_do_per_s);
     if longest_s * wanted_per_s > (facts.settings.max_locks * partitions) as f64 && longest_s > SLOW_POLL_S {
-        return Some(if fair_poll < 1.0 { Idling::TooFewLocks } else { Idling::SlowMessage });
+        return Some(if fair_poll < 1.0 { IdleCause::TooFewLocks } else { IdleCause::SlowMessage });
     }
     if facts.typical_poll < SINGLE || facts.typical_poll * seconds_each(summary, evidence)? < SLOW_POLL_S {
         return None;
     }
     let batch = facts.typical_batch;
     Some(if batch > SINGLE && (FEW_BATCHES * batch > facts.typical_poll || batch > fair_poll) {
-        Idling::ProducedBatches
+        IdleCause::ProducedBatches
     } else if facts.typical_poll > MORE_THAN_FAIR * fair_poll
         && summary.peak_backlog > facts.settings.max_locks
     {
-        Idling::TooFewLocks
+        IdleCause::TooFewLocks
     } else {
-        Idling::LargePolls
+        IdleCause::LargePolls
     })
 }
 
@@ -158,7 +158,7 @@ mod tests {
         crate::analysis::assessment::diagnosis::find(summary, evidence, None, &[]).unwrap()
     }
 
-    fn cause(busy: f64, change: impl Fn(&mut Summary, &mut ShareFacts)) -> Option<Idling> {
+    fn cause(busy: f64, change: impl Fn(&mut Summary, &mut ShareFacts)) -> Option<IdleCause> {
         match bottleneck(&drain(busy, change)) {
             Bottleneck::Share(ShareLimit::IdleMembers { cause, .. }) => Some(cause),
             _ => None,
@@ -168,17 +168,17 @@ mod tests {
     #[test]
     fn idle_members_are_put_down_to_what_would_free_them() {
         assert_eq!(cause(8.0, |_, facts| facts.typical_poll = 10.0), None);
-        assert_eq!(cause(2.0, |_, facts| facts.typical_poll = 50.0), Some(Idling::TooFewLocks));
+        assert_eq!(cause(2.0, |_, facts| facts.typical_poll = 50.0), Some(IdleCause::TooFewLocks));
         let in_batches = |_: &mut Summary, facts: &mut ShareFacts| {
             (facts.typical_poll, facts.typical_batch) = (50.0, 50.0)
         };
-        assert_eq!(cause(2.0, in_batches), Some(Idling::ProducedBatches));
+        assert_eq!(cause(2.0, in_batches), Some(IdleCause::ProducedBatches));
         let within_the_locks = |summary: &mut Summary, facts: &mut ShareFacts| {
             summary.peak_backlog = 80;
             facts.typical_poll = 50.0;
         };
-        assert_eq!(cause(2.0, within_the_locks), Some(Idling::LargePolls));
-        assert_eq!(cause(2.0, |summary, _| summary.work_p99_ms = Some(1500.0)), Some(Idling::SlowMessage));
+        assert_eq!(cause(2.0, within_the_locks), Some(IdleCause::LargePolls));
+        assert_eq!(cause(2.0, |summary, _| summary.work_p99_ms = Some(1500.0)), Some(IdleCause::SlowMessage));
     }
 
     #[test]
@@ -207,15 +207,15 @@ mod tests {
         };
         let outlasting = |(summary, evidence): &(Summary, Evidence)| expired_locks(summary, evidence);
         for (poll, batch, expected) in [
-            (1.0, 1.0, Outlasting::Message),
-            (100.0, 1.0, Outlasting::Poll),
-            (100.0, 100.0, Outlasting::Batch),
+            (1.0, 1.0, LockExpiryCause::Message),
+            (100.0, 1.0, LockExpiryCause::Poll),
+            (100.0, 100.0, LockExpiryCause::Batch),
         ] {
             assert_eq!(outlasting(&late(poll, batch)), Some(ShareLimit::ExpiredLocks(expected)));
         }
         let mut backing_off = late(1.0, 1.0);
         backing_off.1.time.insert(Activity::Backoff, 7.0);
-        assert_eq!(outlasting(&backing_off), Some(ShareLimit::ExpiredLocks(Outlasting::Backoff)));
+        assert_eq!(outlasting(&backing_off), Some(ShareLimit::ExpiredLocks(LockExpiryCause::Backoff)));
         let mut frozen = late(1.0, 1.0);
         frozen.1.incidents.faults.push(Disruption::InstanceLost);
         assert_eq!(outlasting(&frozen), None);

@@ -1,23 +1,23 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::analysis::planted::{Fate, Queue, pool, seeded};
+use crate::analysis::planted::{Fate, PlantedQueue, pool, seeded};
 use crate::analysis::{Activity, Disruption, ServerKind, Trial};
 use crate::base::clock::{MILLISECOND as MS, SECOND};
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
 
-fn pace_of(queue: Queue) -> Option<Pace> {
+fn pace_of(queue: PlantedQueue) -> Option<Pace> {
     queue.trial().summary.pace
 }
 
-fn changed(queue: Queue, change: impl FnOnce(&mut Trial)) -> Trial {
+fn changed(queue: PlantedQueue, change: impl FnOnce(&mut Trial)) -> Trial {
     let mut trial = queue.audit();
     change(&mut trial);
     trial.assessed()
 }
 
-fn healthy() -> Queue {
-    Queue::even(100, 6, 2, 10)
+fn healthy() -> PlantedQueue {
+    PlantedQueue::even(100, 6, 2, 10)
 }
 
 #[test]
@@ -32,8 +32,8 @@ fn a_consumer_with_room_keeps_up_and_has_no_limit() {
 
 #[test]
 fn three_percent_too_slow_falls_behind_though_the_drain_clears_it() {
-    assert_eq!(pace_of(Queue::even(99, 6, 1, 10)), Some(Pace::KeptUp));
-    let trial = Queue::even(103, 6, 1, 10).trial();
+    assert_eq!(pace_of(PlantedQueue::even(99, 6, 1, 10)), Some(Pace::KeptUp));
+    let trial = PlantedQueue::even(103, 6, 1, 10).trial();
     assert_eq!((trial.summary.status, trial.summary.pace), (Status::Ok, Some(Pace::FellBehind)));
     assert_eq!(trial.summary.limit, Some(Limit::Work));
 }
@@ -42,27 +42,31 @@ fn three_percent_too_slow_falls_behind_though_the_drain_clears_it() {
 fn a_burst_counts_only_if_it_is_still_there_when_the_load_ends() {
     let burst_then_trickle = |work| {
         let due = (0..100).map(|index| index * MS).chain((0..3).map(|second| 100 * MS + second * SECOND));
-        pace_of(Queue::arriving(due.collect(), 3100 * MS, 1, work))
+        pace_of(PlantedQueue::arriving(due.collect(), 3100 * MS, 1, work))
     };
     assert_eq!([20 * MS, 100 * MS].map(burst_then_trickle), [Some(Pace::KeptUp), Some(Pace::FellBehind)]);
     let at_the_very_end =
         (0..6).map(|second| second * SECOND).chain((0..100).map(|index| 5900 * MS + index * MS));
     assert_eq!(
-        pace_of(Queue::arriving(at_the_very_end.collect(), 6 * SECOND, 1, 100 * MS)),
+        pace_of(PlantedQueue::arriving(at_the_very_end.collect(), 6 * SECOND, 1, 100 * MS)),
         Some(Pace::FellBehind)
     );
 }
 
 #[test]
 fn a_short_pause_as_the_load_ends_is_not_falling_behind() {
-    assert_eq!(pace_of(Queue { stopped: (5700 * MS, 6050 * MS), ..healthy() }), Some(Pace::KeptUp));
-    assert_eq!(pace_of(Queue { stopped: (3 * SECOND, 8 * SECOND), ..healthy() }), Some(Pace::FellBehind));
+    assert_eq!(pace_of(PlantedQueue { stopped: (5700 * MS, 6050 * MS), ..healthy() }), Some(Pace::KeptUp));
+    assert_eq!(
+        pace_of(PlantedQueue { stopped: (3 * SECOND, 8 * SECOND), ..healthy() }),
+        Some(Pace::FellBehind)
+    );
 }
 
 #[test]
 fn slow_calls_in_progress_are_no_backlog_whether_or_not_the_work_is_known() {
     for work_is_planned in [true, false] {
-        let with_threads = |threads| pace_of(Queue { work_is_planned, ..Queue::even(100, 4, threads, 800) });
+        let with_threads =
+            |threads| pace_of(PlantedQueue { work_is_planned, ..PlantedQueue::even(100, 4, threads, 800) });
         assert_eq!(
             [100, 40].map(with_threads),
             [Some(Pace::KeptUp), Some(Pace::FellBehind)],
@@ -74,7 +78,7 @@ fn slow_calls_in_progress_are_no_backlog_whether_or_not_the_work_is_known() {
 #[test]
 fn rare_commits_are_not_taken_for_a_backlog() {
     let seen_by_commits = |rate, seconds| {
-        pace_of(Queue { commits_every: Some(5 * SECOND), ..Queue::even(rate, seconds, 1, 10) })
+        pace_of(PlantedQueue { commits_every: Some(5 * SECOND), ..PlantedQueue::even(rate, seconds, 1, 10) })
     };
     assert_eq!(seen_by_commits(80, 9), Some(Pace::KeptUp));
     assert_eq!(seen_by_commits(130, 9), Some(Pace::FellBehind));
@@ -88,13 +92,13 @@ fn leaving_over_one_percent_undone_is_shedding_unless_it_could_not_be_done() {
         let summary = healthy().with_every(50, fate).trial().summary;
         assert_eq!((summary.pace, summary.limit), (Some(Pace::Shed), Some(limit)));
     }
-    let poisoned = Queue { poisoned: (0..600).step_by(2).collect(), ..healthy() };
+    let poisoned = PlantedQueue { poisoned: (0..600).step_by(2).collect(), ..healthy() };
     assert_eq!(pace_of(poisoned.with_every(2, Fate::Skipped)), Some(Pace::KeptUp));
 }
 
 #[test]
 fn keeps_up_is_an_expectation_and_a_latency_met_while_behind_gets_its_time() {
-    let overloaded = |expect| Queue { expect, ..Queue::even(330, 6, 8, 28) }.trial();
+    let overloaded = |expect| PlantedQueue { expect, ..PlantedQueue::even(330, 6, 8, 28) }.trial();
     assert_eq!(overloaded("keeps_up = true").summary.met, Some(false));
     assert_eq!(overloaded("keeps_up = false").summary.met, None);
     let trial = overloaded("max_p99 = '2s'");
@@ -108,9 +112,12 @@ fn keeps_up_is_an_expectation_and_a_latency_met_while_behind_gets_its_time() {
 
 #[test]
 fn a_lower_bound_meets_no_latency() {
-    let trial =
-        Queue { drain: SECOND, expect: "max_p50 = '1h'\nmax_p99 = '1h'", ..Queue::even(200, 6, 1, 10) }
-            .trial();
+    let trial = PlantedQueue {
+        drain: SECOND,
+        expect: "max_p50 = '1h'\nmax_p99 = '1h'",
+        ..PlantedQueue::even(200, 6, 1, 10)
+    }
+    .trial();
     assert_eq!((trial.summary.status, trial.summary.met), (Status::Behind, Some(false)));
 }
 
@@ -118,7 +125,8 @@ fn a_lower_bound_meets_no_latency() {
 fn recovery_runs_from_the_fault_until_the_backlog_is_gone() {
     // 2 s without work leave 200 messages, which go at 100 a second more than come.
     let trial =
-        Queue { stopped: (SECOND, 3 * SECOND), fault: Some(Disruption::InstanceLost), ..healthy() }.trial();
+        PlantedQueue { stopped: (SECOND, 3 * SECOND), fault: Some(Disruption::InstanceLost), ..healthy() }
+            .trial();
     assert!((3.9..4.1).contains(&trial.summary.recovery_s.unwrap()), "{:?}", trial.summary.recovery_s);
     assert_eq!(trial.summary.pace, Some(Pace::KeptUp));
 }
@@ -126,10 +134,10 @@ fn recovery_runs_from_the_fault_until_the_backlog_is_gone() {
 #[test]
 fn a_fault_is_the_limit_only_of_a_consumer_that_is_otherwise_fast_enough() {
     let limit = |rate| {
-        Queue {
+        PlantedQueue {
             stopped: (SECOND, 5 * SECOND),
             fault: Some(Disruption::InstanceLost),
-            ..Queue::even(rate, 6, 2, 10)
+            ..PlantedQueue::even(rate, 6, 2, 10)
         }
         .trial()
         .summary
@@ -140,12 +148,13 @@ fn a_fault_is_the_limit_only_of_a_consumer_that_is_otherwise_fast_enough() {
 
 #[test]
 fn a_slow_broker_spoils_the_trial_and_a_planned_one_is_named() {
-    let frozen = Queue { broker_stopped: (2 * SECOND, 4500 * MS), ..Queue::even(150, 6, 2, 10) };
+    let frozen =
+        PlantedQueue { broker_stopped: (2 * SECOND, 4500 * MS), ..PlantedQueue::even(150, 6, 2, 10) };
     let unplanned = frozen.trial();
-    assert!(matches!(unplanned.assessment.spoilers[..], [InvalidReason::SlowAcks { .. }]));
+    assert!(matches!(unplanned.assessment.invalid_reasons[..], [InvalidReason::SlowAcks { .. }]));
     assert_eq!((unplanned.summary.pace, unplanned.summary.limit), (None, Some(Limit::Broker)));
     assert!(unplanned.assessment.bottleneck.is_none() && unplanned.assessment.warnings.is_empty());
-    let planned = Queue { fault: Some(Disruption::Broker), ..frozen }.trial();
+    let planned = PlantedQueue { fault: Some(Disruption::Broker), ..frozen }.trial();
     assert_eq!((planned.summary.status, planned.summary.limit), (Status::Ok, Some(Limit::Broker)));
 }
 
@@ -165,7 +174,10 @@ fn what_is_not_the_consumers_fault_gives_no_advice() {
     ];
     for (plant, limit) in cases {
         let trial = changed(
-            Queue { expect: "max_lost = 0", ..Queue::even(300, 6, 2, 10).with_every(5, Fate::Lost) },
+            PlantedQueue {
+                expect: "max_lost = 0",
+                ..PlantedQueue::even(300, 6, 2, 10).with_every(5, Fate::Lost)
+            },
             plant,
         );
         let summary = &trial.summary;
@@ -215,7 +227,7 @@ fn a_hot_key_is_the_limit_only_once_the_threads_are_not() {
             trial.evidence.consumer.scheduling = Some(pool(threads, Order::Key));
             trial.evidence.load.hottest_key_share = Some(0.41);
         };
-        changed(Queue::even(300, 6, threads.min(2) as usize, 10), hot_key).assessment.bottleneck
+        changed(PlantedQueue::even(300, 6, threads.min(2) as usize, 10), hot_key).assessment.bottleneck
     };
     assert!(matches!(bottleneck(2), Some(Bottleneck::Calls { key_outgrows_a_thread: true, .. })));
     assert!(matches!(bottleneck(16), Some(Bottleneck::HotKey { .. })));
@@ -271,7 +283,8 @@ fn an_instance_that_has_fetched_everything_is_not_held_back_by_kafka() {
 #[test]
 fn a_consumer_that_needs_more_calls_than_it_has_fell_behind_however_short_the_load() {
     let with_calls_of = |micros: i64| {
-        Queue::arriving((0..1200).map(|id| id * SECOND / 300).collect(), 4 * SECOND, 6, micros * 1000).trial()
+        PlantedQueue::arriving((0..1200).map(|id| id * SECOND / 300).collect(), 4 * SECOND, 6, micros * 1000)
+            .trial()
     };
     assert_eq!(with_calls_of(20_060).summary.pace, Some(Pace::FellBehind));
     let nearly_full = with_calls_of(19_000);
@@ -283,7 +296,7 @@ fn a_consumer_that_needs_more_calls_than_it_has_fell_behind_however_short_the_lo
 #[test]
 fn a_burst_that_was_absorbed_is_said_to_have_waited_in_redis() {
     let due = (0..100).chain((1..10).map(|second| second * SECOND)).collect();
-    let trial = changed(Queue::arriving(due, 10 * SECOND, 1, 20 * MS), |trial| {
+    let trial = changed(PlantedQueue::arriving(due, 10 * SECOND, 1, 20 * MS), |trial| {
         trial.summary.peak_queue_depth = Some(90);
     });
     assert_eq!(trial.summary.pace, Some(Pace::KeptUp));
@@ -327,11 +340,11 @@ proptest! {
         stop_ms in 0..3000_i64,
         length_ms in 0..6000_i64,
     ) {
-        let queue = Queue {
+        let queue = PlantedQueue {
             drain: 2 * SECOND,
             stopped: (stop_ms * MS, (stop_ms + length_ms) * MS),
             fault: Some(Disruption::Worker),
-            ..Queue::arriving((0..burst).collect(), 2 * SECOND, 1, work_ms * MS)
+            ..PlantedQueue::arriving((0..burst).collect(), 2 * SECOND, 1, work_ms * MS)
         };
         let trial = queue.trial();
         prop_assert_eq!(trial.summary.pending > 0, trial.assessment.recovery == Some(Recovery::Never));

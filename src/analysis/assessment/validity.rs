@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::effects::{self, InvalidEffectsReason};
-use crate::analysis::evidence::{Disruption, Evidence, Exit, ServerKind};
+use crate::analysis::evidence::{Disruption, Evidence, ProcessExit, ServerKind};
 use crate::analysis::summary::{Limit, Status, Summary};
 
 /// A delay that is not the consumer's spoils a trial once it is this share of the p99 latency.
@@ -45,7 +45,7 @@ pub enum InvalidReason {
         messages: u64,
         error: Option<String>,
     },
-    ProducerCrashed(Exit),
+    ProducerCrashed(ProcessExit),
     LateProducers {
         p99_ms: f64,
     },
@@ -92,7 +92,7 @@ impl InvalidReason {
 }
 
 /// The first is the likeliest cause of the others.
-pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<InvalidReason> {
+pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidReason> {
     let environment = &evidence.environment;
     if let Some(recorded) = &evidence.recorded {
         let why = InvalidReason::Recorded(recorded.why_invalid.join(" "));
@@ -120,7 +120,7 @@ pub fn spoilers(summary: &Summary, evidence: &Evidence) -> Vec<InvalidReason> {
         (evidence.load.dropped > 0)
             .then_some(InvalidReason::BrokerDropped { messages: evidence.load.dropped }),
         (summary.unsent > 0 && !broker_hit).then_some(unsent),
-        effects::spoiler(evidence)
+        effects::invalid_reason(evidence)
             .map(InvalidReason::Effects)
             .or((premature > 0).then_some(InvalidReason::PrematureCompletions { count: premature })),
     ];

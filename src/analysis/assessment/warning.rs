@@ -9,7 +9,7 @@ use super::scaling::{self, ScalingWarning};
 use super::share::{self, ShareWarning};
 use super::validity::PAUSE_S;
 use crate::analysis::evidence::{Disruption, Evidence};
-use crate::analysis::expect::{Check, Goal};
+use crate::analysis::expect::{ExpectationCheck, Goal};
 use crate::analysis::summary::{Pace, Summary};
 
 /// Simulated waits that take this much longer than asked show in the throughput.
@@ -84,7 +84,7 @@ pub fn warnings(
     evidence: &Evidence,
     pace: Option<Pace>,
     bottleneck: Option<Bottleneck>,
-    checks: &[Check],
+    checks: &[ExpectationCheck],
 ) -> Vec<Warning> {
     let incidents = &evidence.incidents;
     let idle = incidents.idle_instances;
@@ -115,7 +115,7 @@ pub fn warnings(
 }
 
 /// Each message waits longer than the one before by the time that the added backlog takes.
-fn latency_holds_for(summary: &Summary, evidence: &Evidence, checks: &[Check]) -> Option<Warning> {
+fn latency_holds_for(summary: &Summary, evidence: &Evidence, checks: &[ExpectationCheck]) -> Option<Warning> {
     let latencies = checks.iter().filter(|check| check.goal.is_latency());
     let fails_already = checks.iter().any(|check| check.goal == Goal::KeepsUp);
     // A burst's backlog would not go on growing.

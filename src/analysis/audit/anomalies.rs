@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::history::History;
-use super::table::Row;
+use super::history::TrialHistory;
+use super::table::MessageRow;
 use crate::analysis::record::{Anomaly, AnomalyKind};
 use crate::base::clock::{TrialTime, seconds};
 use crate::journal::event::MessageId;
 
 const MAX_ROWS: usize = 10_000;
 /// Ids of each kind that stay in `run.json` and the report.
-const EXAMPLES: usize = 5;
+const MAX_EXAMPLES: usize = 5;
 
 #[derive(Default)]
-pub struct Anomalies(BTreeMap<AnomalyKind, Vec<(MessageId, Row, TrialTime)>>);
+pub struct AnomalyLog(BTreeMap<AnomalyKind, Vec<(MessageId, MessageRow, TrialTime)>>);
 
-impl Anomalies {
-    pub fn add(&mut self, kind: AnomalyKind, id: MessageId, row: Row, at: TrialTime) {
+impl AnomalyLog {
+    pub fn add(&mut self, kind: AnomalyKind, id: MessageId, row: MessageRow, at: TrialTime) {
         let found = self.0.entry(kind).or_default();
         if found.len() < MAX_ROWS {
             found.push((id, row, at));
@@ -32,18 +32,18 @@ impl Anomalies {
     }
 
     pub fn examples(&self) -> BTreeMap<AnomalyKind, Vec<MessageId>> {
-        let lowest = |found: &[(MessageId, Row, TrialTime)]| {
+        let lowest = |found: &[(MessageId, MessageRow, TrialTime)]| {
             let mut ids: Vec<MessageId> = found.iter().map(|(id, ..)| *id).collect();
             ids.sort_unstable();
             ids.dedup();
-            ids.truncate(EXAMPLES);
+            ids.truncate(MAX_EXAMPLES);
             ids
         };
         self.0.iter().map(|(kind, found)| (*kind, lowest(found))).collect()
     }
 
     /// Rare kinds are listed whole, and common ones share the rest evenly.
-    pub fn rows(&self, history: &History<'_>) -> Vec<Anomaly> {
+    pub fn rows(&self, history: &TrialHistory<'_>) -> Vec<Anomaly> {
         let mut rarest_first: Vec<_> = self.0.iter().collect();
         rarest_first.sort_by_key(|(_, found)| found.len());
         let mut rows = Vec::new();
@@ -58,7 +58,13 @@ impl Anomalies {
     }
 }
 
-fn describe(anomaly: AnomalyKind, id: MessageId, row: Row, at: TrialTime, history: &History<'_>) -> Anomaly {
+fn describe(
+    anomaly: AnomalyKind,
+    id: MessageId,
+    row: MessageRow,
+    at: TrialTime,
+    history: &TrialHistory<'_>,
+) -> Anomaly {
     let before = history.faults.iter().rfind(|(fault, _)| *fault <= at);
     // A message that was lost or left pending may have been due long before the fault that took it.
     let unfinished = matches!(anomaly, AnomalyKind::Lost | AnomalyKind::Pending);

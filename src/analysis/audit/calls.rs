@@ -10,7 +10,7 @@ use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 use crate::journal::event::{Event, EventKind, Refusal, ServedCall};
 
 /// After a freeze it takes in all that has come meanwhile, which may make it late for this long.
-const THAWING: Nanos = SECOND;
+const CATCH_UP_AFTER_FREEZE: Nanos = SECOND;
 
 pub struct CallHistory<'a> {
     pub events: Events<'a>,
@@ -46,7 +46,7 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
     let mut before_faults = CallCounts::default();
     let mut after_faults = CallCounts::default();
     let mut by_interval = vec![CallCounts::default(); trial.timeline.len()];
-    let mut punctuality = Punctuality::default();
+    let mut punctuality = CallLateness::default();
     let mut peak = 0;
     for event in &mut history.events {
         let Event { at, kind } = event?;
@@ -114,16 +114,16 @@ fn count(counts: &mut CallCounts, kind: EventKind) {
 
 /// Sums over the calls that no freeze touched.
 #[derive(Default)]
-struct Punctuality {
+struct CallLateness {
     calls: f64,
     asked_s: f64,
     late_s: f64,
 }
 
-impl Punctuality {
+impl CallLateness {
     fn note(&mut self, call: ServedCall, ended: TrialTime, freezes: &[Range<TrialTime>]) {
         let began = ended - call.late - call.asked;
-        if !freezes.iter().any(|freeze| began < freeze.end + THAWING && ended > freeze.start) {
+        if !freezes.iter().any(|freeze| began < freeze.end + CATCH_UP_AFTER_FREEZE && ended > freeze.start) {
             self.calls += 1.0;
             self.asked_s += seconds(call.asked);
             self.late_s += seconds(call.late);

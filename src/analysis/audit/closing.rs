@@ -3,11 +3,11 @@
 use std::io;
 
 use super::final_state::DeliveryState;
-use super::table::{Row, seen};
-use super::{Audit, FAULT_TAKES_EFFECT, Shape, commits};
+use super::table::{MessageRow, seen};
+use super::{Audit, FAULT_TAKES_EFFECT, LoadShape, commits};
 use crate::analysis::evidence::{EndBacklog, Evidence, LoadFacts};
 use crate::analysis::latency::Latency;
-use crate::analysis::record::{AnomalyKind, Mark, Trial};
+use crate::analysis::record::{AnomalyKind, TimelineMark, Trial};
 use crate::analysis::summary::Summary;
 use crate::base::clock::{Nanos, TrialTime, seconds};
 use crate::journal::event::MessageId;
@@ -57,7 +57,7 @@ impl Audit<'_> {
             ledger.skipped += 1;
         } else if history.effects.is_some() && history.messages.own_id(id).is_none() {
             self.unobservable(id, row);
-        } else if history.final_state.debt(row) == DeliveryState::Archived {
+        } else if history.final_state.delivery_state(row) == DeliveryState::Archived {
             self.archived(id, row)?;
         } else {
             self.unfinished(id, row);
@@ -65,7 +65,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn archived(&mut self, id: MessageId, row: Row) -> io::Result<()> {
+    fn archived(&mut self, id: MessageId, row: MessageRow) -> io::Result<()> {
         self.tally.ledger.skipped += 1;
         self.tally.archived += 1;
         // No member saw it go if its last delivery was to one that was lost, or that had not got to it.
@@ -77,11 +77,11 @@ impl Audit<'_> {
     }
 
     /// No effect can be matched to a message without an own id, so none is expected of it.
-    fn unobservable(&mut self, id: MessageId, row: Row) {
+    fn unobservable(&mut self, id: MessageId, row: MessageRow) {
         let history = self.history;
         self.effects.iter_mut().for_each(|effects| effects.facts.messages_without_id += 1);
         self.poisoned += u64::from(!history.messages.is_poisoned(id));
-        if history.final_state.debt_in_topic(row) == DeliveryState::Committed {
+        if history.final_state.delivery_state_in_topic(row) == DeliveryState::Committed {
             self.tally.ledger.skipped += 1;
             self.effects.iter_mut().for_each(|effects| effects.committed_without_id += 1);
             self.never_waited(row);
@@ -92,7 +92,7 @@ impl Audit<'_> {
     }
 
     /// Takes a message that left no trace out of the backlog, from the start.
-    fn never_waited(&mut self, row: Row) {
+    fn never_waited(&mut self, row: MessageRow) {
         let arrived = self.arrived(row);
         self.flow.lost(self.due(row));
         if let Some(waiting) = &mut self.waiting {
@@ -100,12 +100,12 @@ impl Audit<'_> {
         }
     }
 
-    fn unfinished(&mut self, id: MessageId, row: Row) {
+    fn unfinished(&mut self, id: MessageId, row: MessageRow) {
         let history = self.history;
         let due = self.due(row);
         self.facts.dropped += u64::from(history.final_state.has_dropped(row));
         let may_yet_come = self.effects.as_ref().is_some_and(|effects| effects.may_yet_come(row));
-        if history.final_state.debt(row) == DeliveryState::Owed || may_yet_come {
+        if history.final_state.delivery_state(row) == DeliveryState::Owed || may_yet_come {
             self.tally.ledger.pending += 1;
             self.facts.pending_elsewhere += u64::from(row.has(seen::QUEUED));
             self.facts.poisoned_pending += u64::from(history.messages.is_poisoned(id));
@@ -153,7 +153,7 @@ impl Audit<'_> {
         let end_backlog = self.end_backlog();
         let in_a_replay = self.history.messages.are_replayed().then(|| self.faults_last());
         let Audit { history, flow, tally, .. } = self;
-        let paced = history.shape == Shape::Paced;
+        let paced = history.shape == LoadShape::Paced;
         let partitions = flow.partitions();
         let share = |count: u64| count as f64 / tally.ledger.sent.max(1) as f64;
         let faults: Vec<TrialTime> = history.faults.iter().map(|(at, _)| *at).collect();
@@ -188,12 +188,12 @@ impl Audit<'_> {
         let (timeline, mut all) = flow.into_timeline(&history.samples);
         all.add(&self.unfinished);
         let latency = Latency { all, unfinished: self.unfinished };
-        let fault_marks = history.faults.iter().map(|(at, action)| Mark {
+        let fault_marks = history.faults.iter().map(|(at, action)| TimelineMark {
             time_s: seconds(*at - history.start),
             fault: true,
             text: action.clone(),
         });
-        let mut marks: Vec<Mark> = self.marks.into_iter().chain(fault_marks).collect();
+        let mut marks: Vec<TimelineMark> = self.marks.into_iter().chain(fault_marks).collect();
         marks.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
         let summary = Summary { peak_backlog, backlog_growth_per_s, ..tally.summary(history, &latency) };
         Trial {

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::history::History;
-use super::table::{Row, seen};
+use super::history::TrialHistory;
+use super::table::{MessageRow, seen};
 use crate::analysis::effects::{EffectFacts, OrderView};
 use crate::analysis::summary::Summary;
 use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
@@ -26,7 +26,7 @@ pub struct EffectAudit {
 }
 
 impl EffectAudit {
-    pub fn of(history: &History<'_>) -> Option<EffectAudit> {
+    pub fn of(history: &TrialHistory<'_>) -> Option<EffectAudit> {
         let drain = history.deadline - history.load_end;
         Some(EffectAudit {
             facts: history.effects.clone()?,
@@ -41,7 +41,7 @@ impl EffectAudit {
     }
 
     /// Takes note of an effect with the id of this row, which may come after the trial's `end`.
-    pub fn note(&mut self, row: Row, at: TrialTime, end: TrialTime) {
+    pub fn note(&mut self, row: MessageRow, at: TrialTime, end: TrialTime) {
         if !row.has(seen::ACKED) {
             self.facts.unknown += 1;
             return;
@@ -61,7 +61,7 @@ impl EffectAudit {
     }
 
     /// A service that commits first and runs out of time has not lost what it has not come to yet.
-    pub fn may_yet_come(&self, row: Row) -> bool {
+    pub fn may_yet_come(&self, row: MessageRow) -> bool {
         self.facts.still_at_work && Some(row.offset) > self.reached[usize::from(row.partition)]
     }
 

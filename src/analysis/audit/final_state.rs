@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::table::{Row, seen};
+use super::table::{MessageRow, seen};
 use crate::journal::event::MessageId;
 
 #[derive(Default)]
@@ -43,11 +43,11 @@ pub enum DeliveryState {
 }
 
 impl FinalBrokerState {
-    pub(super) fn debt(&self, row: Row) -> DeliveryState {
-        if row.has(seen::QUEUED) { DeliveryState::Owed } else { self.debt_in_topic(row) }
+    pub(super) fn delivery_state(&self, row: MessageRow) -> DeliveryState {
+        if row.has(seen::QUEUED) { DeliveryState::Owed } else { self.delivery_state_in_topic(row) }
     }
 
-    pub(super) fn debt_in_topic(&self, row: Row) -> DeliveryState {
+    pub(super) fn delivery_state_in_topic(&self, row: MessageRow) -> DeliveryState {
         let (partition, offset) = (usize::from(row.partition), i64::from(row.offset));
         match &self.progress {
             GroupProgress::Committed(next) if offset < next[partition] => DeliveryState::Committed,
@@ -62,7 +62,7 @@ impl FinalBrokerState {
         }
     }
 
-    pub(super) fn has_dropped(&self, row: Row) -> bool {
+    pub(super) fn has_dropped(&self, row: MessageRow) -> bool {
         i64::from(row.offset) < self.starts[usize::from(row.partition)]
     }
 }

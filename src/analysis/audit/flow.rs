@@ -1,55 +1,55 @@
 //! Messages in and out over time: the backlog, in all and by partition, and the timeline.
 
-use super::history::Sample;
-use super::level::Level;
+use super::history::ServerSample;
+use super::level::BinnedGauge;
 use crate::analysis::latency::Histogram;
-use crate::analysis::record::{Interval, PartitionTotals};
+use crate::analysis::record::{PartitionTotals, TimelineInterval};
 use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 
 /// The most bins of the whole backlog, and of all partitions' backlogs together.
-pub const BINS: usize = 500_000;
-const PARTITION_BINS: usize = 2_000_000;
+pub const MAX_BINS: usize = 500_000;
+const MAX_PARTITION_BINS: usize = 2_000_000;
 /// The most rows that a trial has in `timeline.csv`.
-const INTERVALS: Nanos = 150;
+const MAX_INTERVALS: Nanos = 150;
 /// A backlog has recovered once it is within half as much again as its peak in this time before the fault.
-const BEFORE_A_FAULT: Nanos = 2 * SECOND;
+const BASELINE_WINDOW: Nanos = 2 * SECOND;
 
 /// Under a load, some messages are always in progress, so a backlog is gone at this share of itself.
-const GONE: f64 = 0.02;
+const CLEARED_SHARE: f64 = 0.02;
 
-pub struct Flow {
+pub struct BacklogTracker {
     start: TrialTime,
     length: Nanos,
     /// Messages that are due and not settled, and those of them that were lost.
-    backlog: Level,
-    lost: Level,
-    partitions: Vec<(PartitionTotals, Level)>,
+    backlog: BinnedGauge,
+    lost: BinnedGauge,
+    partitions: Vec<(PartitionTotals, BinnedGauge)>,
     width: Nanos,
-    intervals: Vec<(Interval, Histogram)>,
+    intervals: Vec<(TimelineInterval, Histogram)>,
 }
 
-impl Flow {
-    pub fn new(start: TrialTime, end: TrialTime, partitions: usize) -> Flow {
+impl BacklogTracker {
+    pub fn new(start: TrialTime, end: TrialTime, partitions: usize) -> BacklogTracker {
         let length = (end - start).max(1);
         let widths = [100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000, 300_000]
             .map(|millis| millis * MILLISECOND);
-        let width = widths.into_iter().find(|width| length / width < INTERVALS).unwrap_or(1800 * SECOND);
+        let width = widths.into_iter().find(|width| length / width < MAX_INTERVALS).unwrap_or(1800 * SECOND);
         let partition = |partition| {
-            let level = Level::new(start, end, BINS.min(PARTITION_BINS / partitions));
+            let level = BinnedGauge::new(start, end, MAX_BINS.min(MAX_PARTITION_BINS / partitions));
             (PartitionTotals { partition, ..PartitionTotals::default() }, level)
         };
-        Flow {
+        BacklogTracker {
             start,
             length,
-            backlog: Level::new(start, end, BINS),
-            lost: Level::new(start, end, BINS),
+            backlog: BinnedGauge::new(start, end, MAX_BINS),
+            lost: BinnedGauge::new(start, end, MAX_BINS),
             partitions: (0..partitions).map(partition).collect(),
             width,
             intervals: vec![Default::default(); ((length - 1) / width + 1) as usize],
         }
     }
 
-    fn interval(&mut self, at: TrialTime) -> &mut (Interval, Histogram) {
+    fn interval(&mut self, at: TrialTime) -> &mut (TimelineInterval, Histogram) {
         &mut self.intervals[((at - self.start).clamp(0, self.length - 1) / self.width) as usize]
     }
 
@@ -126,7 +126,7 @@ impl Flow {
         let mut longest = None;
         for (index, fault) in faults.iter().enumerate() {
             let at = self.backlog.bin_of(*fault);
-            let usual = owed[self.backlog.bin_of(*fault - BEFORE_A_FAULT)..=at].iter().max()? * 3 / 2 + 2;
+            let usual = owed[self.backlog.bin_of(*fault - BASELINE_WINDOW)..=at].iter().max()? * 3 / 2 + 2;
             let offered_before = self.offered_lately(at).max(1);
             let is_usual = |bin: &usize| {
                 let offered = in_a_replay.map_or(0, |_| self.offered_lately(*bin));
@@ -143,9 +143,9 @@ impl Flow {
         longest
     }
 
-    /// The messages that fell due in the intervals that cover `BEFORE_A_FAULT` up to a bin of the backlog.
+    /// The messages that fell due in the intervals that cover `BASELINE_WINDOW` up to a bin of the backlog.
     fn offered_lately(&self, bin: usize) -> i64 {
-        let count = (BEFORE_A_FAULT / self.width).max(1) as usize;
+        let count = (BASELINE_WINDOW / self.width).max(1) as usize;
         let last = ((bin as Nanos * self.backlog.bin / self.width) as usize).max(count - 1);
         self.intervals
             .iter()
@@ -157,14 +157,14 @@ impl Flow {
 
     /// How long a first backlog of this size lasted, if it went before the load ended.
     pub fn gone_after(&self, backlog: u64, load_end: TrialTime) -> Option<Nanos> {
-        let as_good_as_gone = (backlog as f64 * GONE).ceil() as i64;
+        let as_good_as_gone = (backlog as f64 * CLEARED_SHARE).ceil() as i64;
         let bins =
             self.owed()[..=self.backlog.bin_of(load_end)].iter().position(|owed| *owed <= as_good_as_gone)?;
         (backlog > 0 && bins > 0).then(|| bins as Nanos * self.backlog.bin)
     }
 
     /// The timeline, and the latencies of all its intervals together.
-    pub fn into_timeline(self, samples: &[Sample]) -> (Vec<Interval>, Histogram) {
+    pub fn into_timeline(self, samples: &[ServerSample]) -> (Vec<TimelineInterval>, Histogram) {
         let backlog = self.backlog.values();
         let mut all = Histogram::default();
         let mut timeline = Vec::new();
@@ -175,7 +175,7 @@ impl Flow {
             let said = samples[..samples.partition_point(|sample| sample.at <= self.start + to)].last();
             let said = said.filter(|sample| self.start + to - sample.at < self.width.max(SECOND));
             all.add(histogram);
-            timeline.push(Interval {
+            timeline.push(TimelineInterval {
                 time_s: seconds(to),
                 interval_s: seconds(to - from),
                 backlog: backlog[self.backlog.bin_of(self.start + to)].max(0) as u64,

@@ -11,7 +11,7 @@ use crate::journal::event::{Event, MessageId};
 
 pub type Events<'a> = Box<dyn Iterator<Item = io::Result<Event>> + 'a>;
 
-pub struct History<'a> {
+pub struct TrialHistory<'a> {
     pub producers: Vec<Events<'a>>,
     pub consumers: Vec<Events<'a>>,
     /// No id reaches this.
@@ -20,7 +20,7 @@ pub struct History<'a> {
     pub backlog: u64,
     pub partitions: usize,
     pub messages: &'a dyn Messages,
-    pub shape: Shape,
+    pub shape: LoadShape,
     pub start: TrialTime,
     /// When the consumer could begin on the backlog. A program that cannot be held does so before the start.
     pub released: TrialTime,
@@ -35,7 +35,7 @@ pub struct History<'a> {
     pub expiry: Option<Nanos>,
     /// When each fault came, in order, and what it was.
     pub faults: Vec<(TrialTime, String)>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<ServerSample>,
     /// Whether completions must be read from the samples' commits.
     pub by_commits: bool,
     /// Set if the consumer's events are a service's effects.
@@ -74,7 +74,7 @@ pub trait Messages {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub enum LoadShape {
     Paced,
     /// Flat out, perhaps after a backlog.
     Flood,
@@ -83,7 +83,7 @@ pub enum Shape {
 
 /// What the servers said at one moment. They may not have answered.
 #[derive(Clone, Debug, Default)]
-pub struct Sample {
+pub struct ServerSample {
     pub at: TrialTime,
     pub lag: Option<u64>,
     pub queue_depth: Option<u64>,

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::analysis::evidence::{Rise, ScalingFacts};
-use crate::analysis::record::{Interval, Trial};
+use crate::analysis::evidence::{ScaleUp, ScalingFacts};
+use crate::analysis::record::{TimelineInterval, Trial};
 use crate::base::autoscale::Autoscale;
 use crate::base::clock::{TrialTime, seconds};
 
@@ -45,17 +45,17 @@ pub fn add_instances(trial: &mut Trial, history: &InstanceHistory<'_>) {
     let first_rise = history.steps.iter().find(|step| step.to > step.from).map(|step| {
         let time_s = since_start(step.at);
         let interval = trial.timeline.iter().rfind(|interval| interval.time_s <= time_s);
-        Rise { time_s, lag: step.lag, backlog: interval.map_or(step.lag, |interval| interval.backlog) }
+        ScaleUp { time_s, lag: step.lag, backlog: interval.map_or(step.lag, |interval| interval.backlog) }
     });
     trial.evidence.scaling = history.autoscale.map(|settings| ScalingFacts {
         settings,
         first_rise,
-        most_wished: history.steps.iter().map(|step| step.to).max().unwrap_or(0),
+        max_desired: history.steps.iter().map(|step| step.to).max().unwrap_or(0),
         peak_offered_per_s: peak_offered_per_s(&trial.timeline),
     });
 }
 
-fn peak_offered_per_s(timeline: &[Interval]) -> f64 {
+fn peak_offered_per_s(timeline: &[TimelineInterval]) -> f64 {
     let width_s = timeline.first().map_or(PEAK_WINDOW_S, |first| first.interval_s);
     let count = (PEAK_WINDOW_S / width_s).ceil().min(timeline.len() as f64).max(1.0);
     let offered =

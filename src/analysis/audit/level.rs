@@ -3,19 +3,19 @@
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 
 #[derive(Clone)]
-pub struct Level {
+pub struct BinnedGauge {
     start: TrialTime,
     length: Nanos,
     pub bin: Nanos,
     changes: Vec<i32>,
 }
 
-impl Level {
-    /// A bin is a whole number of milliseconds, so that there are no more than about `most_bins`.
-    pub fn new(start: TrialTime, end: TrialTime, most_bins: usize) -> Level {
+impl BinnedGauge {
+    /// A bin is a whole number of milliseconds, so that there are no more than about `max_bins`.
+    pub fn new(start: TrialTime, end: TrialTime, max_bins: usize) -> BinnedGauge {
         let length = (end - start).max(1);
-        let bin = (length / most_bins as Nanos / MILLISECOND + 1) * MILLISECOND;
-        Level { start, length, bin, changes: vec![0; (length / bin + 2) as usize] }
+        let bin = (length / max_bins as Nanos / MILLISECOND + 1) * MILLISECOND;
+        BinnedGauge { start, length, bin, changes: vec![0; (length / bin + 2) as usize] }
     }
 
     /// Bin 0 holds only what rises at the very start, so that a backlog is seen whole.

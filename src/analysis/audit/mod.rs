@@ -23,45 +23,45 @@ use std::path::Path;
 
 use super::evidence::LoadFacts;
 use super::latency::Histogram;
-use super::record::{AnomalyKind, Mark, Trial};
+use super::record::{AnomalyKind, TimelineMark, Trial};
 use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 use crate::journal::event::{Event, EventKind, Eviction, HandlerTimings, MessageId};
-use anomalies::Anomalies;
+use anomalies::AnomalyLog;
 pub use calls::{CallHistory, add_calls};
 use effects::EffectAudit;
 pub use final_state::{FinalBrokerState, GroupProgress};
-use flow::Flow;
+use flow::BacklogTracker;
 use history::merge;
-pub use history::{Events, History, Messages, Sample, Shape};
+pub use history::{Events, LoadShape, Messages, ServerSample, TrialHistory};
 pub use instances::{InstanceHistory, ScalingStep, add_instances};
-use table::{Row, Table, micros, seen};
-use tally::Tally;
-use waiting::Waiting;
+use table::{MessageRow, MessageTable, micros, seen};
+use tally::AuditTotals;
+use waiting::WaitTracker;
 
 const MAX_EVICTION_MARKS: usize = 200;
 /// Retries are counted for at most this many unsettled messages at a time.
-const WATCHED: usize = 200_000;
+const MAX_TRACKED_RETRIES: usize = 200_000;
 /// A program may round its times to milliseconds, and its wall clock may be slewed.
 const CLOCK_SLACK: Nanos = 10 * MILLISECOND;
 /// A partition's pause is put down to a fault if it is this long, and began at most that long after it.
-const TELLING_PAUSE: Nanos = SECOND / 2;
+const MIN_FAULT_PAUSE: Nanos = SECOND / 2;
 const FAULT_TAKES_EFFECT: Nanos = SECOND;
 
 /// A trial with all that its journals tell. It has no names, and no assessment yet.
-pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
+pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
     let producers = std::mem::take(&mut history.producers);
     let consumers = std::mem::take(&mut history.consumers);
     let keys = history.messages.key_count();
     let mut audit = Audit {
-        table: Table::new(scratch, history.ids)?,
-        flow: Flow::new(history.start, history.end, history.partitions),
-        waiting: (history.shape == Shape::Paced)
-            .then(|| Waiting::new(history.start, history.end, history.ids)),
-        tally: Tally::default(),
+        table: MessageTable::new(scratch, history.ids)?,
+        flow: BacklogTracker::new(history.start, history.end, history.partitions),
+        waiting: (history.shape == LoadShape::Paced)
+            .then(|| WaitTracker::new(history.start, history.end, history.ids)),
+        tally: AuditTotals::default(),
         facts: LoadFacts::default(),
         poisoned: 0,
         unfinished: Histogram::default(),
-        anomalies: Anomalies::default(),
+        anomalies: AnomalyLog::default(),
         marks: Vec::new(),
         highest: vec![None; keys + history.partitions],
         key_counts: vec![0; keys],
@@ -92,18 +92,18 @@ pub fn measure(mut history: History<'_>, scratch: &Path) -> io::Result<Trial> {
 }
 
 struct Audit<'a> {
-    history: &'a History<'a>,
-    table: Table,
-    flow: Flow,
+    history: &'a TrialHistory<'a>,
+    table: MessageTable,
+    flow: BacklogTracker,
     /// Only under a paced load.
-    waiting: Option<Waiting>,
-    tally: Tally,
+    waiting: Option<WaitTracker>,
+    tally: AuditTotals,
     facts: LoadFacts,
     poisoned: u64,
     /// Pending and lost messages, at their age at the deadline.
     unfinished: Histogram,
-    anomalies: Anomalies,
-    marks: Vec<Mark>,
+    anomalies: AnomalyLog,
+    marks: Vec<TimelineMark>,
     /// By key, then by partition for messages without one: the latest place finished.
     highest: Vec<Option<(u16, u32)>>,
     key_counts: Vec<u32>,
@@ -115,16 +115,16 @@ struct Audit<'a> {
 
 impl Audit<'_> {
     /// A backlog is due when the consumer may begin on it.
-    fn due(&self, row: Row) -> TrialTime {
+    fn due(&self, row: MessageRow) -> TrialTime {
         (row.handed - row.late()).max(self.history.released)
     }
 
     /// When the consumer could first have had the message.
-    fn arrived(&self, row: Row) -> TrialTime {
+    fn arrived(&self, row: MessageRow) -> TrialTime {
         row.acked().max(self.history.released)
     }
 
-    fn is_measured(&self, row: Row) -> bool {
+    fn is_measured(&self, row: MessageRow) -> bool {
         self.history.warmup == 0 || self.due(row) >= self.history.start + self.history.warmup
     }
 
@@ -132,12 +132,13 @@ impl Audit<'_> {
         match kind {
             EventKind::Offered { id, count, late } => {
                 for id in id..id + u64::from(count) {
-                    self.table
-                        .update(id, |row| *row = Row { handed: at, late_micros: micros(late), ..*row })?;
+                    self.table.update(id, |row| {
+                        *row = MessageRow { handed: at, late_micros: micros(late), ..*row }
+                    })?;
                 }
             }
             EventKind::Acked { id, partition, offset } => {
-                let acked = |row: Row| Row {
+                let acked = |row: MessageRow| MessageRow {
                     partition,
                     offset,
                     ack_micros: micros(at - row.handed),
@@ -152,14 +153,14 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn sent(&mut self, id: MessageId, row: Row) {
+    fn sent(&mut self, id: MessageId, row: MessageRow) {
         let history = self.history;
         let arrived = self.arrived(row);
         self.flow.sent(row.partition, self.due(row));
         if let Some(waiting) = &mut self.waiting {
             waiting.arrived(arrived);
         }
-        let is_the_load = id >= history.backlog || history.shape == Shape::BacklogOnly;
+        let is_the_load = id >= history.backlog || history.shape == LoadShape::BacklogOnly;
         if !is_the_load || !self.is_measured(row) {
             return;
         }
@@ -168,7 +169,7 @@ impl Audit<'_> {
         tally.first_handed = Some(tally.first_handed.map_or(row.handed, |first| first.min(row.handed)));
         tally.last_handed = tally.last_handed.max(row.handed);
         tally.last_acked = tally.last_acked.max(row.acked());
-        if history.shape == Shape::Paced {
+        if history.shape == LoadShape::Paced {
             tally.producer_delay.record(row.late());
             tally.ack_delay.record(row.acked() - row.handed);
         }
@@ -208,7 +209,7 @@ impl Audit<'_> {
             EventKind::Holding { id } => _ = self.table.mark(id, seen::QUEUED)?,
             EventKind::Retried { id } => {
                 self.tally.retries += 1;
-                if self.tally.retried.len() < WATCHED || self.tally.retried.contains_key(&id) {
+                if self.tally.retried.len() < MAX_TRACKED_RETRIES || self.tally.retried.contains_key(&id) {
                     *self.tally.retried.entry(id).or_default() += 1;
                 }
             }
@@ -236,7 +237,7 @@ impl Audit<'_> {
             Eviction::Reported => "evicted",
         };
         if self.marks.len() < MAX_EVICTION_MARKS {
-            self.marks.push(Mark {
+            self.marks.push(TimelineMark {
                 time_s: seconds(at - self.history.start),
                 fault: false,
                 text: text.to_owned(),
@@ -260,7 +261,7 @@ impl Audit<'_> {
         at: TrialTime,
         finished: TrialTime,
         evidence: u16,
-    ) -> io::Result<Row> {
+    ) -> io::Result<MessageRow> {
         let row = self.table.mark(id, evidence | seen::SETTLED)?;
         if row.has(seen::ACKED) && !row.has(seen::SETTLED) {
             let arrived = self.arrived(row);
@@ -279,10 +280,10 @@ impl Audit<'_> {
     }
 
     /// A partition is paused while it has a message waiting and settles none.
-    fn pause(&mut self, row: Row, until: TrialTime) {
+    fn pause(&mut self, row: MessageRow, until: TrialTime) {
         let since = self.last_settled[usize::from(row.partition)].max(self.due(row));
         self.tally.longest_pause = self.tally.longest_pause.max(until - since);
-        if until - since > TELLING_PAUSE {
+        if until - since > MIN_FAULT_PAUSE {
             let faults = self.history.faults.iter().map(|(at, _)| *at);
             let cause = faults.filter(|at| (since - FAULT_TAKES_EFFECT..until).contains(at)).max();
             self.tally.resumed_after = self.tally.resumed_after.max(cause.map_or(0, |at| until - at));
@@ -339,7 +340,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn check_order(&mut self, id: MessageId, row: Row, at: TrialTime) {
+    fn check_order(&mut self, id: MessageId, row: MessageRow, at: TrialTime) {
         let keyless_lane = self.key_counts.len() + usize::from(row.partition);
         let lane = self.history.messages.key(id).map_or(keyless_lane, |key| key as usize);
         if self.effects.as_mut().is_some_and(|effects| !effects.is_in_sequence(lane, at)) {

@@ -5,26 +5,26 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use super::flow::Flow;
-use super::history::History;
-use super::table::{Table, seen};
-use crate::analysis::evidence::Surge;
+use super::flow::BacklogTracker;
+use super::history::TrialHistory;
+use super::table::{MessageTable, seen};
+use crate::analysis::evidence::WorstBacklog;
 use crate::base::clock::{Nanos, seconds};
 
 /// A backlog counts from this share of its peak. Less may be only the messages in progress.
-const TELLING_SHARE: f64 = 0.05;
+const MIN_SHARE_OF_PEAK: f64 = 0.05;
 /// Among fewer messages, some key or partition is hot by chance.
-const FEWEST_MESSAGES: u64 = 50;
+const MIN_MESSAGES: u64 = 50;
 
 /// `None` if no backlog to speak of built up. A fault acts for up to `faults_last`.
 pub fn measure(
-    history: &History<'_>,
-    flow: &Flow,
-    table: &mut Table,
+    history: &TrialHistory<'_>,
+    flow: &BacklogTracker,
+    table: &mut MessageTable,
     faults_last: Nanos,
-) -> io::Result<Option<Surge>> {
+) -> io::Result<Option<WorstBacklog>> {
     let owed = flow.owed();
-    let Some((build_up, telling)) = worst_build_up(&owed) else { return Ok(None) };
+    let Some((build_up, min_backlog)) = worst_build_up(&owed) else { return Ok(None) };
     let mut by_key = vec![0_u32; history.messages.key_count()];
     let mut by_partition = vec![0_u32; history.partitions];
     let mut handled = 0;
@@ -34,7 +34,7 @@ pub fn measure(
             continue;
         }
         let bin = flow.bin_of((row.handed - row.late()).max(history.released));
-        handled += u64::from(owed[bin] >= telling && row.has(seen::SETTLED));
+        handled += u64::from(owed[bin] >= min_backlog && row.has(seen::SETTLED));
         if build_up.contains(&bin) {
             by_partition[usize::from(row.partition)] += 1;
             if let Some(key) = history.messages.key(id) {
@@ -47,12 +47,12 @@ pub fn measure(
     let time_of = |bins: usize| seconds(bins as Nanos * flow.bin());
     let acts_then =
         |at| flow.bin_of(at) <= *build_up.end() && flow.bin_of(at + faults_last) >= *build_up.start();
-    Ok((messages >= FEWEST_MESSAGES).then(|| Surge {
+    Ok((messages >= MIN_MESSAGES).then(|| WorstBacklog {
         build_up_s: time_of(build_up.end() - build_up.start() + 1),
         hottest_key_share: hottest(&by_key).filter(|share| *share > 0.0),
         hottest_partition_share: hottest(&by_partition),
         follows_a_fault: history.faults.iter().any(|(at, _)| acts_then(*at)),
-        backlogged_s: time_of(owed.iter().filter(|owed| **owed >= telling).count()),
+        backlogged_s: time_of(owed.iter().filter(|owed| **owed >= min_backlog).count()),
         handled,
     }))
 }
@@ -61,7 +61,8 @@ pub fn measure(
 fn worst_build_up(owed: &[i64]) -> Option<(RangeInclusive<usize>, i64)> {
     let (peak_bin, peak) =
         owed.iter().enumerate().max_by_key(|(_, owed)| **owed).filter(|(_, peak)| **peak > 0)?;
-    let telling = (*peak as f64 * TELLING_SHARE).ceil() as i64;
-    let first_bin = owed[..peak_bin].iter().rposition(|owed| *owed < telling).map_or(0, |before| before + 1);
-    Some((first_bin..=peak_bin, telling))
+    let min_backlog = (*peak as f64 * MIN_SHARE_OF_PEAK).ceil() as i64;
+    let first_bin =
+        owed[..peak_bin].iter().rposition(|owed| *owed < min_backlog).map_or(0, |before| before + 1);
+    Some((first_bin..=peak_bin, min_backlog))
 }

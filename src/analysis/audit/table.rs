@@ -7,7 +7,7 @@ use crate::base::clock::{MICROSECOND, Nanos, TrialTime};
 use crate::journal::ScratchMap;
 use crate::journal::event::MessageId;
 
-const ROW: usize = 24;
+const ROW_BYTES: usize = 24;
 /// Touched pages are handed back after this many rows, about 50 MB.
 const RELEASE_EVERY: u32 = 1 << 21;
 
@@ -33,7 +33,7 @@ pub mod seen {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Row {
+pub struct MessageRow {
     /// When it was handed to the Kafka client.
     pub handed: TrialTime,
     /// How long after it was due that was.
@@ -45,7 +45,7 @@ pub struct Row {
     pub seen: u16,
 }
 
-impl Row {
+impl MessageRow {
     pub fn has(self, evidence: u16) -> bool {
         self.seen & evidence != 0
     }
@@ -64,26 +64,26 @@ pub fn micros(length: Nanos) -> u32 {
     (length / MICROSECOND).clamp(0, u32::MAX.into()) as u32
 }
 
-pub struct Table {
+pub struct MessageTable {
     map: ScratchMap,
     pub len: u64,
     touched: u32,
 }
 
-impl Table {
-    pub fn new(scratch: &Path, len: u64) -> io::Result<Table> {
-        Ok(Table { map: ScratchMap::new(scratch, len as usize * ROW)?, len, touched: 0 })
+impl MessageTable {
+    pub fn new(scratch: &Path, len: u64) -> io::Result<MessageTable> {
+        Ok(MessageTable { map: ScratchMap::new(scratch, len as usize * ROW_BYTES)?, len, touched: 0 })
     }
 
     /// An id that was never offered has an empty row.
-    pub fn get(&mut self, id: MessageId) -> io::Result<Row> {
+    pub fn get(&mut self, id: MessageId) -> io::Result<MessageRow> {
         self.touched += 1;
         if self.touched == RELEASE_EVERY {
             self.touched = 0;
             self.map.release()?;
         }
-        let Some(bytes) = self.bytes(id) else { return Ok(Row::default()) };
-        Ok(Row {
+        let Some(bytes) = self.bytes(id) else { return Ok(MessageRow::default()) };
+        Ok(MessageRow {
             handed: TrialTime(i64::from_ne_bytes(part(bytes, 0))),
             late_micros: u32::from_ne_bytes(part(bytes, 8)),
             offset: u32::from_ne_bytes(part(bytes, 12)),
@@ -94,7 +94,7 @@ impl Table {
     }
 
     /// Changes a row, and returns it as it was.
-    pub fn update(&mut self, id: MessageId, change: impl FnOnce(&mut Row)) -> io::Result<Row> {
+    pub fn update(&mut self, id: MessageId, change: impl FnOnce(&mut MessageRow)) -> io::Result<MessageRow> {
         let before = self.get(id)?;
         let mut row = before;
         change(&mut row);
@@ -109,15 +109,15 @@ impl Table {
         Ok(before)
     }
 
-    pub fn mark(&mut self, id: MessageId, evidence: u16) -> io::Result<Row> {
+    pub fn mark(&mut self, id: MessageId, evidence: u16) -> io::Result<MessageRow> {
         self.update(id, |row| row.seen |= evidence)
     }
 
-    fn bytes(&mut self, id: MessageId) -> Option<&mut [u8; ROW]> {
+    fn bytes(&mut self, id: MessageId) -> Option<&mut [u8; ROW_BYTES]> {
         self.map.bytes().as_chunks_mut().0.get_mut(id as usize)
     }
 }
 
-fn part<const N: usize>(bytes: &[u8; ROW], at: usize) -> [u8; N] {
+fn part<const N: usize>(bytes: &[u8; ROW_BYTES], at: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[at + index])
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::history::{History, Shape};
+use super::history::{LoadShape, TrialHistory};
 use crate::analysis::latency::{Histogram, Latency};
 use crate::analysis::summary::Summary;
 use crate::base::clock::{Nanos, TrialTime, seconds};
@@ -11,7 +11,7 @@ use crate::journal::event::MessageId;
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
 
 #[derive(Default)]
-pub struct Tally {
+pub struct AuditTotals {
     /// The fates that have a plain count in the summary.
     pub ledger: Summary,
     /// The messages that `offered_per_s` counts, their first and last hand-off and their last receipt.
@@ -45,13 +45,13 @@ pub struct Tally {
     pub work: Histogram,
 }
 
-impl Tally {
+impl AuditTotals {
     /// When the consumer had nothing more to do, or ran out of time.
-    pub fn busy_until(&self, history: &History<'_>) -> Option<TrialTime> {
+    pub fn busy_until(&self, history: &TrialHistory<'_>) -> Option<TrialTime> {
         if self.ledger.pending > 0 { Some(history.deadline) } else { self.last_settled.max(self.last_redone) }
     }
 
-    pub fn summary(&self, history: &History<'_>, latency: &Latency) -> Summary {
+    pub fn summary(&self, history: &TrialHistory<'_>, latency: &Latency) -> Summary {
         let if_seen = |count| (!history.by_commits).then_some(count);
         let rate = |count: u64, over: Nanos| (over > 0).then(|| count as f64 / seconds(over));
         let (done, window) = self.done_in_window(history);
@@ -99,18 +99,20 @@ impl Tally {
     }
 
     /// The completions that `done_per_s` counts, and the time that it covers.
-    fn done_in_window(&self, history: &History<'_>) -> (u64, Nanos) {
-        if history.shape == Shape::Paced {
+    fn done_in_window(&self, history: &TrialHistory<'_>) -> (u64, Nanos) {
+        if history.shape == LoadShape::Paced {
             return (self.done_in_window, history.load_end - (history.start + history.warmup));
         }
         let first = self.first_fetch.unwrap_or(history.released);
         (self.ledger.done, self.busy_until(history).map_or(0, |last| last - first))
     }
 
-    fn time_offering(&self, history: &History<'_>) -> Nanos {
+    fn time_offering(&self, history: &TrialHistory<'_>) -> Nanos {
         match history.shape {
-            Shape::Paced => self.last_handed.max(history.load_end) - (history.start + history.warmup),
-            Shape::Flood | Shape::BacklogOnly => self.first_handed.map_or(0, |first| self.last_acked - first),
+            LoadShape::Paced => self.last_handed.max(history.load_end) - (history.start + history.warmup),
+            LoadShape::Flood | LoadShape::BacklogOnly => {
+                self.first_handed.map_or(0, |first| self.last_acked - first)
+            }
         }
     }
 }

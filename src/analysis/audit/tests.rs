@@ -12,12 +12,12 @@ use crate::base::clock::MILLISECOND as MS;
 use crate::journal::event::Stage;
 
 /// 100 messages, due every 10 ms from time 0, in one partition at offset = id, with key id % 2.
-struct Planted {
+struct PlantedJournal {
     done: Vec<Vec<Event>>,
     final_state: FinalBrokerState,
     late: fn(u64) -> Nanos,
     warmup: Nanos,
-    shape: Shape,
+    shape: LoadShape,
 }
 
 struct TwoKeys;
@@ -55,18 +55,18 @@ fn in_time(ids: impl IntoIterator<Item = u64>) -> Vec<Event> {
     ids.into_iter().map(|id| done(id, id as Nanos * 10 * MS + 5 * MS)).collect()
 }
 
-impl Planted {
-    fn new(done: Vec<Event>, committed: i64) -> Planted {
+impl PlantedJournal {
+    fn new(done: Vec<Event>, committed: i64) -> PlantedJournal {
         let final_state = FinalBrokerState {
             progress: GroupProgress::Committed(vec![committed]),
             starts: vec![0],
             ..FinalBrokerState::default()
         };
-        Planted { done: vec![done], final_state, late: |_| 0, warmup: 0, shape: Shape::Paced }
+        PlantedJournal { done: vec![done], final_state, late: |_| 0, warmup: 0, shape: LoadShape::Paced }
     }
 
     fn measure(self) -> Trial {
-        let backlog = self.shape == Shape::BacklogOnly;
+        let backlog = self.shape == LoadShape::BacklogOnly;
         let sent = (0..100).flat_map(move |id| {
             let late = (self.late)(id);
             let at = id as Nanos * 10 * MS + late - if backlog { 2 * SECOND } else { 0 };
@@ -76,7 +76,7 @@ impl Planted {
             ]
             .map(|kind| Ok(Event { at: TrialTime(at), kind }))
         });
-        let history = History {
+        let history = TrialHistory {
             producers: vec![Box::new(sent)],
             consumers: self
                 .done
@@ -112,7 +112,7 @@ fn near(value: Option<f64>, expected: f64) -> bool {
 
 #[test]
 fn a_clean_history_has_no_anomaly() {
-    let trial = Planted::new(in_time(0..100), 100).measure();
+    let trial = PlantedJournal::new(in_time(0..100), 100).measure();
     let summary = &trial.summary;
     assert_eq!((summary.status, summary.sent, summary.done, summary.peak_backlog), (Status::Ok, 100, 100, 1));
     assert!(
@@ -124,7 +124,7 @@ fn a_clean_history_has_no_anomaly() {
 
 #[test]
 fn a_message_committed_past_is_lost_unless_a_queue_has_it() {
-    let mut planted = Planted::new(in_time((0..98).filter(|id| ![7, 8, 9].contains(id))), 98);
+    let mut planted = PlantedJournal::new(in_time((0..98).filter(|id| ![7, 8, 9].contains(id))), 98);
     (planted.final_state.queued, planted.final_state.dead) = (vec![8], vec![9, 10]);
     let trial = planted.measure();
     assert_eq!((trial.summary.done, trial.summary.dead_lettered), (95, 1));
@@ -138,12 +138,12 @@ fn a_message_committed_past_is_lost_unless_a_queue_has_it() {
 fn a_dead_letter_by_the_consumers_word_alone_is_lost() {
     let mut events = in_time(0..99);
     events.push(Event { at: TrialTime(SECOND), kind: EventKind::DeadLettered { id: 99 } });
-    assert_eq!(Planted::new(events, 100).measure().summary.lost, Some(1));
+    assert_eq!(PlantedJournal::new(events, 100).measure().summary.lost, Some(1));
 }
 
 #[test]
 fn order_is_judged_by_key_across_processes_and_repeats_do_not_count() {
-    let mut planted = Planted::new(in_time((0..100).filter(|id| ![4, 11].contains(id))), 100);
+    let mut planted = PlantedJournal::new(in_time((0..100).filter(|id| ![4, 11].contains(id))), 100);
     // 4 finishes after 5, which has another key; 11 finishes after 13; 0 comes again.
     planted.done.push(vec![done(4, 56 * MS), done(11, 136 * MS), done(0, SECOND)]);
     let trial = planted.measure();
@@ -159,7 +159,7 @@ fn order_is_judged_by_key_across_processes_and_repeats_do_not_count() {
 
 #[test]
 fn latency_runs_from_when_a_message_was_due() {
-    let mut planted = Planted::new((0..100).map(|id| done(id, 3 * SECOND)).collect(), 100);
+    let mut planted = PlantedJournal::new((0..100).map(|id| done(id, 3 * SECOND)).collect(), 100);
     planted.late = |id| 2 * SECOND - id as Nanos * 10 * MS;
     let summary = planted.measure().summary;
     assert!(near(summary.max_ms, 3000.0) && near(summary.producer_delay_p99_ms, 1990.0));
@@ -169,28 +169,33 @@ fn latency_runs_from_when_a_message_was_due() {
 
 #[test]
 fn nobody_wins_by_not_finishing() {
-    let trial = Planted::new(in_time(0..80), 80).measure();
+    let trial = PlantedJournal::new(in_time(0..80), 80).measure();
     assert_eq!((trial.summary.status, trial.summary.at_least_from_pct), (Status::Stalled, Some(90.0)));
     assert!(near(trial.summary.max_ms, 4200.0) && near(trial.summary.p50_ms, 5.0));
 }
 
 #[test]
 fn progress_late_in_the_drain_is_behind_and_repeats_are_no_progress() {
-    let with =
-        |id| Planted::new([in_time(0..80), vec![done(id, 4 * SECOND)]].concat(), 80).measure().summary.status;
+    let with = |id| {
+        PlantedJournal::new([in_time(0..80), vec![done(id, 4 * SECOND)]].concat(), 80)
+            .measure()
+            .summary
+            .status
+    };
     assert_eq!((with(80), with(79)), (Status::Behind, Status::Stalled));
 }
 
 #[test]
 fn what_finishes_after_the_deadline_was_pending() {
-    let summary = Planted::new([in_time(0..99), vec![done(99, 6 * SECOND)]].concat(), 100).measure().summary;
+    let summary =
+        PlantedJournal::new([in_time(0..99), vec![done(99, 6 * SECOND)]].concat(), 100).measure().summary;
     assert_eq!((summary.done, summary.pending, summary.lost), (99, 1, Some(0)));
 }
 
 #[test]
 fn an_anomaly_has_its_place_its_time_and_the_fault_before_it() {
     let events = [in_time((0..100).filter(|id| *id != 7)), vec![done(3, 2 * SECOND)]].concat();
-    let rows = Planted::new(events, 100).measure().anomalies;
+    let rows = PlantedJournal::new(events, 100).measure().anomalies;
     let told: Vec<_> = rows
         .iter()
         .map(|row| (row.anomaly, row.id, row.key.as_deref(), row.offset, row.time_s, row.fault.as_deref()))
@@ -207,27 +212,28 @@ fn an_anomaly_has_its_place_its_time_and_the_fault_before_it() {
 #[test]
 fn a_flood_of_one_anomaly_leaves_room_for_the_others() {
     let repeats = (0..20_000).map(|turn| done(1, SECOND + turn));
-    let rows = Planted::new(in_time(1..100).into_iter().chain(repeats).collect(), 100).measure().anomalies;
+    let rows =
+        PlantedJournal::new(in_time(1..100).into_iter().chain(repeats).collect(), 100).measure().anomalies;
     assert_eq!((rows.len(), rows[0].anomaly), (10_000, AnomalyKind::Lost));
 }
 
 #[test]
 fn a_completion_before_the_message_was_sent_spoils_the_trial() {
-    let trial = Planted::new((0..100).map(|id| done(id, 0)).collect(), 100).measure();
+    let trial = PlantedJournal::new((0..100).map(|id| done(id, 0)).collect(), 100).measure();
     assert_eq!((trial.summary.status, trial.evidence.load.premature), (Status::Invalid, 98));
 }
 
 #[test]
 fn a_drain_lasts_until_the_last_message_has_settled() {
     let skips = (50..100).map(|id| Event { at: TrialTime(2 * SECOND), kind: EventKind::Skipped { id } });
-    let mut planted = Planted::new((0..50).map(|id| done(id, SECOND)).chain(skips).collect(), 100);
-    planted.shape = Shape::BacklogOnly;
+    let mut planted = PlantedJournal::new((0..50).map(|id| done(id, SECOND)).chain(skips).collect(), 100);
+    planted.shape = LoadShape::BacklogOnly;
     assert!(near(planted.measure().summary.done_per_s, 25.0));
 }
 
 #[test]
 fn the_warm_up_is_audited_but_not_measured() {
-    let mut planted = Planted::new([vec![done(0, 400 * MS)], in_time(2..100)].concat(), 100);
+    let mut planted = PlantedJournal::new([vec![done(0, 400 * MS)], in_time(2..100)].concat(), 100);
     planted.warmup = 500 * MS;
     let trial = planted.measure();
     assert_eq!((trial.latency.all.0.len(), trial.summary.lost), (50, Some(1)));
@@ -238,8 +244,8 @@ fn the_warm_up_is_audited_but_not_measured() {
 fn a_backlog_is_timed_from_the_first_fetch() {
     let fetching = Event { at: TrialTime(495 * MS), kind: EventKind::Fetching };
     let events = (0..100).map(|id| done(id, 500 * MS + id as Nanos * 5 * MS));
-    let mut planted = Planted::new([fetching].into_iter().chain(events).collect(), 100);
-    planted.shape = Shape::BacklogOnly;
+    let mut planted = PlantedJournal::new([fetching].into_iter().chain(events).collect(), 100);
+    planted.shape = LoadShape::BacklogOnly;
     let summary = planted.measure().summary;
     assert!(near(summary.done_per_s, 200.0) && near(summary.max_ms, 995.0));
     assert_eq!(summary.peak_backlog, 100);
@@ -247,7 +253,7 @@ fn a_backlog_is_timed_from_the_first_fetch() {
 
 #[test]
 fn what_the_broker_dropped_is_noticed() {
-    let mut planted = Planted::new(in_time(30..100), 100);
+    let mut planted = PlantedJournal::new(in_time(30..100), 100);
     planted.final_state.starts = vec![40];
     assert_eq!(planted.measure().evidence.load.dropped, 30);
 }
@@ -265,7 +271,7 @@ proptest! {
             1 => Event { at: TrialTime(SECOND + index), kind: EventKind::Skipped { id } },
             _ => done(id, SECOND + index),
         });
-        let summary = Planted::new(events.collect(), committed).measure().summary;
+        let summary = PlantedJournal::new(events.collect(), committed).measure().summary;
 
         let finished: Vec<u64> = steps.iter().filter(|(id, kind)| *id < 100 && *kind > 1).map(|step| step.0).collect();
         let firsts: Vec<u64> = (0..finished.len()).filter(|at| !finished[..*at].contains(&finished[*at])).map(|at| finished[at]).collect();
@@ -291,7 +297,7 @@ fn what_a_share_group_no_longer_delivers_is_archived_and_only_the_rest_is_pendin
     let more =
         [EventKind::Archived { id: 89 }, EventKind::Archived { id: 90 }, EventKind::Holding { id: 91 }];
     events.extend(more.map(|kind| Event { at: last, kind }));
-    let mut planted = Planted::new(events, 0);
+    let mut planted = PlantedJournal::new(events, 0);
     planted.final_state.progress = GroupProgress::Deliverable(vec![vec![3..5, 95..100]]);
     let trial = planted.measure();
     let summary = &trial.summary;

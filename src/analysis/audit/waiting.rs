@@ -5,8 +5,8 @@
 //! real work, batching and fetching add is learnt from the stretch of the trial in which messages waited
 //! least. All this is known of the user's own program too, so all consumers are measured alike.
 
-use super::flow::BINS;
-use super::level::Level;
+use super::flow::MAX_BINS;
+use super::level::BinnedGauge;
 use crate::analysis::evidence::EndBacklog;
 use crate::base::clock::{Nanos, TrialTime, seconds};
 
@@ -15,10 +15,10 @@ const STRETCHES: u64 = 20;
 /// The best stretch is better than the usual one, above all where the work varies.
 const USUAL_OVER_BEST: Nanos = 2;
 
-pub struct Waiting {
+pub struct WaitTracker {
     start: TrialTime,
-    arrived: Level,
-    begun: Level,
+    arrived: BinnedGauge,
+    begun: BinnedGauge,
     stretch_size: u64,
     /// The messages of the present stretch, and their waits together.
     count: u64,
@@ -26,11 +26,11 @@ pub struct Waiting {
     best_mean: Option<Nanos>,
 }
 
-impl Waiting {
-    pub fn new(start: TrialTime, end: TrialTime, messages: u64) -> Waiting {
-        let level = Level::new(start, end, BINS);
+impl WaitTracker {
+    pub fn new(start: TrialTime, end: TrialTime, messages: u64) -> WaitTracker {
+        let level = BinnedGauge::new(start, end, MAX_BINS);
         let stretch_size = (messages / STRETCHES).max(1);
-        Waiting {
+        WaitTracker {
             start,
             arrived: level.clone(),
             begun: level,

@@ -5,12 +5,12 @@
 mod tests;
 
 use super::assessment::Bottleneck;
-use super::record::{Capacity, Probe, Trial};
+use super::record::{Capacity, CapacityProbe, Trial};
 use super::summary::{Limit, Pace, Status};
 use crate::base::units::Rate;
 
 /// A stage ends when its bounds are this close.
-const CLOSE: f64 = 1.06;
+const MAX_BOUNDS_RATIO: f64 = 1.06;
 const LOWEST_RATE: f64 = 1.0;
 const MAX_PROBES: usize = 30;
 /// Until there are two bounds, short probes move by this factor.
@@ -38,7 +38,7 @@ pub struct NextProbe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Miss {
+enum ProbeFailure {
     /// With the rate that the consumer managed.
     Overload(f64),
     Expectation,
@@ -48,10 +48,10 @@ enum Miss {
 }
 
 #[derive(Clone, Copy)]
-struct Tried {
+struct ProbeAttempt {
     rate: f64,
     kind: ProbeKind,
-    miss: Option<Miss>,
+    miss: Option<ProbeFailure>,
     trial: Option<usize>,
 }
 
@@ -59,11 +59,11 @@ pub struct CapacitySearch {
     first_rate: f64,
     repeats: u32,
     margin: f64,
-    tried: Vec<Tried>,
-    probes: Vec<Probe>,
+    tried: Vec<ProbeAttempt>,
+    probes: Vec<CapacityProbe>,
 }
 
-fn miss(trial: &Trial) -> Option<Miss> {
+fn miss(trial: &Trial) -> Option<ProbeFailure> {
     let it = &trial.assessment;
     let allowed = |share| trial.evidence.expect.allows_done_share(share);
     let sheds_as_allowed = it.pace == Some(Pace::Shed)
@@ -74,13 +74,13 @@ fn miss(trial: &Trial) -> Option<Miss> {
     } else if it.status == Status::Invalid
         || matches!(it.limit(), Some(Limit::Fetch | Limit::Broker | Limit::Host))
     {
-        Some(Miss::Harness)
+        Some(ProbeFailure::Harness)
     } else if it.bottleneck == Some(Bottleneck::GaveUp) && it.pace == Some(Pace::Shed) {
-        Some(Miss::AtAnyRate)
+        Some(ProbeFailure::AtAnyRate)
     } else if it.pace > Some(Pace::KeptUp) && !it.stalled_or_crashed() {
-        Some(Miss::Overload(trial.summary.done_per_s.unwrap_or(0.0)))
+        Some(ProbeFailure::Overload(trial.summary.done_per_s.unwrap_or(0.0)))
     } else {
-        Some(Miss::Expectation)
+        Some(ProbeFailure::Expectation)
     }
 }
 
@@ -102,8 +102,8 @@ impl CapacitySearch {
     pub fn record(&mut self, probe: NextProbe, trial: &Trial, index: usize) {
         let miss = miss(trial);
         let summary = &trial.summary;
-        self.tried.push(Tried { rate: probe.rate, kind: probe.kind, miss, trial: Some(index) });
-        self.probes.push(Probe {
+        self.tried.push(ProbeAttempt { rate: probe.rate, kind: probe.kind, miss, trial: Some(index) });
+        self.probes.push(CapacityProbe {
             rate_per_s: probe.rate,
             held: miss.is_none(),
             done_per_s: summary.done_per_s,
@@ -115,12 +115,17 @@ impl CapacitySearch {
 
     /// The broker cannot serve this probe, or the load cannot reach its rate.
     pub fn record_refusal(&mut self, probe: NextProbe) {
-        self.tried.push(Tried { rate: probe.rate, kind: probe.kind, miss: Some(Miss::Harness), trial: None });
+        self.tried.push(ProbeAttempt {
+            rate: probe.rate,
+            kind: probe.kind,
+            miss: Some(ProbeFailure::Harness),
+            trial: None,
+        });
     }
 
     /// `None` once the search is over.
     pub fn next(&self) -> Option<NextProbe> {
-        if self.tried.last().is_some_and(|last| last.miss == Some(Miss::AtAnyRate)) {
+        if self.tried.last().is_some_and(|last| last.miss == Some(ProbeFailure::AtAnyRate)) {
             return None;
         }
         let (rate, kind) = match self.next_short_rate() {
@@ -132,13 +137,13 @@ impl CapacitySearch {
         Some(NextProbe { rate, kind, repeat: earlier as u32 + 1 })
     }
 
-    fn of_kind(&self, kind: ProbeKind) -> impl DoubleEndedIterator<Item = &Tried> {
+    fn of_kind(&self, kind: ProbeKind) -> impl DoubleEndedIterator<Item = &ProbeAttempt> {
         self.tried.iter().filter(move |tried| tried.kind == kind)
     }
 
     /// The highest short probe that held, and the lowest above it that failed. One that held on a second
     /// try outweighs a failure, which one pause of the machine can cause.
-    fn short_bounds(&self) -> (Option<f64>, Option<&Tried>) {
+    fn short_bounds(&self) -> (Option<f64>, Option<&ProbeAttempt>) {
         let held = self.of_kind(ProbeKind::Short).filter(|tried| tried.miss.is_none());
         let low = held.map(|tried| tried.rate).max_by(f64::total_cmp);
         let failed =
@@ -149,7 +154,7 @@ impl CapacitySearch {
     fn managed(&self) -> Option<f64> {
         let (low, _) = self.short_bounds();
         self.of_kind(ProbeKind::Short).rev().find_map(|tried| match tried.miss {
-            Some(Miss::Overload(managed)) if Some(tried.rate) > low => Some(managed),
+            Some(ProbeFailure::Overload(managed)) if Some(tried.rate) > low => Some(managed),
             _ => None,
         })
     }
@@ -181,13 +186,13 @@ impl CapacitySearch {
     }
 
     /// The highest long run that held in every repeat, and the lowest that failed.
-    fn long_bounds(&self) -> (Option<&Tried>, Option<&Tried>) {
+    fn long_bounds(&self) -> (Option<&ProbeAttempt>, Option<&ProbeAttempt>) {
         let long = || self.of_kind(ProbeKind::Long);
-        let held_always = |tried: &&Tried| {
+        let held_always = |tried: &&ProbeAttempt| {
             long().filter(|other| other.rate == tried.rate && other.miss.is_none()).count()
                 == self.repeats as usize
         };
-        let by_rate = |a: &&Tried, b: &&Tried| a.rate.total_cmp(&b.rate);
+        let by_rate = |a: &&ProbeAttempt, b: &&ProbeAttempt| a.rate.total_cmp(&b.rate);
         (
             long().filter(held_always).max_by(by_rate),
             long().filter(|tried| tried.miss.is_some()).min_by(by_rate),
@@ -199,7 +204,7 @@ impl CapacitySearch {
             // A short probe can hold a little more than the consumer ever manages.
             let held = self.short_bounds().0?;
             let managed = self.managed().map_or(held, |managed| AROUND_MANAGED[0] * managed);
-            return Some(managed.clamp(held / CLOSE, held).max(LOWEST_RATE));
+            return Some(managed.clamp(held / MAX_BOUNDS_RATIO, held).max(LOWEST_RATE));
         };
         let (low, high) = self.long_bounds();
         if last.miss.is_none() && low.is_none_or(|low| low.rate != last.rate) {
@@ -218,7 +223,7 @@ impl CapacitySearch {
 
     pub fn finish(self, consumer: &str, swept: &[(String, String)]) -> Capacity {
         let (confirmed, failed_long) = self.long_bounds();
-        let at_any_rate = self.tried.last().filter(|last| last.miss == Some(Miss::AtAnyRate));
+        let at_any_rate = self.tried.last().filter(|last| last.miss == Some(ProbeFailure::AtAnyRate));
         let confirmed = confirmed.filter(|_| at_any_rate.is_none());
         let failed = at_any_rate.or(failed_long).or(self.short_bounds().1);
         Capacity {
@@ -228,7 +233,7 @@ impl CapacitySearch {
             failed_per_s: failed.map(|tried| tried.rate),
             confirmed_per_s: confirmed.map(|tried| tried.rate),
             unscaled_per_s: None,
-            harness_limited: failed.is_some_and(|tried| tried.miss == Some(Miss::Harness)),
+            harness_limited: failed.is_some_and(|tried| tried.miss == Some(ProbeFailure::Harness)),
             failed_trial: failed.and_then(|tried| tried.trial),
             confirmed_trial: confirmed.and_then(|tried| tried.trial),
             recorded_limit: String::new(),
@@ -239,7 +244,7 @@ impl CapacitySearch {
 
 /// Rates are tried in tenths, so two that are a tenth apart have none between them.
 fn are_close(low: f64, high: f64) -> bool {
-    high / low <= CLOSE || high - low < 0.15
+    high / low <= MAX_BOUNDS_RATIO || high - low < 0.15
 }
 
 fn to_tenths(rate: f64) -> f64 {

@@ -1,21 +1,29 @@
 use super::*;
-use crate::analysis::planted::{Fate, Queue};
+use crate::analysis::planted::{Fate, PlantedQueue};
 use crate::base::clock::{MILLISECOND as MS, Nanos, SECOND};
 use crate::base::seed::{Purpose, Seed};
 
 /// Searches with a stand-in for trials that knows only whether a probe misses.
-fn search(repeats: u32, mut miss: impl FnMut(NextProbe) -> Option<Miss>) -> (Capacity, Vec<NextProbe>) {
+fn search(
+    repeats: u32,
+    mut miss: impl FnMut(NextProbe) -> Option<ProbeFailure>,
+) -> (Capacity, Vec<NextProbe>) {
     let mut search = CapacitySearch::new(100.0, repeats, false);
     let mut probes = Vec::new();
     while let Some(probe) = search.next() {
-        search.tried.push(Tried { rate: probe.rate, kind: probe.kind, miss: miss(probe), trial: None });
+        search.tried.push(ProbeAttempt {
+            rate: probe.rate,
+            kind: probe.kind,
+            miss: miss(probe),
+            trial: None,
+        });
         probes.push(probe);
         assert!(probes.len() < 60);
     }
     (search.finish("a", &[]), probes)
 }
 
-fn search_queue(poisson: bool, queue: impl Fn(f64, Nanos, u32) -> Queue) -> Capacity {
+fn search_queue(poisson: bool, queue: impl Fn(f64, Nanos, u32) -> PlantedQueue) -> Capacity {
     let mut search = CapacitySearch::new(30.0, 1, poisson);
     while let Some(probe) = search.next() {
         let length = if probe.kind == ProbeKind::Long { 50 * SECOND } else { 5 * SECOND };
@@ -27,14 +35,14 @@ fn search_queue(poisson: bool, queue: impl Fn(f64, Nanos, u32) -> Queue) -> Capa
 #[test]
 fn the_capacity_is_just_under_a_wall_of_either_kind() {
     for wall in [3.0, 20.0, 97.0, 4100.0, 250_000.0] {
-        for kind in [Miss::Overload(wall), Miss::Expectation] {
+        for kind in [ProbeFailure::Overload(wall), ProbeFailure::Expectation] {
             let (found, probes) = search(1, |probe| (probe.rate > wall).then_some(kind));
             let held = found.held_per_s.unwrap();
             assert!(
                 (0.9 * wall..=wall).contains(&held) && found.failed_per_s.unwrap() > wall,
                 "{wall}: {held}"
             );
-            assert!(kind == Miss::Expectation || probes.len() <= 12);
+            assert!(kind == ProbeFailure::Expectation || probes.len() <= 12);
         }
     }
 }
@@ -42,7 +50,7 @@ fn the_capacity_is_just_under_a_wall_of_either_kind() {
 #[test]
 fn only_what_a_long_run_holds_is_reported() {
     let wall = |kind| if kind == ProbeKind::Long { 600.0 } else { 1000.0 };
-    let (found, _) = search(1, |probe| (probe.rate > wall(probe.kind)).then_some(Miss::Expectation));
+    let (found, _) = search(1, |probe| (probe.rate > wall(probe.kind)).then_some(ProbeFailure::Expectation));
     assert!((540.0..=600.0).contains(&found.held_per_s.unwrap()), "{found:?}");
 }
 
@@ -50,7 +58,7 @@ fn only_what_a_long_run_holds_is_reported() {
 fn every_repeat_must_hold() {
     let wall = |repeat| if repeat == 3 { 400.0 } else { 500.0 };
     let held = |repeats| {
-        search(repeats, |probe| (probe.rate > wall(probe.repeat)).then_some(Miss::Expectation))
+        search(repeats, |probe| (probe.rate > wall(probe.repeat)).then_some(ProbeFailure::Expectation))
             .0
             .held_per_s
             .unwrap()
@@ -65,7 +73,7 @@ fn one_pause_of_the_machine_does_not_set_the_capacity() {
         let (found, _) = search(1, |probe| {
             probes += 1;
             (probe.rate > 2000.0 || probes == paused)
-                .then_some(Miss::Overload(f64::min(0.96 * probe.rate, 2000.0)))
+                .then_some(ProbeFailure::Overload(f64::min(0.96 * probe.rate, 2000.0)))
         });
         assert!(found.held_per_s.unwrap() >= 1800.0, "{paused}: {:?}", found.held_per_s);
     }
@@ -73,16 +81,16 @@ fn one_pause_of_the_machine_does_not_set_the_capacity() {
 
 #[test]
 fn a_harness_that_gives_out_first_is_named_and_a_hopeless_consumer_has_no_capacity() {
-    assert!(search(1, |probe| (probe.rate > 900.0).then_some(Miss::Harness)).0.harness_limited);
-    assert_eq!(search(1, |_| Some(Miss::Expectation)).0.held_per_s, None);
+    assert!(search(1, |probe| (probe.rate > 900.0).then_some(ProbeFailure::Harness)).0.harness_limited);
+    assert_eq!(search(1, |_| Some(ProbeFailure::Expectation)).0.held_per_s, None);
 }
 
 #[test]
 fn a_consumer_that_skips_its_failures_holds_no_rate_unless_min_done_allows_it() {
     let found = |expect| {
-        search_queue(false, |rate, length, _| Queue {
+        search_queue(false, |rate, length, _| PlantedQueue {
             expect,
-            ..Queue::even(rate as i64, length / SECOND, 1, 10).with_every(10, Fate::Skipped)
+            ..PlantedQueue::even(rate as i64, length / SECOND, 1, 10).with_every(10, Fate::Skipped)
         })
     };
     assert_eq!((found("").held_per_s, found("").probes.len()), (None, 1));
@@ -99,9 +107,9 @@ fn a_minute_of_other_poisson_arrivals_holds_at_the_capacity() {
             *at += gap(id);
             Some(*at)
         });
-        Queue {
+        PlantedQueue {
             expect: "max_p99 = '2s'",
-            ..Queue::arriving(due.take_while(|at| *at < length).collect(), length, 2, 20 * MS)
+            ..PlantedQueue::arriving(due.take_while(|at| *at < length).collect(), length, 2, 20 * MS)
         }
     };
     for seed in 1..=8 {

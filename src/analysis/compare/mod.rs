@@ -9,42 +9,42 @@ use serde_json::Value as Json;
 use super::ratio::Ratio;
 use super::record::{BrokerKind, Capacity, Run};
 use super::standing::Standing;
-use super::summary::{Pace, Status, Summary};
-use outcome::Margins;
-pub use outcome::Outcome;
+use super::summary::{CountOf, Pace, Status, Summary};
+use outcome::ChangeMargins;
+pub use outcome::ChangeOutcome;
 
-const THROUGHPUT: Margins = Margins { matters: 0.05, noise: 0.2 };
-const P99: Margins = Margins { matters: 0.1, noise: 1.0 };
+const THROUGHPUT: ChangeMargins = ChangeMargins { matters: 0.05, noise: 0.2 };
+const P99: ChangeMargins = ChangeMargins { matters: 0.1, noise: 1.0 };
 /// Duplicates, evictions and the like depend on the moment of a rebalance.
-const COUNTS: Margins = Margins { matters: 0.5, noise: 2.0 };
+const COUNTS: ChangeMargins = ChangeMargins { matters: 0.5, noise: 2.0 };
 /// Failures follow from the seed, so the share that is done hardly varies once nothing is pending.
-const FINAL_SHARE: Margins = Margins { matters: 0.01, noise: 0.01 };
+const FINAL_SHARE: ChangeMargins = ChangeMargins { matters: 0.01, noise: 0.01 };
 /// A search stops within 6% of the capacity.
-const CAPACITY: Margins = Margins { matters: 0.1, noise: 0.1 };
+const CAPACITY: ChangeMargins = ChangeMargins { matters: 0.1, noise: 0.1 };
 /// So many milliseconds of p99 come and go with the host.
-const FELT_MS: f64 = 5.0;
+const P99_NOISE_MS: f64 = 5.0;
 
 pub struct Comparison {
-    pub changes: Vec<Change>,
-    pub differences: Vec<Difference>,
+    pub changes: Vec<FigureChange>,
+    pub differences: Vec<RunDifference>,
     /// Whether a consumer has only one repeat, so that its noise is assumed.
     pub assumes_noise: bool,
 }
 
 /// One figure of one consumer.
-pub struct Change {
+pub struct FigureChange {
     pub consumer: String,
     pub swept: Vec<(String, String)>,
-    pub figure: Figure,
-    pub before: Value,
-    pub after: Value,
+    pub figure: ComparedFigure,
+    pub before: FigureValue,
+    pub after: FigureValue,
     /// `after` over `before`.
     pub ratio: Option<Ratio>,
-    pub outcome: Outcome,
+    pub outcome: ChangeOutcome,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Figure {
+pub enum ComparedFigure {
     /// One of the runs has no valid result for the consumer.
     Presence,
     Status,
@@ -64,7 +64,7 @@ pub enum Figure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
+pub enum FigureValue {
     Missing,
     Unknown,
     Status(Status),
@@ -76,7 +76,7 @@ pub enum Value {
 
 /// What else differs, and may be the cause of a change.
 #[derive(Debug, PartialEq)]
-pub enum Difference {
+pub enum RunDifference {
     Brokers(BrokerKind, BrokerKind),
     Hosts,
     Scenarios(String, String),
@@ -86,69 +86,73 @@ pub enum Difference {
 }
 
 impl Comparison {
-    pub fn outcome(&self) -> Outcome {
-        self.changes.iter().map(|change| change.outcome).max().unwrap_or(Outcome::Inconclusive)
+    pub fn outcome(&self) -> ChangeOutcome {
+        self.changes.iter().map(|change| change.outcome).max().unwrap_or(ChangeOutcome::Inconclusive)
     }
 
     pub fn has_a_consumer_in_common(&self) -> bool {
-        self.changes.iter().any(|change| change.figure != Figure::Presence)
+        self.changes.iter().any(|change| change.figure != ComparedFigure::Presence)
     }
 }
 
 /// The figure, its two values, their ratio and the outcome.
-type Row = (Figure, [Value; 2], Option<Ratio>, Outcome);
+type FigureRow = (ComparedFigure, [FigureValue; 2], Option<Ratio>, ChangeOutcome);
 
 /// A consumer's result in one run.
-enum Entry<'a> {
+enum ComparedResult<'a> {
     Trials(Box<Standing<'a>>),
     Capacity(&'a Capacity),
 }
 
-impl Entry<'_> {
-    fn all(run: &Run) -> Vec<Entry<'_>> {
+impl ComparedResult<'_> {
+    fn all(run: &Run) -> Vec<ComparedResult<'_>> {
         match run.searches_capacity {
-            true => run.capacities.iter().map(Entry::Capacity).collect(),
+            true => run.capacities.iter().map(ComparedResult::Capacity).collect(),
             false => Standing::all(&run.trials)
                 .into_iter()
-                .map(|standing| Entry::Trials(Box::new(standing)))
+                .map(|standing| ComparedResult::Trials(Box::new(standing)))
                 .collect(),
         }
     }
 
     fn name(&self) -> (&str, &[(String, String)]) {
         match self {
-            Entry::Trials(standing) => (standing.name, standing.swept),
-            Entry::Capacity(found) => (&found.consumer, &found.swept),
+            ComparedResult::Trials(standing) => (standing.name, standing.swept),
+            ComparedResult::Capacity(found) => (&found.consumer, &found.swept),
         }
     }
 
-    fn presence(&self) -> Value {
+    fn presence(&self) -> FigureValue {
         match self {
-            Entry::Trials(standing) => Value::Status(standing.status()),
-            Entry::Capacity(found) => capacity_value(found),
+            ComparedResult::Trials(standing) => FigureValue::Status(standing.status()),
+            ComparedResult::Capacity(found) => capacity_value(found),
         }
     }
 }
 
 pub fn compare(before: &Run, after: &Run) -> Comparison {
-    let [old, new] = [before, after].map(Entry::all);
+    let [old, new] = [before, after].map(ComparedResult::all);
     let mut changes = Vec::new();
     let added = new.iter().filter(|entry| old.iter().all(|other| other.name() != entry.name()));
-    for (consumer, swept) in old.iter().chain(added).map(Entry::name) {
+    for (consumer, swept) in old.iter().chain(added).map(ComparedResult::name) {
         let pair = [&old, &new].map(|entries| entries.iter().find(|entry| entry.name() == (consumer, swept)));
         let rows = match pair {
-            [Some(Entry::Trials(a)), Some(Entry::Trials(b))] if a.is_valid() && b.is_valid() => {
+            [Some(ComparedResult::Trials(a)), Some(ComparedResult::Trials(b))]
+                if a.is_valid() && b.is_valid() =>
+            {
                 trial_rows([a, b])
             }
-            [Some(Entry::Capacity(a)), Some(Entry::Capacity(b))] => vec![capacity_row(a, b)],
+            [Some(ComparedResult::Capacity(a)), Some(ComparedResult::Capacity(b))] => {
+                vec![capacity_row(a, b)]
+            }
             _ => vec![(
-                Figure::Presence,
-                pair.map(|entry| entry.map_or(Value::Missing, Entry::presence)),
+                ComparedFigure::Presence,
+                pair.map(|entry| entry.map_or(FigureValue::Missing, ComparedResult::presence)),
                 None,
-                Outcome::Inconclusive,
+                ChangeOutcome::Inconclusive,
             )],
         };
-        changes.extend(rows.into_iter().map(|(figure, [before, after], ratio, outcome)| Change {
+        changes.extend(rows.into_iter().map(|(figure, [before, after], ratio, outcome)| FigureChange {
             consumer: consumer.to_owned(),
             swept: swept.to_vec(),
             figure,
@@ -161,19 +165,19 @@ pub fn compare(before: &Run, after: &Run) -> Comparison {
     let assumes_noise = old
         .iter()
         .chain(&new)
-        .any(|entry| matches!(entry, Entry::Trials(standing) if standing.trials.len() < 2));
+        .any(|entry| matches!(entry, ComparedResult::Trials(standing) if standing.trials.len() < 2));
     Comparison { changes, differences: differences(before, after), assumes_noise }
 }
 
-fn differences(before: &Run, after: &Run) -> Vec<Difference> {
+fn differences(before: &Run, after: &Run) -> Vec<RunDifference> {
     let same_scenario = before.scenario == after.scenario;
     let setting = first_difference(&before.resolved, &after.resolved).filter(|_| same_scenario);
     let found = [
-        (before.broker != after.broker).then_some(Difference::Brokers(before.broker, after.broker)),
-        (before.host != after.host).then_some(Difference::Hosts),
-        (!same_scenario).then(|| Difference::Scenarios(before.scenario.clone(), after.scenario.clone())),
-        setting.map(|path| Difference::Settings(path.trim_matches('.').to_owned())),
-        (same_scenario && before.seed != after.seed).then_some(Difference::Seeds),
+        (before.broker != after.broker).then_some(RunDifference::Brokers(before.broker, after.broker)),
+        (before.host != after.host).then_some(RunDifference::Hosts),
+        (!same_scenario).then(|| RunDifference::Scenarios(before.scenario.clone(), after.scenario.clone())),
+        setting.map(|path| RunDifference::Settings(path.trim_matches('.').to_owned())),
+        (same_scenario && before.seed != after.seed).then_some(RunDifference::Seeds),
     ];
     found.into_iter().flatten().collect()
 }
@@ -194,40 +198,46 @@ fn first_difference(a: &Json, b: &Json) -> Option<String> {
     }
 }
 
-fn trial_rows(both: [&Standing<'_>; 2]) -> Vec<Row> {
+fn trial_rows(both: [&Standing<'_>; 2]) -> Vec<FigureRow> {
     let mut rows = Vec::new();
-    rows.extend(kind_row(Figure::Status, both.map(|side| Some(side.status())), Value::Status));
-    rows.extend(kind_row(Figure::Pace, both.map(Standing::pace), Value::Pace));
-    rows.extend(kind_row(Figure::Expectations, both.map(|side| side.met().map(|met| !met)), |missed| {
-        Value::Met(!missed)
-    }));
+    rows.extend(kind_row(ComparedFigure::Status, both.map(|side| Some(side.status())), FigureValue::Status));
+    rows.extend(kind_row(ComparedFigure::Pace, both.map(Standing::pace), FigureValue::Pace));
+    rows.extend(kind_row(
+        ComparedFigure::Expectations,
+        both.map(|side| side.met().map(|met| !met)),
+        |missed| FigureValue::Met(!missed),
+    ));
     let share = share_row(both);
     // What was left undone cannot be slow or repeated.
-    let did_less = share.3 >= Outcome::Inconclusive;
+    let did_less = share.3 >= ChangeOutcome::Inconclusive;
     let mut figures = vec![throughput_row(both), p99_row(both)];
-    type Count = fn(&Summary) -> Option<u64>;
-    let counts: [(Figure, Count); 7] = [
-        (Figure::Lost, |summary| summary.lost),
-        (Figure::Skipped, |summary| Some(summary.skipped)),
-        (Figure::Expired, |summary| Some(summary.expired)),
-        (Figure::DeadLettered, |summary| Some(summary.dead_lettered)),
-        (Figure::Duplicates, |summary| summary.duplicates),
-        (Figure::Reordered, |summary| summary.reordered),
-        (Figure::Evictions, |summary| summary.evictions),
+    let counts: [(ComparedFigure, CountOf); 7] = [
+        (ComparedFigure::Lost, |summary| summary.lost),
+        (ComparedFigure::Skipped, |summary| Some(summary.skipped)),
+        (ComparedFigure::Expired, |summary| Some(summary.expired)),
+        (ComparedFigure::DeadLettered, |summary| Some(summary.dead_lettered)),
+        (ComparedFigure::Duplicates, |summary| summary.duplicates),
+        (ComparedFigure::Reordered, |summary| summary.reordered),
+        (ComparedFigure::Evictions, |summary| summary.evictions),
     ];
     figures.extend(counts.into_iter().filter_map(|(figure, count)| count_row(figure, both, count)));
     for (.., outcome) in rows.iter_mut().chain(&mut figures) {
-        if did_less && *outcome == Outcome::Better {
-            *outcome = Outcome::Inconclusive;
+        if did_less && *outcome == ChangeOutcome::Better {
+            *outcome = ChangeOutcome::Inconclusive;
         }
     }
     [rows, vec![share], figures].concat()
 }
 
 /// Only a change is a row.
-fn kind_row<T: Ord + Copy>(figure: Figure, both: [Option<T>; 2], value: impl Fn(T) -> Value) -> Option<Row> {
+fn kind_row<T: Ord + Copy>(
+    figure: ComparedFigure,
+    both: [Option<T>; 2],
+    value: impl Fn(T) -> FigureValue,
+) -> Option<FigureRow> {
     let [Some(before), Some(after)] = both else { return None };
-    (before != after).then(|| (figure, [value(before), value(after)], None, Outcome::of_order(before, after)))
+    (before != after)
+        .then(|| (figure, [value(before), value(after)], None, ChangeOutcome::of_order(before, after)))
 }
 
 /// Each side's figure and their ratio, which agree. They are geometric means, unless a repeat has a 0.
@@ -242,12 +252,16 @@ fn measured(both: [&Standing<'_>; 2], figure: impl Fn(&Summary) -> Option<f64>) 
     Some((means, Ratio { value, interval: None }))
 }
 
-fn unknown_row(figure: Figure, both: [&Standing<'_>; 2], of: impl Fn(&Summary) -> Option<f64>) -> Row {
+fn unknown_row(
+    figure: ComparedFigure,
+    both: [&Standing<'_>; 2],
+    of: impl Fn(&Summary) -> Option<f64>,
+) -> FigureRow {
     (
         figure,
-        both.map(|side| side.mean(&of).map_or(Value::Unknown, Value::Number)),
+        both.map(|side| side.mean(&of).map_or(FigureValue::Unknown, FigureValue::Number)),
         None,
-        Outcome::Inconclusive,
+        ChangeOutcome::Inconclusive,
     )
 }
 
@@ -255,54 +269,61 @@ fn shown(ratio: Ratio) -> Option<Ratio> {
     ratio.value.is_finite().then_some(ratio)
 }
 
-fn share_row(both: [&Standing<'_>; 2]) -> Row {
+fn share_row(both: [&Standing<'_>; 2]) -> FigureRow {
     let Some((shares, ratio)) = measured(both, Summary::done_share) else {
-        return unknown_row(Figure::DoneShare, both, Summary::done_share);
+        return unknown_row(ComparedFigure::DoneShare, both, Summary::done_share);
     };
     // What an overloaded consumer has done by the deadline varies as its throughput does.
     let cut_short = both.iter().all(|side| side.total(|summary| Some(summary.pending)) > Some(0));
-    let outcome = Outcome::of_ratio(ratio.inverse(), if cut_short { THROUGHPUT } else { FINAL_SHARE });
-    (Figure::DoneShare, shares.map(Value::Number), shown(ratio), outcome)
+    let outcome = ChangeOutcome::of_ratio(ratio.inverse(), if cut_short { THROUGHPUT } else { FINAL_SHARE });
+    (ComparedFigure::DoneShare, shares.map(FigureValue::Number), shown(ratio), outcome)
 }
 
-fn throughput_row(both: [&Standing<'_>; 2]) -> Row {
+fn throughput_row(both: [&Standing<'_>; 2]) -> FigureRow {
     let rate = |summary: &Summary| summary.done_per_s;
     let Some((rates, ratio)) = measured(both, rate) else {
-        return unknown_row(Figure::Throughput, both, rate);
+        return unknown_row(ComparedFigure::Throughput, both, rate);
     };
     (
-        Figure::Throughput,
-        rates.map(Value::Number),
+        ComparedFigure::Throughput,
+        rates.map(FigureValue::Number),
         shown(ratio),
-        Outcome::of_ratio(ratio.inverse(), THROUGHPUT),
+        ChangeOutcome::of_ratio(ratio.inverse(), THROUGHPUT),
     )
 }
 
-fn p99_row(both: [&Standing<'_>; 2]) -> Row {
+fn p99_row(both: [&Standing<'_>; 2]) -> FigureRow {
     let p99 = |summary: &Summary| summary.p99_ms;
     let Some(([before, after], ratio)) = measured(both, p99) else {
-        return unknown_row(Figure::P99, both, p99);
+        return unknown_row(ComparedFigure::P99, both, p99);
     };
     let [before_bounded, after_bounded] = both
         .map(|side| side.trials.iter().any(|trial| trial.latency.at(99.0).is_some_and(|p99| p99.at_least)));
     let at_worst_ms = before * ratio.interval.map_or(ratio.value, |(_, high)| high);
-    let outcome = match Outcome::of_ratio(ratio, P99) {
+    let outcome = match ChangeOutcome::of_ratio(ratio, P99) {
         // A lower bound may hide any amount more.
-        Outcome::Worse if before_bounded => Outcome::Inconclusive,
-        Outcome::Better | Outcome::Same if after_bounded => Outcome::Inconclusive,
-        Outcome::Worse | Outcome::Inconclusive if at_worst_ms - before <= FELT_MS && !after_bounded => {
-            Outcome::Same
+        ChangeOutcome::Worse if before_bounded => ChangeOutcome::Inconclusive,
+        ChangeOutcome::Better | ChangeOutcome::Same if after_bounded => ChangeOutcome::Inconclusive,
+        ChangeOutcome::Worse | ChangeOutcome::Inconclusive
+            if at_worst_ms - before <= P99_NOISE_MS && !after_bounded =>
+        {
+            ChangeOutcome::Same
         }
-        Outcome::Worse if after - before <= FELT_MS => Outcome::Inconclusive,
-        Outcome::Better if before - after <= FELT_MS => Outcome::Same,
+        ChangeOutcome::Worse if after - before <= P99_NOISE_MS => ChangeOutcome::Inconclusive,
+        ChangeOutcome::Better if before - after <= P99_NOISE_MS => ChangeOutcome::Same,
         outcome => outcome,
     };
-    let value = |millis, bounded| if bounded { Value::AtLeast(millis) } else { Value::Number(millis) };
-    (Figure::P99, [value(before, before_bounded), value(after, after_bounded)], shown(ratio), outcome)
+    let value =
+        |millis, bounded| if bounded { FigureValue::AtLeast(millis) } else { FigureValue::Number(millis) };
+    (ComparedFigure::P99, [value(before, before_bounded), value(after, after_bounded)], shown(ratio), outcome)
 }
 
 /// The mean of a trial. A count that is 0 or unseen in both runs is no row.
-fn count_row(figure: Figure, both: [&Standing<'_>; 2], count: fn(&Summary) -> Option<u64>) -> Option<Row> {
+fn count_row(
+    figure: ComparedFigure,
+    both: [&Standing<'_>; 2],
+    count: fn(&Summary) -> Option<u64>,
+) -> Option<FigureRow> {
     let count = |summary: &Summary| Some(count(summary)? as f64);
     let [before, after] = match both.map(|side| side.mean(count)) {
         [None, None] | [Some(0.0), Some(0.0)] => return None,
@@ -313,34 +334,34 @@ fn count_row(figure: Figure, both: [&Standing<'_>; 2], count: fn(&Summary) -> Op
     let ratio = Ratio { value: after / before, interval: None };
     let outcome = match (before, after) {
         // One loss is a regression. The other counts must appear or vanish in every repeat.
-        (0.0, _) if figure == Figure::Lost || in_every_repeat(both[1]) => Outcome::Worse,
-        (0.0, _) => Outcome::Inconclusive,
-        (_, 0.0) if in_every_repeat(both[0]) => Outcome::Better,
-        (_, 0.0) => Outcome::Same,
-        _ => match Outcome::of_ratio(ratio, COUNTS) {
+        (0.0, _) if figure == ComparedFigure::Lost || in_every_repeat(both[1]) => ChangeOutcome::Worse,
+        (0.0, _) => ChangeOutcome::Inconclusive,
+        (_, 0.0) if in_every_repeat(both[0]) => ChangeOutcome::Better,
+        (_, 0.0) => ChangeOutcome::Same,
+        _ => match ChangeOutcome::of_ratio(ratio, COUNTS) {
             // Repeats that agree can settle what the means alone leave open.
-            Outcome::Inconclusive => {
-                Outcome::of_ratio(measured(both, count)?.1, COUNTS).max(Outcome::Inconclusive)
+            ChangeOutcome::Inconclusive => {
+                ChangeOutcome::of_ratio(measured(both, count)?.1, COUNTS).max(ChangeOutcome::Inconclusive)
             }
             outcome => outcome,
         },
     };
-    Some((figure, [before, after].map(Value::Number), shown(ratio), outcome))
+    Some((figure, [before, after].map(FigureValue::Number), shown(ratio), outcome))
 }
 
-fn capacity_value(found: &Capacity) -> Value {
+fn capacity_value(found: &Capacity) -> FigureValue {
     let rate = found.held_per_s.unwrap_or(0.0);
-    if found.harness_limited { Value::AtLeast(rate) } else { Value::Number(rate) }
+    if found.harness_limited { FigureValue::AtLeast(rate) } else { FigureValue::Number(rate) }
 }
 
-fn capacity_row(before: &Capacity, after: &Capacity) -> Row {
+fn capacity_row(before: &Capacity, after: &Capacity) -> FigureRow {
     let [old, new] = [before, after].map(|found| found.held_per_s.unwrap_or(0.0));
     let ratio = Ratio { value: if old == new { 1.0 } else { new / old }, interval: None };
     // Where the harness gave out first, the true capacity may be any amount higher.
-    let outcome = match Outcome::of_ratio(ratio.inverse(), CAPACITY) {
-        Outcome::Worse if after.harness_limited => Outcome::Inconclusive,
-        Outcome::Better | Outcome::Same if before.harness_limited => Outcome::Inconclusive,
+    let outcome = match ChangeOutcome::of_ratio(ratio.inverse(), CAPACITY) {
+        ChangeOutcome::Worse if after.harness_limited => ChangeOutcome::Inconclusive,
+        ChangeOutcome::Better | ChangeOutcome::Same if before.harness_limited => ChangeOutcome::Inconclusive,
         outcome => outcome,
     };
-    (Figure::Capacity, [before, after].map(capacity_value), shown(ratio), outcome)
+    (ComparedFigure::Capacity, [before, after].map(capacity_value), shown(ratio), outcome)
 }

@@ -3,7 +3,7 @@
 use crate::analysis::ratio::Ratio;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
+pub enum ChangeOutcome {
     Same,
     Better,
     /// The evidence allows both no change and a regression.
@@ -13,30 +13,30 @@ pub enum Outcome {
 
 /// How far a figure must move, as a share of itself.
 #[derive(Clone, Copy)]
-pub struct Margins {
+pub struct ChangeMargins {
     /// A smaller change does not matter.
     pub matters: f64,
     /// With one repeat, a smaller change may be noise.
     pub noise: f64,
 }
 
-impl Outcome {
+impl ChangeOutcome {
     /// For a kind of result whose later values are worse.
-    pub fn of_order<T: Ord>(before: T, after: T) -> Outcome {
+    pub fn of_order<T: Ord>(before: T, after: T) -> ChangeOutcome {
         match after.cmp(&before) {
-            std::cmp::Ordering::Less => Outcome::Better,
-            std::cmp::Ordering::Equal => Outcome::Same,
-            std::cmp::Ordering::Greater => Outcome::Worse,
+            std::cmp::Ordering::Less => ChangeOutcome::Better,
+            std::cmp::Ordering::Equal => ChangeOutcome::Same,
+            std::cmp::Ordering::Greater => ChangeOutcome::Worse,
         }
     }
 
     /// `worsening` is above 1 for a change for the worse.
-    pub fn of_ratio(worsening: Ratio, Margins { matters, noise }: Margins) -> Outcome {
+    pub fn of_ratio(worsening: Ratio, ChangeMargins { matters, noise }: ChangeMargins) -> ChangeOutcome {
         let most_likely = worsening.value;
         if worsening.is_clear(matters, noise) {
-            return if most_likely > 1.0 { Outcome::Worse } else { Outcome::Better };
+            return if most_likely > 1.0 { ChangeOutcome::Worse } else { ChangeOutcome::Better };
         }
         let at_worst = worsening.interval.map_or(most_likely, |(_, high)| high);
-        if at_worst <= 1.0 + matters { Outcome::Same } else { Outcome::Inconclusive }
+        if at_worst <= 1.0 + matters { ChangeOutcome::Same } else { ChangeOutcome::Inconclusive }
     }
 }

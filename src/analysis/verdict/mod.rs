@@ -11,17 +11,17 @@ use super::standing::{Standing, grouped};
 use rank::rank;
 
 /// The tables that a consumer has to live with. Rows that differ in these are no alternatives.
-const GIVEN: [&str; 3] = ["load.", "dependency.", "network."];
+const GIVEN_TABLES: [&str; 3] = ["load.", "dependency.", "network."];
 
 pub struct Verdict<'a> {
     /// One for each swept combination.
-    pub races: Vec<Race<'a>>,
+    pub races: Vec<RaceResult<'a>>,
     /// One for each `[load]`.
     pub decisions: Vec<Decision<'a>>,
 }
 
 /// The consumers of one swept combination.
-pub struct Race<'a> {
+pub struct RaceResult<'a> {
     /// Best first.
     pub standings: Vec<Rc<Standing<'a>>>,
     /// False while one of them has no valid trial. Their order then names no winner.
@@ -34,14 +34,14 @@ pub struct Decision<'a> {
     pub load: Vec<(String, String)>,
     /// Best first.
     pub rows: Vec<Rc<Standing<'a>>>,
-    pub choice: Choice<'a>,
+    pub choice: ConsumerChoice<'a>,
     /// The cheapest that keeps up and meets what is expected of it.
     pub cheapest: Option<Rc<Standing<'a>>>,
     /// Those that did not do clearly worse than the best.
     pub tied_with_best: Vec<Rc<Standing<'a>>>,
 }
 
-pub enum Choice<'a> {
+pub enum ConsumerChoice<'a> {
     /// A consumer has no valid trial.
     Undecided,
     NoneHolds,
@@ -52,24 +52,28 @@ pub enum Choice<'a> {
 
 /// The fields in the order that they count. What is unknown costs most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cost {
+pub struct DeploymentCost {
     processes: u64,
     concurrency: u64,
     partitions: u64,
 }
 
-impl Cost {
-    pub fn new(processes: Option<u64>, concurrency: Option<u64>, partitions: Option<u64>) -> Cost {
+impl DeploymentCost {
+    pub fn new(processes: Option<u64>, concurrency: Option<u64>, partitions: Option<u64>) -> DeploymentCost {
         let [processes, concurrency, partitions] =
             [processes, concurrency, partitions].map(|count| count.unwrap_or(u64::MAX));
-        Cost { processes, concurrency, partitions }
+        DeploymentCost { processes, concurrency, partitions }
     }
 
-    pub fn of(standing: &Standing<'_>) -> Cost {
+    pub fn of(standing: &Standing<'_>) -> DeploymentCost {
         let trial = standing.trials[0];
         let instances = standing.trials.iter().map(|trial| trial.evidence.instances(&trial.summary)).max();
         let processes = instances.flatten().map(|instances| instances + trial.evidence.consumer.workers);
-        Cost::new(processes, standing.peak(|summary| summary.total_concurrency), trial.summary.partitions)
+        DeploymentCost::new(
+            processes,
+            standing.peak(|summary| summary.total_concurrency),
+            trial.summary.partitions,
+        )
     }
 }
 
@@ -85,7 +89,7 @@ impl<'a> Verdict<'a> {
             .map(Vec::len)
             .sum();
         let all_ran = standings.len() >= planned;
-        let race = |rows: Vec<Rc<Standing<'a>>>| Race {
+        let race = |rows: Vec<Rc<Standing<'a>>>| RaceResult {
             decided: rows.len() >= run.consumer_settings(rows[0].swept).len()
                 && rows.iter().all(|row| row.is_valid()),
             standings: ranked(&rows).into_iter().map(|(row, _)| row).collect(),
@@ -115,14 +119,14 @@ impl<'a> Decision<'a> {
             .iter()
             .map(|(row, _)| row)
             .filter(|row| row.holds())
-            .min_by_key(|row| Cost::of(row))
+            .min_by_key(|row| DeploymentCost::of(row))
             .cloned();
         let choice = if !all_ran || rows.iter().any(|row| !row.is_valid()) {
-            Choice::Undecided
+            ConsumerChoice::Undecided
         } else if rows.iter().all(|row| row.met().is_none()) {
-            Choice::BestRanked(Rc::clone(best))
+            ConsumerChoice::BestRanked(Rc::clone(best))
         } else {
-            cheapest.clone().map_or(Choice::NoneHolds, Choice::Cheapest)
+            cheapest.clone().map_or(ConsumerChoice::NoneHolds, ConsumerChoice::Cheapest)
         };
         Decision {
             load: swept_load(best),
@@ -135,18 +139,18 @@ impl<'a> Decision<'a> {
 
     pub fn chosen(&self) -> Option<&Rc<Standing<'a>>> {
         match &self.choice {
-            Choice::Cheapest(row) | Choice::BestRanked(row) => Some(row),
-            Choice::Undecided | Choice::NoneHolds => None,
+            ConsumerChoice::Cheapest(row) | ConsumerChoice::BestRanked(row) => Some(row),
+            ConsumerChoice::Undecided | ConsumerChoice::NoneHolds => None,
         }
     }
 }
 
-fn ranked<'a>(rows: &[Rc<Standing<'a>>]) -> Vec<(Rc<Standing<'a>>, rank::Class)> {
+fn ranked<'a>(rows: &[Rc<Standing<'a>>]) -> Vec<(Rc<Standing<'a>>, rank::RankClass)> {
     let borrowed: Vec<&Standing<'a>> = rows.iter().map(Rc::as_ref).collect();
     rank(&borrowed).into_iter().map(|(index, class)| (Rc::clone(&rows[index]), class)).collect()
 }
 
 fn swept_load(standing: &Standing<'_>) -> Vec<(String, String)> {
-    let is_given = |key: &str| GIVEN.iter().any(|table| key.starts_with(table));
+    let is_given = |key: &str| GIVEN_TABLES.iter().any(|table| key.starts_with(table));
     standing.swept.iter().filter(|(key, _)| is_given(key)).cloned().collect()
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::analysis::standing::{Measure, Standing};
+use crate::analysis::standing::{RankingMetric, Standing};
 use crate::analysis::summary::{Pace, Status};
 
 /// Shares done that are this close are equal.
@@ -10,7 +10,7 @@ const EQUAL_SHARES: f64 = 0.01;
 
 /// The fields in the order that they count. Lower is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Class {
+pub struct RankClass {
     soundness: Soundness,
     /// 0 for the highest share done and those equal to it, 1 for the next, and so on.
     share_tier: usize,
@@ -47,11 +47,11 @@ fn share(standing: &Standing<'_>) -> f64 {
     if standing.is_allowed_its_share() { 1.0 } else { standing.done_share().unwrap_or(0.0) }
 }
 
-fn class(standing: &Standing<'_>, share_tier: usize) -> Class {
+fn class(standing: &Standing<'_>, share_tier: usize) -> RankClass {
     let unallowed_loss = standing.trials.iter().any(|trial| {
         trial.summary.lost.is_some_and(|lost| lost > 0 && !trial.evidence.expect.allows_lost(lost))
     });
-    Class {
+    RankClass {
         soundness: soundness(standing),
         share_tier,
         lost_messages: unallowed_loss && !standing.is_allowed_its_share(),
@@ -68,14 +68,14 @@ fn class(standing: &Standing<'_>, share_tier: usize) -> Class {
 /// Lower is better.
 fn score(standing: &Standing<'_>) -> f64 {
     match standing.measure() {
-        Measure::P99 => standing.strict_p99_ms().unwrap_or(f64::INFINITY),
-        Measure::Throughput => -standing.throughput().unwrap_or(0.0),
+        RankingMetric::P99 => standing.strict_p99_ms().unwrap_or(f64::INFINITY),
+        RankingMetric::Throughput => -standing.throughput().unwrap_or(0.0),
     }
 }
 
 /// The positions of the standings, best first, each with its class. Names break exact ties, so the
 /// order in the scenario file never counts.
-pub fn rank(standings: &[&Standing<'_>]) -> Vec<(usize, Class)> {
+pub fn rank(standings: &[&Standing<'_>]) -> Vec<(usize, RankClass)> {
     let mut by_share: Vec<usize> = (0..standings.len()).collect();
     by_share.sort_by_key(|index| (soundness(standings[*index]), Reverse(share(standings[*index]).to_bits())));
     let mut ranked = Vec::new();

@@ -2,15 +2,15 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::analysis::Trial;
-use crate::analysis::planted::{Fate, Queue, run_of, seeded};
+use crate::analysis::planted::{Fate, PlantedQueue, run_of, seeded};
 use crate::base::clock::{MILLISECOND as MS, SECOND};
 
-fn named(name: &'static str, queue: Queue) -> Queue {
-    Queue { name, ..queue }
+fn named(name: &'static str, queue: PlantedQueue) -> PlantedQueue {
+    PlantedQueue { name, ..queue }
 }
 
-fn order(queues: &[Queue]) -> Vec<String> {
-    let run = run_of(queues.iter().map(Queue::trial));
+fn order(queues: &[PlantedQueue]) -> Vec<String> {
+    let run = run_of(queues.iter().map(PlantedQueue::trial));
     Verdict::of(&run).races[0].standings.iter().map(|standing| standing.name.to_owned()).collect()
 }
 
@@ -20,20 +20,20 @@ fn chosen(trials: Vec<Trial>) -> Vec<String> {
     verdict.decisions.iter().filter_map(Decision::chosen).map(|row| row.name.to_owned()).collect()
 }
 
-fn quick() -> Queue {
-    Queue::even(100, 3, 4, 2)
+fn quick() -> PlantedQueue {
+    PlantedQueue::even(100, 3, 4, 2)
 }
 
 #[test]
 fn expectations_count_first_then_stalls_then_the_share_done_then_pace_then_latency() {
     let queues = [
-        named("misses", Queue { expect: "max_p99 = '1ms'", ..quick() }),
-        named("stalls", Queue { stopped: (2990 * MS, 100 * SECOND), ..quick() }),
+        named("misses", PlantedQueue { expect: "max_p99 = '1ms'", ..quick() }),
+        named("stalls", PlantedQueue { stopped: (2990 * MS, 100 * SECOND), ..quick() }),
         named("drops-half", quick().with_every(2, Fate::Skipped)),
         named("loses-one", quick().with_every(1000, Fate::Lost)),
-        named("far-behind", Queue::even(100, 3, 1, 30)),
-        named("behind", Queue::even(100, 3, 1, 20)),
-        named("slow", Queue::even(100, 3, 4, 20)),
+        named("far-behind", PlantedQueue::even(100, 3, 1, 30)),
+        named("behind", PlantedQueue::even(100, 3, 1, 20)),
+        named("slow", PlantedQueue::even(100, 3, 4, 20)),
         named("quick", quick()),
     ];
     assert!(order(&queues).iter().eq(queues.iter().rev().map(|queue| queue.name)), "{:?}", order(&queues));
@@ -43,8 +43,8 @@ fn expectations_count_first_then_stalls_then_the_share_done_then_pace_then_laten
 fn shares_that_min_done_allows_are_equal() {
     let with = |expect| {
         order(&[
-            named("behind", Queue { expect, ..Queue::even(100, 3, 1, 20) }),
-            named("sheds", Queue { expect, ..quick().with_every(5, Fate::Skipped) }),
+            named("behind", PlantedQueue { expect, ..PlantedQueue::even(100, 3, 1, 20) }),
+            named("sheds", PlantedQueue { expect, ..quick().with_every(5, Fate::Skipped) }),
         ])
     };
     assert_eq!([with("")[0].clone(), with("min_done = '75%'")[0].clone()], ["behind", "sheds"]);
@@ -54,7 +54,7 @@ fn shares_that_min_done_allows_are_equal() {
 fn nobody_wins_while_a_consumer_has_no_valid_trial() {
     let mut spoilt = named("fast", quick()).audit();
     spoilt.summary.producer_delay_p99_ms = Some(150.0);
-    let trials = vec![spoilt.assessed(), named("slow", Queue::even(100, 3, 1, 20)).trial()];
+    let trials = vec![spoilt.assessed(), named("slow", PlantedQueue::even(100, 3, 1, 20)).trial()];
     assert!(!Verdict::of(&run_of(trials.clone())).races[0].decided);
     assert!(chosen(trials).is_empty());
 }
@@ -67,7 +67,10 @@ fn the_cheapest_row_that_keeps_up_is_chosen_for_each_load() {
                 ("load.rate".to_owned(), rate.to_string()),
                 ("threads".to_owned(), format!("{threads}")),
             ];
-            Trial { swept, ..Queue { name, expect, ..Queue::even(rate, 6, threads, 28) }.trial() }
+            Trial {
+                swept,
+                ..PlantedQueue { name, expect, ..PlantedQueue::even(rate, 6, threads, 28) }.trial()
+            }
         };
         let rows = |rate: &i64| {
             [row(*rate, "32", 32), row(*rate, "8", 8), row(*rate, "12", 12), row(*rate, "16", 16)]
@@ -81,20 +84,21 @@ fn the_cheapest_row_that_keeps_up_is_chosen_for_each_load() {
 
 #[test]
 fn without_expectations_the_best_ranked_is_chosen() {
-    let trials = vec![named("cheap", Queue::even(100, 3, 1, 8)).trial(), named("quick", quick()).trial()];
+    let trials =
+        vec![named("cheap", PlantedQueue::even(100, 3, 1, 8)).trial(), named("quick", quick()).trial()];
     assert_eq!(chosen(trials), ["quick"]);
 }
 
-fn consumers() -> impl Strategy<Value = Vec<Queue>> {
+fn consumers() -> impl Strategy<Value = Vec<PlantedQueue>> {
     let one = (1..4_usize, 2..30_i64, prop::sample::select(vec![1000, 150, 60, 3]), 0..900_i64);
     prop::collection::vec(one, 2..=4).prop_map(|all| {
         let queue =
             |(name, (threads, work_ms, period, pause_ms)): (&'static str, (usize, i64, usize, i64))| {
-                let queue = Queue {
+                let queue = PlantedQueue {
                     name,
                     drain: 2 * SECOND,
                     stopped: (SECOND, SECOND + pause_ms * MS),
-                    ..Queue::even(100, 3, threads, work_ms)
+                    ..PlantedQueue::even(100, 3, threads, work_ms)
                 };
                 queue.with_every(period, Fate::Skipped)
             };
@@ -108,7 +112,7 @@ proptest! {
     /// The messages from the 100th are the slowest, as they wait out the pause.
     #[test]
     fn dropping_messages_never_improves_a_rank(mut queues in consumers(), count in 1..5_usize, lose: bool) {
-        let place = |queues: &[Queue]| order(queues).iter().position(|name| name == "a");
+        let place = |queues: &[PlantedQueue]| order(queues).iter().position(|name| name == "a");
         let before = place(&queues);
         queues[0].fates[100..100 + count].fill(if lose { Fate::Lost } else { Fate::Skipped });
         prop_assert!(place(&queues) >= before);
@@ -120,7 +124,7 @@ proptest! {
         for queue in &mut queues {
             queue.expect = if expecting { "max_p99 = '800ms'" } else { "" };
         }
-        let verdict = |queues: &[Queue]| (order(queues), chosen(queues.iter().map(Queue::trial).collect()));
+        let verdict = |queues: &[PlantedQueue]| (order(queues), chosen(queues.iter().map(PlantedQueue::trial).collect()));
         let before = verdict(&queues);
         queues.reverse();
         let turn = turn % queues.len();

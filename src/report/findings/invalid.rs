@@ -9,53 +9,54 @@ use crate::report::table::Tone;
 
 /// What came of an invalid trial.
 #[derive(Clone, Copy, PartialEq)]
-enum Sequel {
+enum RetryResult {
     ValidSecondTry,
     InvalidAgain,
     NotRetried,
 }
 
 /// One invalid trial, with its likeliest cause.
-struct Spoiled<'a> {
+struct InvalidTrial<'a> {
     row: &'a Standing<'a>,
-    sequel: Sequel,
-    spoiler: &'a InvalidReason,
+    retry: RetryResult,
+    invalid_reason: &'a InvalidReason,
     /// That of the first try, if it was of another kind.
     earlier: Option<&'a InvalidReason>,
     busy_host: Option<f64>,
 }
 
-impl<'a> Spoiled<'a> {
-    fn of(row: &'a Standing<'a>, trial: &'a Trial) -> Option<Spoiled<'a>> {
-        let first = trial.discarded.as_ref().and_then(|first| first.spoilers.first());
-        let (sequel, spoiler) = match (first, trial.assessment.spoilers.first()) {
+impl<'a> InvalidTrial<'a> {
+    fn of(row: &'a Standing<'a>, trial: &'a Trial) -> Option<InvalidTrial<'a>> {
+        let first = trial.discarded.as_ref().and_then(|first| first.invalid_reasons.first());
+        let (retry, invalid_reason) = match (first, trial.assessment.invalid_reasons.first()) {
             (None, None) => return None,
-            (Some(spoiler), None) => (Sequel::ValidSecondTry, spoiler),
-            (Some(_), Some(spoiler)) => (Sequel::InvalidAgain, spoiler),
-            (None, Some(spoiler)) => (Sequel::NotRetried, spoiler),
+            (Some(invalid_reason), None) => (RetryResult::ValidSecondTry, invalid_reason),
+            (Some(_), Some(invalid_reason)) => (RetryResult::InvalidAgain, invalid_reason),
+            (None, Some(invalid_reason)) => (RetryResult::NotRetried, invalid_reason),
         };
-        let earlier = first.filter(|first| discriminant(*first) != discriminant(spoiler));
+        let earlier = first.filter(|first| discriminant(*first) != discriminant(invalid_reason));
         let busy_host = trial.assessment.warnings.iter().find_map(|warning| match warning {
-            Warning::BusyHost { load } if sequel != Sequel::ValidSecondTry => Some(*load),
+            Warning::BusyHost { load } if retry != RetryResult::ValidSecondTry => Some(*load),
             _ => None,
         });
-        Some(Spoiled { row, sequel, spoiler, earlier, busy_host })
+        Some(InvalidTrial { row, retry, invalid_reason, earlier, busy_host })
     }
 }
 
 /// Trials that were spoiled alike share a line, with the figures of the first.
 pub fn trials(all: &[&Standing<'_>]) -> Vec<Finding> {
-    let spoiled = all.iter().flat_map(|row| row.every_trial().filter_map(|trial| Spoiled::of(row, trial)));
-    let line = |group: Vec<Spoiled<'_>>| {
-        let Spoiled { sequel, spoiler, earlier, busy_host, .. } = group[0];
-        let (what, tone) = match sequel {
-            Sequel::ValidSecondTry => ("a trial was invalid and was tried once more", Tone::Neutral),
-            Sequel::InvalidAgain => ("INVALID, also when tried once more", Tone::Unknown),
-            Sequel::NotRetried => ("INVALID", Tone::Unknown),
+    let spoiled =
+        all.iter().flat_map(|row| row.every_trial().filter_map(|trial| InvalidTrial::of(row, trial)));
+    let line = |group: Vec<InvalidTrial<'_>>| {
+        let InvalidTrial { retry, invalid_reason, earlier, busy_host, .. } = group[0];
+        let (what, tone) = match retry {
+            RetryResult::ValidSecondTry => ("a trial was invalid and was tried once more", Tone::Neutral),
+            RetryResult::InvalidAgain => ("INVALID, also when tried once more", Tone::Unknown),
+            RetryResult::NotRetried => ("INVALID", Tone::Unknown),
         };
         let which = if group.len() > 1 { "in one of them, " } else { "" };
-        let mut text = format!("{what}: {which}{}", problems::spoiler(spoiler));
-        text.extend(earlier.map(|first| format!(" The first time, {}", problems::spoiler(first))));
+        let mut text = format!("{what}: {which}{}", problems::invalid_reason(invalid_reason));
+        text.extend(earlier.map(|first| format!(" The first time, {}", problems::invalid_reason(first))));
         text.extend(busy_host.map(|load| {
             format!(" This machine's CPU was {} busy, which may be the cause.", words::rough_percent(load))
         }));
@@ -63,5 +64,5 @@ pub fn trials(all: &[&Standing<'_>]) -> Vec<Finding> {
         rows.dedup_by(|a, b| std::ptr::eq(*a, *b));
         finding(names(&rows), text, tone)
     };
-    group_by(spoiled, |it| (it.sequel, discriminant(it.spoiler))).into_iter().map(line).collect()
+    group_by(spoiled, |it| (it.retry, discriminant(it.invalid_reason))).into_iter().map(line).collect()
 }

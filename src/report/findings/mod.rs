@@ -8,7 +8,9 @@ use super::prose::method::BRIEF_S;
 use super::prose::words::{self, list, name};
 use super::prose::{advice, problems};
 use super::table::Tone;
-use crate::analysis::{Bottleneck, Check, Goal, Limit, Race, ShareLimit, Standing, Verdict, group_by};
+use crate::analysis::{
+    Bottleneck, ExpectationCheck, Goal, Limit, RaceResult, ShareLimit, Standing, Verdict, group_by,
+};
 
 /// In a drain that several ran, one that is within this factor of the fastest needs no advice.
 const NEARLY_AS_FAST: f64 = 1.5;
@@ -39,7 +41,7 @@ pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
 }
 
 /// Only those on trials that were invalid, or that this machine's cores held back.
-pub fn of_spoiled(verdict: &Verdict<'_>) -> Vec<Finding> {
+pub fn of_invalid(verdict: &Verdict<'_>) -> Vec<Finding> {
     let all: Vec<&Standing<'_>> =
         verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
     let short_of_cores =
@@ -68,10 +70,11 @@ fn missed_expectations(all: &[&Standing<'_>]) -> Vec<Finding> {
     alike.iter().map(|group| missed_expectation(group)).chain(broke_down).collect()
 }
 
-fn missed_expectation(group: &[(&Standing<'_>, &Check)]) -> Finding {
-    let gap =
-        |check: &Check| check.measured.map_or(f64::INFINITY, |measured| (measured - check.wanted).abs());
-    let (rows, mut checks): (Vec<&Standing<'_>>, Vec<&Check>) = group.iter().copied().unzip();
+fn missed_expectation(group: &[(&Standing<'_>, &ExpectationCheck)]) -> Finding {
+    let gap = |check: &ExpectationCheck| {
+        check.measured.map_or(f64::INFINITY, |measured| (measured - check.wanted).abs())
+    };
+    let (rows, mut checks): (Vec<&Standing<'_>>, Vec<&ExpectationCheck>) = group.iter().copied().unzip();
     checks.sort_by(|a, b| gap(a).total_cmp(&gap(b)));
     let closest = checks[0];
     let text = match (rows.len(), closest.goal) {
@@ -82,7 +85,7 @@ fn missed_expectation(group: &[(&Standing<'_>, &Check)]) -> Finding {
     finding(format!("{} FAILED {}", names(&rows), problems::expectation(closest)), text + ".", Tone::Bad)
 }
 
-fn needs_advice(row: &Standing<'_>, race: &Race<'_>) -> bool {
+fn needs_advice(row: &Standing<'_>, race: &RaceResult<'_>) -> bool {
     let assessment = &row.worst().assessment;
     if assessment.keeps_up == Some(false) {
         return true;

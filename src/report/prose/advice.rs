@@ -306,7 +306,7 @@ fn or_finer_order(scheduling: Option<Scheduling>, trial: &Trial) -> &'static str
 fn more_calls(scheduling: Scheduling, partition_bound: bool, trial: &Trial) -> String {
     let finer = or_finer_order(Some(scheduling), trial);
     let at_its_most =
-        trial.evidence.scaling.is_some_and(|scaling| scaling.most_wished >= scaling.settings.max.0);
+        trial.evidence.scaling.is_some_and(|scaling| scaling.max_desired >= scaling.settings.max.0);
     let batch_cannot_help = trial.evidence.consumer.each_outweighs_call;
     match scheduling.concurrency {
         Concurrency::PollLoop if at_its_most && trial.summary.peak_instances < trial.summary.partitions => {

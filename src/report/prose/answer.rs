@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::words::{self, counted, duration, list, name, percent, rate};
 use crate::analysis::{
-    Activity, Bottleneck, Choice, Decision, Pace, Recovery, Run, Standing, Status, Summary, Verdict,
-    faster_twin,
+    Activity, Bottleneck, ConsumerChoice, CountOf, Decision, Pace, Recovery, Run, Standing, Status, Summary,
+    Verdict, faster_twin,
 };
 use crate::base::units::{figure, grouped};
 
@@ -24,8 +24,9 @@ pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
     let mut paragraphs = Vec::from_iter(dominant_overhead(run, verdict));
     // Those that are rid of the overhead differ by chance, so the first of them is no answer.
     let names_the_bottleneck = !paragraphs.is_empty();
-    let adds_nothing =
-        |decision: &&Decision<'_>| names_the_bottleneck && matches!(decision.choice, Choice::BestRanked(_));
+    let adds_nothing = |decision: &&Decision<'_>| {
+        names_the_bottleneck && matches!(decision.choice, ConsumerChoice::BestRanked(_))
+    };
     for decision in verdict.decisions.iter().filter(|decision| !adds_nothing(decision)) {
         let load = if decision.load.is_empty() {
             String::new()
@@ -102,7 +103,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
     let coping = if best.is_paced() { "keeps up" } else { "finishes" };
     let mut sentences = Vec::new();
     match &decision.choice {
-        Choice::Undecided => {
+        ConsumerChoice::Undecided => {
             let invalid: Vec<String> =
                 rows.iter().filter(|row| !row.is_valid()).map(|row| short(row)).collect();
             return vec![match invalid[..] {
@@ -110,7 +111,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
                 _ => format!("No winner is named, because there is no valid trial of {}.", list(&invalid)),
             }];
         }
-        Choice::NoneHolds => {
+        ConsumerChoice::NoneHolds => {
             sentences.push(format!("Nothing here both meets the expectations and {coping}."));
             let closest =
                 if rows.len() > 1 { format!("The closest is {}: it", short(best)) } else { short(best) };
@@ -120,10 +121,10 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
                 passes.then(|| "To make that a failure, add `keeps_up = true` to [expect].".to_owned()),
             );
         }
-        Choice::Cheapest(row) if rows.len() == 1 => {
+        ConsumerChoice::Cheapest(row) if rows.len() == 1 => {
             sentences.push(format!("{} meets the expectations: it {}.", short(row), performance(row)));
         }
-        Choice::Cheapest(row) => {
+        ConsumerChoice::Cheapest(row) => {
             let which =
                 if rows.iter().filter(|row| row.holds()).count() == 1 { "only one" } else { "cheapest" };
             sentences.push(format!(
@@ -132,10 +133,10 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
             ));
             sentences.extend(speed(row).map(|speed| format!("It did {speed}.")));
         }
-        Choice::BestRanked(row) if rows.len() == 1 => {
+        ConsumerChoice::BestRanked(row) if rows.len() == 1 => {
             sentences.push(format!("{} {}.", short(row), performance(row)))
         }
-        Choice::BestRanked(row) => {
+        ConsumerChoice::BestRanked(row) => {
             sentences.extend(who_kept_up(decision, &short));
             sentences.push(match row.is_paced() && row.keeps_up() {
                 true => format!("{} ranks first, at {}.", short(row), speed(row).unwrap_or_default()),
@@ -179,7 +180,7 @@ fn who_kept_up(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String)
 
 /// Chance decides among those that tie, and the rank counts neither duplicates nor order.
 fn as_fast_and_clean(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String) -> Option<String> {
-    let Choice::BestRanked(best) = &decision.choice else { return None };
+    let ConsumerChoice::BestRanked(best) = &decision.choice else { return None };
     let flaws = |row: &Standing<'_>| {
         [row.total(|summary| summary.duplicates), row.total(|summary| summary.reordered)]
     };
@@ -242,8 +243,7 @@ pub fn blemishes(row: &Standing<'_>) -> Option<String> {
 }
 
 fn anomalies(rows: &Rows<'_>) -> Vec<String> {
-    type Count = fn(&Summary) -> Option<u64>;
-    let kinds: [(&str, &str, Count); 6] = [
+    let kinds: [(&str, &str, CountOf); 6] = [
         ("lost", "lost messages", |summary| summary.lost),
         ("", "skipped failed messages", |summary| Some(summary.skipped_after_failing())),
         ("", "kept failed messages as dead letters", |summary| Some(summary.dead_lettered)),

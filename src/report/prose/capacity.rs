@@ -71,8 +71,10 @@ pub fn reason(run: &Run, found: &Capacity) -> String {
     };
     let it = &trial.assessment;
     let missed = it.checks.iter().find(|check| !check.passed);
-    match (it.spoilers.first(), it.status, it.pace, missed) {
-        (Some(spoiler), ..) => problems::spoiler(spoiler).trim_end_matches('.').to_owned(),
+    match (it.invalid_reasons.first(), it.status, it.pace, missed) {
+        (Some(invalid_reason), ..) => {
+            problems::invalid_reason(invalid_reason).trim_end_matches('.').to_owned()
+        }
         (_, status @ (Status::Stalled | Status::Crashed), ..) => format!("it {status}"),
         (_, _, Some(Pace::Shed), _) => {
             format!("it finished only {} of the messages", percent(trial.summary.done_share().unwrap_or(0.0)))

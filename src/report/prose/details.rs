@@ -2,7 +2,7 @@
 
 use super::words::{self, counted, duration, percent};
 use super::{advice, dependency, problems, scaling};
-use crate::analysis::{Measure, Standing, Summary};
+use crate::analysis::{CountOf, RankingMetric, Standing};
 use crate::base::units::{figure, grouped};
 
 pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'static str, String)> {
@@ -31,7 +31,13 @@ pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'stat
         ]);
     }
     for trial in &standing.invalid {
-        lines.extend(trial.assessment.spoilers.iter().map(|spoiler| ("Invalid", problems::spoiler(spoiler))));
+        lines.extend(
+            trial
+                .assessment
+                .invalid_reasons
+                .iter()
+                .map(|invalid_reason| ("Invalid", problems::invalid_reason(invalid_reason))),
+        );
     }
     for discarded in standing.every_trial().filter_map(|trial| trial.discarded.as_ref()) {
         let first = &discarded.summary;
@@ -53,11 +59,11 @@ pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'stat
 fn against(standing: &Standing<'_>, leader: &Standing<'_>) -> Option<String> {
     let measure = standing.measure();
     let (what, ratio, paired) = match measure {
-        Measure::Throughput => {
+        RankingMetric::Throughput => {
             let ratio = standing.throughput()? / leader.throughput().filter(|rate| *rate > 0.0)?;
             ("throughput", ratio, standing.advantage_over(leader, measure))
         }
-        Measure::P99 => {
+        RankingMetric::P99 => {
             let ratio = standing.latency.at(99.0)?.millis / leader.latency.at(99.0)?.millis;
             ("p99", ratio, leader.advantage_over(standing, measure))
         }
@@ -71,8 +77,7 @@ fn against(standing: &Standing<'_>, leader: &Standing<'_>) -> Option<String> {
 }
 
 fn messages(standing: &Standing<'_>) -> String {
-    type Count = fn(&Summary) -> Option<u64>;
-    let counts: [(&str, Count); 15] = [
+    let counts: [(&str, CountOf); 15] = [
         ("pending", |summary| Some(summary.pending)),
         ("lost", |summary| summary.lost),
         ("done again", |summary| summary.duplicates),

@@ -6,8 +6,8 @@ use crate::base::text::excerpt;
 use crate::base::units::time_figure;
 
 /// What happened, to follow a colon, and what to do.
-pub fn spoiler(spoiler: &InvalidEffectsReason) -> String {
-    match spoiler {
+pub fn invalid_reason(invalid_reason: &InvalidEffectsReason) -> String {
+    match invalid_reason {
         InvalidEffectsReason::NoneMatches(facts) => {
             format!(
                 "no effect could be matched to a message. It wrote {}. {}",

@@ -39,21 +39,21 @@ pub const GLOSSARY: [(&str, &str); 11] = [
     ("invalid", "The broker, Redis, the producers or lagbench itself spoiled the measurement."),
 ];
 
-pub struct Note {
+pub struct MethodNote {
     pub text: String,
     /// Whether it belongs on the first screen.
     pub pressing: bool,
 }
 
-fn pressing(text: impl Into<String>) -> Note {
-    Note { text: text.into(), pressing: true }
+fn pressing(text: impl Into<String>) -> MethodNote {
+    MethodNote { text: text.into(), pressing: true }
 }
 
-fn background(text: impl Into<String>) -> Note {
-    Note { text: text.into(), pressing: false }
+fn background(text: impl Into<String>) -> MethodNote {
+    MethodNote { text: text.into(), pressing: false }
 }
 
-fn round_trip(server: &str, millis: f64, favoured: &str) -> Note {
+fn round_trip(server: &str, millis: f64, favoured: &str) -> MethodNote {
     let near = if millis < LOOPBACK_MS {
         format!(" Over a real network, {favoured} would be slower.")
     } else {
@@ -62,7 +62,7 @@ fn round_trip(server: &str, millis: f64, favoured: &str) -> Note {
     background(format!("A round trip to {server} takes {}.{near}", time_figure(millis)))
 }
 
-fn caveat(caveat: &Caveat) -> Note {
+fn caveat(caveat: &Caveat) -> MethodNote {
     match caveat {
         Caveat::DebugBuild => pressing("This is a debug build, several times slower: build with --release."),
         Caveat::MockBroker => pressing("The broker is a mock: confirm a decision with --kafka local."),
@@ -108,7 +108,7 @@ fn caveat(caveat: &Caveat) -> Note {
     }
 }
 
-pub fn notes(run: &Run) -> Vec<Note> {
+pub fn notes(run: &Run) -> Vec<MethodNote> {
     let mut notes = Vec::from_iter(
         run.interrupted.then(|| pressing("The run was interrupted: these are the trials that had finished.")),
     );

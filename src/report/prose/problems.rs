@@ -2,7 +2,7 @@
 
 use super::words::{counted, duration, percent, rate, rough_percent};
 use super::{effects, scaling, share};
-use crate::analysis::{Check, Exit, Goal, InvalidReason, ServerKind, Trial, Warning};
+use crate::analysis::{ExpectationCheck, Goal, InvalidReason, ProcessExit, ServerKind, Trial, Warning};
 use crate::base::text::printable;
 use crate::base::units::{Share, Span, grouped, time_figure};
 
@@ -24,13 +24,13 @@ fn last_output(output: &str) -> String {
     }
 }
 
-fn ended(exit: &Exit) -> String {
+fn ended(exit: &ProcessExit) -> String {
     format!("{} ended by itself ({}).{}", exit.process, exit.status, last_output(&exit.last_output))
 }
 
 /// What happened, to follow a colon, and what to do.
-pub fn spoiler(spoiler: &InvalidReason) -> String {
-    match spoiler {
+pub fn invalid_reason(invalid_reason: &InvalidReason) -> String {
+    match invalid_reason {
         InvalidReason::AgentLost(agent) => {
             format!(
                 "agent {agent} stopped answering, and its records went with it. See why it ended, and run again."
@@ -80,7 +80,7 @@ pub fn spoiler(spoiler: &InvalidReason) -> String {
             "the program dated {} before the message was sent. Report the time at which the work ends, in microseconds.",
             counted(*count, "completion")
         ),
-        InvalidReason::Effects(spoiler) => effects::spoiler(spoiler),
+        InvalidReason::Effects(invalid_reason) => effects::invalid_reason(invalid_reason),
         InvalidReason::Recorded(text) => text.clone(),
     }
 }
@@ -99,7 +99,7 @@ pub fn breakdown(trial: &Trial) -> Option<String> {
 }
 
 /// An expectation as the scenario has it.
-pub fn expectation(check: &Check) -> String {
+pub fn expectation(check: &ExpectationCheck) -> String {
     let key = serde_json::to_value(check.goal).unwrap_or_default();
     let value = match check.goal {
         Goal::KeepsUp => "true".to_owned(),
@@ -116,7 +116,7 @@ pub fn expectation(check: &Check) -> String {
 }
 
 /// What was measured in its place.
-pub fn shortfall(check: &Check) -> String {
+pub fn shortfall(check: &ExpectationCheck) -> String {
     let Some(measured) = check.measured else { return "it could not be measured".to_owned() };
     let exactly = |scale: f64, unit: &str| Some(near_miss(measured * scale, check.wanted * scale)? + unit);
     let latency = |name: &str| {

@@ -10,16 +10,16 @@ use crate::load::recording::shape::TrafficShape;
 const BURST: f64 = 2.0;
 
 /// One replay, as `check` and the reports show it.
-pub struct Described {
+pub struct ReplayDescription {
     /// The file, and which part of it is played how.
     pub heading: String,
     pub shape: Vec<(&'static str, String)>,
     pub remarks: Vec<String>,
 }
 
-pub fn described(facts: &ReplayInfo) -> Described {
+pub fn described(facts: &ReplayInfo) -> ReplayDescription {
     let of_the_file = facts.source.remarks.iter().map(|(kind, count)| remark(*kind, *count, &facts.source));
-    Described {
+    ReplayDescription {
         heading: heading(facts),
         shape: traffic::shape(&facts.shape),
         remarks: of_the_playing(facts).chain(of_the_file).collect(),

@@ -2,7 +2,7 @@
 
 use super::remedy::{Advice, advice};
 use super::words::{calls, counted, duration};
-use crate::analysis::{Idling, Outlasting, ShareFacts, ShareLimit, ShareWarning, Trial};
+use crate::analysis::{IdleCause, LockExpiryCause, ShareFacts, ShareLimit, ShareWarning, Trial};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::grouped;
 
@@ -35,23 +35,23 @@ fn archived(messages: u64, deliveries: u64) -> String {
     )
 }
 
-fn expired_locks(outlasting: Outlasting, facts: &ShareFacts, trial: &Trial) -> Advice {
+fn expired_locks(outlasting: LockExpiryCause, facts: &ShareFacts, trial: &Trial) -> Advice {
     let lock = facts.settings.lock;
     let took = duration(facts.late_poll_s);
     let (work, remedy) = match outlasting {
-        Outlasting::Message => (
+        LockExpiryCause::Message => (
             "one message takes longer than".to_owned(),
             "Raise `lock` above the longest poll, as this client cannot renew one, or use the offload strategy.".to_owned(),
         ),
-        Outlasting::Backoff => (
+        LockExpiryCause::Backoff => (
             "a member waits out a back-off before it releases a message, and that takes longer than".to_owned(),
             "Lower `retry.backoff` or `retry.max_backoff`, or raise `lock`.".to_owned(),
         ),
-        Outlasting::Batch => (
+        LockExpiryCause::Batch => (
             format!("a member takes a whole produced batch, and its {} take {took}, longer than", about(facts.late_poll)),
             format!("{SMALLER_BATCHES} and lower `poll_records`, or raise `lock`."),
         ),
-        Outlasting::Poll => {
+        LockExpiryCause::Poll => {
             let fitting = SAFE_SHARE_OF_LOCK * lock.0.as_secs_f64() * facts.late_poll / facts.late_poll_s;
             (
                 format!("a poll of {} takes {took}, longer than", about(facts.late_poll)),
@@ -70,16 +70,16 @@ fn expired_locks(outlasting: Outlasting, facts: &ShareFacts, trial: &Trial) -> A
     advice(format!("{work} the {lock} lock{again}{given_up}"), remedy)
 }
 
-fn idle_members(busy: f64, cause: Idling, facts: &ShareFacts, trial: &Trial) -> Advice {
+fn idle_members(busy: f64, cause: IdleCause, facts: &ShareFacts, trial: &Trial) -> Advice {
     let max_locks = facts.settings.max_locks;
     let fair_poll = facts.fair_poll(trial.summary.partitions.unwrap_or(1)) as u64;
     let or_more_locks = if max_locks < ShareGroup::MAX_LOCKS { ", or raise `max_locks`" } else { "" };
     let (why, remedy) = match cause {
-        Idling::ProducedBatches => (
+        IdleCause::ProducedBatches => (
             format!("a member takes a whole produced batch, of about {}", about(facts.typical_batch)),
             format!("{SMALLER_BATCHES}, with `poll_records` as small, or use the parallel strategy."),
         ),
-        Idling::TooFewLocks => (
+        IdleCause::TooFewLocks => (
             format!(
                 "a partition has {} locks and one poll takes about {}",
                 grouped(max_locks),
@@ -90,11 +90,11 @@ fn idle_members(busy: f64, cause: Idling, facts: &ShareFacts, trial: &Trial) -> 
                 most => format!("Lower `poll_records` to {} or less{or_more_locks}.", grouped(most)),
             },
         ),
-        Idling::LargePolls => (
+        IdleCause::LargePolls => (
             format!("one poll takes about {}, which then wait for that member", about(facts.typical_poll)),
             "Lower `poll_records`, for slow work to 1.".to_owned(),
         ),
-        Idling::SlowMessage => (
+        IdleCause::SlowMessage => (
             format!(
                 "a partition's {} locks cannot move past its oldest unfinished message",
                 grouped(max_locks)

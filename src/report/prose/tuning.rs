@@ -3,11 +3,12 @@
 use super::words::{self, counted, duration, label, list, rate, rough_percent};
 use super::{advice, answer, problems, scaling};
 use crate::analysis::{
-    Candidate, Ending, Impossibility, SearchDirection, Setting, Standing, Stress, StressResult, Trial, Tuning,
+    Candidate, Impossibility, LoadVariant, SearchDirection, Standing, Trial, TunedSetting, Tuning, TuningEnd,
+    VariantResult,
 };
 use crate::base::units::{figure, grouped, time_figure};
 
-pub fn name(setting: &Setting) -> String {
+pub fn name(setting: &TunedSetting) -> String {
     label(&setting.consumer, &setting.values)
 }
 
@@ -15,7 +16,7 @@ pub fn standing(trials: &[Trial]) -> Option<Standing<'_>> {
     Standing::all(trials).into_iter().next()
 }
 
-fn source(result: &StressResult<Trial>) -> &'static str {
+fn source(result: &VariantResult<Trial>) -> &'static str {
     if result.measured.is_empty() { "predicted" } else { "measured" }
 }
 
@@ -27,7 +28,7 @@ fn goal(tuning: &Tuning<Trial>) -> String {
 }
 
 pub fn answer(tuning: &Tuning<Trial>) -> Vec<String> {
-    let is_whole = matches!(tuning.ending, Ending::Complete | Ending::PredictedOnly);
+    let is_whole = matches!(tuning.ending, TuningEnd::Complete | TuningEnd::PredictedOnly);
     let mut sentences = vec![match (&tuning.choice, is_whole) {
         (Some(choice), true) if choice.is_measured() => {
             format!("Choose {}: the cheapest that {}.", name(&choice.setting), goal(tuning))
@@ -42,19 +43,19 @@ pub fn answer(tuning: &Tuning<Trial>) -> Vec<String> {
         (None, false) => format!("No setting was found so far that {}.", goal(tuning)),
     }];
     sentences.extend(match &tuning.ending {
-        Ending::Complete => None,
-        Ending::PredictedOnly => {
+        TuningEnd::Complete => None,
+        TuningEnd::PredictedOnly => {
             Some("No real trial was made: leave out --predict-only to confirm it.".to_owned())
         }
-        Ending::Interrupted => Some("The search was interrupted.".to_owned()),
-        Ending::OutOfTrials => Some(format!(
+        TuningEnd::Interrupted => Some("The search was interrupted.".to_owned()),
+        TuningEnd::OutOfTrials => Some(format!(
             "The search used up its {}: raise `tune.max_trials`, or narrow [tune].",
             counted(tuning.max_trials, "real trial")
         )),
-        Ending::Spoiled => {
+        TuningEnd::InvalidTrial => {
             Some("The search ended at a real trial that this machine or its servers spoiled.".to_owned())
         }
-        Ending::TooLarge(reason) => {
+        TuningEnd::TooLarge(reason) => {
             Some(format!("The search ended at a setting that cannot be run: {reason}."))
         }
     });
@@ -81,7 +82,7 @@ fn ranges(tuning: &Tuning<Trial>) -> String {
 
 /// Each with its subject.
 pub fn advice_on_choice(tuning: &Tuning<Trial>, choice: &Candidate<Trial>) -> Vec<(String, String)> {
-    let shown = if tuning.headroom > 0.0 { choice.under(Stress::Headroom) } else { None };
+    let shown = if tuning.headroom > 0.0 { choice.under(LoadVariant::Headroom) } else { None };
     let shown = shown.filter(|result| !result.measured.is_empty()).map(|_| rough_percent(tuning.headroom));
     let bound = if tuning.may_hold_more { "at least" } else { "up to" };
     let predicted = tuning.most_load.map(|times| format!("{bound} {} more", rough_percent(times - 1.0)));
@@ -92,7 +93,7 @@ pub fn advice_on_choice(tuning: &Tuning<Trial>, choice: &Candidate<Trial>) -> Ve
         (Some(shown), None) => Some(format!("it held {shown} more load (measured).")),
         (None, predicted) => predicted.map(|predicted| format!("it holds {predicted} load (predicted).")),
     };
-    let clearing = |result: &StressResult<Trial>| {
+    let clearing = |result: &VariantResult<Trial>| {
         let standing = standing(result.best_known())?;
         Some(match standing.seconds_for_a_million() {
             Some(seconds) => format!(
@@ -115,7 +116,7 @@ pub fn advice_on_choice(tuning: &Tuning<Trial>, choice: &Candidate<Trial>) -> Ve
     let others: Vec<String> = tuning.alternatives.iter().map(name).collect();
     let lines = [
         ("Headroom", headroom),
-        ("A backlog", if is_paced { choice.under(Stress::Backlog) } else { given }.and_then(clearing)),
+        ("A backlog", if is_paced { choice.under(LoadVariant::Backlog) } else { given }.and_then(clearing)),
         ("An autoscaler", threshold),
         (
             "The others",
@@ -127,12 +128,12 @@ pub fn advice_on_choice(tuning: &Tuning<Trial>, choice: &Candidate<Trial>) -> Ve
 
 /// Why a setting does not hold. `None` if that was not found out.
 pub fn failure(tuning: &Tuning<Trial>, candidate: &Candidate<Trial>) -> Option<(String, String)> {
-    let failed = |result: &&StressResult<Trial>| standing(result.best_known()).is_some_and(|it| !it.holds());
+    let failed = |result: &&VariantResult<Trial>| standing(result.best_known()).is_some_and(|it| !it.holds());
     let result = candidate.results.iter().filter(failed).min_by_key(|result| result.measured.is_empty())?;
     let standing = standing(result.best_known())?;
     let trial = standing.worst();
     let load = format!("With the load at {} ({})", result.stress.label(tuning.headroom), source(result));
-    if let (SearchDirection::Impossible(why), None) = (trial.prospect(), &tuning.choice) {
+    if let (SearchDirection::Impossible(why), None) = (trial.search_direction(), &tuning.choice) {
         return Some((
             candidate.setting.consumer.clone(),
             format!("no setting can hold. {load}, {}", impossible(why)),

@@ -11,8 +11,8 @@ use super::facts::{self, FiredFault};
 use super::workload::{self, Workload};
 use super::{Error, Observer, Plan, estimate, order, provenance};
 use crate::analysis::{
-    self, BrokerKind, CallHistory, Disruption, Environment, Evidence, FinalBrokerState, GroupProgress,
-    History, Incidents, InstanceHistory, Prediction, Run, Shape, Summary, Trial,
+    self, BrokerKind, CallHistory, Disruption, EnvironmentFacts, Evidence, FinalBrokerState, GroupProgress,
+    Incidents, InstanceHistory, LoadShape, Prediction, Run, Summary, Trial, TrialHistory,
 };
 use crate::base::clock;
 use crate::base::process::Scratch;
@@ -92,7 +92,7 @@ pub(super) fn trial(plan: Plan<'_>, scratch: &Path, observer: &dyn Observer) -> 
     let evidence = Evidence {
         expect: spec.expect.clone(),
         consumer: facts::consumer(plan),
-        environment: Environment {
+        environment: EnvironmentFacts {
             usual_ack_ms: clock::seconds(outcome.delivery) * 1e3,
             ..facts::environment(plan)
         },
@@ -138,7 +138,7 @@ fn audit(
         dead: std::mem::take(&mut outcome.dead_letters),
         ..FinalBrokerState::default()
     };
-    let history = History {
+    let history = TrialHistory {
         samples: std::mem::take(&mut outcome.samples),
         producers: vec![outcome.sending(workload.traffic)],
         consumers: vec![Box::new(Reader::open(&journals.of_consumer())?)],
@@ -146,7 +146,7 @@ fn audit(
         backlog: case.load.backlog.0,
         partitions: case.partitions(),
         messages: workload,
-        shape: if case.load.is_paced() { Shape::Paced } else { Shape::BacklogOnly },
+        shape: if case.load.is_paced() { LoadShape::Paced } else { LoadShape::BacklogOnly },
         start: START,
         released: START,
         warmup: case.load.warmup.nanos(),

@@ -9,9 +9,9 @@ use super::processes::{self, EndedProcesses, Process, ProcessKind};
 use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
-    self, CallHistory, DependencyFacts, Disruption, EffectFacts, Environment, Events, Evidence, Exit,
-    FinalBrokerState, History, Incidents, InstanceHistory, Interval, LoadFacts, Messages, Shape, ShareFacts,
-    Summary, Trial,
+    self, CallHistory, DependencyFacts, Disruption, EffectFacts, EnvironmentFacts, Events, Evidence,
+    FinalBrokerState, Incidents, InstanceHistory, LoadFacts, LoadShape, Messages, ProcessExit, ShareFacts,
+    Summary, TimelineInterval, Trial, TrialHistory,
 };
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::client_properties;
@@ -81,7 +81,7 @@ pub fn gather(
 
 /// All that is known of a trial whose records went with an agent.
 pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: Plan<'_>) -> Trial {
-    let environment = Environment { lost_agent: Some(agent), ..Environment::default() };
+    let environment = EnvironmentFacts { lost_agent: Some(agent), ..EnvironmentFacts::default() };
     Trial {
         summary: facts::named(Summary::default(), servers.kind(), plan),
         swept: plan.case.swept.clone(),
@@ -129,7 +129,7 @@ impl Sources<'_> {
         let load = &self.plan.case.load;
         let design = &self.plan.spec.design;
         let by_commits = design.is_seen_by_commits();
-        let history = History {
+        let history = TrialHistory {
             producers: self.journals(is_producer)?,
             consumers: self.outcomes()?,
             ids: ids_offered(self.ended),
@@ -137,9 +137,9 @@ impl Sources<'_> {
             partitions: self.resources.setup.partitions,
             messages: &self.resources.workload(),
             shape: match load.rate {
-                _ if load.is_paced() => Shape::Paced,
-                Some(_) => Shape::Flood,
-                None => Shape::BacklogOnly,
+                _ if load.is_paced() => LoadShape::Paced,
+                Some(_) => LoadShape::Flood,
+                None => LoadShape::BacklogOnly,
             },
             start: timeline.start,
             released: self.released()?,
@@ -191,13 +191,13 @@ impl Sources<'_> {
         }
     }
 
-    fn share_facts(&self, timeline: &[Interval]) -> Option<ShareFacts> {
+    fn share_facts(&self, timeline: &[TimelineInterval]) -> Option<ShareFacts> {
         let design = &self.plan.spec.design;
         let settings = design.share_group()?;
         let members = design.slots(self.resources.setup.partitions)?;
         let mean = |sum, count| self.count(sum) as f64 / self.count(count).max(1) as f64;
         let could_have_worked =
-            |interval: &Interval| interval.backlog.min(members) as f64 * interval.interval_s;
+            |interval: &TimelineInterval| interval.backlog.min(members) as f64 * interval.interval_s;
         Some(ShareFacts {
             settings,
             members,
@@ -239,10 +239,10 @@ impl Sources<'_> {
         facts::named(summary, self.servers.kind(), self.plan)
     }
 
-    fn crashes(&self, of: impl Fn(&Process) -> bool) -> impl Iterator<Item = Exit> {
+    fn crashes(&self, of: impl Fn(&Process) -> bool) -> impl Iterator<Item = ProcessExit> {
         self.ended.all.iter().filter(move |(process, _)| of(process)).filter_map(|(process, _)| {
             let (status, last_output) = process.crash()?.clone();
-            Some(Exit { process: process.name(), status, last_output })
+            Some(ProcessExit { process: process.name(), status, last_output })
         })
     }
 
@@ -252,7 +252,7 @@ impl Sources<'_> {
 
     fn incidents(&self) -> Incidents {
         let timeline = &self.timeline;
-        let crashes: Vec<Exit> = self.crashes(Process::is_consumer).collect();
+        let crashes: Vec<ProcessExit> = self.crashes(Process::is_consumer).collect();
         let last_output = || {
             let output =
                 self.ended.all.iter().find_map(|(_, record)| record.output.as_deref()).unwrap_or_default();
@@ -277,13 +277,13 @@ impl Sources<'_> {
         }
     }
 
-    fn environment(&self, records_written_twice: u64, producer: &Properties) -> Environment {
+    fn environment(&self, records_written_twice: u64, producer: &Properties) -> EnvironmentFacts {
         let timeline = &self.timeline;
         let lingers =
             ["linger.ms", "queue.buffering.max.ms"].map(|key| producer.get(key)?.parse::<f64>().ok());
         let linger_ms = lingers.into_iter().flatten().fold(DEFAULT_LINGER_MS, f64::max);
         let asked = self.totals[Counter::WaitAsked];
-        Environment {
+        EnvironmentFacts {
             lost_agent: None,
             producer_crash: self.crashes(is_producer).next(),
             producer_error: self.first_error(is_producer),

@@ -17,7 +17,7 @@ use anyhow::Result;
 
 use super::machine::AgentLost;
 use super::{Observer, Plan, Servers};
-use crate::analysis::{Discarded, Trial};
+use crate::analysis::{DiscardedTrial, Trial};
 use processes::ProcessSet;
 use resources::TrialResources;
 
@@ -29,7 +29,8 @@ pub fn run(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Re
     }
     observer.say(&format!("{} was invalid, and is tried once more", plan.label));
     let Some(second) = attempt(servers, plan, observer)? else { return Ok(Some(first)) };
-    let discarded = Some(Discarded { spoilers: first.assessment.spoilers, summary: first.summary });
+    let discarded =
+        Some(DiscardedTrial { invalid_reasons: first.assessment.invalid_reasons, summary: first.summary });
     Ok(Some(Trial { discarded, ..second }))
 }
 

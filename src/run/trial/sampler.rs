@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crossbeam_channel::{Receiver, unbounded};
 
 use super::resources::TrialResources;
-use crate::analysis::Sample;
+use crate::analysis::ServerSample;
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::consumer::{Queues, Role};
 use crate::kafka::Offsets;
@@ -54,7 +54,7 @@ impl Responsiveness {
 
 #[derive(Clone, Default)]
 pub struct Round {
-    pub sample: Sample,
+    pub sample: ServerSample,
     /// When it began, if it found nothing left in any topic or queue.
     pub empty_at: Option<TrialTime>,
     pub broker: Responsiveness,
@@ -103,7 +103,7 @@ impl Asker {
 }
 
 pub struct Sampler {
-    pub samples: Vec<Sample>,
+    pub samples: Vec<ServerSample>,
     pub latest: Round,
     rounds: Receiver<Round>,
     hurry: Arc<AtomicBool>,
@@ -114,8 +114,10 @@ pub struct Sampler {
 impl Sampler {
     pub fn start(resources: &TrialResources, by_commits: bool) -> Sampler {
         let partitions = resources.setup.partitions;
-        let sample =
-            Sample { committed: vec![0; if by_commits { partitions } else { 0 }], ..Sample::default() };
+        let sample = ServerSample {
+            committed: vec![0; if by_commits { partitions } else { 0 }],
+            ..ServerSample::default()
+        };
         let mut asker = Asker {
             offsets: Arc::clone(&resources.offsets),
             queues: resources.queues(),

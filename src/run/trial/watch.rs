@@ -11,7 +11,7 @@ use super::resources::TrialResources;
 use super::sampler::{Responsiveness, Sampler};
 use super::scaler::Scaler;
 use super::startup::Startup;
-use crate::analysis::{Disruption, Sample, ScalingStep, ServerKind};
+use crate::analysis::{Disruption, ScalingStep, ServerKind, ServerSample};
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::control::Instruction;
 use crate::journal::event::Counter;
@@ -41,7 +41,7 @@ pub struct TrialTimeline {
     pub end: TrialTime,
     /// When a share group's member may last have taken a lock.
     pub last_busy: TrialTime,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<ServerSample>,
     pub faults: Vec<FiredFault>,
     pub spared: Vec<String>,
     pub scaling: Vec<ScalingStep>,

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::analysis::{BrokerKind, Cost, Ending, Limit, Run, SearchDirection, Standing, Stress, Trial};
+use crate::analysis::{
+    BrokerKind, DeploymentCost, Limit, LoadVariant, Run, SearchDirection, Standing, Trial, TuningEnd,
+};
 use crate::base::process::Scratch;
 use crate::base::units::{Count, Rate};
 use crate::load::Load;
@@ -19,7 +21,7 @@ const BACKLOG_SHARE: f64 = 0.05;
 
 /// Why a search ends before its time.
 pub enum SearchStop {
-    Early(Ending),
+    Early(TuningEnd),
     Failed(Error),
 }
 
@@ -34,7 +36,7 @@ impl<E: Into<Error>> From<E> for SearchStop {
 pub struct Evaluation {
     /// `None` if it holds.
     pub direction: Option<SearchDirection>,
-    pub cost: Cost,
+    pub cost: DeploymentCost,
     /// Among those that do not hold, the lower is nearer to it.
     pub shortfall: (bool, f64),
 }
@@ -44,8 +46,8 @@ impl Evaluation {
         let standing = &Standing::all(trials)[0];
         let p99 = standing.latency.at(99.0).map_or(f64::INFINITY, |p99| p99.millis);
         Evaluation {
-            direction: (!standing.holds()).then(|| standing.worst().prospect()),
-            cost: Cost::of(standing),
+            direction: (!standing.holds()).then(|| standing.worst().search_direction()),
+            cost: DeploymentCost::of(standing),
             shortfall: (!standing.keeps_up(), p99),
         }
     }
@@ -54,8 +56,8 @@ impl Evaluation {
 pub struct Evaluator<'a> {
     pub space: Space<'a>,
     pub observer: &'a dyn Observer,
-    pub predicted: HashMap<(Point, Stress), Evaluation>,
-    pub measured: HashMap<(Point, Stress), (Evaluation, Vec<Trial>)>,
+    pub predicted: HashMap<(Point, LoadVariant), Evaluation>,
+    pub measured: HashMap<(Point, LoadVariant), (Evaluation, Vec<Trial>)>,
     /// The real trials that the search still expects to make.
     pub trials_ahead: usize,
     scenario: &'a Scenario,
@@ -88,15 +90,15 @@ impl<'a> Evaluator<'a> {
     }
 
     /// `None` if the load has no such variant, or the setting's values cannot stand together.
-    pub fn case(&mut self, point: &Point, stress: Stress) -> Option<Case> {
+    pub fn case(&mut self, point: &Point, stress: LoadVariant) -> Option<Case> {
         let headroom = self.space.headroom;
         let given = self.space.case(point)?;
         let mut case = match stress {
-            Stress::AsGiven if headroom == 0.0 || given.load.times(1.0).is_none() => return None,
-            Stress::AsGiven => given,
-            Stress::Headroom => with_more_load(&given, 1.0 + headroom).unwrap_or(given),
-            Stress::Longer => longer(&with_more_load(&given, 1.0 + headroom)?)?,
-            Stress::Backlog => {
+            LoadVariant::AsGiven if headroom == 0.0 || given.load.times(1.0).is_none() => return None,
+            LoadVariant::AsGiven => given,
+            LoadVariant::Headroom => with_more_load(&given, 1.0 + headroom).unwrap_or(given),
+            LoadVariant::Longer => longer(&with_more_load(&given, 1.0 + headroom)?)?,
+            LoadVariant::Backlog => {
                 let sent = estimate::messages(&given) - given.load.backlog.0;
                 let backlog = Count((BACKLOG_SHARE * sent as f64).ceil() as u64);
                 let load = given.load.is_paced().then(|| Load { backlog, ..given.load.clone() })?;
@@ -113,12 +115,12 @@ impl<'a> Evaluator<'a> {
         let repeat = |repeat| {
             let plan = self.plan(&case, repeat, "", None);
             prediction::trial(plan, self.scratch.path(), self.observer)?
-                .ok_or(SearchStop::Early(Ending::Interrupted))
+                .ok_or(SearchStop::Early(TuningEnd::Interrupted))
         };
         (1..=self.scenario.repeats).map(repeat).collect()
     }
 
-    pub fn predict(&mut self, point: &Point, stress: Stress) -> Result<Option<Evaluation>, SearchStop> {
+    pub fn predict(&mut self, point: &Point, stress: LoadVariant) -> Result<Option<Evaluation>, SearchStop> {
         let key = (point.clone(), stress);
         if !self.predicted.contains_key(&key) {
             let Some(case) = self.case(point, stress) else { return Ok(None) };
@@ -130,7 +132,7 @@ impl<'a> Evaluator<'a> {
         Ok(self.predicted.get(&key).copied())
     }
 
-    pub fn measure(&mut self, point: &Point, stress: Stress) -> Result<Option<Evaluation>, SearchStop> {
+    pub fn measure(&mut self, point: &Point, stress: LoadVariant) -> Result<Option<Evaluation>, SearchStop> {
         let key = (point.clone(), stress);
         if !self.measured.contains_key(&key) {
             let Some(case) = self.case(point, stress) else { return Ok(None) };
@@ -141,10 +143,10 @@ impl<'a> Evaluator<'a> {
                     || !trial.assessment.holds() && trial.summary.limit == Some(Limit::Host)
             };
             if trials.iter().any(is_inconclusive) {
-                return Err(SearchStop::Early(Ending::Spoiled));
+                return Err(SearchStop::Early(TuningEnd::InvalidTrial));
             }
             let evaluation = Evaluation::of(&trials);
-            if stress != Stress::Backlog {
+            if stress != LoadVariant::Backlog {
                 self.observer.say(&format!(
                     "{label}: {}",
                     if evaluation.direction.is_none() { "holds" } else { "fails" }
@@ -157,10 +159,10 @@ impl<'a> Evaluator<'a> {
 
     fn run_case(&mut self, case: &Case, label: &str) -> Result<Vec<Trial>, SearchStop> {
         if self.real_cases.len() as u64 >= self.space.max_trials {
-            return Err(SearchStop::Early(Ending::OutOfTrials));
+            return Err(SearchStop::Early(TuningEnd::OutOfTrials));
         }
         if let Some(reason) = case.too_large(&case.consumers[0].design) {
-            return Err(SearchStop::Early(Ending::TooLarge(reason)));
+            return Err(SearchStop::Early(TuningEnd::TooLarge(reason)));
         }
         let (mut servers, mut run) = match self.servers.take() {
             Some(started) => started,
@@ -180,7 +182,7 @@ impl<'a> Evaluator<'a> {
         }
         let servers = Servers::open(&scenario, self.options, any_setting, self.observer);
         let servers = servers.map_err(|error| match self.observer.is_interrupted() {
-            true => SearchStop::Early(Ending::Interrupted),
+            true => SearchStop::Early(TuningEnd::Interrupted),
             false => SearchStop::Failed(error),
         })?;
         let run = provenance::describe(self.scenario, &servers);
@@ -212,9 +214,9 @@ impl<'a> Evaluator<'a> {
             let later = std::iter::repeat_n(TimeRange::of(case), to_come).sum();
             let kept = keep(servers, self.plan(case, repeat, label, Some(later)), run, self.observer);
             if self.observer.is_interrupted() {
-                return Err(SearchStop::Early(Ending::Interrupted));
+                return Err(SearchStop::Early(TuningEnd::Interrupted));
             }
-            kept?.ok_or(SearchStop::Early(Ending::Spoiled))?;
+            kept?.ok_or(SearchStop::Early(TuningEnd::InvalidTrial))?;
         }
         Ok(run.trials[first..].to_vec())
     }
@@ -223,7 +225,7 @@ impl<'a> Evaluator<'a> {
         Plan { scenario: self.scenario, case, spec: &case.consumers[0], repeat, label, later }
     }
 
-    fn label(&self, point: &Point, stress: Stress) -> String {
+    fn label(&self, point: &Point, stress: LoadVariant) -> String {
         let setting = self.space.setting(point);
         let short =
             |(key, value): &(String, String)| format!(" {}={value}", key.rsplit('.').next().unwrap_or(key));
@@ -253,7 +255,7 @@ pub fn with_more_load(case: &Case, factor: f64) -> Option<Case> {
 pub fn longer(case: &Case) -> Option<Case> {
     let load = case
         .load
-        .longer(Stress::TIMES_AS_LONG)
+        .longer(LoadVariant::TIMES_AS_LONG)
         .filter(|_| estimate::messages(case) <= MAX_MESSAGES_FOR_LONGER)?;
     Some(Case { load, ..case.clone() })
 }

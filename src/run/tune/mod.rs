@@ -7,7 +7,7 @@ mod tuner;
 use std::time::Duration;
 
 use super::{Error, Observer, Options, provenance};
-use crate::analysis::{Candidate, Ending, Run, Standing, Stress, StressResult, Trial, Tuning};
+use crate::analysis::{Candidate, LoadVariant, Run, Standing, Trial, Tuning, TuningEnd, VariantResult};
 use crate::base::units::{Count, Rate, Span};
 use crate::load::{Load, LoadRate};
 use crate::scenario::{Case, Point, Scenario, Space};
@@ -77,25 +77,25 @@ pub fn tune(
         Some(run) => run,
         None => predicted_run(scenario, &tuning, observer)?,
     };
-    run.interrupted = tuning.ending == Ending::Interrupted;
+    run.interrupted = tuning.ending == TuningEnd::Interrupted;
     run.tuning = Some(Box::new(tuning));
     Ok(TuneOutput { run, scenario: choice.map(|point| tuner.evaluator.space.scenario_text(&point)) })
 }
 
-fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<Ending, SearchStop> {
+fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<TuningEnd, SearchStop> {
     tuner.search_model()?;
     if mode == TuneMode::PredictOnly {
-        return Ok(Ending::PredictedOnly);
+        return Ok(TuningEnd::PredictedOnly);
     }
     tuner.search_real_trials()?;
     if let Some((choice, _)) = tuner.confirmed().filter(|(choice, _)| !agrees_with_model(tuner, choice)) {
         // Without it, the answer only lacks a line.
-        match tuner.evaluator.measure(&choice, Stress::Backlog) {
-            Ok(_) | Err(SearchStop::Early(Ending::OutOfTrials | Ending::Spoiled)) => {}
+        match tuner.evaluator.measure(&choice, LoadVariant::Backlog) {
+            Ok(_) | Err(SearchStop::Early(TuningEnd::OutOfTrials | TuningEnd::InvalidTrial)) => {}
             Err(stop) => return Err(stop),
         }
     }
-    Ok(Ending::Complete)
+    Ok(TuningEnd::Complete)
 }
 
 /// Whether the model found it to be the cheapest of its family, and so can be believed about it.
@@ -113,7 +113,7 @@ fn choice(tuner: &Tuner<'_>) -> Option<Point> {
 fn describe(
     tuner: &mut Tuner<'_>,
     choice: Option<&Point>,
-    ending: Ending,
+    ending: TuningEnd,
     refusal: Option<String>,
 ) -> Result<Tuning<Trial>, SearchStop> {
     let failing: Vec<Point> = match choice {
@@ -133,7 +133,7 @@ fn describe(
         is_new && refusal.is_none()
     });
     let predicted_settings =
-        tuner.evaluator.predicted.keys().filter(|(_, stress)| *stress == Stress::Headroom).count();
+        tuner.evaluator.predicted.keys().filter(|(_, stress)| *stress == LoadVariant::Headroom).count();
     let believed = choice.filter(|point| agrees_with_model(tuner, point));
     let mut most_load = None;
     if let Some(point) = believed.filter(|point| tuner.refusal(point.family, true).is_none()) {
@@ -143,9 +143,13 @@ fn describe(
     for point in &failing {
         let is_modelled = tuner.refusal(point.family, true).is_none();
         let failure = if is_modelled { tuner.predicted_failure(point)? } else { None };
-        failures.push(candidate(tuner, point, &[failure.map_or(Stress::Headroom, |(stress, _)| stress)])?);
+        failures.push(candidate(
+            tuner,
+            point,
+            &[failure.map_or(LoadVariant::Headroom, |(stress, _)| stress)],
+        )?);
     }
-    let shown = [Stress::AsGiven, Stress::Headroom, Stress::Backlog];
+    let shown = [LoadVariant::AsGiven, LoadVariant::Headroom, LoadVariant::Backlog];
     Ok(Tuning {
         headroom: tuner.evaluator.space.headroom,
         ending,
@@ -166,10 +170,10 @@ fn describe(
 fn candidate(
     tuner: &mut Tuner<'_>,
     point: &Point,
-    wanted: &[Stress],
+    wanted: &[LoadVariant],
 ) -> Result<Candidate<Trial>, SearchStop> {
     let mut results = Vec::new();
-    for stress in [Stress::AsGiven, Stress::Headroom, Stress::Longer, Stress::Backlog] {
+    for stress in [LoadVariant::AsGiven, LoadVariant::Headroom, LoadVariant::Longer, LoadVariant::Backlog] {
         let measured =
             tuner.evaluator.measured.get(&(point.clone(), stress)).map(|(_, trials)| trials.clone());
         let is_shown = wanted.contains(&stress) || measured.is_some();
@@ -177,10 +181,10 @@ fn candidate(
         let is_modelled = super::model_refusal(&case, &case.consumers[0].design).is_none();
         let predicted = match stress {
             _ if !is_modelled => Vec::new(),
-            Stress::Backlog => predict_clearing(&tuner.evaluator, case)?,
+            LoadVariant::Backlog => predict_clearing(&tuner.evaluator, case)?,
             _ => tuner.evaluator.predict_case(case)?,
         };
-        let result = StressResult { stress, predicted, measured: measured.unwrap_or_default() };
+        let result = VariantResult { stress, predicted, measured: measured.unwrap_or_default() };
         results.extend((!result.best_known().is_empty()).then_some(result));
     }
     Ok(Candidate { setting: tuner.evaluator.space.setting(point), results })
@@ -241,7 +245,7 @@ fn predicted_run(scenario: &Scenario, tuning: &Tuning<Trial>, observer: &dyn Obs
     run.resolved = serde_json::json!([]);
     let results = tuning.choice.iter().chain(&tuning.failures).flat_map(|candidate| &candidate.results);
     for trial in
-        results.filter(|result| result.stress != Stress::Backlog).flat_map(|result| &result.predicted)
+        results.filter(|result| result.stress != LoadVariant::Backlog).flat_map(|result| &result.predicted)
     {
         run.trials.push(trial.clone());
         observer.record(&mut run)?;

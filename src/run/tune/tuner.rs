@@ -2,12 +2,12 @@
 
 use super::evaluator::{Evaluation, Evaluator, SearchStop};
 use super::search::{self, ProbeResult, StepPattern};
-use crate::analysis::{Cost, SearchDirection, Stress};
+use crate::analysis::{DeploymentCost, LoadVariant, SearchDirection};
 use crate::run::{estimate, prediction};
 use crate::scenario::{Knob, Point};
 
 /// A setting must hold under each. The first fails most often.
-const STRESSES: [Stress; 3] = [Stress::Headroom, Stress::AsGiven, Stress::Longer];
+const STRESSES: [LoadVariant; 3] = [LoadVariant::Headroom, LoadVariant::AsGiven, LoadVariant::Longer];
 /// Up to this many messages a prediction is so quick that every small setting is tried.
 const FEW_MESSAGES: u64 = 100_000;
 /// If the model is right: the choice, the next cheaper one, and the choice under the load as given.
@@ -16,7 +16,7 @@ const USUAL_TRIALS: usize = 3;
 pub struct Tuner<'a> {
     pub evaluator: Evaluator<'a>,
     /// The cheapest that the model found of each family that has one, cheapest first.
-    pub proposals: Vec<(Point, Cost)>,
+    pub proposals: Vec<(Point, DeploymentCost)>,
     /// The settings along these axes, through these points, have been searched for real.
     searched: Vec<(Point, Option<usize>)>,
 }
@@ -36,7 +36,7 @@ impl<'a> Tuner<'a> {
 
     /// What the model does not cover of a family, with or without the faults that it can leave out.
     pub fn refusal(&mut self, family: usize, with_faults: bool) -> Option<String> {
-        let mut case = self.evaluator.case(&self.first_of(family), Stress::Headroom)?;
+        let mut case = self.evaluator.case(&self.first_of(family), LoadVariant::Headroom)?;
         case.faults.retain(|fault| with_faults || prediction::covers(fault));
         prediction::refusal(&case, &case.consumers[0].design)
     }
@@ -48,10 +48,11 @@ impl<'a> Tuner<'a> {
     }
 
     /// The cheapest setting that has failed no real trial, and has held one with the headroom.
-    pub fn confirmed(&self) -> Option<(Point, Cost)> {
+    pub fn confirmed(&self) -> Option<(Point, DeploymentCost)> {
         let measured = self.evaluator.measured.iter();
-        let held = measured
-            .filter(|((point, stress), _)| *stress == Stress::Headroom && self.real_failure(point).is_none());
+        let held = measured.filter(|((point, stress), _)| {
+            *stress == LoadVariant::Headroom && self.real_failure(point).is_none()
+        });
         let costed = held.map(|((point, _), (evaluation, _))| (point.clone(), evaluation.cost));
         costed.min_by_key(|(point, cost)| (*cost, point.family, point.places.clone()))
     }
@@ -66,11 +67,11 @@ impl<'a> Tuner<'a> {
     pub fn predicted_failure(
         &mut self,
         point: &Point,
-    ) -> Result<Option<(Stress, SearchDirection)>, SearchStop> {
+    ) -> Result<Option<(LoadVariant, SearchDirection)>, SearchStop> {
         for stress in STRESSES {
             let direction = match self.evaluator.predict(point, stress)? {
                 Some(evaluation) => evaluation.direction,
-                None => (stress == Stress::Headroom).then_some(SearchDirection::TooLittle),
+                None => (stress == LoadVariant::Headroom).then_some(SearchDirection::TooLittle),
             };
             if let Some(direction) = direction {
                 return Ok(Some((stress, direction)));
@@ -99,7 +100,7 @@ impl<'a> Tuner<'a> {
     fn ask_real_trials(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
         let is_modelled = self.refusal(point.family, false).is_none();
         let failure = if is_modelled { self.predicted_failure(point)? } else { None };
-        for stress in failure.map(|(stress, _)| stress).into_iter().chain([Stress::Headroom]) {
+        for stress in failure.map(|(stress, _)| stress).into_iter().chain([LoadVariant::Headroom]) {
             let evaluation = self.evaluator.measure(point, stress)?;
             if let Some(direction) =
                 evaluation.map_or(Some(SearchDirection::TooLittle), |_| self.real_failure(point))
@@ -111,10 +112,10 @@ impl<'a> Tuner<'a> {
     }
 
     /// The cheapest of each family that the model expects to hold, and reality has not ruled out.
-    fn propose(&mut self) -> Result<Vec<(Point, Cost)>, SearchStop> {
+    fn propose(&mut self) -> Result<Vec<(Point, DeploymentCost)>, SearchStop> {
         let mut proposals = Vec::new();
         for family in self.families(true) {
-            let case = self.evaluator.case(&self.first_of(family), Stress::Headroom);
+            let case = self.evaluator.case(&self.first_of(family), LoadVariant::Headroom);
             let is_quick = case.is_none_or(|case| estimate::messages(&case) <= FEW_MESSAGES);
             let steps = if is_quick { StepPattern::Dense } else { StepPattern::Doubling };
             let found = search::lowest(&self.axes(family), steps, &mut |places| {
@@ -122,7 +123,7 @@ impl<'a> Tuner<'a> {
             })?;
             if let Ok(places) = found {
                 let point = Point { family, places };
-                let cost = self.evaluator.predicted[&(point.clone(), Stress::Headroom)].cost;
+                let cost = self.evaluator.predicted[&(point.clone(), LoadVariant::Headroom)].cost;
                 proposals.push((point, cost));
             }
         }
@@ -146,7 +147,8 @@ impl<'a> Tuner<'a> {
                 self.search_without_model(family)?;
             }
             let Some((choice, _)) = self.confirmed() else { return Ok(()) };
-            if self.evaluator.measure(&choice, Stress::AsGiven)?.is_none_or(|it| it.direction.is_none()) {
+            if self.evaluator.measure(&choice, LoadVariant::AsGiven)?.is_none_or(|it| it.direction.is_none())
+            {
                 return Ok(());
             }
             self.searched.clear();
@@ -158,7 +160,7 @@ impl<'a> Tuner<'a> {
         loop {
             let proposals = self.propose()?;
             let is_cheaper =
-                |(_, cost): &&(Point, Cost)| self.confirmed().is_none_or(|(_, best)| *cost < best);
+                |(_, cost): &&(Point, DeploymentCost)| self.confirmed().is_none_or(|(_, best)| *cost < best);
             let Some((proposal, _)) = proposals.first().filter(is_cheaper) else { return Ok(()) };
             let Err(direction) = self.try_and_descend(proposal)? else {
                 // Its cost may have been higher than predicted, as under an autoscaler.
@@ -226,12 +228,12 @@ impl<'a> Tuner<'a> {
         search::lowest(&axes, StepPattern::Doubling, &mut ask).map(drop)
     }
 
-    fn min_cost(&mut self, point: &Point) -> Option<Cost> {
+    fn min_cost(&mut self, point: &Point) -> Option<DeploymentCost> {
         let case = self.evaluator.space.case(point)?;
         let design = &case.consumers[0].design;
         let concurrency =
             design.total_concurrency(design.instances.0, case.partitions(), case.key_count() > 0);
-        Some(Cost::new(
+        Some(DeploymentCost::new(
             Some(design.instances.0 + design.workers()),
             concurrency,
             Some(case.partitions() as u64),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Values, export};
-use crate::analysis::Setting;
+use crate::analysis::TunedSetting;
 use crate::base::scheduling::ShareGroup;
 use crate::scenario::case::Case;
 use crate::scenario::consumers::{self, ConsumerSpec};
@@ -97,11 +97,11 @@ impl<'a> Space<'a> {
         Ok(Space { headroom: tune.headroom.0, max_trials: tune.max_trials, families, keys, scenario, files })
     }
 
-    pub fn setting(&self, point: &Point) -> Setting {
+    pub fn setting(&self, point: &Point) -> TunedSetting {
         let family = &self.families[point.family];
         let placed = family.axes.iter().zip(&point.places);
         let numbers = placed.map(|(axis, place)| (axis.key.clone(), axis.values[*place].to_string()));
-        Setting {
+        TunedSetting {
             consumer: family.name.clone(),
             values: numbers.chain(family.fixed.iter().cloned()).collect(),
         }

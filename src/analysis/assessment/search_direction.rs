@@ -1,7 +1,7 @@
 //! Which way a search should go from a consumer that does not hold.
 
 use super::Assessment;
-use super::bottleneck::{Bottleneck, DependencyLimit, Outlasting, ShareLimit};
+use super::bottleneck::{Bottleneck, DependencyLimit, LockExpiryCause, ShareLimit};
 use super::calls::seconds_each;
 use super::dependency::needs_too_many;
 use crate::analysis::evidence::Evidence;
@@ -28,7 +28,7 @@ pub enum Impossibility {
     SlowCall { p99_ms: f64 },
 }
 
-pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> SearchDirection {
+pub fn search_direction(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> SearchDirection {
     if let Some(why) = impossibility(summary, evidence, assessment) {
         return SearchDirection::Impossible(why);
     }
@@ -40,7 +40,7 @@ pub fn prospect(summary: &Summary, evidence: &Evidence, assessment: &Assessment)
         Some(Bottleneck::Share(
             ShareLimit::IdleMembers { .. }
             | ShareLimit::Archived
-            | ShareLimit::ExpiredLocks(Outlasting::Message | Outlasting::Backoff),
+            | ShareLimit::ExpiredLocks(LockExpiryCause::Message | LockExpiryCause::Backoff),
         )) => SearchDirection::ThreadsIdle,
         // A job queue's order goes with its second job at once.
         _ if matches!(assessment.limit(), Some(Limit::Key | Limit::Partition))
