@@ -1,6 +1,7 @@
-"""Measures the model and `tune` against real Kafka. Arguments name the checks to run."""
+"""Measures the model and `tune` against real Kafka."""
 
-import random
+import argparse
+import functools
 import resource
 import statistics
 import subprocess
@@ -8,28 +9,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
-from drawn_scenarios import draw
-from harness import LAGBENCH, Row, kafka, one, read, run, save
+from harness import LAGBENCH, ROOT, Row, kafka, one, read, run, save
+from model_errors import SEEDS, errors
 
-# Other seeds were used while the model was written.
-SEEDS = range(100, 140)
-# Nine in ten must agree this closely.
-AGREEING = 0.9
-THROUGHPUT_ERROR = 0.1
-P99_ERROR = 0.25
-P99_SLACK_MS = 30
+# The payload at which the costs for each byte are measured.
+LARGE_MB = 0.5
 
 
 def costs(broker: str) -> bool:
-    """The constants of src/model/costs.rs, each the median of three trials."""
+    """The model's constants, each the median of three trials. A millisecond per MB is a nanosecond per byte."""
 
     def median(scenario: str, figure: Callable[[Row], float]) -> float:
         return statistics.median(figure(one(scenario, broker)) for _ in range(3))
 
     def ms_each(row: Row) -> float:
         return 1000 / float(row["done_per_s"])
+
+    def mean_ms(row: Row) -> float:
+        return float(row["mean_ms"])
 
     def pause_ms(row: Row) -> float:
         return 1000 * float(row["longest_pause_s"])
@@ -48,15 +48,29 @@ def costs(broker: str) -> bool:
     commits = trial('rate = "250/s", duration = "4s"', f'{inline}, commit = "each", work.wait = "5ms"')
     rebalance = median(trial(paced, quick, 'fault = [{ at = "2s", add = "consumer" }]'), pause_ms)
     restart = trial(paced, quick, 'fault = [{ at = "2s", stop = "consumer", restart_after = "0s" }]')
+    large = f'size = "{round(LARGE_MB * 1e6)}B"'
+    unparsed = f"{inline}, work.parse = false"
+    # So slow that no message waits for another: latency is then delivery and parsing alone.
+    sparse = 'rate = "20/s", duration = "5s", warmup = "1s"'
+    small_latency = median(trial(sparse, unparsed), mean_ms)
+    unparsed_latency = median(trial(f"{sparse}, {large}", unparsed), mean_ms)
+    parsed_latency = median(trial(f"{sparse}, {large}", inline), mean_ms)
+    # In a drain, fetching and parsing overlap on two threads.
+    unparsed_drain = median(trial(f"backlog = 2000, {large}", unparsed), ms_each)
+    parsed_drain = median(trial(f"backlog = 2000, {large}", inline), ms_each)
     measured = {
         "HANDLING": handling,
-        "DELIVERY": median(trial(paced, inline), lambda row: float(row["mean_ms"])) - 5,
+        "DELIVERY": median(trial(paced, inline), mean_ms) - 5,
         "BROKER_REQUEST": median(commits, ms_each) - 5,
         "CALL": median(call, ms_each) - 10,
         "REDIS_SCRIPT": script,
         "REDIS_REQUEST": one_job - 5 - script,
         "REBALANCE": rebalance,
         "PROCESS_START": median(restart, pause_ms) - rebalance,
+        "DELIVERY_PER_MB": (unparsed_latency - small_latency) / LARGE_MB,
+        "PARSING_PER_MB": (parsed_latency - unparsed_latency) / LARGE_MB,
+        "FETCH_PER_MB": (unparsed_drain - handling) / LARGE_MB,
+        "HANDLING_PER_MB": (parsed_drain - handling) / LARGE_MB,
     }
     rows = [{"constant": name, "ms": round(value, 4)} for name, value in measured.items()]
     print(*rows, sep="\n")
@@ -64,43 +78,7 @@ def costs(broker: str) -> bool:
     return True
 
 
-def compare(seed: int, broker: str) -> dict[str, object]:
-    features, load, text = draw(random.Random(seed), seed)
-    (predicted,), _ = run(text, command="predict")
-    # Only a broker that the run itself starts can be moved away.
-    (real,), _ = run(text, "--kafka", "local" if "network.kafka" in text else broker)
-    row: dict[str, object] = {
-        "seed": seed,
-        "features": " ".join(features),
-        "load": load,
-        "status": real["status"],
-    }
-    for column in ("pace", "done_per_s", "p99_ms"):
-        row |= {f"predicted_{column}": predicted[column], f"real_{column}": real[column]}
-
-    def is_near(column: str, share: float, slack: float = 0) -> bool:
-        if not predicted[column] or not real[column]:
-            return False
-        return abs(float(predicted[column]) - float(real[column])) <= max(share * float(real[column]), slack)
-
-    agrees = (
-        predicted["pace"] == real["pace"]
-        and is_near("done_per_s", THROUGHPUT_ERROR)
-        and is_near("p99_ms", P99_ERROR, P99_SLACK_MS)
-    )
-    print("ok  " if agrees else "MISS", *row.values(), flush=True)
-    return row | {"agrees": int(agrees)}
-
-
-def errors(broker: str) -> bool:
-    rows = [compare(seed, broker) for seed in SEEDS]
-    save("model-errors", rows)
-    agreeing = sum(row["agrees"] == 1 for row in rows)
-    print(f"{agreeing} of {len(SEEDS)} agree")
-    return agreeing >= AGREEING * len(SEEDS)
-
-
-def speed(_: str) -> bool:
+def speed() -> bool:
     def seconds(scenario: str) -> float:
         start = time.monotonic()
         run(scenario, command="predict")
@@ -111,7 +89,7 @@ def speed(_: str) -> bool:
     quarter, whole = seconds(day.format(6)), seconds(day.format(24))
     figures = [
         ("seconds for quickstart", seconds("quickstart"), 1),
-        ("seconds for 24 h at 500 msg/s over 200 instances", whole, 60),
+        ("seconds for 24 h at 500 msg/s over 200 instances", whole, 30),
         ("that over the seconds for 6 h", whole / quarter, 4.6),
         ("peak MB", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000, 500),
     ]
@@ -191,13 +169,29 @@ def tuning(broker: str) -> bool:
 
 
 def main() -> None:
-    checks = [
-        check
-        for check in (costs, errors, speed, tuning)
-        if check.__name__ in (sys.argv[1:] or [check.__name__])
-    ]
-    with kafka() as broker:
-        met = [check(broker) for check in checks]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help="any of speed, costs, errors and tuning (default: all)")
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="the scenarios of `errors`")
+    parser.add_argument("--reuse", action="store_true", help="only predict, where a real run was kept")
+    parser.add_argument(
+        "--scratch", type=Path, default=ROOT / "target/bench-model", help="where runs are kept"
+    )
+    arguments = parser.parse_args()
+
+    with ExitStack() as stack:
+        # Kafka starts when a check first needs it.
+        broker = functools.cache(lambda: stack.enter_context(kafka()))
+        # `speed` is first, since its peak memory is that of all child processes so far.
+        checks: dict[str, Callable[[], bool]] = {
+            "speed": speed,
+            "costs": lambda: costs(broker()),
+            "errors": lambda: errors(broker, arguments.seeds, arguments.scratch, arguments.reuse),
+            "tuning": lambda: tuning(broker()),
+        }
+        for name in arguments.checks:
+            if name not in checks:
+                parser.error(f"there is no check named {name}")
+        met = [check() for name, check in checks.items() if name in (arguments.checks or checks)]
     sys.exit(not all(met))
 
 
