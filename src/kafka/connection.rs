@@ -8,10 +8,10 @@ use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::{ClientConfig, ClientContext};
 use serde::{Deserialize, Serialize};
 
-use super::oauth::{self, EXTENSIONS, Issuer, NativeClient, Renewal, TokenCommand, TokenFile, TokenSource};
-use super::prefix::Prefix;
-use super::settings::{Properties, is_credential, is_foreign_to_share_groups, layered};
-use super::share::ShareConsumer;
+use super::auth::oauth::{self, EXTENSIONS, Issuer, Renewal, TokenCommand, TokenFile, TokenSource};
+use super::client_properties::{Properties, is_credential, is_foreign_to_share_groups, layered};
+use super::name_prefix::Prefix;
+use super::sys::{BatchProducer, NativeClient, ShareConsumer, Tagged};
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -64,6 +64,10 @@ impl Connection {
         C: ClientContext,
     {
         self.client_of(&self.config(own), context)
+    }
+
+    pub fn batch_producer(&self, own: &Properties, topic: &str) -> Result<BatchProducer> {
+        BatchProducer::new(self.client(own, Tagged)?, topic)
     }
 
     /// A file of properties is written for any client, so what this one refuses of it is left out.

@@ -17,7 +17,7 @@ use crate::base::units::{Problem, Problems};
 use crate::consumer::{Design, RedisUse, client_properties};
 use crate::kafka::{Admin, Cluster, Connection, Obstacle, Prefix};
 use crate::scenario::{Case, Scenario, Target};
-use crate::servers::{Embedded, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
+use crate::servers::{EmbeddedBroker, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
 
 pub struct Servers {
     /// Dropped first, so that no process outlives its servers.
@@ -94,7 +94,7 @@ impl Servers {
         }
         let round_trip = match &cluster {
             Some(cluster) => cluster.admin.round_trip,
-            None => Admin::connect(&Embedded::start("lagbench-probe", 1)?.connection())?.round_trip,
+            None => Admin::connect(&EmbeddedBroker::start("lagbench-probe", 1)?.connection())?.round_trip,
         };
         let mut servers = Servers {
             machines: Vec::new(),

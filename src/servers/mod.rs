@@ -21,7 +21,7 @@ pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
 use crate::base::process::ProcessGroup;
 use crate::base::{clock, text};
 pub use distance::{DelayRelay, Network};
-pub use embedded::Embedded;
+pub use embedded::EmbeddedBroker;
 pub use jars::Jars;
 pub use local::LocalKafka;
 

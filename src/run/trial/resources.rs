@@ -20,7 +20,7 @@ use crate::run::share_group::{self, ShareTimes};
 use crate::run::workload::{self, Workload};
 use crate::run::{Observer, Plan, Servers};
 use crate::scenario::{Action, Case};
-use crate::servers::{Embedded, Network, PrivateRedis, RedisAddress};
+use crate::servers::{EmbeddedBroker, Network, PrivateRedis, RedisAddress};
 
 /// What a group may set for itself under `group.protocol=consumer`.
 const SESSION: &str = "consumer.session.timeout.ms";
@@ -46,7 +46,7 @@ pub struct TrialResources {
     pub dependency: Option<Dependency>,
     /// If the consumer is a share group.
     pub share_times: Option<ShareTimes>,
-    embedded: Option<Embedded>,
+    embedded: Option<EmbeddedBroker>,
 }
 
 impl TrialResources {
@@ -97,7 +97,7 @@ impl TrialResources {
                 );
             }
         } else {
-            let embedded = Embedded::start(&self.setup.name, self.setup.partitions)?;
+            let embedded = EmbeddedBroker::start(&self.setup.name, self.setup.partitions)?;
             self.replication = Some(1);
             self.kafka = self.embedded.insert(embedded).connection();
         }

@@ -9,8 +9,9 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::{Connection, PATIENCE, SIGN_OF_LIFE, patience_for, properties};
 use crate::base::clock;
+use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT, timeout_for_partitions};
+use crate::kafka::{Connection, properties};
 
 /// What a busy broker may take to look up one more partition's offset.
 const LOOK_UP: Duration = Duration::from_millis(5);
@@ -62,7 +63,7 @@ impl Offsets {
         let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
         let client = connection.client(&properties(own), DefaultConsumerContext)?;
         let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
-        let deadline = clock::machine() + clock::nanos(patience_for(partitions));
+        let deadline = clock::machine() + clock::nanos(timeout_for_partitions(partitions));
         while let Err(error) = succeeds(&offsets) {
             ensure!(
                 !is_denial(&error),
@@ -70,14 +71,14 @@ impl Offsets {
                 connection.prefix.rights()
             );
             ensure!(
-                offsets.client().fetch_metadata(Some(topic), SIGN_OF_LIFE).is_ok(),
+                offsets.client().fetch_metadata(Some(topic), METADATA_TIMEOUT).is_ok(),
                 "the broker stopped answering before the new topic was usable: check that it is running"
             );
             ensure!(
                 clock::machine() < deadline,
                 "the new topic's {partitions} partitions did not become usable in {}s: {error}. Check the \
                  cluster's health, or lower `topic.partitions`",
-                patience_for(partitions).as_secs()
+                timeout_for_partitions(partitions).as_secs()
             );
             std::thread::sleep(Duration::from_millis(20));
         }
@@ -91,7 +92,7 @@ impl Offsets {
 
     /// How long a healthy broker may take over a question about all the partitions.
     pub fn patience(&self) -> Duration {
-        SIGN_OF_LIFE + LOOK_UP * self.partitions as u32
+        METADATA_TIMEOUT + LOOK_UP * self.partitions as u32
     }
 
     /// Commits are read first: they only grow, so the lag that results is never too small.
@@ -106,7 +107,7 @@ impl Offsets {
 
     /// By partition, the first offset that the broker still has.
     pub fn starts(&self) -> KafkaResult<Vec<i64>> {
-        self.bounds(Offset::Beginning, PATIENCE.max(self.patience()))
+        self.bounds(Offset::Beginning, REQUEST_TIMEOUT.max(self.patience()))
     }
 
     fn bounds(&self, which: Offset, patience: Duration) -> KafkaResult<Vec<i64>> {
@@ -184,7 +185,10 @@ pub fn read_back(
             open -= usize::from(message.offset() + 1 == *end);
             heard = clock::machine();
         }
-        ensure!(clock::machine() - heard < clock::nanos(PATIENCE), "the broker stopped serving {topic}");
+        ensure!(
+            clock::machine() - heard < clock::nanos(REQUEST_TIMEOUT),
+            "the broker stopped serving {topic}"
+        );
     }
     discard(client);
     Ok(())

@@ -8,9 +8,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::offsets::discard;
-use super::{Connection, PATIENCE, layered, patience_for, properties};
+use super::group_offsets::discard;
 use crate::base::clock;
+use crate::kafka::timeouts::{REQUEST_TIMEOUT, timeout_for_partitions};
+use crate::kafka::{Connection, layered, properties};
 
 /// A record is handed over as soon as the broker has it, whatever the user's file tunes for.
 const PROMPT: [(&str, &str); 5] = [
@@ -88,7 +89,7 @@ impl Follower {
                 Some(Err(error)) => reason = format!(": {error}"),
                 None => {}
             }
-            let patience = clock::nanos(patience_for(ended.len()));
+            let patience = clock::nanos(timeout_for_partitions(ended.len()));
             ensure!(clock::machine() - heard < patience, "the broker does not serve {}{reason}", self.topic);
         }
         Ok(())
@@ -97,7 +98,8 @@ impl Follower {
     /// By partition, the offset at which a reader with this isolation must stop.
     pub fn ends(&self) -> Result<Vec<i64>> {
         let client = self.client.as_ref().expect("taken only by drop");
-        let end = |partition| client.fetch_watermarks(&self.topic, partition, PATIENCE).map(|(_, end)| end);
+        let end =
+            |partition| client.fetch_watermarks(&self.topic, partition, REQUEST_TIMEOUT).map(|(_, end)| end);
         let ends: Result<Vec<i64>, _> = (0..self.next.len() as i32).map(end).collect();
         ends.with_context(|| format!("the broker does not tell where {} ends", self.topic))
     }

@@ -12,8 +12,8 @@ use crate::base::process::ProcessGroup;
 use crate::base::text;
 
 /// Cloud providers' tools take a few seconds to start and to find their credentials.
-const PATIENCE: Duration = Duration::from_secs(12);
-const LONGEST_OUTPUT: u64 = 1 << 20;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(12);
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// Its arguments may hold secrets, so messages name only the program.
 pub struct TokenCommand {
@@ -43,9 +43,10 @@ impl TokenCommand {
         command.stdout(File::create(&output)?).stderr(File::create(&errors)?);
         let status = ProcessGroup::spawn(&mut command)
             .with_context(|| format!("cannot start {name}"))?
-            .wait(PATIENCE)
-            .with_context(|| format!("{name} did not end in {PATIENCE:?}. It cannot ask for input"))?;
-        let printed = text::read(&output, LONGEST_OUTPUT).with_context(|| format!("the output of {name}"))?;
+            .wait(COMMAND_TIMEOUT)
+            .with_context(|| format!("{name} did not end in {COMMAND_TIMEOUT:?}. It cannot ask for input"))?;
+        let printed =
+            text::read(&output, MAX_OUTPUT_BYTES).with_context(|| format!("the output of {name}"))?;
         ensure!(
             status.success(),
             "{name} failed ({status}).\n{}",

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::token::Token;
 use crate::base::text;
-use crate::kafka::settings::Properties;
+use crate::kafka::Properties;
 
 pub const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
 pub const CLIENT_ID: &str = "sasl.oauthbearer.client.id";
@@ -18,7 +18,7 @@ pub const CLIENT_SECRET: &str = "sasl.oauthbearer.client.secret";
 pub const SCOPE: &str = "sasl.oauthbearer.scope";
 
 /// The Java client's limit for a log-in.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Issuer {
     endpoint: Url,
@@ -63,7 +63,7 @@ impl Issuer {
         let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(self.roots.clone());
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
-            .timeout_global(Some(PATIENCE))
+            .timeout_global(Some(LOGIN_TIMEOUT))
             .http_status_as_error(false)
             .max_redirects(0);
         let login =

@@ -12,10 +12,10 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
-use super::{Connection, Properties, patience_for};
+use crate::kafka::timeouts::timeout_for_partitions;
 
 /// Lets a record carry its id to its receipt. Receipts are taken by `BatchProducer::receipts` alone.
-struct Tagged;
+pub struct Tagged;
 
 impl rdkafka::ClientContext for Tagged {}
 
@@ -69,8 +69,8 @@ pub struct BatchProducer {
 }
 
 impl BatchProducer {
-    pub fn new(connection: &Connection, own: &Properties, name: &str) -> Result<BatchProducer> {
-        let producer: &Arc<BaseProducer<Tagged>> = Box::leak(Box::new(connection.client(own, Tagged)?));
+    pub(in crate::kafka) fn new(producer: Arc<BaseProducer<Tagged>>, name: &str) -> Result<BatchProducer> {
+        let producer: &Arc<BaseProducer<Tagged>> = Box::leak(Box::new(producer));
         let (client, c_name) = (producer.client().native_ptr(), CString::new(name)?);
         // SAFETY: the client is never destroyed, and the name is copied.
         let (topic, events) = unsafe {
@@ -89,7 +89,7 @@ impl BatchProducer {
             let connecting: Vec<_> = outboxes
                 .iter()
                 .map(|BatchProducer { producer, name, .. }| {
-                    scope.spawn(move || connect(producer, name, patience_for(partitions)))
+                    scope.spawn(move || connect(producer, name, timeout_for_partitions(partitions)))
                 })
                 .collect();
             connecting.into_iter().try_for_each(|thread| thread.join().expect("connecting does not panic"))

@@ -8,83 +8,34 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rdkafka::bindings as c;
-use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::{Offset, TopicPartitionList};
 
-use super::request::c_text;
-use super::{Connection, Message, Properties, patience_for, properties};
+use super::admin_request::c_text;
+use super::message::Message;
 
 /// How many fetched records a partition takes from librdkafka at once.
 const BATCH: usize = 256;
 
-/// By partition, counted from 0.
-pub type PartitionOffsets = Vec<i64>;
-
-pub struct TopicReader {
+/// A consumer of one topic that belongs to no group, and fetches the partitions that it is told to.
+pub struct SimpleConsumer {
     handle: NonNull<c::rd_kafka_topic_t>,
-    client: Arc<BaseConsumer>,
+    _client: Arc<BaseConsumer>,
     topic: String,
-    partitions: usize,
 }
 
 // SAFETY: librdkafka's topic handles may be used from any thread.
-unsafe impl Sync for TopicReader {}
+unsafe impl Sync for SimpleConsumer {}
 
-impl TopicReader {
-    /// It reads committed records only, unless `own` says otherwise.
-    pub fn open(connection: &Connection, topic: &str, partitions: usize, own: &Properties) -> Result<Self> {
-        let mut settings = properties([
-            ("enable.auto.commit", "false"),
-            ("enable.auto.offset.store", "false"),
-            ("enable.partition.eof", "true"),
-            ("auto.offset.reset", "error"),
-            ("isolation.level", "read_committed"),
-            // A fetch that waits at the end of one partition holds up the broker's other partitions.
-            ("fetch.wait.max.ms", "10"),
-            ("fetch.min.bytes", "1"),
-            ("fetch.queue.backoff.ms", "5"),
-        ]);
-        settings.extend(own.clone());
-        let client: Arc<BaseConsumer> = connection.client(&settings, DefaultConsumerContext)?;
+impl SimpleConsumer {
+    /// The client must have no `group.id`.
+    pub fn new(client: Arc<BaseConsumer>, topic: &str) -> Result<SimpleConsumer> {
         // SAFETY: the client is alive, and librdkafka copies the name.
         let handle = unsafe {
             c::rd_kafka_topic_new(client.client().native_ptr(), c_text(topic).as_ptr(), ptr::null_mut())
         };
         let handle = NonNull::new(handle).context("the Kafka client refuses the topic's name")?;
-        Ok(TopicReader { handle, client, topic: topic.to_owned(), partitions })
-    }
-
-    /// The first offsets that the broker still has.
-    pub fn starts(&self) -> Result<PartitionOffsets> {
-        self.look_up(Offset::Beginning)
-    }
-
-    /// The offsets after the last that can be read.
-    pub fn ends(&self) -> Result<PartitionOffsets> {
-        self.look_up(Offset::End)
-    }
-
-    /// The first offsets with a timestamp of `millis` or later, but no further than `ends`.
-    pub fn offsets_at(&self, millis: i64, ends: &[i64]) -> Result<PartitionOffsets> {
-        let found = self.look_up(Offset::Offset(millis))?;
-        Ok(found.iter().zip(ends).map(|(&at, &end)| if at < 0 { end } else { at.min(end) }).collect())
-    }
-
-    fn look_up(&self, which: Offset) -> Result<PartitionOffsets> {
-        let mut asked = TopicPartitionList::new();
-        for partition in 0..self.partitions {
-            asked.add_partition_offset(&self.topic, partition as i32, which)?;
-        }
-        let failed = || format!("the cluster does not tell the offsets of `{}`", self.topic);
-        let found =
-            self.client.offsets_for_times(asked, patience_for(self.partitions)).with_context(failed)?;
-        let mut offsets = vec![0; self.partitions];
-        for element in found.elements() {
-            element.error().with_context(failed)?;
-            offsets[element.partition() as usize] = element.offset().to_raw().unwrap_or(-1);
-        }
-        Ok(offsets)
+        Ok(SimpleConsumer { handle, _client: client, topic: topic.to_owned() })
     }
 
     /// Starts to fetch. A partition may have one reader at a time.
@@ -97,7 +48,7 @@ impl TopicReader {
     }
 }
 
-impl Drop for TopicReader {
+impl Drop for SimpleConsumer {
     fn drop(&mut self) {
         // SAFETY: this is the only owner, and the client is dropped after it.
         unsafe { c::rd_kafka_topic_destroy(self.handle.as_ptr()) }
@@ -106,7 +57,7 @@ impl Drop for TopicReader {
 
 /// It only lends its messages, so that none outlives the client.
 pub struct PartitionReader<'a> {
-    topic: &'a TopicReader,
+    topic: &'a SimpleConsumer,
     partition: i32,
     waiting: VecDeque<Message>,
     current: Option<Message>,

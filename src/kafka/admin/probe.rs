@@ -11,9 +11,10 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 
 use super::version::ApiVersions;
-use super::{Connection, PATIENCE, SIGN_OF_LIFE, properties};
 use crate::base::clock::{self, Nanos};
 use crate::base::sync::locked;
+use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT};
+use crate::kafka::{Connection, properties};
 
 const CONNECTING: Duration = Duration::from_secs(9);
 /// With no time to spend, a poll would stop at the first log line.
@@ -83,12 +84,12 @@ impl Probe {
     }
 
     pub fn answers(&self) -> bool {
-        self.ask(SIGN_OF_LIFE).is_ok()
+        self.ask(METADATA_TIMEOUT).is_ok()
     }
 
     /// The ids of the brokers that are up.
     pub fn brokers(&self) -> Result<Vec<i32>> {
-        Ok(self.ask(PATIENCE)?.brokers().iter().map(|broker| broker.id()).collect())
+        Ok(self.ask(REQUEST_TIMEOUT)?.brokers().iter().map(|broker| broker.id()).collect())
     }
 
     /// The median time of a metadata request.
@@ -96,7 +97,7 @@ impl Probe {
         let mut trips = Vec::new();
         for _ in 0..ROUND_TRIPS {
             let start = clock::machine();
-            self.ask(PATIENCE)?;
+            self.ask(REQUEST_TIMEOUT)?;
             trips.push(clock::machine() - start);
         }
         trips.sort_unstable();

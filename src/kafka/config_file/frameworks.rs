@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::settings::{Properties, canonical, is_credential};
+use crate::kafka::client_properties::{Properties, canonical, is_credential};
 
 /// Whom a line is for. Where two set one property, the later kind wins: it is consumers that race.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

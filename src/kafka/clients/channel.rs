@@ -14,9 +14,10 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Connection, PATIENCE, properties};
 use crate::base::clock;
 use crate::base::sync::locked;
+use crate::kafka::timeouts::REQUEST_TIMEOUT;
+use crate::kafka::{Connection, properties};
 
 /// Under the size that any broker accepts. A shorter piece ends a value.
 const PIECE: usize = 512 * 1024;
@@ -81,7 +82,7 @@ impl ChannelWriter {
     pub fn flush(&self) -> Result<()> {
         let sent = || (self.producer.in_flight_count() == 0).then_some(());
         ensure!(
-            clock::poll(PATIENCE, Duration::from_millis(1), sent).is_some(),
+            clock::poll(REQUEST_TIMEOUT, Duration::from_millis(1), sent).is_some(),
             "the broker does not take the pool's messages"
         );
         self.check()

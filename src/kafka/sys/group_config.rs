@@ -6,13 +6,13 @@ use std::{ptr, slice};
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
 
-use super::PATIENCE;
-use super::request::{Request, c_text};
+use super::admin_request::{Request, c_text};
 use crate::base::text;
+use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 /// Hands a successful reply to `read`.
 fn answer<T>(request: Request<'_>, read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>) -> Option<T> {
-    request.reply(PATIENCE, |event| {
+    request.reply(REQUEST_TIMEOUT, |event| {
         // SAFETY: the event is valid during this call.
         let failed = unsafe { c::rd_kafka_event_error(event) } as i32 != 0;
         if failed { None } else { read(event) }

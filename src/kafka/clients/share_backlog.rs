@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::{Ack, Connection, PATIENCE, ShareConsumer, patience_for, properties};
 use crate::base::clock::{self, Nanos};
+use crate::kafka::timeouts::{REQUEST_TIMEOUT, timeout_for_partitions};
+use crate::kafka::{Ack, Connection, ShareConsumer, properties};
 
 /// A poll that is empty for this long has outlasted a whole fetch.
 const EMPTY_POLL: Duration = Duration::from_millis(600);
@@ -39,7 +40,7 @@ impl ShareRest<'_> {
         member.subscribe(self.name)?;
         let runs = self.read(&mut member);
         let leaving = std::thread::spawn(move || drop(member));
-        clock::poll(PATIENCE, Duration::from_millis(5), || leaving.is_finished().then_some(()));
+        clock::poll(REQUEST_TIMEOUT, Duration::from_millis(5), || leaving.is_finished().then_some(()));
         runs
     }
 
@@ -51,7 +52,7 @@ impl ShareRest<'_> {
             let mark = BaseRecord::<[u8], [u8]>::to(self.name).partition(partition).payload(b"end");
             producer.send(mark).map_err(|(error, _)| anyhow!("cannot write to {}: {error}", self.name))?;
         }
-        Ok(producer.flush(patience_for(self.ends.len()))?)
+        Ok(producer.flush(timeout_for_partitions(self.ends.len()))?)
     }
 
     fn read(&self, member: &mut ShareConsumer) -> Result<Vec<Vec<Range<i64>>>> {
@@ -86,7 +87,7 @@ impl ShareRest<'_> {
             } else if was_empty == Some(true) && !has_ended.contains(&false) {
                 break;
             }
-            let patience = self.session + 3 * clock::nanos(PATIENCE);
+            let patience = self.session + 3 * clock::nanos(REQUEST_TIMEOUT);
             ensure!(clock::machine() - heard < patience, "the broker stopped serving the share group");
         }
         for partition in &mut runs {

@@ -7,7 +7,7 @@ use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 
-use super::settings::Properties;
+use crate::kafka::Properties;
 
 #[derive(Default)]
 struct Store {

@@ -12,9 +12,10 @@ use rdkafka::bindings as c;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, TopicPartitionList};
 
-use super::oauth::NativeClient;
-use super::{Message, PATIENCE};
+use super::message::Message;
+use super::native_client::NativeClient;
 use crate::base::sync::locked;
+use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 /// A member of a share group. It joins in the background, and fetches only when it is polled.
 pub struct ShareConsumer(Arc<Handle>);
@@ -64,7 +65,7 @@ pub struct ShareError {
 }
 
 impl ShareConsumer {
-    pub(super) fn new(config: &ClientConfig) -> Result<ShareConsumer, String> {
+    pub(in crate::kafka) fn new(config: &ClientConfig) -> Result<ShareConsumer, String> {
         let native = config.create_native_config().map_err(|error| error.to_string())?;
         let mut client = ptr::null_mut::<c::rd_kafka_t>();
         let mut reason = [0; 512];
@@ -96,7 +97,7 @@ impl ShareConsumer {
         Ok(ShareConsumer(Arc::new(handle)))
     }
 
-    pub(super) fn client(&self) -> Arc<dyn NativeClient> {
+    pub(in crate::kafka) fn client(&self) -> Arc<dyn NativeClient> {
         self.0.clone()
     }
 
@@ -161,8 +162,11 @@ impl ShareConsumer {
         let mut outcomes = ptr::null_mut();
         // SAFETY: a list that the call gives is ours.
         unsafe {
-            let error =
-                c::rd_kafka_share_commit_sync(self.0.share, PATIENCE.as_millis() as i32, &mut outcomes);
+            let error = c::rd_kafka_share_commit_sync(
+                self.0.share,
+                REQUEST_TIMEOUT.as_millis() as i32,
+                &mut outcomes,
+            );
             if !outcomes.is_null() {
                 c::rd_kafka_topic_partition_list_destroy(outcomes);
             }

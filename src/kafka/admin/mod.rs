@@ -1,5 +1,9 @@
 //! Administers a cluster. It waits as long as a job may need, but only while the cluster answers.
 
+mod cluster;
+mod probe;
+mod version;
+
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +14,13 @@ use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
-use super::group_state::{self, GroupMember};
-use super::probe::Probe;
-use super::request::COORDINATOR_TIMEOUT;
-use super::topics::{Creation, NewTopic};
-use super::{Connection, PATIENCE, Prefix, Properties, SIGN_OF_LIFE, groups, patience_for};
 use crate::base::clock::{self, Nanos};
 use crate::base::text;
+use crate::kafka::sys::{COORDINATOR_TIMEOUT, Creation, GroupMember, NewTopic, group_config, group_state};
+use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT, timeout_for_partitions};
+use crate::kafka::{Connection, Prefix, Properties};
+pub use cluster::{Cluster, Obstacle};
+use probe::Probe;
 
 /// A reply that takes longer than this raises the question whether the cluster is alive.
 const SLOW: Duration = Duration::from_secs(1);
@@ -76,7 +80,7 @@ impl Admin {
     /// Asks for a `reply`, with a time to wait, until there is one or the cluster has gone silent.
     fn while_alive<T>(&self, mut reply: impl FnMut(Duration) -> Option<T>) -> Option<T> {
         let mut heard = clock::machine();
-        while clock::machine() - heard < clock::nanos(PATIENCE) {
+        while clock::machine() - heard < clock::nanos(REQUEST_TIMEOUT) {
             if let Some(answer) = reply(SLOW) {
                 return Some(answer);
             }
@@ -97,7 +101,7 @@ impl Admin {
     pub fn create_topic(&self, topic: &NewTopic) -> Result<(), CreateError> {
         let NewTopic { name, partitions, .. } = topic;
         // Twice over, as giving up leaves the broker at work on a topic that must then be removed.
-        let limit = 2 * patience_for(*partitions);
+        let limit = 2 * timeout_for_partitions(*partitions);
         let creation = Creation::send(self.client.inner(), topic, limit);
         let Some(outcome) = self.while_alive(|patience| creation.outcome(patience)) else {
             return Err(CreateError::Unconfirmed(format!(
@@ -125,8 +129,8 @@ impl Admin {
 
     /// How many replicas a new topic's partitions have. The broker that is asked may hear of it late.
     pub fn replication(&self, topic: &str) -> Option<usize> {
-        clock::poll(SIGN_OF_LIFE, Duration::from_millis(20), || {
-            let metadata = self.client.inner().fetch_metadata(Some(topic), SIGN_OF_LIFE).ok()?;
+        clock::poll(METADATA_TIMEOUT, Duration::from_millis(20), || {
+            let metadata = self.client.inner().fetch_metadata(Some(topic), METADATA_TIMEOUT).ok()?;
             metadata.topics().first()?.partitions().iter().map(|partition| partition.replicas().len()).max()
         })
     }
@@ -140,17 +144,19 @@ impl Admin {
     pub fn delete_groups(&self, names: &[String]) -> Vec<Remainder> {
         let asked: Vec<&str> = names.iter().map(String::as_str).collect();
         let options = AdminOptions::new().request_timeout(Some(COORDINATOR_TIMEOUT));
-        remaining(names, || reply_within(PATIENCE, pin!(self.client.delete_groups(&asked, &options)))?.ok())
+        remaining(names, || {
+            reply_within(REQUEST_TIMEOUT, pin!(self.client.delete_groups(&asked, &options)))?.ok()
+        })
     }
 
     pub fn topics(&self) -> Vec<String> {
-        let metadata = self.client.inner().fetch_metadata(None, PATIENCE);
+        let metadata = self.client.inner().fetch_metadata(None, REQUEST_TIMEOUT);
         metadata.iter().flat_map(|all| all.topics()).map(|topic| topic.name().to_owned()).collect()
     }
 
     /// How many partitions a topic has.
     pub fn partitions(&self, topic: &str) -> Result<usize, Code> {
-        let metadata = self.client.inner().fetch_metadata(Some(topic), PATIENCE);
+        let metadata = self.client.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT);
         let metadata = metadata.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail))?;
         let topic = metadata.topics().first().ok_or(Code::UnknownTopicOrPartition)?;
         topic.error().map_or(Ok(topic.partitions().len()), |code| Err(code.into()))
@@ -172,18 +178,18 @@ impl Admin {
 
     pub fn broker_number(&self, name: &str) -> Option<u64> {
         let broker = ResourceSpecifier::Broker(*self.brokers.first()?);
-        let mut described = self.wait(self.client.describe_configs([&broker], &options(PATIENCE)))?;
+        let mut described = self.wait(self.client.describe_configs([&broker], &options(REQUEST_TIMEOUT)))?;
         described.pop()?.ok()?.get(name)?.value.as_ref()?.parse().ok()
     }
 
     /// Sets a group's own settings, or resets those without a value. An error is the broker's reason.
     pub fn configure_group(&self, group: &str, settings: &[(&str, Option<String>)]) -> Result<(), String> {
-        groups::configure(self.client.inner(), group, settings)
+        group_config::configure(self.client.inner(), group, settings)
     }
 
     /// How many partitions each member of a stable group holds.
     pub fn shares(&self, group: &str) -> Option<Vec<usize>> {
-        groups::shares(self.client.inner(), group)
+        group_config::shares(self.client.inner(), group)
     }
 }
 

@@ -9,8 +9,8 @@ use rdkafka::bindings as c;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::PATIENCE;
-use super::request::{Request, c_text};
+use super::admin_request::{Request, c_text};
+use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupMember {
@@ -53,7 +53,7 @@ pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMem
         members.sort();
         Ok(members)
     };
-    Request::to_coordinator(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
+    Request::to_coordinator(client, send).reply(REQUEST_TIMEOUT, read).unwrap_or(Err(Code::OperationTimedOut))
 }
 
 /// By partition, the next offset that the group would read, where it has committed one.
@@ -86,7 +86,7 @@ pub fn commits(
         }
         Ok(commits)
     };
-    Request::to_coordinator(client, send).reply(PATIENCE, read).unwrap_or(Err(Code::OperationTimedOut))
+    Request::to_coordinator(client, send).reply(REQUEST_TIMEOUT, read).unwrap_or(Err(Code::OperationTimedOut))
 }
 
 fn success(code: c::rd_kafka_resp_err_t) -> Result<(), Code> {

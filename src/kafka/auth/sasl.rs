@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::key_stores;
 use super::oauth::{self, CLIENT_ID, CLIENT_SECRET, ENDPOINT, EXTENSIONS, Issuer, SCOPE};
-use super::settings::Properties;
-use super::stores;
+use crate::kafka::Properties;
 
 const MECHANISM: &str = "sasl.mechanism";
 const OAUTHBEARER: &str = "OAUTHBEARER";
@@ -124,7 +124,7 @@ fn oauth_login(
         given.entry("security.protocol".to_owned()).or_insert("SASL_SSL".to_owned());
         return Ok(notes);
     }
-    if let Some(pem) = stores::take_truststore(&mut issuer_trust, folder)? {
+    if let Some(pem) = key_stores::take_truststore(&mut issuer_trust, folder)? {
         issuer.insert("https.ca.pem".to_owned(), pem);
     }
     Issuer::new(&issuer)?;

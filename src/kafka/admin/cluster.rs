@@ -3,9 +3,9 @@
 use anyhow::Result;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin::{Admin, CreateError, Remainder};
-use super::{Connection, NewTopic};
+use super::{Admin, CreateError, Remainder};
 use crate::base::clock::{self, MachineTime, Nanos, SECOND};
+use crate::kafka::{Connection, NewTopic};
 
 /// A cluster that has only just failed to answer is not waited for again.
 const STILL_SILENT: Nanos = 3 * SECOND;

@@ -3,13 +3,14 @@
 //!
 //! No message from here quotes a credential or a line that might hold one.
 
+mod frameworks;
+
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::login::{self, Tokens};
-use super::settings::{Properties, contradiction, is_credential, layered, property_error, renamed};
-use super::{frameworks, stores};
+use super::auth::{Tokens, key_stores, sasl};
+use super::client_properties::{Properties, contradiction, is_credential, layered, property_error, renamed};
 
 /// What a properties file says, in librdkafka's words.
 #[derive(Clone, Default)]
@@ -80,8 +81,8 @@ impl PropertiesFile {
 
         let brokers = given.remove("bootstrap.servers");
         let mut file = PropertiesFile { brokers, notes, properties: Properties::new() };
-        stores::translate(&mut given, folder, &mut file.properties)?;
-        file.notes.extend(login::translate(&mut given, tokens, folder, &mut file.properties)?);
+        key_stores::translate(&mut given, folder, &mut file.properties)?;
+        file.notes.extend(sasl::translate(&mut given, tokens, folder, &mut file.properties)?);
 
         let (mut owned, mut unknown, mut stray) = (Vec::new(), Vec::new(), 0);
         for (key, value) in given {
@@ -102,7 +103,7 @@ impl PropertiesFile {
         if stray > 0 {
             file.notes.push(format!("ignored {stray} line(s) that name no setting"));
         }
-        login::check(&file.properties)?;
+        sasl::check(&file.properties)?;
         Ok(file)
     }
 

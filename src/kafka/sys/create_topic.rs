@@ -8,8 +8,8 @@ use rdkafka::bindings as c;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::Properties;
-use super::request::{Request, c_text};
+use super::admin_request::{Request, c_text};
+use crate::kafka::Properties;
 
 pub struct NewTopic {
     pub name: String,

@@ -13,4 +13,4 @@ mod token_file;
 pub use command::TokenCommand;
 pub use issuer::{CLIENT_ID, CLIENT_SECRET, ENDPOINT, Issuer, SCOPE};
 pub use renewal::{Renewal, TokenSource};
-pub use token_file::{EXTENSIONS, NativeClient, TokenFile, extensions};
+pub use token_file::{EXTENSIONS, TokenFile, extensions};

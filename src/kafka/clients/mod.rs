@@ -1,0 +1,13 @@
+//! Special-purpose clients, with which lagbench observes topics and groups and talks to its agents.
+
+mod channel;
+mod group_offsets;
+mod share_backlog;
+mod topic_follower;
+mod topic_reader;
+
+pub use channel::{ChannelReader, ChannelWriter};
+pub use group_offsets::{Offsets, Positions, read_back};
+pub use share_backlog::ShareRest;
+pub use topic_follower::{Follower, Isolation};
+pub use topic_reader::{PartitionOffsets, TopicReader};

@@ -1,0 +1,46 @@
+//! librdkafka's in-process cluster, with one broker and one topic.
+
+use std::ffi::{CStr, CString};
+
+use anyhow::{Result, ensure};
+use rdkafka::ClientConfig;
+use rdkafka::bindings as c;
+use rdkafka::producer::{BaseProducer, Producer};
+
+/// librdkafka's mock cluster, which listens on loopback until it is dropped.
+pub struct MockBroker {
+    cluster: *mut c::rd_kafka_mock_cluster_t,
+    /// The cluster runs inside a client, which must outlive it.
+    _host: BaseProducer,
+}
+
+impl MockBroker {
+    pub fn start(topic: &str, partitions: usize) -> Result<MockBroker> {
+        let host: BaseProducer = ClientConfig::new().set("log_level", "0").create()?;
+        // SAFETY: the host is alive, and is kept until the cluster has been destroyed.
+        let cluster = unsafe { c::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1) };
+        ensure!(!cluster.is_null(), "the embedded broker cannot listen on loopback");
+        let (broker, topic) = (MockBroker { cluster, _host: host }, CString::new(topic)?);
+        // SAFETY: the cluster is alive, and the name is copied.
+        let error = unsafe {
+            c::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
+            c::rd_kafka_mock_topic_create(cluster, topic.as_ptr(), partitions as i32, 1)
+        };
+        ensure!(error as i32 == 0, "the embedded broker refuses the topic: {error:?}");
+        Ok(broker)
+    }
+
+    /// The broker's `host:port`.
+    pub fn address(&self) -> String {
+        // SAFETY: the cluster owns the text, which is copied at once.
+        let brokers = unsafe { CStr::from_ptr(c::rd_kafka_mock_cluster_bootstraps(self.cluster)) };
+        brokers.to_string_lossy().into_owned()
+    }
+}
+
+impl Drop for MockBroker {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner, and the host is dropped afterwards.
+        unsafe { c::rd_kafka_mock_cluster_destroy(self.cluster) }
+    }
+}
