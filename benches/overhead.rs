@@ -23,7 +23,7 @@ use analysis::{Events, FinalBrokerState, GroupProgress, LoadShape, Messages, Tri
 use base::clock::{self, Nanos, TrialTime};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use journal::event::{EventKind, HandlerTimings, MessageId};
-use journal::{Journal, Reader};
+use journal::{Journal, JournalReader};
 
 const MESSAGES: u64 = 200_000;
 
@@ -61,7 +61,8 @@ fn finish_all(journal: &Journal) {
 }
 
 fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
-    let events = |name| vec![Box::new(Reader::open(&folder.join(name)).expect("a journal")) as Events<'_>];
+    let events =
+        |name| vec![Box::new(JournalReader::open(&folder.join(name)).expect("a journal")) as Events<'_>];
     let history = TrialHistory {
         producers: events("producer"),
         consumers: events("consumer"),

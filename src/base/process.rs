@@ -95,15 +95,15 @@ pub fn ignores_hangup() -> bool {
 /// Raises the limit on open files as far as is useful, here and in all that is started from here.
 pub fn allow_open_files() -> Result<()> {
     /// Below this, the Kafka clients of the smallest trial fail without saying why.
-    const FEWEST: libc::rlim_t = 128;
+    const MIN_OPEN_FILES: libc::rlim_t = 128;
     /// Enough for `offload`'s two connections for each partition, and the most that macOS gives.
-    const USEFUL: libc::rlim_t = 10_240;
+    const MAX_OPEN_FILES: libc::rlim_t = 10_240;
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     ensure!(
-        hard >= FEWEST,
-        "the limit on open files is {hard}, and a run needs {FEWEST} or more: raise `ulimit -n`"
+        hard >= MIN_OPEN_FILES,
+        "the limit on open files is {hard}, and a run needs {MIN_OPEN_FILES} or more: raise `ulimit -n`"
     );
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(USEFUL.min(hard)), hard)?)
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(MAX_OPEN_FILES.min(hard)), hard)?)
 }
 
 /// Where Kafka's jars are kept between runs.

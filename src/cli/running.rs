@@ -11,7 +11,7 @@ use crate::base::units::Span;
 use crate::report::{Folder, terminal};
 use crate::run::{self, AgentPermissions, Observer, Options};
 use crate::scenario::{Scenario, without_secret};
-use crate::servers::{Jars, LocalKafka};
+use crate::servers::{KafkaJars, LocalKafka};
 
 /// With a `probe` length it is a capacity search.
 pub fn run_or_search(args: &RunArgs, probe: Option<Span>) -> Result<u8, CliError> {
@@ -121,7 +121,7 @@ pub fn serve_as_agent(agent: &AgentArgs) -> Result<(), CliError> {
 pub fn broker(properties: Option<&Path>, formatting: &[String]) -> anyhow::Result<()> {
     let more = properties.map(|path| text::read(path, 1 << 20)).transpose()?.unwrap_or_default();
     let never = Default::default();
-    let kafka = LocalKafka::start(&Jars::find(&super::say, &never)?, &more, formatting, &never)?;
+    let kafka = LocalKafka::start(&KafkaJars::find(&super::say, &never)?, &more, formatting, &never)?;
     print(format!("{}\n", kafka.connection().brokers));
     std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
     Ok(())

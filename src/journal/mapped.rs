@@ -13,15 +13,15 @@ const NO_ROOM: &str = "the scratch disk has no room for the audit: point LAGBENC
 
 /// A part of a journal file that only this process writes. The map is raw, because threads store
 /// into its words at once, which a pointer taken from a shared slice does not allow.
-pub struct Region(MmapRaw);
+pub struct MappedRegion(MmapRaw);
 
-impl Region {
+impl MappedRegion {
     /// Writes zeros first, so that a full disk is an error here and not a SIGBUS later.
-    pub fn append(file: &File, offset: usize, length: usize) -> io::Result<Region> {
+    pub fn append(file: &File, offset: usize, length: usize) -> io::Result<MappedRegion> {
         file.write_all_at(&vec![0; length], offset as u64)?;
         let mut options = MmapOptions::new();
         options.offset(offset as u64).len(length);
-        options.map_raw(file).map(Region)
+        options.map_raw(file).map(MappedRegion)
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {

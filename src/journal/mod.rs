@@ -11,17 +11,17 @@ mod reader;
 mod writer;
 
 pub use mapped::{ReadMap, ScratchMap};
-pub use reader::{Reader, counters, note};
+pub use reader::{JournalReader, counters, note};
 pub use writer::Journal;
 
-const HEADER: usize = 4096;
+const HEADER_BYTES: usize = 4096;
 /// Where in the header the first error's text starts.
-const NOTE: usize = 2048;
-const SEGMENT: usize = 256 * 1024;
-const LENGTH: usize = size_of::<i64>();
+const NOTE_OFFSET: usize = 2048;
+const SEGMENT_BYTES: usize = 256 * 1024;
+const LENGTH_BYTES: usize = size_of::<i64>();
 
 /// The memory that a journal adds to its process.
-pub const RESIDENT_BYTES: u64 = (HEADER + SEGMENT) as u64;
+pub const RESIDENT_BYTES: u64 = (HEADER_BYTES + SEGMENT_BYTES) as u64;
 
 #[cfg(test)]
 mod tests {
@@ -44,7 +44,7 @@ mod tests {
         journal.add(Counter::Work, 5);
         std::mem::forget(journal);
 
-        let read: Vec<Event> = Reader::open(&path).unwrap().map(Result::unwrap).collect();
+        let read: Vec<Event> = JournalReader::open(&path).unwrap().map(Result::unwrap).collect();
         assert_eq!(read, events);
         assert_eq!(counters(&path)[Counter::Work], 5);
     }

@@ -7,24 +7,24 @@ use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Mutex, MutexGuard, Once};
 
-use super::mapped::Region;
-use super::{HEADER, LENGTH, NOTE, SEGMENT};
+use super::mapped::MappedRegion;
+use super::{HEADER_BYTES, LENGTH_BYTES, NOTE_OFFSET, SEGMENT_BYTES};
 use crate::base::clock::{self, TrialTime};
 use crate::journal::event::{Counter, EventKind};
 
 const MAX_RECORD_BYTES: usize = 64;
 /// One record in this many is timed, to learn what the journal costs.
-const SAMPLED: i64 = 256;
+const TIMING_SAMPLE_INTERVAL: i64 = 256;
 
 pub struct Journal {
-    counters: Region,
-    tail: Mutex<Tail>,
+    counters: MappedRegion,
+    tail: Mutex<JournalTail>,
     noted: Once,
 }
 
-struct Tail {
+struct JournalTail {
     file: File,
-    segment: Region,
+    segment: MappedRegion,
     segments: usize,
     used: usize,
     previous: TrialTime,
@@ -34,9 +34,16 @@ struct Tail {
 impl Journal {
     pub fn create(path: &Path) -> io::Result<Journal> {
         let file = File::options().read(true).write(true).create_new(true).open(path)?;
-        let counters = Region::append(&file, 0, HEADER)?;
-        let segment = Region::append(&file, HEADER, SEGMENT)?;
-        let tail = Tail { file, segment, segments: 1, used: LENGTH, previous: TrialTime::ORIGIN, records: 0 };
+        let counters = MappedRegion::append(&file, 0, HEADER_BYTES)?;
+        let segment = MappedRegion::append(&file, HEADER_BYTES, SEGMENT_BYTES)?;
+        let tail = JournalTail {
+            file,
+            segment,
+            segments: 1,
+            used: LENGTH_BYTES,
+            previous: TrialTime::ORIGIN,
+            records: 0,
+        };
         Ok(Journal { counters, tail: Mutex::new(tail), noted: Once::new() })
     }
 
@@ -61,8 +68,8 @@ impl Journal {
     /// Keeps the text of the first error, for the report.
     pub fn note(&self, text: &str) {
         self.noted.call_once(|| {
-            let kept = &text.as_bytes()[..text.len().min(HEADER - NOTE)];
-            self.tail().file.write_all_at(kept, NOTE as u64).expect("the header is already on disk");
+            let kept = &text.as_bytes()[..text.len().min(HEADER_BYTES - NOTE_OFFSET)];
+            self.tail().file.write_all_at(kept, NOTE_OFFSET as u64).expect("the header is already on disk");
         });
     }
 
@@ -72,27 +79,28 @@ impl Journal {
         std::mem::forget(self.tail());
     }
 
-    fn tail(&self) -> MutexGuard<'_, Tail> {
+    fn tail(&self) -> MutexGuard<'_, JournalTail> {
         crate::base::sync::locked(&self.tail)
     }
 
-    fn append(&self, tail: &mut Tail, at: TrialTime, kind: EventKind) {
-        if tail.used + MAX_RECORD_BYTES > SEGMENT {
+    fn append(&self, tail: &mut JournalTail, at: TrialTime, kind: EventKind) {
+        if tail.used + MAX_RECORD_BYTES > SEGMENT_BYTES {
             let start = clock::machine();
-            tail.segment = Region::append(&tail.file, HEADER + tail.segments * SEGMENT, SEGMENT)
-                .expect("room on the scratch disk for the journal");
+            tail.segment =
+                MappedRegion::append(&tail.file, HEADER_BYTES + tail.segments * SEGMENT_BYTES, SEGMENT_BYTES)
+                    .expect("room on the scratch disk for the journal");
             tail.segments += 1;
-            tail.used = LENGTH;
+            tail.used = LENGTH_BYTES;
             self.add(Counter::Own, clock::machine() - start);
         }
         tail.records += 1;
-        let start = (tail.records % SAMPLED == 0).then(clock::machine);
+        let start = (tail.records % TIMING_SAMPLE_INTERVAL == 0).then(clock::machine);
 
         let room = &mut tail.segment.bytes()[tail.used..];
         let record = postcard::to_slice(&(at - tail.previous, kind), room).expect("room for a record");
         tail.used += record.len();
         tail.previous = at;
-        tail.segment.word(0).store((tail.used - LENGTH) as i64, Release);
+        tail.segment.word(0).store((tail.used - LENGTH_BYTES) as i64, Release);
 
         if let EventKind::Offered { id, count, .. } = kind {
             self.set(Counter::Ids, id as i64 + i64::from(count));
@@ -113,7 +121,7 @@ impl Journal {
         }
         if let Some(start) = start {
             // The cap keeps a sample that was preempted from counting hundreds of times.
-            self.add(Counter::Own, (clock::machine() - start).min(100) * SAMPLED);
+            self.add(Counter::Own, (clock::machine() - start).min(100) * TIMING_SAMPLE_INTERVAL);
         }
     }
 }

@@ -149,7 +149,7 @@ pub fn allows_idempotence(settings: &Properties) -> bool {
         "enable.idempotence" => value.eq_ignore_ascii_case("true"),
         "acks" => value == "-1" || value.eq_ignore_ascii_case("all"),
         "retries" => value != "0",
-        "max.in.flight.requests.per.connection" => value.parse().is_ok_and(|most: u32| most <= MAX_IN_FLIGHT),
+        "max.in.flight.requests.per.connection" => value.parse().is_ok_and(|max: u32| max <= MAX_IN_FLIGHT),
         "queuing.strategy" => value.eq_ignore_ascii_case("fifo"),
         _ => true,
     })

@@ -8,10 +8,10 @@ use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::{ClientConfig, ClientContext};
 use serde::{Deserialize, Serialize};
 
-use super::auth::oauth::{self, EXTENSIONS, Issuer, Renewal, TokenCommand, TokenFile, TokenSource};
+use super::auth::oauth::{self, EXTENSIONS, TokenCommand, TokenFile, TokenIssuer, TokenRenewal, TokenSource};
 use super::client_properties::{Properties, is_credential, is_foreign_to_share_groups, layered};
-use super::name_prefix::Prefix;
-use super::sys::{BatchProducer, NativeClient, ShareConsumer, Tagged};
+use super::name_prefix::NamePrefix;
+use super::sys::{BatchProducer, MessageIdContext, NativeClient, ShareConsumer};
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -19,11 +19,11 @@ pub struct Connection {
     pub brokers: String,
     /// From the user's properties file, or what the embedded broker needs.
     pub properties: Properties,
-    pub prefix: Prefix,
+    pub prefix: NamePrefix,
     token_file: Option<TokenFile>,
     /// Only in the process that logged in.
     #[serde(skip)]
-    renewal: Option<Arc<Renewal>>,
+    renewal: Option<Arc<TokenRenewal>>,
 }
 
 impl Connection {
@@ -37,9 +37,9 @@ impl Connection {
         if self.properties.get("sasl.mechanism").is_none_or(|name| name != "OAUTHBEARER") {
             return Ok(());
         }
-        let renewal = Renewal::start(match command {
+        let renewal = TokenRenewal::start(match command {
             Some(command) => TokenSource::Command(command),
-            None => TokenSource::Issuer(Box::new(Issuer::new(&self.properties)?)),
+            None => TokenSource::Issuer(Box::new(TokenIssuer::new(&self.properties)?)),
         })?;
         let extensions = oauth::extensions(self.properties.get(EXTENSIONS).map_or("", String::as_str))?;
         self.token_file = Some(TokenFile::new(renewal.file(), extensions));
@@ -67,7 +67,7 @@ impl Connection {
     }
 
     pub fn batch_producer(&self, own: &Properties, topic: &str) -> Result<BatchProducer> {
-        BatchProducer::new(self.client(own, Tagged)?, topic)
+        BatchProducer::new(self.client(own, MessageIdContext)?, topic)
     }
 
     /// A file of properties is written for any client, so what this one refuses of it is left out.

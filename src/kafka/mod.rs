@@ -12,24 +12,24 @@ mod name_prefix;
 mod sys;
 mod timeouts;
 
-pub use admin::{Admin, Cluster, Obstacle};
-pub use auth::{TokenCommand, Tokens};
+pub use admin::{Admin, CleanupFailure, Cluster};
+pub use auth::{TokenCommand, TokenOrigin};
 pub use client_properties::{
     ClientKind, Properties, allows_idempotence, check_properties, client_error, is_foreign_to_share_groups,
     layered, properties,
 };
 pub use clients::{
-    ChannelReader, ChannelWriter, Follower, Isolation, Offsets, PartitionOffsets, Positions, ShareRest,
-    TopicReader, read_back,
+    ChannelReader, ChannelWriter, GroupOffsets, GroupPositions, IsolationLevel, PartitionOffsets,
+    ShareBacklog, TopicFollower, TopicReader, read_back,
 };
 pub use config_file::PropertiesFile;
 pub use connection::Connection;
-pub use name_prefix::Prefix;
+pub use name_prefix::NamePrefix;
 #[cfg(test)]
 pub use sys::murmur2_partition;
 pub use sys::{
-    Ack, BatchProducer, FetchQueue, Fetched, GroupMember, Message, MockBroker, NewTopic, PartitionReader,
-    Poll, Receipt, Record, ShareConsumer, ShareError, explain, generation, headers,
+    Ack, BatchProducer, DeliveryReport, FetchQueue, Fetched, GroupMember, Message, MockBroker, NewTopic,
+    OutgoingRecord, PartitionReader, Poll, ShareConsumer, ShareError, explain, generation, headers,
 };
 
 pub const SHARE_GROUPS_ARE_OFF: &str = "the cluster has share groups turned off. Turn them on with \

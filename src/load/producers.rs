@@ -16,7 +16,7 @@ use crate::base::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTim
 use crate::base::control::Control;
 use crate::journal::Journal;
 use crate::journal::event::{Counter, EventKind, ID_HEADER, MessageId};
-use crate::kafka::{BatchProducer, Connection, Receipt, Record, explain};
+use crate::kafka::{BatchProducer, Connection, DeliveryReport, OutgoingRecord, explain};
 
 /// A swarm that is this far behind, or has heard nothing for this long, gives up.
 const GIVE_UP_TIMEOUT: Nanos = 45 * SECOND;
@@ -44,8 +44,7 @@ pub fn produce(
     let load = &task.load;
     let own = task.client_properties();
     let mine = (0..load.producers.0).filter(|producer| producer % task.process_count == task.process_index);
-    let clients =
-        mine.map(|_| connection.batch_producer(&own, &task.topic)).collect::<Result<Vec<_>>>()?;
+    let clients = mine.map(|_| connection.batch_producer(&own, &task.topic)).collect::<Result<Vec<_>>>()?;
     BatchProducer::connect_all(&clients, task.partitions)?;
     let traffic = Traffic::new(load, task.payloads.clone(), task.seed).with_own_ids(task.id_series);
     let mut sender = LoadSender {
@@ -126,7 +125,7 @@ struct LoadSender<'a> {
     /// When the broker last acknowledged, or had nothing to acknowledge.
     last_ack: TrialTime,
     bytes: Vec<u8>,
-    receipts: Vec<Receipt>,
+    receipts: Vec<DeliveryReport>,
 }
 
 impl LoadSender<'_> {
@@ -375,8 +374,8 @@ struct RecordRanges {
 }
 
 impl RecordRanges {
-    fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
-        Record {
+    fn record<'a>(&self, bytes: &'a [u8]) -> OutgoingRecord<'a> {
+        OutgoingRecord {
             id: self.id,
             key: self.key.clone().map(|key| &bytes[key]),
             payload: &bytes[self.payload.clone()],

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Error;
-use crate::kafka::{Connection, Prefix, PropertiesFile, TokenCommand, Tokens};
+use crate::kafka::{Connection, NamePrefix, PropertiesFile, TokenCommand, TokenOrigin};
 use crate::servers::RedisAddress;
 
 /// The servers of a run. Each field but the first is the flag of `lagbench run` with that name.
@@ -51,7 +51,7 @@ impl Options {
     pub(crate) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<Broker>, Error> {
         let command =
             self.kafka_token_command.as_deref().map(TokenCommand::parse).transpose().map_err(bad)?;
-        let tokens = if command.is_some() { Tokens::FromCommand } else { Tokens::FromIssuer };
+        let tokens = if command.is_some() { TokenOrigin::FromCommand } else { TokenOrigin::FromIssuer };
         let file = match &self.kafka_config {
             Some(path) => PropertiesFile::read(path, tokens),
             None => PropertiesFile::absent(tokens),
@@ -90,8 +90,8 @@ impl Options {
         Ok(started)
     }
 
-    pub(super) fn prefix(&self) -> Result<Prefix, Error> {
-        Prefix::new(&self.prefix).map_err(bad)
+    pub(super) fn prefix(&self) -> Result<NamePrefix, Error> {
+        NamePrefix::new(&self.prefix).map_err(bad)
     }
 
     pub(super) fn own_redis(&self) -> Result<Option<RedisAddress>, Error> {

@@ -15,9 +15,9 @@ use crate::base::process::Scratch;
 use crate::base::text;
 use crate::base::units::{Problem, Problems};
 use crate::consumer::{Design, RedisUse, client_properties};
-use crate::kafka::{Admin, Cluster, Connection, Obstacle, Prefix};
+use crate::kafka::{Admin, CleanupFailure, Cluster, Connection, NamePrefix};
 use crate::scenario::{Case, Scenario, Target};
-use crate::servers::{EmbeddedBroker, Jars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
+use crate::servers::{EmbeddedBroker, KafkaJars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
 
 pub struct Servers {
     /// Dropped first, so that no process outlives its servers.
@@ -26,7 +26,7 @@ pub struct Servers {
     pub cluster: Option<Cluster>,
     pub local: Option<LocalKafka>,
     pub redis: Option<RedisAddress>,
-    pub prefix: Prefix,
+    pub prefix: NamePrefix,
     pub scratch: Scratch,
     pub round_trip: Nanos,
     pub redis_round_trip: Option<Nanos>,
@@ -77,7 +77,7 @@ impl Servers {
             Broker::Embedded => (None, None),
             Broker::Own(connection) => (Some(connection), None),
             Broker::Local => {
-                let jars = Jars::find(&say, observer.interrupt())?;
+                let jars = KafkaJars::find(&say, observer.interrupt())?;
                 say("Starting Apache Kafka");
                 let local = if scenario.cases.iter().any(|case| case.network.kafka.is_some()) {
                     LocalKafka::start_with_relay(&jars, observer.interrupt())?
@@ -156,14 +156,14 @@ impl Servers {
         if let Some(failure) = cluster.connection.renewal_failure() {
             observer.say(&format!("warning: the token for Kafka could not be renewed: {failure}"));
         }
-        let mut obstacle = cluster.tidy();
-        if obstacle == Some(Obstacle::Members) {
+        let mut obstacle = cluster.clean_up();
+        if obstacle == Some(CleanupFailure::Members) {
             observer.say("Waiting for the last group members to expire, so that their groups can be removed");
         }
         let deadline = clock::machine() + clock::nanos(patience);
-        while obstacle.is_some_and(Obstacle::may_pass) && clock::machine() < deadline {
+        while obstacle.is_some_and(CleanupFailure::is_transient) && clock::machine() < deadline {
             std::thread::sleep(Duration::from_millis(500));
-            obstacle = cluster.tidy();
+            obstacle = cluster.clean_up();
         }
         if let Some(obstacle) = obstacle {
             observer.say(&left_behind(obstacle, cluster));
@@ -171,11 +171,11 @@ impl Servers {
     }
 }
 
-fn left_behind(obstacle: Obstacle, cluster: &mut Cluster) -> String {
+fn left_behind(obstacle: CleanupFailure, cluster: &mut Cluster) -> String {
     let cause = match obstacle {
-        Obstacle::Silence => format!("Kafka at {} does not answer", cluster.connection.brokers),
-        Obstacle::Members => "some group members have not expired yet".to_owned(),
-        Obstacle::Denied(code) | Obstacle::Failed(code) => format!("the cluster answers {code}"),
+        CleanupFailure::Silence => format!("Kafka at {} does not answer", cluster.connection.brokers),
+        CleanupFailure::Members => "some group members have not expired yet".to_owned(),
+        CleanupFailure::Denied(code) | CleanupFailure::Failed(code) => format!("the cluster answers {code}"),
     };
     let (topics, groups) = cluster.abandon();
     let lists: Vec<String> = [("topics", topics), ("groups", groups)]

@@ -50,7 +50,7 @@ pub fn check(scenario: &Scenario, cluster: &mut Cluster) -> Result<()> {
         tried.push(group);
         let name = format!("{}check-{}", cluster.connection.prefix, uuid::Uuid::new_v4().simple());
         let outcome = set(cluster, &name, &spec.design, group);
-        cluster.tidy();
+        cluster.clean_up();
         outcome?;
     }
     Ok(())

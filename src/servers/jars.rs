@@ -12,17 +12,17 @@ use super::wait_for;
 use crate::base::process::{self, ProcessGroup};
 use crate::base::text;
 
-const VERSION: &str = "4.3.1";
-const FETCHING: Duration = Duration::from_secs(900);
-const COPY: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
+const KAFKA_VERSION: &str = "4.3.1";
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(900);
+const MAVEN_COPY_GOAL: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 
-pub struct Jars {
+pub struct KafkaJars {
     java: PathBuf,
     folder: PathBuf,
 }
 
-impl Jars {
-    pub fn find(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<Jars> {
+impl KafkaJars {
+    pub fn find(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<KafkaJars> {
         let home = std::env::var_os("JAVA_HOME").map(|home| Path::new(&home).join("bin/java"));
         let java = home.filter(|java| java.exists()).or_else(|| which::which("java").ok()).context(
             "local Kafka needs Java 17 or later, and `java` is not on PATH. Install it (`apt-get install \
@@ -30,14 +30,14 @@ impl Jars {
         )?;
         let folder = match std::env::var_os("KAFKA_HOME") {
             Some(home) => std::path::absolute(home)?.join("libs"),
-            None => fetched(say, interrupt)?,
+            None => cached_or_downloaded(say, interrupt)?,
         };
         let shown = folder.display();
         ensure!(
             folder.is_dir(),
             "{shown} does not exist: point KAFKA_HOME at an unpacked Kafka, or unset it"
         );
-        Ok(Jars { java, folder })
+        Ok(KafkaJars { java, folder })
     }
 
     /// Read from the name of the broker's jar, such as `kafka_2.13-4.3.1.jar`.
@@ -57,9 +57,9 @@ impl Jars {
     }
 }
 
-fn fetched(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<PathBuf> {
+fn cached_or_downloaded(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<PathBuf> {
     let cache = process::cache()?;
-    let folder = cache.join(format!("kafka-{VERSION}"));
+    let folder = cache.join(format!("kafka-{KAFKA_VERSION}"));
     if folder.exists() {
         return Ok(folder);
     }
@@ -67,7 +67,7 @@ fn fetched(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<PathBuf> {
         "local Kafka needs Kafka's jars. Install Maven (`apt-get install maven` or `brew install maven`), \
          which fetches them once, or set KAFKA_HOME to an unpacked Kafka",
     )?;
-    say(&format!("Fetching Apache Kafka {VERSION} with Maven into {}, once", folder.display()));
+    say(&format!("Fetching Apache Kafka {KAFKA_VERSION} with Maven into {}, once", folder.display()));
     fs::create_dir_all(&cache)?;
     // Two Mavens that download into one repository break each other's files.
     let lock = File::create(cache.join("maven.lock"))?;
@@ -75,19 +75,22 @@ fn fetched(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<PathBuf> {
         Err(TryLockError::WouldBlock) => None,
         outcome => Some(outcome),
     };
-    wait_for(interrupt, FETCHING, try_lock)?.context("another lagbench is still fetching Kafka")??;
+    wait_for(interrupt, DOWNLOAD_TIMEOUT, try_lock)?
+        .context("another lagbench is still fetching Kafka")??;
     if folder.exists() {
         return Ok(folder);
     }
     let work = tempfile::tempdir_in(&cache)?;
-    fs::write(work.path().join("pom.xml"), include_str!("pom.xml").replace("KAFKA_VERSION", VERSION))?;
+    fs::write(work.path().join("pom.xml"), include_str!("pom.xml").replace("KAFKA_VERSION", KAFKA_VERSION))?;
     let log = work.path().join("maven.log");
     let output = File::create(&log)?;
     let mut command = Command::new(maven);
-    command.args(["-q", "-B", COPY, "-DincludeScope=runtime", "-DoutputDirectory=libs"]).current_dir(&work);
+    command
+        .args(["-q", "-B", MAVEN_COPY_GOAL, "-DincludeScope=runtime", "-DoutputDirectory=libs"])
+        .current_dir(&work);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let mut process = ProcessGroup::spawn(&mut command)?;
-    let status = wait_for(interrupt, FETCHING, || process.exited())?;
+    let status = wait_for(interrupt, DOWNLOAD_TIMEOUT, || process.exited())?;
     ensure!(
         status.is_some_and(|status| status.success()),
         "Maven could not fetch Kafka. Check the network, or set KAFKA_HOME to an unpacked Kafka.\n{}",

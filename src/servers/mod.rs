@@ -1,9 +1,9 @@
 //! The servers that lagbench starts for a run, which listen on loopback only, and the ways to the user's own.
 
-mod distance;
+mod delay_relay;
 mod embedded;
 mod jars;
-mod local;
+mod local_kafka;
 pub mod postgres;
 mod redis;
 
@@ -20,23 +20,23 @@ use nix::sys::signal::Signal;
 pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
 use crate::base::process::ProcessGroup;
 use crate::base::{clock, text};
-pub use distance::{DelayRelay, Network};
+pub use delay_relay::{DelayRelay, Network};
 pub use embedded::EmbeddedBroker;
-pub use jars::Jars;
-pub use local::LocalKafka;
+pub use jars::KafkaJars;
+pub use local_kafka::LocalKafka;
 
 /// A server process that a fault can hit, and that can come back with its data.
-pub struct Server {
+pub struct ServerProcess {
     command: Command,
     output: PathBuf,
     process: Option<ProcessGroup>,
 }
 
-impl Server {
-    fn new(mut command: Command, output: PathBuf) -> Result<Server> {
+impl ServerProcess {
+    fn new(mut command: Command, output: PathBuf) -> Result<ServerProcess> {
         let file = File::create(&output)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        let mut server = Server { command, output, process: None };
+        let mut server = ServerProcess { command, output, process: None };
         server.revive()?;
         Ok(server)
     }

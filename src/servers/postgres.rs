@@ -11,11 +11,11 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
 use crate::base::text;
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// What is checked of the server's certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Verify {
+enum TlsVerification {
     #[default]
     Nothing,
     Authority,
@@ -24,9 +24,9 @@ enum Verify {
 
 /// The options of a URL that tokio-postgres does not know, or knows only in part.
 #[derive(Debug, Default, PartialEq)]
-struct Extras {
+struct UrlOptions {
     ssl_mode: Option<SslMode>,
-    verify: Verify,
+    verify: TlsVerification,
     root_cert: Option<String>,
     client_cert: Option<String>,
     client_key: Option<String>,
@@ -34,17 +34,17 @@ struct Extras {
     pooler: bool,
 }
 
-impl Extras {
+impl UrlOptions {
     /// False if the option is for tokio-postgres.
     fn take(&mut self, key: &str, value: &str) -> Result<bool> {
         match key {
             "sslmode" => {
                 let (mode, verify) = match value {
-                    "disable" => (SslMode::Disable, Verify::Nothing),
-                    "allow" | "prefer" => (SslMode::Prefer, Verify::Nothing),
-                    "require" | "no-verify" => (SslMode::Require, Verify::Nothing),
-                    "verify-ca" => (SslMode::Require, Verify::Authority),
-                    "verify-full" => (SslMode::Require, Verify::AuthorityAndHost),
+                    "disable" => (SslMode::Disable, TlsVerification::Nothing),
+                    "allow" | "prefer" => (SslMode::Prefer, TlsVerification::Nothing),
+                    "require" | "no-verify" => (SslMode::Require, TlsVerification::Nothing),
+                    "verify-ca" => (SslMode::Require, TlsVerification::Authority),
+                    "verify-full" => (SslMode::Require, TlsVerification::AuthorityAndHost),
                     _ => bail!("`sslmode` must be disable, allow, prefer, require, verify-ca or verify-full"),
                 };
                 self.ssl_mode = Some(mode);
@@ -69,9 +69,11 @@ impl Extras {
     fn tls(&self) -> Result<TlsConnector> {
         let read = |path: &str| text::read(Path::new(path), 1 << 20);
         let mut tls = TlsConnector::builder();
-        tls.danger_accept_invalid_certs(self.verify == Verify::Nothing && self.root_cert.is_none());
+        tls.danger_accept_invalid_certs(self.verify == TlsVerification::Nothing && self.root_cert.is_none());
         let system_roots = self.root_cert.as_deref() == Some("system");
-        tls.danger_accept_invalid_hostnames(self.verify != Verify::AuthorityAndHost && !system_roots);
+        tls.danger_accept_invalid_hostnames(
+            self.verify != TlsVerification::AuthorityAndHost && !system_roots,
+        );
         if let Some(path) = self.root_cert.as_deref().filter(|_| !system_roots) {
             let roots = Certificate::stack_from_pem(read(path)?.as_bytes()).unwrap_or_default();
             ensure!(!roots.is_empty(), "`sslrootcert` names {path}, which holds no PEM certificate");
@@ -93,9 +95,9 @@ impl Extras {
 }
 
 /// Takes a URL, or libpq's `key=value` words. No error quotes it, because it may hold a password.
-fn parse(written: &str) -> Result<(Config, Extras)> {
+fn parse(written: &str) -> Result<(Config, UrlOptions)> {
     let written = written.trim().trim_start_matches("jdbc:");
-    let mut extras = Extras::default();
+    let mut options = UrlOptions::default();
     let mut kept = Vec::new();
     let rest = if written.starts_with("postgres://") || written.starts_with("postgresql://") {
         // A password may hold a question mark.
@@ -105,7 +107,7 @@ fn parse(written: &str) -> Result<(Config, Extras)> {
             // A plus is itself here, and no space.
             let escaped = option.replace('+', "%2B");
             let (key, value) = url::form_urlencoded::parse(escaped.as_bytes()).next().unwrap_or_default();
-            if !extras.take(&key, &value)? {
+            if !options.take(&key, &value)? {
                 kept.push(option);
             }
         }
@@ -115,25 +117,25 @@ fn parse(written: &str) -> Result<(Config, Extras)> {
         ensure!(text::is_variable_name(first_key), "write it like postgres://USER:PASSWORD@HOST/DATABASE");
         for word in written.split(' ') {
             let (key, value) = word.split_once('=').unwrap_or_default();
-            if !extras.take(key, value.trim_matches('\''))? {
+            if !options.take(key, value.trim_matches('\''))? {
                 kept.push(word);
             }
         }
         kept.join(" ")
     };
     let mut config: Config = rest.parse()?;
-    if let Some(mode) = extras.ssl_mode {
+    if let Some(mode) = options.ssl_mode {
         config.ssl_mode(mode);
     }
     // Poolers refuse start-up options, so the usual schema is left unsaid.
-    if let Some(schema) = extras.schema.as_ref().filter(|schema| *schema != "public") {
+    if let Some(schema) = options.schema.as_ref().filter(|schema| *schema != "public") {
         config.options(format!("{} -c search_path={schema}", config.get_options().unwrap_or_default()));
     }
-    Ok((config, extras))
+    Ok((config, options))
 }
 
 /// It may hold a password, so it has no `Debug`.
-pub struct Address {
+pub struct PostgresAddress {
     config: Config,
     tls: TlsConnector,
     says_pooler: bool,
@@ -141,22 +143,23 @@ pub struct Address {
     key: &'static str,
 }
 
-impl Address {
+impl PostgresAddress {
     /// The URL in the environment variable that the scenario's `key` names.
-    pub fn in_variable(name: &str, key: &'static str) -> Result<Address> {
-        Address::parse(&text::environment(name, key)?, key)
+    pub fn in_variable(name: &str, key: &'static str) -> Result<PostgresAddress> {
+        PostgresAddress::parse(&text::environment(name, key)?, key)
             .with_context(|| format!("cannot use the URL in {name}"))
     }
 
-    fn parse(url: &str, key: &'static str) -> Result<Address> {
-        let (config, extras) = parse(url)?;
-        Ok(Address { config, tls: extras.tls()?, says_pooler: extras.pooler, key })
+    fn parse(url: &str, key: &'static str) -> Result<PostgresAddress> {
+        let (config, options) = parse(url)?;
+        Ok(PostgresAddress { config, tls: options.tls()?, says_pooler: options.pooler, key })
     }
 
     pub async fn connect(&self) -> Result<Client> {
         let attempt = self.config.connect(MakeTlsConnector::new(self.tls.clone()));
-        let attempt = tokio::time::timeout(PATIENCE, attempt).await;
-        let connected = attempt.map_err(anyhow::Error::from).and_then(|outcome| outcome.map_err(told));
+        let attempt = tokio::time::timeout(CONNECT_TIMEOUT, attempt).await;
+        let connected =
+            attempt.map_err(anyhow::Error::from).and_then(|outcome| outcome.map_err(without_detail));
         let (client, connection) = connected
             .with_context(|| format!("cannot use PostgreSQL: check the URL that `{}` names", self.key))?;
         tokio::spawn(connection);
@@ -188,7 +191,7 @@ async fn session_id(client: &Client) -> Option<String> {
 }
 
 /// The server's message without its detail, which may quote the user's data.
-pub fn told(error: tokio_postgres::Error) -> anyhow::Error {
+pub fn without_detail(error: tokio_postgres::Error) -> anyhow::Error {
     match error.as_db_error() {
         Some(error) => anyhow!("{}", error.message()),
         None => error.into(),
@@ -206,13 +209,13 @@ mod tests {
             "jdbc:postgresql://db/app?ssl=true&user=u&password=a?b&sslrootcert=/ca.pem&pgbouncer=true",
             "host=db user=u password=a?b dbname=app sslmode=verify-full sslrootcert='/ca.pem' pgbouncer=true",
         ] {
-            let (config, extras) = parse(written).unwrap();
+            let (config, options) = parse(written).unwrap();
             assert_eq!(config.get_password(), Some(&b"a?b"[..]));
             assert_eq!(config.get_dbname(), Some("app"));
             assert_eq!(config.get_ssl_mode(), SslMode::Require);
-            assert_eq!(extras.verify, Verify::AuthorityAndHost);
-            assert_eq!(extras.root_cert.as_deref(), Some("/ca.pem"));
-            assert!(extras.pooler);
+            assert_eq!(options.verify, TlsVerification::AuthorityAndHost);
+            assert_eq!(options.root_cert.as_deref(), Some("/ca.pem"));
+            assert!(options.pooler);
         }
     }
 
@@ -224,7 +227,7 @@ mod tests {
             ("postgres://u:hunter2@db/app?sslrootcert=/no/such.pem", "/no/such.pem"),
             ("mysql://u:hunter2@db/app?a=b", "write it like postgres://"),
         ] {
-            let error = format!("{:#}", Address::parse(written, "url_env").err().unwrap());
+            let error = format!("{:#}", PostgresAddress::parse(written, "url_env").err().unwrap());
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
         }
     }

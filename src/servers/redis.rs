@@ -9,15 +9,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DelayRelay, Server, free_ports};
+use super::{DelayRelay, ServerProcess, free_ports};
 use crate::base::clock::{self, Nanos};
 use crate::base::process::Scratch;
 use crate::base::units::{Size, Span};
 
-const PATIENCE: Duration = Duration::from_secs(4);
+const REDIS_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The remedy that always works.
-const PRIVATE: &str = "leave out --redis, and lagbench starts its own";
+const USE_PRIVATE_REDIS: &str = "leave out --redis, and lagbench starts its own";
 
 /// Settings of the private Redis.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,8 +84,8 @@ impl RedisAddress {
             }
             None => redis::Client::open(&*self.url),
         };
-        let connection = client?.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        let connection = client?.get_connection_with_timeout(REDIS_TIMEOUT)?;
+        connection.set_read_timeout(Some(REDIS_TIMEOUT))?;
         Ok(connection)
     }
 
@@ -100,18 +100,18 @@ impl RedisAddress {
     fn check_settings(&self) -> Result<()> {
         let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.connect()?).map_err(|error| {
             anyhow!(
-                "INFO must show that it evicts no keys, and was refused ({error}). Allow it, or {PRIVATE}"
+                "INFO must show that it evicts no keys, and was refused ({error}). Allow it, or {USE_PRIVATE_REDIS}"
             )
         })?;
         ensure!(
             info.get::<u8>("cluster_enabled") != Some(1),
-            "it is part of a Redis Cluster, which is not supported. Use a single Redis, or {PRIVATE}"
+            "it is part of a Redis Cluster, which is not supported. Use a single Redis, or {USE_PRIVATE_REDIS}"
         );
         let policy: String = info.get("maxmemory_policy").unwrap_or_else(|| "unknown".to_owned());
         ensure!(
             policy == "noeviction",
             "its maxmemory-policy is {}, so a run could evict your own keys and lose jobs. Use a Redis with \
-             `maxmemory-policy noeviction`, as BullMQ needs, or {PRIVATE}",
+             `maxmemory-policy noeviction`, as BullMQ needs, or {USE_PRIVATE_REDIS}",
             crate::base::text::excerpt(&policy)
         );
         Ok(())
@@ -132,7 +132,7 @@ impl RedisAddress {
         measure().map_err(|error| {
             anyhow!(
                 "cannot use Redis at {}: {error}. Check the address, the password (LAGBENCH_REDIS_PASSWORD) and, \
-                 for TLS, rediss:// and --redis-ca. Or {PRIVATE}",
+                 for TLS, rediss:// and --redis-ca. Or {USE_PRIVATE_REDIS}",
                 self.shown()
             )
         })
@@ -164,7 +164,7 @@ impl RedisAddress {
 }
 
 pub struct PrivateRedis {
-    pub server: Server,
+    pub server: ServerProcess,
     pub address: RedisAddress,
     port: u16,
     relay: Option<DelayRelay>,
@@ -196,7 +196,7 @@ impl PrivateRedis {
         fs::write(folder.path().join("redis.conf"), lines)?;
         let mut command = Command::new(PrivateRedis::program()?);
         command.arg("./redis.conf").current_dir(folder.path());
-        let server = Server::new(command, folder.path().join("redis.log"))?;
+        let server = ServerProcess::new(command, folder.path().join("redis.log"))?;
         let address = RedisAddress { url: format!("redis://:{password}@127.0.0.1:{port}"), authority: None };
         let mut redis = PrivateRedis { server, address, port, relay: None, _folder: folder };
         redis.restore()?;

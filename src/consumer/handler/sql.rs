@@ -17,7 +17,7 @@ use super::{Failure, Job};
 use crate::base::sync::pipeline;
 use crate::base::text;
 use crate::base::units::{Count, Problems};
-use crate::servers::postgres::{Address, told};
+use crate::servers::postgres::{PostgresAddress, without_detail};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 
@@ -68,27 +68,27 @@ impl Sql {
                     client
                         .batch_execute(statement)
                         .await
-                        .map_err(told)
+                        .map_err(without_detail)
                         .context("a statement of `work.sql.setup` failed")?;
                 }
                 // In a transaction, so that a pooler drops the statement where it was prepared.
-                client.batch_execute("BEGIN").await.map_err(told)?;
+                client.batch_execute("BEGIN").await.map_err(without_detail)?;
                 drop(self.prepare(&client).await?);
-                client.batch_execute("ROLLBACK").await.map_err(told)?;
+                client.batch_execute("ROLLBACK").await.map_err(without_detail)?;
             }
             Ok(())
         })
     }
 
-    fn address(&self) -> Result<Address> {
-        Address::in_variable(&self.url_env, "work.sql.url_env")
+    fn address(&self) -> Result<PostgresAddress> {
+        PostgresAddress::in_variable(&self.url_env, "work.sql.url_env")
     }
 
     async fn prepare(&self, client: &Client) -> Result<Statement> {
         let statement = client
             .prepare(&self.statement)
             .await
-            .map_err(told)
+            .map_err(without_detail)
             .context("PostgreSQL refuses `work.sql.statement`")?;
         let (needed, given) = (statement.params().len(), self.params.len());
         ensure!(
@@ -103,13 +103,17 @@ fn runtime() -> std::io::Result<Runtime> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
 }
 
-struct Session {
+struct PooledConnection {
     client: Client,
     prepared: Option<Statement>,
 }
 
-impl Session {
-    async fn execute(&self, statement: &str, values: Vec<Text>) -> Result<(), tokio_postgres::Error> {
+impl PooledConnection {
+    async fn execute(
+        &self,
+        statement: &str,
+        values: Vec<TextParameter>,
+    ) -> Result<(), tokio_postgres::Error> {
         if let Some(prepared) = &self.prepared {
             return self.client.execute_raw(prepared, values).await.map(drop);
         }
@@ -121,12 +125,12 @@ impl Session {
 
 pub struct Pool {
     sql: &'static Sql,
-    address: Address,
+    address: PostgresAddress,
     /// A named statement belongs to one session of the server, so behind a pooler each call sends its text.
     behind_pooler: bool,
     trial: &'static str,
     runtime: Runtime,
-    free: (Sender<Session>, Receiver<Session>),
+    free: (Sender<PooledConnection>, Receiver<PooledConnection>),
 }
 
 impl Pool {
@@ -141,10 +145,10 @@ impl Pool {
         Ok(pool)
     }
 
-    async fn session(&self) -> Result<Session> {
+    async fn session(&self) -> Result<PooledConnection> {
         let client = self.address.connect().await?;
         let prepared = if self.behind_pooler { None } else { Some(self.sql.prepare(&client).await?) };
-        Ok(Session { client, prepared })
+        Ok(PooledConnection { client, prepared })
     }
 
     /// Waits for a free connection.
@@ -152,7 +156,7 @@ impl Pool {
         Lease { pool: self, session: self.free.1.recv().expect("the pool has both ends") }
     }
 
-    fn values(&self, job: &Job<'_>, response: Option<&str>) -> Vec<Text> {
+    fn values(&self, job: &Job<'_>, response: Option<&str>) -> Vec<TextParameter> {
         let parsed =
             std::cell::LazyCell::new(|| serde_json::from_slice::<Value>(job.payload).unwrap_or_default());
         let value = |param: &String| match param.as_str() {
@@ -166,7 +170,7 @@ impl Pool {
             "response" => response.map(str::to_owned),
             field => text::field(&parsed, field.strip_prefix("payload.")?).flatten(),
         };
-        self.sql.params.iter().map(value).map(Text).collect()
+        self.sql.params.iter().map(value).map(TextParameter).collect()
     }
 }
 
@@ -180,7 +184,7 @@ fn text_or_hex(bytes: &[u8]) -> String {
 
 pub struct Lease<'a> {
     pool: &'a Pool,
-    session: Session,
+    session: PooledConnection,
 }
 
 impl Lease<'_> {
@@ -194,12 +198,12 @@ impl Lease<'_> {
             let client = &self.session.client;
             let row = |job| self.session.execute(&pool.sql.statement, pool.values(job, response));
             if let [job] = jobs {
-                return row(job).await.map_err(told);
+                return row(job).await.map_err(without_detail);
             }
             let mut requests = vec![client.batch_execute("BEGIN").boxed_local()];
             requests.extend(jobs.iter().map(|job| row(job).boxed_local()));
             requests.push(client.batch_execute("COMMIT").boxed_local());
-            pipeline(requests).await.into_iter().try_for_each(|reply| reply.map_err(told))
+            pipeline(requests).await.into_iter().try_for_each(|reply| reply.map_err(without_detail))
         });
         pool.free.0.send(self.session).expect("the pool has both ends");
         outcome.map_err(|error| Failure::new(format!("SQL: {error:#}")))
@@ -208,9 +212,9 @@ impl Lease<'_> {
 
 /// A parameter in PostgreSQL's text form, which the server reads as whatever type it needs.
 #[derive(Debug)]
-struct Text(Option<String>);
+struct TextParameter(Option<String>);
 
-impl ToSql for Text {
+impl ToSql for TextParameter {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
         out.extend_from_slice(self.0.as_deref().unwrap_or_default().as_bytes());
         Ok(if self.0.is_some() { IsNull::No } else { IsNull::Yes })

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Admin, CreateError, Remainder};
+use super::{Admin, CreateTopicError, FailedDeletion};
 use crate::base::clock::{self, MachineTime, Nanos, SECOND};
 use crate::kafka::{Connection, NewTopic};
 
 /// A cluster that has only just failed to answer is not waited for again.
-const STILL_SILENT: Nanos = 3 * SECOND;
+const SILENCE_CACHE_TIME: Nanos = 3 * SECOND;
 
 pub struct Cluster {
     pub connection: Connection,
@@ -24,7 +24,7 @@ pub struct Cluster {
 
 /// Why something of lagbench's is still on the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Obstacle {
+pub enum CleanupFailure {
     /// The cluster does not answer.
     Silence,
     /// A group has members that were killed, and have not expired yet.
@@ -48,7 +48,7 @@ impl Cluster {
         })
     }
 
-    /// The next `tidy` removes it.
+    /// The next `clean_up` removes it.
     pub fn create_trial_topic(&mut self, topic: &NewTopic) -> Result<()> {
         create(&self.admin, topic, &mut self.topics)
     }
@@ -58,30 +58,30 @@ impl Cluster {
         create(&self.admin, topic, &mut self.run_topics)
     }
 
-    /// The next `tidy` removes this group, which a client is about to make.
+    /// The next `clean_up` removes this group, which a client is about to make.
     pub fn expect_group(&mut self, name: &str) {
         self.groups.push(name.to_owned());
     }
 
-    /// Gives a group a setting until the next `tidy`. An error is the broker's reason.
+    /// Gives a group a setting until the next `clean_up`. An error is the broker's reason.
     pub fn configure_group(&mut self, group: &str, name: &str, value: String) -> Result<(), String> {
         self.admin.configure_group(group, &[(name, Some(value))])?;
         self.group_settings.push((group.to_owned(), name.to_owned()));
         Ok(())
     }
 
-    /// Lets the next `tidy` remove the run's own topics too.
+    /// Lets the next `clean_up` remove the run's own topics too.
     pub fn end_run(&mut self) {
         self.topics.append(&mut self.run_topics);
     }
 
     /// Tries once to remove all that is due. Returns what is in the way, if anything is left.
-    pub fn tidy(&mut self) -> Option<Obstacle> {
+    pub fn clean_up(&mut self) -> Option<CleanupFailure> {
         if self.topics.is_empty() && self.groups.is_empty() && self.group_settings.is_empty() {
             return None;
         }
         if self.is_silent() {
-            return Some(Obstacle::Silence);
+            return Some(CleanupFailure::Silence);
         }
         for (group, name) in self.group_settings.drain(..) {
             self.admin.configure_group(&group, &[(&name, None)]).ok();
@@ -89,21 +89,21 @@ impl Cluster {
         // Groups first: a broker may take a minute over a share group whose topic has only just gone.
         let groups = self.admin.delete_groups(&self.groups);
         let topics = self.admin.delete_topics(&self.topics);
-        let names = |left: &[Remainder]| left.iter().map(|(name, _)| name.clone()).collect();
+        let names = |left: &[FailedDeletion]| left.iter().map(|(name, _)| name.clone()).collect();
         (self.topics, self.groups) = (names(&topics), names(&groups));
-        let obstacles = topics.iter().chain(&groups).map(|(_, code)| Obstacle::of(*code));
+        let obstacles = topics.iter().chain(&groups).map(|(_, code)| CleanupFailure::of(*code));
         // One that may pass comes first, so that the caller goes on trying for it.
-        obstacles.min_by_key(|obstacle| !obstacle.may_pass())
+        obstacles.min_by_key(|obstacle| !obstacle.is_transient())
     }
 
-    /// Gives up on what `tidy` could not remove, and returns its names: topics, and then groups.
+    /// Gives up on what `clean_up` could not remove, and returns its names: topics, and then groups.
     pub fn abandon(&mut self) -> (Vec<String>, Vec<String>) {
         (std::mem::take(&mut self.topics), std::mem::take(&mut self.groups))
     }
 
     /// Takes up to three seconds.
     pub fn is_silent(&mut self) -> bool {
-        if self.silent_at.is_none_or(|at| clock::machine() - at > STILL_SILENT) {
+        if self.silent_at.is_none_or(|at| clock::machine() - at > SILENCE_CACHE_TIME) {
             self.silent_at = (!self.admin.answers()).then(clock::machine);
         }
         self.silent_at.is_some()
@@ -114,34 +114,34 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.end_run();
-        self.tidy();
+        self.clean_up();
     }
 }
 
-impl Obstacle {
-    fn of(code: Code) -> Obstacle {
+impl CleanupFailure {
+    fn of(code: Code) -> CleanupFailure {
         match code {
-            Code::NonEmptyGroup => Obstacle::Members,
+            Code::NonEmptyGroup => CleanupFailure::Members,
             Code::TopicAuthorizationFailed
             | Code::GroupAuthorizationFailed
             | Code::ClusterAuthorizationFailed
             | Code::TopicDeletionDisabled
             | Code::PolicyViolation
-            | Code::UnsupportedFeature => Obstacle::Denied(code),
-            _ => Obstacle::Failed(code),
+            | Code::UnsupportedFeature => CleanupFailure::Denied(code),
+            _ => CleanupFailure::Failed(code),
         }
     }
 
     /// Whether it is worth waiting for.
-    pub fn may_pass(self) -> bool {
-        matches!(self, Obstacle::Members | Obstacle::Failed(_))
+    pub fn is_transient(self) -> bool {
+        matches!(self, CleanupFailure::Members | CleanupFailure::Failed(_))
     }
 }
 
 /// Only a refusal shows that the topic is not there. After a timeout it usually is.
 fn create(admin: &Admin, topic: &NewTopic, made: &mut Vec<String>) -> Result<()> {
     let outcome = admin.create_topic(topic);
-    if !matches!(outcome, Err(CreateError::Refused(_))) {
+    if !matches!(outcome, Err(CreateTopicError::Refused(_))) {
         made.push(topic.name.clone());
     }
     Ok(outcome?)

@@ -16,21 +16,23 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
 use crate::base::clock::{self, Nanos};
 use crate::base::text;
-use crate::kafka::sys::{COORDINATOR_TIMEOUT, Creation, GroupMember, NewTopic, group_config, group_state};
+use crate::kafka::sys::{
+    COORDINATOR_TIMEOUT, CreateTopicRequest, GroupMember, NewTopic, group_config, group_state,
+};
 use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT, timeout_for_partitions};
-use crate::kafka::{Connection, Prefix, Properties};
-pub use cluster::{Cluster, Obstacle};
-use probe::Probe;
+use crate::kafka::{Connection, NamePrefix, Properties};
+pub use cluster::{CleanupFailure, Cluster};
+use probe::ClusterProbe;
 
 /// A reply that takes longer than this raises the question whether the cluster is alive.
-const SLOW: Duration = Duration::from_secs(1);
+const LIVENESS_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// No topic takes longer to delete on a broker that answers.
-const DELETING: Duration = Duration::from_secs(120);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Admin {
     client: Arc<AdminClient<DefaultClientContext>>,
-    probe: Probe,
-    prefix: Prefix,
+    probe: ClusterProbe,
+    prefix: NamePrefix,
     /// The ids of those that were up at first.
     brokers: Vec<i32>,
     /// The median time of a metadata request.
@@ -38,7 +40,7 @@ pub struct Admin {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CreateError {
+pub enum CreateTopicError {
     /// The topic was not made.
     #[error("{0}")]
     Refused(String),
@@ -48,12 +50,12 @@ pub enum CreateError {
 }
 
 /// A topic or group that is still there, and why.
-pub type Remainder = (String, Code);
+pub type FailedDeletion = (String, Code);
 
 impl Admin {
     /// Fails within ten seconds, with the cause and a remedy.
     pub fn connect(connection: &Connection) -> Result<Admin> {
-        let probe = Probe::connect(connection)?;
+        let probe = ClusterProbe::connect(connection)?;
         Ok(Admin {
             client: connection.client(&Properties::new(), DefaultClientContext)?,
             prefix: connection.prefix.clone(),
@@ -81,13 +83,13 @@ impl Admin {
     fn while_alive<T>(&self, mut reply: impl FnMut(Duration) -> Option<T>) -> Option<T> {
         let mut heard = clock::machine();
         while clock::machine() - heard < clock::nanos(REQUEST_TIMEOUT) {
-            if let Some(answer) = reply(SLOW) {
+            if let Some(answer) = reply(LIVENESS_CHECK_INTERVAL) {
                 return Some(answer);
             }
             if self.answers() {
                 heard = clock::machine();
                 // The request may be waiting for a controller that has died. This finds the new one.
-                self.client.inner().fetch_metadata(Some(self.probe.topic()), SLOW).ok();
+                self.client.inner().fetch_metadata(Some(self.probe.topic()), LIVENESS_CHECK_INTERVAL).ok();
             }
         }
         None
@@ -95,32 +97,35 @@ impl Admin {
 
     fn wait<T>(&self, request: impl Future<Output = KafkaResult<T>>) -> Option<T> {
         let mut request = pin!(request);
-        self.while_alive(|patience| reply_within(patience, request.as_mut()))?.ok()
+        self.while_alive(|timeout| reply_within(timeout, request.as_mut()))?.ok()
     }
 
-    pub fn create_topic(&self, topic: &NewTopic) -> Result<(), CreateError> {
+    pub fn create_topic(&self, topic: &NewTopic) -> Result<(), CreateTopicError> {
         let NewTopic { name, partitions, .. } = topic;
         // Twice over, as giving up leaves the broker at work on a topic that must then be removed.
         let limit = 2 * timeout_for_partitions(*partitions);
-        let creation = Creation::send(self.client.inner(), topic, limit);
-        let Some(outcome) = self.while_alive(|patience| creation.outcome(patience)) else {
-            return Err(CreateError::Unconfirmed(format!(
+        let creation = CreateTopicRequest::send(self.client.inner(), topic, limit);
+        let Some(outcome) = self.while_alive(|timeout| creation.outcome(timeout)) else {
+            return Err(CreateTopicError::Unconfirmed(format!(
                 "the broker stopped answering while it created the topic {name}: check that it is running"
             )));
         };
         outcome.map_err(|(code, reason)| match (code, text::printable(reason.trim_end_matches('.'))) {
             (Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed, _) => {
-                CreateError::Refused(format!("the cluster denies topic creation. {}", self.prefix.rights()))
+                CreateTopicError::Refused(format!(
+                    "the cluster denies topic creation. {}",
+                    self.prefix.required_permissions()
+                ))
             }
             // librdkafka's own codes are negative, and say nothing of what the broker did.
             (code, reason) if code == Code::RequestTimedOut || (code as i32) < 0 => {
-                CreateError::Unconfirmed(format!(
+                CreateTopicError::Unconfirmed(format!(
                     "the cluster did not confirm the topic {name}, of {partitions} partitions, within {}s: \
                      {reason}. Check its controller, or lower `topic.partitions`",
                     limit.as_secs()
                 ))
             }
-            (_, reason) => CreateError::Refused(format!(
+            (_, reason) => CreateTopicError::Refused(format!(
                 "the broker refuses to create a topic of {partitions} partitions: {reason}. Check [topic] \
                  against the cluster's limits"
             )),
@@ -135,13 +140,13 @@ impl Admin {
         })
     }
 
-    pub fn delete_topics(&self, names: &[String]) -> Vec<Remainder> {
+    pub fn delete_topics(&self, names: &[String]) -> Vec<FailedDeletion> {
         let asked: Vec<&str> = names.iter().map(String::as_str).collect();
-        remaining(names, || self.wait(self.client.delete_topics(&asked, &options(DELETING))))
+        remaining(names, || self.wait(self.client.delete_topics(&asked, &options(DELETE_TIMEOUT))))
     }
 
     /// One with a killed member stays until its session ends.
-    pub fn delete_groups(&self, names: &[String]) -> Vec<Remainder> {
+    pub fn delete_groups(&self, names: &[String]) -> Vec<FailedDeletion> {
         let asked: Vec<&str> = names.iter().map(String::as_str).collect();
         let options = AdminOptions::new().request_timeout(Some(COORDINATOR_TIMEOUT));
         remaining(names, || {
@@ -188,22 +193,22 @@ impl Admin {
     }
 
     /// How many partitions each member of a stable group holds.
-    pub fn shares(&self, group: &str) -> Option<Vec<usize>> {
-        group_config::shares(self.client.inner(), group)
+    pub fn partitions_per_member(&self, group: &str) -> Option<Vec<usize>> {
+        group_config::partitions_per_member(self.client.inner(), group)
     }
 }
 
-fn reply_within<T>(patience: Duration, mut request: Pin<&mut impl Future<Output = T>>) -> Option<T> {
-    clock::poll(patience, Duration::from_millis(1), || request.as_mut().now_or_never())
+fn reply_within<T>(timeout: Duration, mut request: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+    clock::poll(timeout, Duration::from_millis(1), || request.as_mut().now_or_never())
 }
 
 fn options(limit: Duration) -> AdminOptions {
     AdminOptions::new().request_timeout(Some(limit)).operation_timeout(Some(limit))
 }
 
-type Deletions = Vec<Result<String, Remainder>>;
+type Deletions = Vec<Result<String, FailedDeletion>>;
 
-fn remaining(names: &[String], delete: impl FnOnce() -> Option<Deletions>) -> Vec<Remainder> {
+fn remaining(names: &[String], delete: impl FnOnce() -> Option<Deletions>) -> Vec<FailedDeletion> {
     let Some(results) = (!names.is_empty()).then(delete).flatten() else {
         return names.iter().map(|name| (name.clone(), Code::OperationTimedOut)).collect();
     };

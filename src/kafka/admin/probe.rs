@@ -16,27 +16,27 @@ use crate::base::sync::locked;
 use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT};
 use crate::kafka::{Connection, properties};
 
-const CONNECTING: Duration = Duration::from_secs(9);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(9);
 /// With no time to spend, a poll would stop at the first log line.
-const POLL: Duration = Duration::from_millis(10);
+const POLL_TIMEOUT: Duration = Duration::from_millis(10);
 const ROUND_TRIPS: usize = 9;
 
 /// It has connections of its own, because a broker takes the requests of one connection in turn.
-pub struct Probe {
-    client: Arc<BaseConsumer<Observations>>,
+pub struct ClusterProbe {
+    client: Arc<BaseConsumer<ProbeContext>>,
     /// It does not exist, so asking for it costs nothing on a cluster of any size.
     topic: String,
 }
 
 /// What the client reports only in passing.
 #[derive(Default)]
-struct Observations {
+struct ProbeContext {
     /// The most telling of its connection errors.
     error: Mutex<Option<(Code, String)>>,
     versions: Mutex<ApiVersions>,
 }
 
-impl ClientContext for Observations {
+impl ClientContext for ProbeContext {
     fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
         locked(&self.versions).read(line);
     }
@@ -51,21 +51,21 @@ impl ClientContext for Observations {
     }
 }
 
-impl ConsumerContext for Observations {}
+impl ConsumerContext for ProbeContext {}
 
-impl Probe {
+impl ClusterProbe {
     /// Fails within ten seconds, with the cause and a remedy.
-    pub fn connect(connection: &Connection) -> Result<Probe> {
+    pub fn connect(connection: &Connection) -> Result<ClusterProbe> {
         let mut config = connection.config(&properties([("debug", "feature"), ("log_level", "7")]));
         config.set_log_level(RDKafkaLogLevel::Debug);
-        let probe = Probe {
-            client: connection.client_of(&config, Observations::default())?,
+        let probe = ClusterProbe {
+            client: connection.client_of(&config, ProbeContext::default())?,
             topic: format!("{}probe", connection.prefix),
         };
         let error = || locked(&probe.client.context().error).clone();
-        let connected = clock::poll(CONNECTING, POLL, || {
+        let connected = clock::poll(CONNECT_TIMEOUT, POLL_TIMEOUT, || {
             let answered = probe.ask(Duration::from_secs(1)).is_ok();
-            while probe.client.poll(POLL).is_some() {}
+            while probe.client.poll(POLL_TIMEOUT).is_some() {}
             let refused = matches!(error(), Some((Code::Authentication, _)));
             (answered || refused).then_some(answered)
         });
@@ -79,8 +79,8 @@ impl Probe {
         &self.topic
     }
 
-    fn ask(&self, patience: Duration) -> KafkaResult<Metadata> {
-        self.client.fetch_metadata(Some(&self.topic), patience)
+    fn ask(&self, timeout: Duration) -> KafkaResult<Metadata> {
+        self.client.fetch_metadata(Some(&self.topic), timeout)
     }
 
     pub fn answers(&self) -> bool {
@@ -106,7 +106,7 @@ impl Probe {
 
     /// Kafka's release, as far as its requests tell.
     pub fn release(&self) -> Option<(u32, u32)> {
-        while self.client.poll(POLL).is_some() {}
+        while self.client.poll(POLL_TIMEOUT).is_some() {}
         locked(&self.client.context().versions).release()
     }
 }

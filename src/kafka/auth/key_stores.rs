@@ -10,7 +10,7 @@ use openssl::x509::X509;
 use crate::kafka::Properties;
 
 #[derive(Default)]
-struct Store {
+struct KeyStore {
     certificates: Vec<X509>,
     key: Option<PKey<Private>>,
 }
@@ -52,7 +52,7 @@ fn take(
     inline: &[&str],
     folder: &Path,
     key_password: &str,
-) -> Result<Option<Store>> {
+) -> Result<Option<KeyStore>> {
     let mut part = |part: &str| given.remove(&format!("ssl.{name}.{part}"));
     // Files often lack the type or state a wrong one, and Java goes by the content too.
     part("type");
@@ -68,7 +68,7 @@ fn take(
     Ok(Some(store))
 }
 
-fn from_file(path: &Path, password: &str, key_password: &str) -> Result<Store> {
+fn from_file(path: &Path, password: &str, key_password: &str) -> Result<KeyStore> {
     let shown = path.display();
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {shown}"))?;
     if bytes.starts_with(&[0xfe, 0xed, 0xfe, 0xed]) {
@@ -88,12 +88,12 @@ fn from_file(path: &Path, password: &str, key_password: &str) -> Result<Store> {
         )
     })?;
     let certificates = parsed.cert.into_iter().chain(parsed.ca.into_iter().flatten()).collect();
-    Ok(Store { certificates, key: parsed.pkey })
+    Ok(KeyStore { certificates, key: parsed.pkey })
 }
 
 /// Also reads inline PEM, whose line breaks a properties file has turned into spaces or nothing.
-fn from_pem(text: &str, key_password: &str) -> Result<Store> {
-    let mut store = Store::default();
+fn from_pem(text: &str, key_password: &str) -> Result<KeyStore> {
+    let mut store = KeyStore::default();
     for block in text.split("-----BEGIN ").skip(1) {
         let mut parts = block.split("-----");
         let (label, body) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());

@@ -5,4 +5,4 @@ pub mod oauth;
 pub mod sasl;
 
 pub use oauth::TokenCommand;
-pub use sasl::Tokens;
+pub use sasl::TokenOrigin;

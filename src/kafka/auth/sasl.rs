@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::key_stores;
-use super::oauth::{self, CLIENT_ID, CLIENT_SECRET, ENDPOINT, EXTENSIONS, Issuer, SCOPE};
+use super::oauth::{self, CLIENT_ID, CLIENT_SECRET, ENDPOINT, EXTENSIONS, SCOPE, TokenIssuer};
 use crate::kafka::Properties;
 
 const MECHANISM: &str = "sasl.mechanism";
@@ -15,7 +15,7 @@ const BROKEN_LINE: &str = "if it runs over several lines, end each but the last 
 
 /// Where tokens are to come from, should the mechanism need them.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tokens {
+pub enum TokenOrigin {
     FromIssuer,
     FromCommand,
 }
@@ -23,7 +23,7 @@ pub enum Tokens {
 /// Moves the log-in from `given` to `ours`, and returns notes on it. Paths are relative to `folder`.
 pub fn translate(
     given: &mut Properties,
-    tokens: Tokens,
+    tokens: TokenOrigin,
     folder: &Path,
     ours: &mut Properties,
 ) -> Result<Vec<String>> {
@@ -45,33 +45,35 @@ pub fn translate(
     Ok(vec!["read the user and password from sasl.jaas.config".to_owned()])
 }
 
-fn mechanism(given: Option<String>, tokens: Tokens) -> Result<Option<String>> {
+fn mechanism(given: Option<String>, tokens: TokenOrigin) -> Result<Option<String>> {
     let given = given.map(|name| name.to_uppercase());
     match (given.as_deref(), tokens) {
         // MSK serves its own mechanism and OAUTHBEARER on one port.
-        (None | Some(OAUTHBEARER | "AWS_MSK_IAM"), Tokens::FromCommand) => Ok(Some(OAUTHBEARER.to_owned())),
-        (Some(_), Tokens::FromCommand) => {
+        (None | Some(OAUTHBEARER | "AWS_MSK_IAM"), TokenOrigin::FromCommand) => {
+            Ok(Some(OAUTHBEARER.to_owned()))
+        }
+        (Some(_), TokenOrigin::FromCommand) => {
             bail!(
                 "--kafka-token-command logs in with OAUTHBEARER: set `{MECHANISM}` to that, or drop the flag"
             )
         }
-        (Some("AWS_MSK_IAM"), Tokens::FromIssuer) => bail!(
+        (Some("AWS_MSK_IAM"), TokenOrigin::FromIssuer) => bail!(
             "AWS_MSK_IAM needs signed tokens: pass --kafka-token-command with a program that prints one, or \
              use the cluster's SASL/SCRAM listener, which is on port 9096"
         ),
-        (Some(name), Tokens::FromIssuer) if !MECHANISMS.contains(&name) => bail!(
+        (Some(name), TokenOrigin::FromIssuer) if !MECHANISMS.contains(&name) => bail!(
             "lagbench cannot log in with {}: use a listener with {} or mutual TLS",
             if name == "GSSAPI" { name } else { "that mechanism" },
             MECHANISMS.join(", ")
         ),
-        (_, Tokens::FromIssuer) => Ok(given),
+        (_, TokenOrigin::FromIssuer) => Ok(given),
     }
 }
 
 fn oauth_login(
     given: &mut Properties,
     jaas: Vec<(String, String)>,
-    tokens: Tokens,
+    tokens: TokenOrigin,
     folder: &Path,
     ours: &mut Properties,
 ) -> Result<Vec<String>> {
@@ -116,7 +118,7 @@ fn oauth_login(
     if unused > 0 {
         notes.push(format!("ignored {unused} option(s) of sasl.jaas.config"));
     }
-    if tokens == Tokens::FromCommand {
+    if tokens == TokenOrigin::FromCommand {
         if issuer.contains_key(ENDPOINT) {
             notes.push("ignored the token endpoint, as --kafka-token-command gives the tokens".to_owned());
         }
@@ -127,7 +129,7 @@ fn oauth_login(
     if let Some(pem) = key_stores::take_truststore(&mut issuer_trust, folder)? {
         issuer.insert("https.ca.pem".to_owned(), pem);
     }
-    Issuer::new(&issuer)?;
+    TokenIssuer::new(&issuer)?;
     // With this, an external consumer's librdkafka can fetch tokens by itself.
     issuer.insert("sasl.oauthbearer.method".to_owned(), "oidc".to_owned());
     ours.append(&mut issuer);

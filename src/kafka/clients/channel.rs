@@ -20,22 +20,22 @@ use crate::kafka::timeouts::REQUEST_TIMEOUT;
 use crate::kafka::{Connection, properties};
 
 /// Under the size that any broker accepts. A shorter piece ends a value.
-const PIECE: usize = 512 * 1024;
+const CHUNK_BYTES: usize = 512 * 1024;
 
 pub struct ChannelWriter {
-    producer: Arc<ThreadedProducer<FirstFailure>>,
+    producer: Arc<ThreadedProducer<FirstDeliveryFailure>>,
     topic: String,
     partition: i32,
     /// By party. It is locked for a whole value, so that two threads' pieces do not mix.
-    pieces_sent: Mutex<HashMap<String, u64>>,
+    chunks_sent: Mutex<HashMap<String, u64>>,
 }
 
 #[derive(Default)]
-struct FirstFailure(OnceLock<String>);
+struct FirstDeliveryFailure(OnceLock<String>);
 
-impl ClientContext for FirstFailure {}
+impl ClientContext for FirstDeliveryFailure {}
 
-impl ProducerContext for FirstFailure {
+impl ProducerContext for FirstDeliveryFailure {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
@@ -57,22 +57,22 @@ impl ChannelWriter {
             ("linger.ms", "0"),
             ("socket.nagle.disable", "true"),
         ]);
-        let producer = connection.client(&own, FirstFailure::default())?;
-        Ok(ChannelWriter { producer, topic: topic.to_owned(), partition, pieces_sent: Mutex::default() })
+        let producer = connection.client(&own, FirstDeliveryFailure::default())?;
+        Ok(ChannelWriter { producer, topic: topic.to_owned(), partition, chunks_sent: Mutex::default() })
     }
 
     /// `party` names the agent that the value is from or for. Fails if any earlier piece has.
     pub fn send(&self, party: &str, value: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(value)?;
-        let mut pieces_sent = locked(&self.pieces_sent);
-        let number = pieces_sent.entry(party.to_owned()).or_default();
-        for start in (0..=bytes.len()).step_by(PIECE) {
-            let piece = &bytes[start..bytes.len().min(start + PIECE)];
+        let mut chunks_sent = locked(&self.chunks_sent);
+        let number = chunks_sent.entry(party.to_owned()).or_default();
+        for start in (0..=bytes.len()).step_by(CHUNK_BYTES) {
+            let chunk = &bytes[start..bytes.len().min(start + CHUNK_BYTES)];
             let key = format!("{party} {number}");
             *number += 1;
-            let record = BaseRecord::to(&self.topic).partition(self.partition).key(&key).payload(piece);
+            let record = BaseRecord::to(&self.topic).partition(self.partition).key(&key).payload(chunk);
             self.producer.send(record).map_err(|(error, _)| anyhow!("cannot write to the pool: {error}"))?;
-            if piece.len() > PIECE / 8 {
+            if chunk.len() > CHUNK_BYTES / 8 {
                 self.flush()?;
             }
         }
@@ -98,11 +98,11 @@ impl ChannelWriter {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("a message of the pool's topic was lost on its way, so the records are incomplete")]
-pub struct MissingPiece;
+pub struct MissingChunk;
 
 pub struct ChannelReader {
     consumer: Arc<BaseConsumer>,
-    parties: HashMap<String, Assembly>,
+    parties: HashMap<String, ChunkAssembler>,
 }
 
 impl ChannelReader {
@@ -124,10 +124,10 @@ impl ChannelReader {
     /// A party and its next value. What cannot be understood is passed over.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
-        patience: Duration,
-    ) -> Option<(String, Result<T, MissingPiece>)> {
+        timeout: Duration,
+    ) -> Option<(String, Result<T, MissingChunk>)> {
         loop {
-            let message = self.consumer.poll(patience)?.ok()?;
+            let message = self.consumer.poll(timeout)?.ok()?;
             let Some((party, number)) = message.key().and_then(party_and_number) else { continue };
             let assembly = self.parties.entry(party.to_owned()).or_default();
             let value = match assembly.add(number, message.payload().unwrap_or_default()) {
@@ -148,24 +148,24 @@ fn party_and_number(key: &[u8]) -> Option<(&str, u64)> {
 
 /// Puts one party's pieces together.
 #[derive(Default)]
-struct Assembly {
+struct ChunkAssembler {
     next: u64,
     bytes: Vec<u8>,
 }
 
-impl Assembly {
+impl ChunkAssembler {
     /// Returns a value's bytes with its last piece.
-    fn add(&mut self, number: u64, piece: &[u8]) -> Result<Option<Vec<u8>>, MissingPiece> {
+    fn add(&mut self, number: u64, chunk: &[u8]) -> Result<Option<Vec<u8>>, MissingChunk> {
         if number < self.next {
             return Ok(None);
         }
         let expected = std::mem::replace(&mut self.next, number.saturating_add(1));
         if number > expected {
             self.bytes.clear();
-            return Err(MissingPiece);
+            return Err(MissingChunk);
         }
-        self.bytes.extend(piece);
-        Ok((piece.len() < PIECE).then(|| std::mem::take(&mut self.bytes)))
+        self.bytes.extend(chunk);
+        Ok((chunk.len() < CHUNK_BYTES).then(|| std::mem::take(&mut self.bytes)))
     }
 }
 
@@ -178,13 +178,13 @@ mod tests {
 
     #[test]
     fn a_repeated_piece_counts_once_and_a_missing_one_is_noticed() {
-        let mut assembly = Assembly::default();
-        let full = vec![b'a'; PIECE];
+        let mut assembly = ChunkAssembler::default();
+        let full = vec![b'a'; CHUNK_BYTES];
         assert_eq!(assembly.add(0, &full), Ok(None));
         assert_eq!(assembly.add(0, &full), Ok(None));
-        assert_eq!(assembly.add(1, b"b").unwrap().unwrap().len(), PIECE + 1);
+        assert_eq!(assembly.add(1, b"b").unwrap().unwrap().len(), CHUNK_BYTES + 1);
         assert_eq!(assembly.add(1, b"b"), Ok(None));
-        assert_eq!(assembly.add(3, b"d"), Err(MissingPiece));
+        assert_eq!(assembly.add(3, b"d"), Err(MissingChunk));
     }
 
     #[test]

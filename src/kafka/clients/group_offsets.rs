@@ -14,13 +14,13 @@ use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT, timeout_for_part
 use crate::kafka::{Connection, properties};
 
 /// What a busy broker may take to look up one more partition's offset.
-const LOOK_UP: Duration = Duration::from_millis(5);
+const LOOKUP_TIME_PER_PARTITION: Duration = Duration::from_millis(5);
 
 /// The wait for the leaders after a failure. An answer that comes later still counts.
-const NEW_LEADERS: Duration = Duration::from_millis(500);
+const LEADER_REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// One group on one topic.
-pub struct Offsets {
+pub struct GroupOffsets {
     /// Always there until `drop`.
     client: Option<Arc<BaseConsumer>>,
     topic: String,
@@ -29,46 +29,51 @@ pub struct Offsets {
 
 /// By partition: the next offset that the group would read, and the next that would be written.
 #[derive(Clone, Debug, Default)]
-pub struct Positions {
+pub struct GroupPositions {
     pub committed: Vec<i64>,
     pub ends: Vec<i64>,
 }
 
-impl Positions {
+impl GroupPositions {
     pub fn lag(&self) -> u64 {
         self.ends.iter().zip(&self.committed).map(|(end, committed)| (end - committed).max(0) as u64).sum()
     }
 }
 
-impl Offsets {
+impl GroupOffsets {
     /// Commits offset 0 for a new group, so that lag is defined from the start and a program that
     /// resets to the latest offset misses nothing. It also waits until the topic has leaders.
-    pub fn start(connection: &Connection, topic: &str, group: &str, partitions: usize) -> Result<Offsets> {
-        Offsets::once(Offsets::commit_zero, connection, topic, group, partitions)
-    }
-
-    /// For a share group, which has no `positions`, and whose name a commit would give to a consumer group.
-    pub fn without_commits(connection: &Connection, topic: &str, partitions: usize) -> Result<Offsets> {
-        let has_leaders = |offsets: &Offsets| offsets.ends(offsets.patience()).map(drop);
-        Offsets::once(has_leaders, connection, topic, topic, partitions)
-    }
-
-    fn once(
-        succeeds: fn(&Offsets) -> KafkaResult<()>,
+    pub fn start(
         connection: &Connection,
         topic: &str,
         group: &str,
         partitions: usize,
-    ) -> Result<Offsets> {
+    ) -> Result<GroupOffsets> {
+        GroupOffsets::connect_when(GroupOffsets::commit_zero, connection, topic, group, partitions)
+    }
+
+    /// For a share group, which has no `positions`, and whose name a commit would give to a consumer group.
+    pub fn without_commits(connection: &Connection, topic: &str, partitions: usize) -> Result<GroupOffsets> {
+        let has_leaders = |offsets: &GroupOffsets| offsets.ends(offsets.timeout()).map(drop);
+        GroupOffsets::connect_when(has_leaders, connection, topic, topic, partitions)
+    }
+
+    fn connect_when(
+        succeeds: fn(&GroupOffsets) -> KafkaResult<()>,
+        connection: &Connection,
+        topic: &str,
+        group: &str,
+        partitions: usize,
+    ) -> Result<GroupOffsets> {
         let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
         let client = connection.client(&properties(own), DefaultConsumerContext)?;
-        let offsets = Offsets { client: Some(client), topic: topic.to_owned(), partitions };
+        let offsets = GroupOffsets { client: Some(client), topic: topic.to_owned(), partitions };
         let deadline = clock::machine() + clock::nanos(timeout_for_partitions(partitions));
         while let Err(error) = succeeds(&offsets) {
             ensure!(
                 !is_denial(&error),
                 "the cluster denies access ({error}). {}",
-                connection.prefix.rights()
+                connection.prefix.required_permissions()
             );
             ensure!(
                 offsets.client().fetch_metadata(Some(topic), METADATA_TIMEOUT).is_ok(),
@@ -86,36 +91,36 @@ impl Offsets {
     }
 
     fn commit_zero(&self) -> KafkaResult<()> {
-        self.bounds(Offset::End, self.patience())?;
+        self.bounds(Offset::End, self.timeout())?;
         self.client().commit(&self.list(Offset::Offset(0))?, CommitMode::Sync)
     }
 
     /// How long a healthy broker may take over a question about all the partitions.
-    pub fn patience(&self) -> Duration {
-        METADATA_TIMEOUT + LOOK_UP * self.partitions as u32
+    pub fn timeout(&self) -> Duration {
+        METADATA_TIMEOUT + LOOKUP_TIME_PER_PARTITION * self.partitions as u32
     }
 
     /// Commits are read first: they only grow, so the lag that results is never too small.
-    pub fn positions(&self, patience: Duration) -> KafkaResult<Positions> {
-        let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, patience)?)?;
-        Ok(Positions { committed, ends: self.ends(patience)? })
+    pub fn positions(&self, timeout: Duration) -> KafkaResult<GroupPositions> {
+        let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, timeout)?)?;
+        Ok(GroupPositions { committed, ends: self.ends(timeout)? })
     }
 
-    pub fn ends(&self, patience: Duration) -> KafkaResult<Vec<i64>> {
-        self.bounds(Offset::End, patience)
+    pub fn ends(&self, timeout: Duration) -> KafkaResult<Vec<i64>> {
+        self.bounds(Offset::End, timeout)
     }
 
     /// By partition, the first offset that the broker still has.
     pub fn starts(&self) -> KafkaResult<Vec<i64>> {
-        self.bounds(Offset::Beginning, REQUEST_TIMEOUT.max(self.patience()))
+        self.bounds(Offset::Beginning, REQUEST_TIMEOUT.max(self.timeout()))
     }
 
-    fn bounds(&self, which: Offset, patience: Duration) -> KafkaResult<Vec<i64>> {
-        let found = self.client().offsets_for_times(self.list(which)?, patience);
+    fn bounds(&self, which: Offset, timeout: Duration) -> KafkaResult<Vec<i64>> {
+        let found = self.client().offsets_for_times(self.list(which)?, timeout);
         let bounds = found.and_then(|list| numbers(&list));
         if bounds.is_err() {
             // A client that reads no topic keeps asking a dead leader, until it is made to look again.
-            self.client().fetch_metadata(Some(&self.topic), NEW_LEADERS).ok();
+            self.client().fetch_metadata(Some(&self.topic), LEADER_REFRESH_TIMEOUT).ok();
         }
         bounds
     }
@@ -133,14 +138,14 @@ impl Offsets {
     }
 }
 
-impl Drop for Offsets {
+impl Drop for GroupOffsets {
     fn drop(&mut self) {
-        self.client.take().into_iter().for_each(discard);
+        self.client.take().into_iter().for_each(close_in_background);
     }
 }
 
 /// Closing a consumer takes 100 ms at best and does not end while its broker is away.
-pub(super) fn discard(client: Arc<BaseConsumer>) {
+pub(super) fn close_in_background(client: Arc<BaseConsumer>) {
     std::thread::spawn(move || drop(client));
 }
 
@@ -190,6 +195,6 @@ pub fn read_back(
             "the broker stopped serving {topic}"
         );
     }
-    discard(client);
+    close_in_background(client);
     Ok(())
 }

@@ -7,7 +7,7 @@ mod topic_follower;
 mod topic_reader;
 
 pub use channel::{ChannelReader, ChannelWriter};
-pub use group_offsets::{Offsets, Positions, read_back};
-pub use share_backlog::ShareRest;
-pub use topic_follower::{Follower, Isolation};
+pub use group_offsets::{GroupOffsets, GroupPositions, read_back};
+pub use share_backlog::ShareBacklog;
+pub use topic_follower::{IsolationLevel, TopicFollower};
 pub use topic_reader::{PartitionOffsets, TopicReader};

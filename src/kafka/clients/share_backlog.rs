@@ -13,10 +13,10 @@ use crate::kafka::timeouts::{REQUEST_TIMEOUT, timeout_for_partitions};
 use crate::kafka::{Ack, Connection, ShareConsumer, properties};
 
 /// A poll that is empty for this long has outlasted a whole fetch.
-const EMPTY_POLL: Duration = Duration::from_millis(600);
+const POLL_TIMEOUT: Duration = Duration::from_millis(600);
 
 /// The topic and its group have one name.
-pub struct ShareRest<'a> {
+pub struct ShareBacklog<'a> {
     pub name: &'a str,
     /// By partition, the offset after the last message.
     pub ends: &'a [i64],
@@ -27,7 +27,7 @@ pub struct ShareRest<'a> {
     pub is_interrupted: &'a dyn Fn() -> bool,
 }
 
-impl ShareRest<'_> {
+impl ShareBacklog<'_> {
     /// By partition, the offsets in ascending runs. Afterwards the group has none left.
     pub fn take(&self, connection: &Connection) -> Result<Vec<Vec<Range<i64>>>> {
         self.mark_ends(connection)?;
@@ -63,7 +63,7 @@ impl ShareRest<'_> {
         loop {
             ensure!(!(self.is_interrupted)(), "interrupted");
             let is_waiting = (self.may_be_locked)(count);
-            let poll = match member.poll(EMPTY_POLL) {
+            let poll = match member.poll(POLL_TIMEOUT) {
                 Err(error) if error.fatal => return Err(error.into()),
                 outcome => outcome.ok(),
             };
@@ -87,8 +87,8 @@ impl ShareRest<'_> {
             } else if was_empty == Some(true) && !has_ended.contains(&false) {
                 break;
             }
-            let patience = self.session + 3 * clock::nanos(REQUEST_TIMEOUT);
-            ensure!(clock::machine() - heard < patience, "the broker stopped serving the share group");
+            let timeout = self.session + 3 * clock::nanos(REQUEST_TIMEOUT);
+            ensure!(clock::machine() - heard < timeout, "the broker stopped serving the share group");
         }
         for partition in &mut runs {
             partition.sort_by_key(|run| run.start);

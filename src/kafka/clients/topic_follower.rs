@@ -8,29 +8,29 @@ use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::group_offsets::discard;
+use super::group_offsets::close_in_background;
 use crate::base::clock;
 use crate::kafka::timeouts::{REQUEST_TIMEOUT, timeout_for_partitions};
 use crate::kafka::{Connection, layered, properties};
 
 /// A record is handed over as soon as the broker has it, whatever the user's file tunes for.
-const PROMPT: [(&str, &str); 5] = [
+const LOW_LATENCY: [(&str, &str); 5] = [
     ("fetch.min.bytes", "1"),
     ("fetch.wait.max.ms", "100"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.error.backoff.ms", "50"),
     ("reconnect.backoff.max.ms", "100"),
 ];
-const POLL: Duration = Duration::from_millis(20);
+const POLL_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
-pub enum Isolation {
+pub enum IsolationLevel {
     /// Nothing of an aborted transaction, and nothing behind an open one.
     Committed,
     Uncommitted,
 }
 
-pub struct Follower {
+pub struct TopicFollower {
     /// Always there until `drop`.
     client: Option<Arc<BaseConsumer>>,
     topic: String,
@@ -38,12 +38,17 @@ pub struct Follower {
     pub next: Vec<i64>,
 }
 
-impl Follower {
+impl TopicFollower {
     /// `from` has an offset for each partition.
-    pub fn new(connection: &Connection, topic: &str, from: &[i64], isolation: Isolation) -> Result<Follower> {
+    pub fn new(
+        connection: &Connection,
+        topic: &str,
+        from: &[i64],
+        isolation: IsolationLevel,
+    ) -> Result<TopicFollower> {
         let level = match isolation {
-            Isolation::Committed => "read_committed",
-            Isolation::Uncommitted => "read_uncommitted",
+            IsolationLevel::Committed => "read_committed",
+            IsolationLevel::Uncommitted => "read_uncommitted",
         };
         // librdkafka asks for a group's name, though none is joined and nothing is committed.
         let own = properties([
@@ -54,20 +59,20 @@ impl Follower {
             ("isolation.level", level),
         ]);
         let client: Arc<BaseConsumer> =
-            connection.client(&layered([&properties(PROMPT), &own]), DefaultConsumerContext)?;
+            connection.client(&layered([&properties(LOW_LATENCY), &own]), DefaultConsumerContext)?;
         let mut list = TopicPartitionList::new();
         for (partition, offset) in (0..).zip(from) {
             list.add_partition_offset(topic, partition, Offset::Offset(*offset))?;
         }
         client.assign(&list)?;
-        Ok(Follower { client: Some(client), topic: topic.to_owned(), next: from.to_vec() })
+        Ok(TopicFollower { client: Some(client), topic: topic.to_owned(), next: from.to_vec() })
     }
 
     /// Waits a moment for one record, and visits its value. The error says that a partition has no more,
     /// or why none came.
     pub fn poll(&mut self, visit: impl FnOnce(&[u8])) -> Option<Result<(), KafkaError>> {
         let client = self.client.as_ref().expect("taken only by drop");
-        Some(client.poll(POLL)?.map(|message| {
+        Some(client.poll(POLL_TIMEOUT)?.map(|message| {
             visit(message.payload().unwrap_or_default());
             if let Some(next) = self.next.get_mut(message.partition() as usize) {
                 *next = message.offset() + 1;
@@ -89,8 +94,8 @@ impl Follower {
                 Some(Err(error)) => reason = format!(": {error}"),
                 None => {}
             }
-            let patience = clock::nanos(timeout_for_partitions(ended.len()));
-            ensure!(clock::machine() - heard < patience, "the broker does not serve {}{reason}", self.topic);
+            let timeout = clock::nanos(timeout_for_partitions(ended.len()));
+            ensure!(clock::machine() - heard < timeout, "the broker does not serve {}{reason}", self.topic);
         }
         Ok(())
     }
@@ -105,8 +110,8 @@ impl Follower {
     }
 }
 
-impl Drop for Follower {
+impl Drop for TopicFollower {
     fn drop(&mut self) {
-        self.client.take().into_iter().for_each(discard);
+        self.client.take().into_iter().for_each(close_in_background);
     }
 }

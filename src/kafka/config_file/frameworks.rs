@@ -9,34 +9,36 @@ use crate::kafka::client_properties::{Properties, canonical, is_credential};
 
 /// Whom a line is for. Where two set one property, the later kind wins: it is consumers that race.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Scope {
+enum ClientScope {
     OtherClients,
     AllClients,
     Consumers,
 }
 
 /// After these comes a property as Kafka spells it.
-const PREFIXES: [(&str, Scope); 7] = [
-    ("spring.kafka.properties.", Scope::AllClients),
-    ("spring.kafka.consumer.properties.", Scope::Consumers),
-    ("spring.kafka.producer.properties.", Scope::OtherClients),
-    ("spring.kafka.admin.properties.", Scope::OtherClients),
-    ("spring.cloud.stream.kafka.binder.configuration.", Scope::AllClients),
-    ("mp.messaging.connector.smallrye-kafka.", Scope::AllClients),
-    ("kafka.", Scope::AllClients),
+const PREFIXES: [(&str, ClientScope); 7] = [
+    ("spring.kafka.properties.", ClientScope::AllClients),
+    ("spring.kafka.consumer.properties.", ClientScope::Consumers),
+    ("spring.kafka.producer.properties.", ClientScope::OtherClients),
+    ("spring.kafka.admin.properties.", ClientScope::OtherClients),
+    ("spring.cloud.stream.kafka.binder.configuration.", ClientScope::AllClients),
+    ("mp.messaging.connector.smallrye-kafka.", ClientScope::AllClients),
+    ("kafka.", ClientScope::AllClients),
 ];
 
 /// After these come a channel's name and a property.
-const CHANNEL_PREFIXES: [(&str, Scope); 2] =
-    [("mp.messaging.incoming.", Scope::Consumers), ("mp.messaging.outgoing.", Scope::OtherClients)];
+const CHANNEL_PREFIXES: [(&str, ClientScope); 2] = [
+    ("mp.messaging.incoming.", ClientScope::Consumers),
+    ("mp.messaging.outgoing.", ClientScope::OtherClients),
+];
 
 /// After these comes one of `SPRING_NAMES`.
-const SPRING_PREFIXES: [(&str, Scope); 5] = [
-    ("spring.kafka.consumer.", Scope::Consumers),
-    ("spring.kafka.producer.", Scope::OtherClients),
-    ("spring.kafka.admin.", Scope::OtherClients),
-    ("spring.kafka.", Scope::AllClients),
-    ("spring.cloud.stream.kafka.binder.", Scope::AllClients),
+const SPRING_PREFIXES: [(&str, ClientScope); 5] = [
+    ("spring.kafka.consumer.", ClientScope::Consumers),
+    ("spring.kafka.producer.", ClientScope::OtherClients),
+    ("spring.kafka.admin.", ClientScope::OtherClients),
+    ("spring.kafka.", ClientScope::AllClients),
+    ("spring.cloud.stream.kafka.binder.", ClientScope::AllClients),
 ];
 
 /// Spring's own names, without the hyphens that it lets one leave out. Those whose values take
@@ -66,11 +68,11 @@ const SPRING_NAMES: [(&str, &str); 21] = [
 ];
 
 /// Placeholders that name each other deeper than this are taken for a circle.
-const DEEPEST_PLACEHOLDER: usize = 8;
+const MAX_PLACEHOLDER_DEPTH: usize = 8;
 /// And a few lines that each name another many times would fill the memory.
-const LONGEST_VALUE: usize = 1 << 20;
+const MAX_VALUE_BYTES: usize = 1 << 20;
 
-type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Whether the lines are an application's, and not a Kafka client's own.
 pub fn is_application_file(lines: &Properties) -> bool {
@@ -81,7 +83,7 @@ pub fn is_application_file(lines: &Properties) -> bool {
 /// The client's properties, and notes on what was left out.
 pub fn client_properties(
     lines: &Properties,
-    environment: Environment<'_>,
+    environment: VariableLookup<'_>,
 ) -> Result<(Properties, Vec<String>)> {
     ensure!(
         !lines.contains_key("spring.config.activate.on-profile"),
@@ -89,7 +91,7 @@ pub fn client_properties(
     );
     let mut notes = Vec::new();
     let lines = in_active_profile(lines, environment, &mut notes);
-    let mut found: BTreeMap<String, Vec<(Scope, &str, &str)>> = BTreeMap::new();
+    let mut found: BTreeMap<String, Vec<(ClientScope, &str, &str)>> = BTreeMap::new();
     let mut unread = Vec::new();
     for (key, value) in &lines {
         match client_property(key) {
@@ -132,10 +134,10 @@ fn is_for_connecting(name: &str) -> bool {
 }
 
 /// The Kafka property that a line sets, if any.
-fn client_property(key: &str) -> Option<(String, Scope)> {
+fn client_property(key: &str) -> Option<(String, ClientScope)> {
     // Spring also writes `properties[sasl.mechanism]`.
     let key = key.replace(".[", ".").replace('[', ".").replace(']', "");
-    let after = |prefixes: &[(&str, Scope)]| {
+    let after = |prefixes: &[(&str, ClientScope)]| {
         prefixes.iter().find_map(|(prefix, scope)| Some((key.strip_prefix(prefix)?, *scope)))
     };
     let of_channel =
@@ -160,7 +162,7 @@ fn without_profile(key: &str) -> (Option<&str>, &str) {
 /// No profile is active unasked, though Quarkus would take `prod`: that would load production.
 fn in_active_profile(
     lines: &Properties,
-    environment: Environment<'_>,
+    environment: VariableLookup<'_>,
     notes: &mut Vec<String>,
 ) -> Properties {
     let active = environment("QUARKUS_PROFILE").map(|name| name.to_lowercase());
@@ -184,8 +186,8 @@ fn in_active_profile(
 }
 
 /// Fills in each `${NAME}` and `${NAME:default}`, from the environment or another line.
-fn expand(value: &str, lines: &Properties, environment: Environment<'_>, depth: usize) -> Result<String> {
-    ensure!(depth <= DEEPEST_PLACEHOLDER, "has placeholders that name each other");
+fn expand(value: &str, lines: &Properties, environment: VariableLookup<'_>, depth: usize) -> Result<String> {
+    ensure!(depth <= MAX_PLACEHOLDER_DEPTH, "has placeholders that name each other");
     let mut expanded = String::new();
     let mut rest = value;
     while let Some((before, after)) = rest.split_once("${") {
@@ -205,7 +207,7 @@ fn expand(value: &str, lines: &Properties, environment: Environment<'_>, depth: 
                 expand(text, lines, environment, depth + 1)?
             }
         };
-        ensure!(expanded.len() <= LONGEST_VALUE, "has placeholders that make it too long");
+        ensure!(expanded.len() <= MAX_VALUE_BYTES, "has placeholders that make it too long");
         rest = &after[end + 1..];
     }
     Ok(expanded + rest)

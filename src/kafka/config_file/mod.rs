@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::auth::{Tokens, key_stores, sasl};
+use super::auth::{TokenOrigin, key_stores, sasl};
 use super::client_properties::{Properties, contradiction, is_credential, layered, property_error, renamed};
 
 /// What a properties file says, in librdkafka's words.
@@ -41,7 +41,7 @@ const SCENARIO_OWNS: [&str; 15] = [
 ];
 
 impl PropertiesFile {
-    pub fn read(path: &Path, tokens: Tokens) -> Result<PropertiesFile> {
+    pub fn read(path: &Path, tokens: TokenOrigin) -> Result<PropertiesFile> {
         let folder = path.parent().unwrap_or(Path::new("."));
         let text = crate::base::text::read(path, 1 << 20)?;
         let named_yaml = path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml");
@@ -55,11 +55,11 @@ impl PropertiesFile {
     }
 
     /// What holds without a file.
-    pub fn absent(tokens: Tokens) -> Result<PropertiesFile> {
+    pub fn absent(tokens: TokenOrigin) -> Result<PropertiesFile> {
         PropertiesFile::parse("", tokens, Path::new("."))
     }
 
-    fn parse(text: &str, tokens: Tokens, folder: &Path) -> Result<PropertiesFile> {
+    fn parse(text: &str, tokens: TokenOrigin, folder: &Path) -> Result<PropertiesFile> {
         let mut given = Properties::new();
         java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
             .read_into(|key, value| {
@@ -154,7 +154,7 @@ mod tests {
     use crate::kafka::properties;
 
     fn parse(text: &str) -> Result<PropertiesFile> {
-        PropertiesFile::parse(text, Tokens::FromIssuer, Path::new("."))
+        PropertiesFile::parse(text, TokenOrigin::FromIssuer, Path::new("."))
     }
 
     #[test]
@@ -202,7 +202,7 @@ mod tests {
         {
             let path = folder.path().join(name);
             std::fs::write(&path, text).unwrap();
-            let error = PropertiesFile::read(&path, Tokens::FromIssuer).err().unwrap();
+            let error = PropertiesFile::read(&path, TokenOrigin::FromIssuer).err().unwrap();
             assert!(error.to_string().contains("is YAML"));
         }
     }
@@ -226,7 +226,7 @@ mod tests {
     fn a_token_command_serves_msks_file_or_none() {
         let msk = "security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM\n\
             sasl.jaas.config=x.IAMLoginModule required;\nsasl.client.callback.handler.class=x.Handler";
-        let with_command = |text| PropertiesFile::parse(text, Tokens::FromCommand, Path::new("."));
+        let with_command = |text| PropertiesFile::parse(text, TokenOrigin::FromCommand, Path::new("."));
         let expected = properties([("security.protocol", "SASL_SSL"), ("sasl.mechanism", "OAUTHBEARER")]);
         assert_eq!(with_command(msk).unwrap().properties, expected);
         assert_eq!(with_command("").unwrap().properties, expected);

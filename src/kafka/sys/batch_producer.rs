@@ -15,24 +15,24 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use crate::kafka::timeouts::timeout_for_partitions;
 
 /// Lets a record carry its id to its receipt. Receipts are taken by `BatchProducer::receipts` alone.
-pub struct Tagged;
+pub struct MessageIdContext;
 
-impl rdkafka::ClientContext for Tagged {}
+impl rdkafka::ClientContext for MessageIdContext {}
 
-impl ProducerContext for Tagged {
+impl ProducerContext for MessageIdContext {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, _: &DeliveryResult<'_>, _: usize) {}
 }
 
 #[derive(Clone, Copy)]
-pub struct Record<'a> {
+pub struct OutgoingRecord<'a> {
     pub id: u64,
     pub key: Option<&'a [u8]>,
     pub payload: &'a [u8],
 }
 
-pub struct Receipt {
+pub struct DeliveryReport {
     pub id: u64,
     pub place: Result<(i32, i64), RDKafkaErrorCode>,
 }
@@ -61,7 +61,7 @@ pub fn explain(code: RDKafkaErrorCode) -> String {
 
 /// Lives until the process ends: closing hundreds of clients would only delay the exit.
 pub struct BatchProducer {
-    producer: &'static BaseProducer<Tagged>,
+    producer: &'static BaseProducer<MessageIdContext>,
     name: String,
     topic: *mut c::rd_kafka_topic_t,
     events: *mut c::rd_kafka_queue_t,
@@ -69,8 +69,11 @@ pub struct BatchProducer {
 }
 
 impl BatchProducer {
-    pub(in crate::kafka) fn new(producer: Arc<BaseProducer<Tagged>>, name: &str) -> Result<BatchProducer> {
-        let producer: &Arc<BaseProducer<Tagged>> = Box::leak(Box::new(producer));
+    pub(in crate::kafka) fn new(
+        producer: Arc<BaseProducer<MessageIdContext>>,
+        name: &str,
+    ) -> Result<BatchProducer> {
+        let producer: &Arc<BaseProducer<MessageIdContext>> = Box::leak(Box::new(producer));
         let (client, c_name) = (producer.client().native_ptr(), CString::new(name)?);
         // SAFETY: the client is never destroyed, and the name is copied.
         let (topic, events) = unsafe {
@@ -84,9 +87,9 @@ impl BatchProducer {
     }
 
     /// Connects all at once, so that no first message pays for it.
-    pub fn connect_all(outboxes: &[BatchProducer], partitions: usize) -> Result<()> {
+    pub fn connect_all(producers: &[BatchProducer], partitions: usize) -> Result<()> {
         std::thread::scope(|scope| {
-            let connecting: Vec<_> = outboxes
+            let connecting: Vec<_> = producers
                 .iter()
                 .map(|BatchProducer { producer, name, .. }| {
                     scope.spawn(move || connect(producer, name, timeout_for_partitions(partitions)))
@@ -99,7 +102,7 @@ impl BatchProducer {
     /// Without a partition, the key decides. An empty payload goes out as null: a tombstone.
     pub fn send(
         &self,
-        record: Record<'_>,
+        record: OutgoingRecord<'_>,
         partition: Option<i32>,
         timestamp_ms: i64,
         headers: &[(&CStr, String)],
@@ -133,7 +136,7 @@ impl BatchProducer {
     /// Returns the positions of the records that the client did not take, and why.
     pub fn send_all<'a>(
         &mut self,
-        records: impl Iterator<Item = Record<'a>>,
+        records: impl Iterator<Item = OutgoingRecord<'a>>,
         partition: Option<i32>,
     ) -> Vec<(usize, RDKafkaErrorCode)> {
         self.batch.clear();
@@ -164,9 +167,9 @@ impl BatchProducer {
         refused.map(|(index, message)| (index, message.err.into())).collect()
     }
 
-    /// Appends the receipts that have come, waiting up to `patience` for the first. Each batch is shown to `sized`.
-    pub fn receipts(&self, patience: Duration, into: &mut Vec<Receipt>, mut sized: impl FnMut(usize)) {
-        let mut millis = patience.as_millis() as i32;
+    /// Appends the receipts that have come, waiting up to `timeout` for the first. Each batch is shown to `sized`.
+    pub fn receipts(&self, timeout: Duration, into: &mut Vec<DeliveryReport>, mut sized: impl FnMut(usize)) {
+        let mut millis = timeout.as_millis() as i32;
         loop {
             // SAFETY: the queue lives as long as the client. The event owns its messages, which
             // are read before it is destroyed.
@@ -184,7 +187,7 @@ impl BatchProducer {
                         0 => Ok((message.partition, message.offset)),
                         _ => Err(message.err.into()),
                     };
-                    into.push(Receipt { id: message._private as u64, place });
+                    into.push(DeliveryReport { id: message._private as u64, place });
                 }
                 sized(into.len() - before);
                 c::rd_kafka_event_destroy(event);
@@ -194,13 +197,13 @@ impl BatchProducer {
 }
 
 /// Learns the topic's partitions, and opens a connection to each of their leaders.
-fn connect(producer: &BaseProducer<Tagged>, topic: &str, patience: Duration) -> Result<()> {
+fn connect(producer: &BaseProducer<MessageIdContext>, topic: &str, timeout: Duration) -> Result<()> {
     let client = producer.client();
-    let metadata = client.fetch_metadata(Some(topic), patience).context("a producer cannot connect")?;
+    let metadata = client.fetch_metadata(Some(topic), timeout).context("a producer cannot connect")?;
     let mut leaders = HashSet::new();
     for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
         if leaders.insert(partition.leader()) {
-            client.fetch_watermarks(topic, partition.id(), patience).ok();
+            client.fetch_watermarks(topic, partition.id(), timeout).ok();
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use rdkafka::bindings as c;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin_request::{Request, c_text};
+use super::admin_request::{AdminRequest, c_string};
 use crate::kafka::Properties;
 
 pub struct NewTopic {
@@ -27,19 +27,19 @@ impl NewTopic {
 }
 
 /// A failure's code, and its reason in the broker's words.
-pub type Outcome = Result<(), (Code, String)>;
+pub type CreateTopicResult = Result<(), (Code, String)>;
 
-pub struct Creation<'a>(Request<'a>);
+pub struct CreateTopicRequest<'a>(AdminRequest<'a>);
 
-impl<'a> Creation<'a> {
+impl<'a> CreateTopicRequest<'a> {
     /// The broker, and then librdkafka, give up after `limit`.
-    pub fn send(client: &'a Client, topic: &NewTopic, limit: Duration) -> Creation<'a> {
-        let name = c_text(&topic.name);
+    pub fn send(client: &'a Client, topic: &NewTopic, limit: Duration) -> CreateTopicRequest<'a> {
+        let name = c_string(&topic.name);
         let replication = topic.replication.map_or(-1, |copies| copies as i32);
         let millis = limit.as_millis() as i32;
         // SAFETY: librdkafka copies the strings, the topic and the options before the calls return,
         // and writes no error text where it is given no room.
-        Creation(Request::send(client, |client, queue| unsafe {
+        CreateTopicRequest(AdminRequest::send(client, |client, queue| unsafe {
             let mut new = c::rd_kafka_NewTopic_new(
                 name.as_ptr(),
                 topic.partitions as i32,
@@ -49,7 +49,7 @@ impl<'a> Creation<'a> {
             );
             assert!(!new.is_null(), "a scenario's counts are within librdkafka's limits");
             for (key, value) in &topic.settings {
-                c::rd_kafka_NewTopic_set_config(new, c_text(key).as_ptr(), c_text(value).as_ptr());
+                c::rd_kafka_NewTopic_set_config(new, c_string(key).as_ptr(), c_string(value).as_ptr());
             }
             let options =
                 c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_CREATETOPICS);
@@ -61,10 +61,10 @@ impl<'a> Creation<'a> {
         }))
     }
 
-    pub fn outcome(&self, patience: Duration) -> Option<Outcome> {
+    pub fn outcome(&self, timeout: Duration) -> Option<CreateTopicResult> {
         // SAFETY: the event is this request's reply and owns all that is reached from it. Without
         // an error of its own, it has a result for the one topic.
-        self.0.reply(patience, |event| unsafe {
+        self.0.reply(timeout, |event| unsafe {
             outcome(c::rd_kafka_event_error(event), c::rd_kafka_event_error_string(event))?;
             let mut count = 0;
             let results = c::rd_kafka_CreateTopics_result_topics(event, &mut count);
@@ -76,7 +76,7 @@ impl<'a> Creation<'a> {
 
 /// # Safety
 /// `reason` is null or a C string.
-unsafe fn outcome(code: c::rd_kafka_resp_err_t, reason: *const c_char) -> Outcome {
+unsafe fn outcome(code: c::rd_kafka_resp_err_t, reason: *const c_char) -> CreateTopicResult {
     let code = Code::from(code);
     match code {
         Code::NoError => Ok(()),

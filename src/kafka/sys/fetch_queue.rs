@@ -45,22 +45,22 @@ impl<C: ConsumerContext> FetchQueue<C> {
         }
     }
 
-    /// Takes up to `most` messages that are at hand, or waits up to `patience` for one.
-    pub fn take(&mut self, most: usize, patience: Duration) -> impl Iterator<Item = Message> {
-        self.taken.resize(most.max(1), ptr::null_mut());
+    /// Takes up to `max` messages that are at hand, or waits up to `timeout` for one.
+    pub fn take(&mut self, max: usize, timeout: Duration) -> impl Iterator<Item = Message> {
+        self.taken.resize(max.max(1), ptr::null_mut());
         let (queue, slots) = (self.queue, self.taken.as_mut_ptr());
         // SAFETY: `skip + room` never passes the length of `taken`.
         let fill = |millis: i32, skip: usize, room: usize| unsafe {
             c::rd_kafka_consume_batch_queue(queue, millis, slots.add(skip), room).max(0) as usize
         };
         // The call waits for a full batch, so only a batch of one may wait.
-        let mut count = if most > 1 { fill(0, 0, most) } else { 0 };
+        let mut count = if max > 1 { fill(0, 0, max) } else { 0 };
         if count == 0 {
             // librdkafka waits whole milliseconds, and a caller that got none for less would spin.
-            if patience < Duration::from_millis(1) {
-                std::thread::sleep(patience);
+            if timeout < Duration::from_millis(1) {
+                std::thread::sleep(timeout);
             }
-            count = fill(patience.as_millis() as i32, 0, 1);
+            count = fill(timeout.as_millis() as i32, 0, 1);
         }
         let messages = self.taken[..count].iter().filter_map(|message| NonNull::new(*message));
         // SAFETY: librdkafka has just handed each message over, and the consumer is never destroyed.

@@ -6,12 +6,15 @@ use std::{ptr, slice};
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
 
-use super::admin_request::{Request, c_text};
+use super::admin_request::{AdminRequest, c_string};
 use crate::base::text;
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 /// Hands a successful reply to `read`.
-fn answer<T>(request: Request<'_>, read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>) -> Option<T> {
+fn answer<T>(
+    request: AdminRequest<'_>,
+    read: impl FnOnce(*mut c::rd_kafka_event_t) -> Option<T>,
+) -> Option<T> {
     request.reply(REQUEST_TIMEOUT, |event| {
         // SAFETY: the event is valid during this call.
         let failed = unsafe { c::rd_kafka_event_error(event) } as i32 != 0;
@@ -23,13 +26,13 @@ pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>
     use c::rd_kafka_AlterConfigOpType_t::{
         RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
     };
-    let group = c_text(group);
+    let group = c_string(group);
     // SAFETY: librdkafka copies the strings and the resource before the calls return.
     let send = |client, queue| unsafe {
         let kind = c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP;
         let mut resource = c::rd_kafka_ConfigResource_new(kind, group.as_ptr());
         for (name, value) in settings {
-            let (name, value) = (c_text(name), value.as_deref().map(c_text));
+            let (name, value) = (c_string(name), value.as_deref().map(c_string));
             let (change, value) = match &value {
                 Some(value) => (RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET, value.as_ptr()),
                 None => (RD_KAFKA_ALTER_CONFIG_OP_TYPE_DELETE, ptr::null()),
@@ -52,12 +55,12 @@ pub fn configure(client: &Client, group: &str, settings: &[(&str, Option<String>
         let reason = text::printable(CStr::from_ptr(reason).to_string_lossy().trim_end_matches('.'));
         Some(if code as i32 == 0 { Ok(()) } else { Err(reason) })
     };
-    answer(Request::send(client, send), read)
+    answer(AdminRequest::send(client, send), read)
         .unwrap_or_else(|| Err("it did not answer the request".to_owned()))
 }
 
-pub fn shares(client: &Client, group: &str) -> Option<Vec<usize>> {
-    let group = c_text(group);
+pub fn partitions_per_member(client: &Client, group: &str) -> Option<Vec<usize>> {
+    let group = c_string(group);
     // SAFETY: librdkafka copies the name before the call returns.
     let send = |client, options, queue| unsafe {
         c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, options, queue);
@@ -80,5 +83,5 @@ pub fn shares(client: &Client, group: &str) -> Option<Vec<usize>> {
                 .collect()
         })
     };
-    answer(Request::to_coordinator(client, send), read)
+    answer(AdminRequest::to_coordinator(client, send), read)
 }

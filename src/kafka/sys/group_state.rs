@@ -9,7 +9,7 @@ use rdkafka::bindings as c;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin_request::{Request, c_text};
+use super::admin_request::{AdminRequest, c_string};
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ pub struct GroupMember {
 }
 
 pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMember>, Code> {
-    let group = c_text(group);
+    let group = c_string(group);
     // SAFETY: librdkafka copies the name before the call returns.
     let send = |client, options, queue| unsafe {
         c::rd_kafka_DescribeConsumerGroups(client, &mut group.as_ptr(), 1, options, queue);
@@ -53,7 +53,9 @@ pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMem
         members.sort();
         Ok(members)
     };
-    Request::to_coordinator(client, send).reply(REQUEST_TIMEOUT, read).unwrap_or(Err(Code::OperationTimedOut))
+    AdminRequest::to_coordinator(client, send)
+        .reply(REQUEST_TIMEOUT, read)
+        .unwrap_or(Err(Code::OperationTimedOut))
 }
 
 /// By partition, the next offset that the group would read, where it has committed one.
@@ -63,7 +65,7 @@ pub fn commits(
     topic: &str,
     partitions: usize,
 ) -> Result<Vec<Option<i64>>, Code> {
-    let group = c_text(group);
+    let group = c_string(group);
     let mut asked = TopicPartitionList::new();
     asked.add_partition_range(topic, 0, partitions as i32 - 1);
     // SAFETY: librdkafka copies the name, the list and the request before the calls return.
@@ -86,7 +88,9 @@ pub fn commits(
         }
         Ok(commits)
     };
-    Request::to_coordinator(client, send).reply(REQUEST_TIMEOUT, read).unwrap_or(Err(Code::OperationTimedOut))
+    AdminRequest::to_coordinator(client, send)
+        .reply(REQUEST_TIMEOUT, read)
+        .unwrap_or(Err(Code::OperationTimedOut))
 }
 
 fn success(code: c::rd_kafka_resp_err_t) -> Result<(), Code> {

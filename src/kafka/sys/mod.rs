@@ -15,8 +15,8 @@ mod share_consumer;
 mod simple_consumer;
 
 pub use admin_request::COORDINATOR_TIMEOUT;
-pub use batch_producer::{BatchProducer, Receipt, Record, Tagged, explain, headers};
-pub use create_topic::{Creation, NewTopic};
+pub use batch_producer::{BatchProducer, DeliveryReport, MessageIdContext, OutgoingRecord, explain, headers};
+pub use create_topic::{CreateTopicRequest, NewTopic};
 pub use fetch_queue::{FetchQueue, generation};
 pub use group_state::GroupMember;
 pub use message::Message;

@@ -18,9 +18,9 @@ use crate::base::sync::locked;
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 /// A member of a share group. It joins in the background, and fetches only when it is polled.
-pub struct ShareConsumer(Arc<Handle>);
+pub struct ShareConsumer(Arc<ShareHandle>);
 
-struct Handle {
+struct ShareHandle {
     share: *mut c::rd_kafka_share_t,
     client: *mut c::rd_kafka_t,
     /// Boxed, as librdkafka keeps its address.
@@ -28,16 +28,16 @@ struct Handle {
 }
 
 // SAFETY: `client` may be used from any thread, and `share` is reached only through `&mut ShareConsumer`.
-unsafe impl Send for Handle {}
+unsafe impl Send for ShareHandle {}
 // SAFETY: as above.
-unsafe impl Sync for Handle {}
+unsafe impl Sync for ShareHandle {}
 
 /// The messages of one poll. Each must be acknowledged before the next.
 pub struct Poll {
     list: *mut c::rd_kafka_messages_t,
     /// The list owns them.
     messages: Vec<ManuallyDrop<Message>>,
-    _fetched_by: Arc<Handle>,
+    _fetched_by: Arc<ShareHandle>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,7 +87,7 @@ impl ShareConsumer {
         }
         // The consumer owns it now.
         std::mem::forget(native);
-        let handle = Handle { share, client, receipts: Box::default() };
+        let handle = ShareHandle { share, client, receipts: Box::default() };
         let receipts = ptr::from_ref(&*handle.receipts).cast_mut().cast();
         // SAFETY: the receipts are dropped only after the consumer has been destroyed.
         unsafe {
@@ -130,12 +130,12 @@ impl ShareConsumer {
         }
     }
 
-    /// Sends the acknowledgements so far, and waits up to `patience` for more messages.
-    pub fn poll(&mut self, patience: Duration) -> Result<Poll, ShareError> {
+    /// Sends the acknowledgements so far, and waits up to `timeout` for more messages.
+    pub fn poll(&mut self, timeout: Duration) -> Result<Poll, ShareError> {
         let mut list = ptr::null_mut();
         // SAFETY: the list is ours. It and its messages are dropped before the consumer, which `Poll` holds.
         unsafe {
-            checked(c::rd_kafka_share_poll(self.0.share, patience.as_millis() as i32, &mut list))?;
+            checked(c::rd_kafka_share_poll(self.0.share, timeout.as_millis() as i32, &mut list))?;
             let count = if list.is_null() { 0 } else { c::rd_kafka_messages_count(list) };
             let messages = (0..count).filter_map(|index| NonNull::new(c::rd_kafka_messages_get(list, index)));
             let messages = messages.map(|message| ManuallyDrop::new(Message::own(message)));
@@ -204,13 +204,13 @@ impl Drop for Poll {
     }
 }
 
-impl NativeClient for Handle {
+impl NativeClient for ShareHandle {
     fn native(&self) -> *mut c::rd_kafka_t {
         self.client
     }
 }
 
-impl Drop for Handle {
+impl Drop for ShareHandle {
     fn drop(&mut self) {
         // SAFETY: nothing else refers to the consumer or to its messages.
         unsafe { checked(c::rd_kafka_share_destroy(self.share)) }.ok();

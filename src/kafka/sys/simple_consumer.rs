@@ -11,11 +11,11 @@ use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin_request::c_text;
+use super::admin_request::c_string;
 use super::message::Message;
 
 /// How many fetched records a partition takes from librdkafka at once.
-const BATCH: usize = 256;
+const MAX_BATCH: usize = 256;
 
 /// A consumer of one topic that belongs to no group, and fetches the partitions that it is told to.
 pub struct SimpleConsumer {
@@ -32,7 +32,7 @@ impl SimpleConsumer {
     pub fn new(client: Arc<BaseConsumer>, topic: &str) -> Result<SimpleConsumer> {
         // SAFETY: the client is alive, and librdkafka copies the name.
         let handle = unsafe {
-            c::rd_kafka_topic_new(client.client().native_ptr(), c_text(topic).as_ptr(), ptr::null_mut())
+            c::rd_kafka_topic_new(client.client().native_ptr(), c_string(topic).as_ptr(), ptr::null_mut())
         };
         let handle = NonNull::new(handle).context("the Kafka client refuses the topic's name")?;
         Ok(SimpleConsumer { handle, _client: client, topic: topic.to_owned() })
@@ -70,13 +70,13 @@ pub enum Fetched<'a> {
 }
 
 impl PartitionReader<'_> {
-    pub fn next(&mut self, patience: Duration) -> Result<Fetched<'_>> {
+    pub fn next(&mut self, timeout: Duration) -> Result<Fetched<'_>> {
         if self.waiting.is_empty() {
-            self.take(BATCH, Duration::ZERO);
+            self.take(MAX_BATCH, Duration::ZERO);
         }
         if self.waiting.is_empty() {
             // The call waits for a full batch, so only a batch of one may wait.
-            self.take(1, patience);
+            self.take(1, timeout);
         }
         self.current = self.waiting.pop_front();
         let Some(message) = &mut self.current else { return Ok(Fetched::NothingYet) };
@@ -97,12 +97,12 @@ impl PartitionReader<'_> {
         }
     }
 
-    fn take(&mut self, most: usize, patience: Duration) {
-        let mut slots = [ptr::null_mut(); BATCH];
-        let (handle, millis) = (self.topic.handle.as_ptr(), patience.as_millis() as i32);
+    fn take(&mut self, max: usize, timeout: Duration) {
+        let mut slots = [ptr::null_mut(); MAX_BATCH];
+        let (handle, millis) = (self.topic.handle.as_ptr(), timeout.as_millis() as i32);
         // SAFETY: the handle is alive, and there are at least as many slots as librdkafka may fill.
         let count = unsafe {
-            c::rd_kafka_consume_batch(handle, self.partition, millis, slots.as_mut_ptr(), most.min(BATCH))
+            c::rd_kafka_consume_batch(handle, self.partition, millis, slots.as_mut_ptr(), max.min(MAX_BATCH))
         };
         let taken = slots[..count.max(0) as usize].iter().filter_map(|message| NonNull::new(*message));
         // SAFETY: each was just handed over, and is dropped with this reader, which borrows the client.

@@ -12,8 +12,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::recorder::Recorder;
-use super::source::Source;
+use super::recorder::EffectRecorder;
+use super::source::EffectSource;
 use crate::analysis::{EffectPlace, EffectView};
 use crate::base::sync::locked;
 use crate::base::text;
@@ -22,22 +22,22 @@ use crate::dependency::ServedRequest;
 
 /// It is read only once the load has ended, when the ids that were sent are known. Any other ten digits in a
 /// request, such as a time, could pass for an id until then.
-pub struct RequestLog {
+pub struct CallSource {
     file: NamedTempFile,
     reader: BufReader<File>,
     /// What has been read of a line that is still being written.
     line: Vec<u8>,
     id_field: Option<String>,
-    recorder: Arc<Mutex<Recorder>>,
+    recorder: Arc<Mutex<EffectRecorder>>,
 }
 
-pub fn start(output: &Output, scratch: &Path, recorder: Arc<Mutex<Recorder>>) -> Result<RequestLog> {
+pub fn start(output: &Output, scratch: &Path, recorder: Arc<Mutex<EffectRecorder>>) -> Result<CallSource> {
     let file = NamedTempFile::new_in(scratch)?;
     let reader = BufReader::new(file.reopen()?);
-    Ok(RequestLog { file, reader, line: Vec::new(), id_field: output.id_field.clone(), recorder })
+    Ok(CallSource { file, reader, line: Vec::new(), id_field: output.id_field.clone(), recorder })
 }
 
-impl RequestLog {
+impl CallSource {
     fn catch_up(&mut self) -> Result<()> {
         while self.reader.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
             let request: ServedRequest = serde_json::from_slice(&self.line)?;
@@ -55,12 +55,12 @@ impl RequestLog {
     }
 }
 
-impl Source for RequestLog {
+impl EffectSource for CallSource {
     fn request_log(&self) -> Option<PathBuf> {
         Some(self.file.path().to_owned())
     }
 
-    fn look(&mut self) {
+    fn start_polling(&mut self) {
         // A line that cannot be read is still there for `finish` to fail on.
         self.catch_up().ok();
     }
@@ -73,7 +73,7 @@ impl Source for RequestLog {
 }
 
 /// Each once, in the order that the request has them.
-fn own_ids(request: &ServedRequest, id_field: Option<&str>, recorder: &Recorder) -> Vec<String> {
+fn own_ids(request: &ServedRequest, id_field: Option<&str>, recorder: &EffectRecorder) -> Vec<String> {
     let mut found: Vec<String> = match id_field {
         Some(field) => {
             let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
@@ -101,7 +101,8 @@ mod tests {
     fn messages(sample: &str, url: &str, body: &str, id_field: Option<&str>) -> Vec<u64> {
         let folder = tempfile::tempdir().unwrap();
         let form = OwnIdFormat::of(format!(r#"{{"id":{sample}}}"#).as_bytes(), "id").unwrap().unwrap();
-        let mut recorder = Recorder::new(OwnIdMapping::new(form, 0), &folder.path().join("journal")).unwrap();
+        let mut recorder =
+            EffectRecorder::new(OwnIdMapping::new(form, 0), &folder.path().join("journal")).unwrap();
         recorder.limit_ids(10);
         let request = ServedRequest { at: TrialTime(0), url: url.to_owned(), body: body.to_owned() };
         own_ids(&request, id_field, &recorder)

@@ -1,6 +1,6 @@
 //! Observes a service that was not changed, by its effects: what it wrote for each message.
 //!
-//! A `Source` knows where effects are. It hands each to the `Recorder`, which finds the message by its own id
+//! A `EffectSource` knows where effects are. It hands each to the `EffectRecorder`, which finds the message by its own id
 //! and keeps a journal like that of any instance. A new place for effects is one file, and an arm in `start`.
 
 mod calls;
@@ -20,22 +20,22 @@ use crate::consumer::{External, Observe, Setup};
 use crate::journal::event::MessageId;
 use crate::kafka::Connection;
 use crate::load::Traffic;
-use recorder::Recorder;
-use source::Source;
+use recorder::EffectRecorder;
+use source::EffectSource;
 
 /// The effects of one trial, from before its processes start until they have gone.
-pub struct Effects {
-    source: Box<dyn Source>,
-    recorder: Arc<Mutex<Recorder>>,
-    journal: JournalFile,
+pub struct EffectObserver {
+    source: Box<dyn EffectSource>,
+    recorder: Arc<Mutex<EffectRecorder>>,
+    journal: EffectJournal,
     /// Each message before this one has had an effect, or cannot have one.
     first_awaited: MessageId,
 }
 
 /// It goes with its folder.
-pub struct JournalFile(tempfile::TempDir);
+pub struct EffectJournal(tempfile::TempDir);
 
-impl JournalFile {
+impl EffectJournal {
     pub fn path(&self) -> PathBuf {
         self.0.path().join("effects.journal")
     }
@@ -55,28 +55,28 @@ pub fn reach(program: &External) -> Result<()> {
     if program.observe == Observe::Table { table::reach(&program.output) } else { Ok(()) }
 }
 
-impl Effects {
+impl EffectObserver {
     /// `None` for a consumer that is observed in another way.
     pub fn start(
         setup: &Setup,
         traffic: &Traffic,
         kafka: &Connection,
         scratch: &Path,
-    ) -> Result<Option<Effects>> {
+    ) -> Result<Option<EffectObserver>> {
         let Some(program) = setup.design.program().filter(|program| program.observe.is_by_effects()) else {
             return Ok(None);
         };
         let own_ids = traffic.own_ids().context("effects cannot be matched without `load.id_field`")?;
-        let journal = JournalFile(tempfile::tempdir_in(scratch)?);
-        let recorder = Arc::new(Mutex::new(Recorder::new(own_ids.clone(), &journal.path())?));
+        let journal = EffectJournal(tempfile::tempdir_in(scratch)?);
+        let recorder = Arc::new(Mutex::new(EffectRecorder::new(own_ids.clone(), &journal.path())?));
         let shared = Arc::clone(&recorder);
-        let source: Box<dyn Source> = match program.observe {
+        let source: Box<dyn EffectSource> = match program.observe {
             Observe::Topic => Box::new(topic::start(&program.output, setup.output_topic(), kafka, shared)?),
             Observe::Table => Box::new(table::start(&program.output, setup.epoch, shared)?),
             Observe::Calls => Box::new(calls::start(&program.output, scratch, shared)?),
             Observe::Report | Observe::Commits => return Ok(None),
         };
-        Ok(Some(Effects { source, recorder, journal, first_awaited: 0 }))
+        Ok(Some(EffectObserver { source, recorder, journal, first_awaited: 0 }))
     }
 
     /// The file to which the dependency must write what it served, if effects are read there.
@@ -95,7 +95,7 @@ impl Effects {
             return EffectProgress { count: locked(&self.recorder).count(), awaits_more: true };
         };
         locked(&self.recorder).limit_ids(ids);
-        self.source.look();
+        self.source.start_polling();
         // The lock is taken for each message, so that the source is never kept from noting a time.
         let is_settled = |id| locked(&self.recorder).has_seen(id) || !traffic.has_own_id(id);
         while self.first_awaited < ids && is_settled(self.first_awaited) {
@@ -108,7 +108,7 @@ impl Effects {
     }
 
     /// Reads what is left, once the service has gone. No message's id reaches `ids`.
-    pub fn finish(self, ids: u64) -> Result<(EffectFacts, JournalFile)> {
+    pub fn finish(self, ids: u64) -> Result<(EffectFacts, EffectJournal)> {
         locked(&self.recorder).limit_ids(ids);
         let view = self.source.finish()?;
         Ok((locked(&self.recorder).facts(view), self.journal))

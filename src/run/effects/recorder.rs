@@ -13,9 +13,9 @@ use crate::journal::event::{EventKind, MessageId};
 use crate::load::OwnIdMapping;
 
 /// A time this far outside the trial is not off by rounding or by drift, but on another clock.
-const OUTSIDE: Nanos = 2 * SECOND;
+const MAX_CLOCK_ERROR: Nanos = 2 * SECOND;
 
-pub struct Recorder {
+pub struct EffectRecorder {
     own_ids: OwnIdMapping,
     journal: Journal,
     began: TrialTime,
@@ -27,9 +27,9 @@ pub struct Recorder {
     facts: EffectFacts,
 }
 
-impl Recorder {
-    pub fn new(own_ids: OwnIdMapping, journal: &Path) -> Result<Recorder> {
-        Ok(Recorder {
+impl EffectRecorder {
+    pub fn new(own_ids: OwnIdMapping, journal: &Path) -> Result<EffectRecorder> {
+        Ok(EffectRecorder {
             facts: EffectFacts {
                 load_field: own_ids.field().to_owned(),
                 first_own_id: text::excerpt(&own_ids.own_id(0)),
@@ -87,7 +87,7 @@ impl Recorder {
     fn matched(&mut self, id: MessageId, at: TrialTime) {
         self.see(id);
         let now = clock::now();
-        if (self.began - OUTSIDE..now + OUTSIDE).contains(&at) {
+        if (self.began - MAX_CLOCK_ERROR..now + MAX_CLOCK_ERROR).contains(&at) {
             return self.journal.record(at, EventKind::Done { id, timings: None });
         }
         self.facts.misdated += 1;
@@ -105,7 +105,7 @@ impl Recorder {
 
     /// An effect that will be recorded later, and only tells a running trial how far the service has come.
     /// False if it is not one of this trial.
-    pub fn glimpse(&mut self, own_id: Option<&str>, at: Option<TrialTime>) -> bool {
+    pub fn preview(&mut self, own_id: Option<&str>, at: Option<TrialTime>) -> bool {
         let id = own_id.and_then(|own_id| self.message_id(own_id));
         if let (Some(id), Some(_)) = (id, at) {
             self.see(id);
@@ -147,7 +147,7 @@ impl Recorder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::Reader;
+    use crate::journal::JournalReader;
     use crate::load::OwnIdFormat;
 
     /// The recorder's facts and its journal, after these effects at these distances from now.
@@ -155,12 +155,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
         let form = OwnIdFormat::of(br#"{"id":1}"#, "id").unwrap().unwrap();
-        let mut recorder = Recorder::new(OwnIdMapping::new(form, 0), &path).unwrap();
+        let mut recorder = EffectRecorder::new(OwnIdMapping::new(form, 0), &path).unwrap();
         recorder.limit_ids(10);
         for (own_id, distance) in effects {
             recorder.record(*own_id, distance.map(|distance| clock::now() + distance));
         }
-        let events = Reader::open(&path).unwrap().map(|event| event.unwrap().kind).collect();
+        let events = JournalReader::open(&path).unwrap().map(|event| event.unwrap().kind).collect();
         (recorder.facts(EffectView::default()), events)
     }
 

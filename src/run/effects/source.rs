@@ -8,7 +8,7 @@ use crate::analysis::EffectView;
 
 /// It gives each effect to the recorder that it was started with, once and in the order that they took place.
 /// Dropping it ends whatever it has running.
-pub trait Source {
+pub trait EffectSource {
     /// Fails if effects could not be read from what the service has set up.
     fn check(&mut self) -> Result<()> {
         Ok(())
@@ -19,7 +19,7 @@ pub trait Source {
     }
 
     /// The trial now waits for effects alone. A source that does not watch all the time begins to.
-    fn look(&mut self) {}
+    fn start_polling(&mut self) {}
 
     /// Records all that is not yet recorded, and tells what this place can show.
     fn finish(self: Box<Self>) -> Result<EffectView>;

@@ -10,30 +10,30 @@ use anyhow::Result;
 use crossbeam_channel::{Sender, TryRecvError};
 use serde_json::Value;
 
-use super::recorder::Recorder;
-use super::source::Source;
+use super::recorder::EffectRecorder;
+use super::source::EffectSource;
 use crate::analysis::{EffectPlace, EffectView, OrderView};
 use crate::base::clock;
 use crate::base::sync::locked;
 use crate::base::text;
 use crate::consumer::Output;
-use crate::kafka::{Connection, Follower, Isolation};
+use crate::kafka::{Connection, IsolationLevel, TopicFollower};
 
 /// Records without a known id are searched for one up to this many times, to tell the user where it is.
 const MAX_SEARCHES: u32 = 100;
 
-pub struct OutputTopic {
+pub struct TopicSource {
     name: String,
     kafka: Connection,
     /// The thread follows the topic for as long as this lives.
     following: Sender<()>,
-    thread: JoinHandle<(Follower, Records)>,
+    thread: JoinHandle<(TopicFollower, RecordMatcher)>,
 }
 
 /// Finds the id in each record.
-struct Records {
+struct RecordMatcher {
     id_field: String,
-    recorder: Arc<Mutex<Recorder>>,
+    recorder: Arc<Mutex<EffectRecorder>>,
     searches: u32,
     found_in: Option<String>,
 }
@@ -42,11 +42,12 @@ pub fn start(
     output: &Output,
     name: String,
     kafka: &Connection,
-    recorder: Arc<Mutex<Recorder>>,
-) -> Result<OutputTopic> {
+    recorder: Arc<Mutex<EffectRecorder>>,
+) -> Result<TopicSource> {
     let id_field = output.id_field.clone().unwrap_or_else(|| locked(&recorder).load_field().to_owned());
-    let mut records = Records { id_field, recorder, searches: 0, found_in: None };
-    let mut follower = Follower::new(kafka, &name, &vec![0; output.partitions()], Isolation::Committed)?;
+    let mut records = RecordMatcher { id_field, recorder, searches: 0, found_in: None };
+    let mut follower =
+        TopicFollower::new(kafka, &name, &vec![0; output.partitions()], IsolationLevel::Committed)?;
     // So that connecting is in no latency.
     follower.read_to_end(|value| records.take(value))?;
     let (following, dropped) = crossbeam_channel::bounded(0);
@@ -57,20 +58,23 @@ pub fn start(
         }
         (follower, records)
     });
-    Ok(OutputTopic { name, kafka: kafka.clone(), following, thread })
+    Ok(TopicSource { name, kafka: kafka.clone(), following, thread })
 }
 
-impl Source for OutputTopic {
+impl EffectSource for TopicSource {
     fn finish(self: Box<Self>) -> Result<EffectView> {
         drop(self.following);
         let (followed, mut records) = self.thread.join().expect("following a topic does not panic");
-        let mut rest = Follower::new(&self.kafka, &self.name, &followed.next, Isolation::Committed)?;
+        let mut rest =
+            TopicFollower::new(&self.kafka, &self.name, &followed.next, IsolationLevel::Committed)?;
         let stable = rest.ends()?;
         rest.read_to_end(|value| records.take(value))?;
-        Follower::new(&self.kafka, &self.name, &stable, Isolation::Uncommitted)?.read_to_end(|value| {
-            let own_id = text::field(&json(value), &records.id_field).flatten();
-            locked(&records.recorder).record_uncommitted(own_id.as_deref());
-        })?;
+        TopicFollower::new(&self.kafka, &self.name, &stable, IsolationLevel::Uncommitted)?.read_to_end(
+            |value| {
+                let own_id = text::field(&json(value), &records.id_field).flatten();
+                locked(&records.recorder).record_uncommitted(own_id.as_deref());
+            },
+        )?;
         Ok(EffectView {
             place: EffectPlace::Topic,
             id_field: records.id_field,
@@ -81,7 +85,7 @@ impl Source for OutputTopic {
     }
 }
 
-impl Records {
+impl RecordMatcher {
     fn take(&mut self, value: &[u8]) {
         let now = clock::now();
         let value = json(value);

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Part, Task};
+use super::{ProcessPart, ProcessSpec, ServerAccess};
 use crate::base::clock::{self, Nanos};
 use crate::base::control::{Control, Instruction};
 use crate::consumer::{self, Context};
@@ -19,8 +19,8 @@ pub const CHILD_COMMAND: &str = "play-a-part";
 
 #[derive(Serialize, Deserialize)]
 pub struct ChildInput {
-    pub task: Task,
-    pub access: Access,
+    pub task: ProcessSpec,
+    pub access: ServerAccess,
     pub journal: PathBuf,
     /// Of a replay. The machine names it, and not the task, which must not make an agent read its own files.
     pub replay_file: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     let control: &Control = Box::leak(Box::default());
     signal_hook::flag::register(libc::SIGTERM, control.stop.clone())?;
     // A program that is being stopped may still need the dependency for its last message.
-    let obeys_halt = !matches!(task.part, Part::Depend(_));
+    let obeys_halt = !matches!(task.part, ProcessPart::Depend(_));
     std::thread::spawn(move || {
         let orders = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
         for order in orders.take_while(|order| !(obeys_halt && matches!(order, Instruction::Halt))) {
@@ -46,16 +46,16 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
         halted()
     });
 
-    let Task { setup, part, .. } = task;
+    let ProcessSpec { setup, part, .. } = task;
     match part {
-        Part::Produce(mut producer_task) => {
+        ProcessPart::Produce(mut producer_task) => {
             producer_task.open_replay(replay_file.as_deref())?;
             let work = &setup.design.work;
             let work_time = |id| work.wait_time(&setup, id, 1) + work.stall_time(&setup, id, 1);
             crate::load::produce(&producer_task, &access.kafka, &work_time, journal, control)
         }
-        Part::Depend(task) => crate::dependency::serve(*task, setup.seed, journal, control),
-        Part::Consume(role, index) => {
+        ProcessPart::Depend(task) => crate::dependency::serve(*task, setup.seed, journal, control),
+        ProcessPart::Consume(role, index) => {
             let context =
                 Context { setup, role, index, kafka: access.kafka, redis: access.redis, journal, control };
             consumer::run(Box::leak(Box::new(context)))

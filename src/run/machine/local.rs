@@ -10,8 +10,11 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use super::child::ChildInput;
-use super::program::{self, Report};
-use super::{Access, CHILD_COMMAND, Machine, Meter, Part, ProcessRecord, Request, State, Task, Usage, sink};
+use super::program::{self, ReportFile};
+use super::{
+    CHILD_COMMAND, Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState,
+    ResourceUsage, ServerAccess, UsageMeter, log_sink,
+};
 use crate::base::clock::{self, Nanos, SECOND};
 use crate::base::control::Instruction;
 use crate::base::process::{ProcessGroup, Scratch};
@@ -21,25 +24,25 @@ use crate::journal::event::Counter;
 use crate::run::Options;
 
 /// How long a process has to end after the trial, beyond its longest work for an external one.
-const GRACE: Nanos = 5 * SECOND;
+const SHUTDOWN_GRACE: Nanos = 5 * SECOND;
 
 pub struct LocalMachine {
     binary: PathBuf,
     kafka_config: Option<PathBuf>,
     replay_file: Option<PathBuf>,
-    children: Vec<Child>,
+    children: Vec<SupervisedProcess>,
     orders: Vec<Instruction>,
-    trial: Option<(Scratch, Access)>,
+    trial: Option<(Scratch, ServerAccess)>,
 }
 
-struct Child {
+struct SupervisedProcess {
     id: usize,
     process: ProcessGroup,
     /// The stem of its files.
     files: PathBuf,
-    meter: Meter,
+    meter: UsageMeter,
     /// Only an external program has one.
-    report: Option<Report>,
+    report: Option<ReportFile>,
     /// Of the scenario, each with what stands in its place.
     secrets: Vec<(String, String)>,
     /// `None` for the dependency, which serves until all others have gone and is then killed.
@@ -60,16 +63,16 @@ impl LocalMachine {
         }
     }
 
-    fn spawn(&mut self, id: usize, task: Task) -> Result<()> {
+    fn spawn(&mut self, id: usize, task: ProcessSpec) -> Result<()> {
         let (scratch, access) = self.trial.as_ref().context("no trial has begun")?;
         let access = access.for_part(&task.part);
         let (files, design) = (scratch.path().join(id.to_string()), &task.setup.design);
         let output = File::create(files.with_extension("output"))?;
         let (external, log) = match task.part {
-            Part::Consume(role, index) => {
+            ProcessPart::Consume(role, index) => {
                 (design.program().zip(Some(index)), design.log.as_ref().filter(|_| design.works_in(role)))
             }
-            Part::Produce(_) | Part::Depend(_) => (None, None),
+            ProcessPart::Produce(_) | ProcessPart::Depend(_) => (None, None),
         };
         let mut command = Command::new(&self.binary);
         command.arg(CHILD_COMMAND).stdin(Stdio::piped());
@@ -78,16 +81,16 @@ impl LocalMachine {
                 program::command(external, &task, index, &access, self.kafka_config.as_deref(), &files)?;
             command.stdin(Stdio::null());
         }
-        let report = external.map(|_| Report::create(&files)).transpose()?;
+        let report = external.map(|_| ReportFile::create(&files)).transpose()?;
         match log {
-            Some(log) => command.stdout(sink::open(log, &files.with_extension("log"))?),
+            Some(log) => command.stdout(log_sink::open(log, &files.with_extension("log"))?),
             None => command.stdout(output.try_clone()?),
         };
         let program = command.get_program().display().to_string();
         let mut process =
             ProcessGroup::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
         let longest_work = external.map_or(0, |_| design.work.longest(&task.setup.samples).min(30 * SECOND));
-        let grace = (!matches!(task.part, Part::Depend(_))).then_some(GRACE + longest_work);
+        let grace = (!matches!(task.part, ProcessPart::Depend(_))).then_some(SHUTDOWN_GRACE + longest_work);
         let secrets = external.map(|(external, _)| program::secrets(external)).unwrap_or_default();
         let input = ChildInput {
             task,
@@ -100,11 +103,11 @@ impl LocalMachine {
         for order in &self.orders {
             process.tell(&serde_json::to_string(order)?);
         }
-        self.children.push(Child {
+        self.children.push(SupervisedProcess {
             id,
             process,
             files,
-            meter: Meter::default(),
+            meter: UsageMeter::default(),
             report,
             secrets,
             grace,
@@ -120,7 +123,7 @@ impl LocalMachine {
     }
 }
 
-impl Child {
+impl SupervisedProcess {
     fn read_usage(&mut self) {
         if self.exit.is_none() {
             self.meter.read(Some(self.process.id()), self.report.as_ref().map(|_| self.process.group()));
@@ -137,21 +140,21 @@ impl Child {
         all.into_iter().fold(output, |output, (secret, shown)| output.replace(secret, shown))
     }
 
-    fn state(&mut self, secrets: &[String]) -> Result<State> {
+    fn state(&mut self, secrets: &[String]) -> Result<ProcessState> {
         if let Some(status) = self.process.exited().filter(|_| self.exit.is_none()) {
             // What it started goes with it.
             self.process.signal(Signal::SIGKILL);
             self.exit = Some((status.to_string(), self.output(1200, secrets)));
-            self.meter.usage = Usage { cpu: self.meter.usage.cpu, ..Usage::default() };
+            self.meter.usage = ResourceUsage { cpu: self.meter.usage.cpu, ..ResourceUsage::default() };
         }
-        self.report.iter_mut().try_for_each(Report::catch_up)?;
+        self.report.iter_mut().try_for_each(ReportFile::catch_up)?;
         let (counters, mut usage) =
             (journal::counters(&self.files.with_extension("journal")), self.meter.usage);
         if self.report.is_none() {
             usage.cpu = (usage.cpu - counters[Counter::Own]).max(0);
             usage.shared_bytes = usage.shared_bytes.saturating_sub(journal::RESIDENT_BYTES);
         }
-        Ok(State { counters, usage, exit: self.exit.clone() })
+        Ok(ProcessState { counters, usage, exit: self.exit.clone() })
     }
 }
 
@@ -161,23 +164,23 @@ impl Machine for LocalMachine {
         Ok(())
     }
 
-    fn begin(&mut self, access: &Access) -> Result<Option<Nanos>> {
+    fn begin(&mut self, access: &ServerAccess) -> Result<Option<Nanos>> {
         self.children.clear();
         self.orders.clear();
         self.trial = Some((Scratch::new()?, access.clone()));
         Ok(None)
     }
 
-    fn request(&mut self, request: Request) -> Result<()> {
+    fn request(&mut self, request: MachineRequest) -> Result<()> {
         match request {
-            Request::Spawn(id, task) => self.spawn(id, *task)?,
-            Request::Signal(id, signal) => {
+            MachineRequest::Spawn(id, task) => self.spawn(id, *task)?,
+            MachineRequest::Signal(id, signal) => {
                 for child in self.children.iter_mut().filter(|child| child.id == id) {
                     child.read_usage();
                     child.process.signal(signal.try_into()?);
                 }
             }
-            Request::Tell(order) => {
+            MachineRequest::Tell(order) => {
                 self.orders.push(order);
                 for child in &mut self.children {
                     child.process.tell(&serde_json::to_string(&order)?);
@@ -196,9 +199,9 @@ impl Machine for LocalMachine {
         Ok(())
     }
 
-    fn states(&mut self) -> Result<Vec<(usize, State)>> {
+    fn states(&mut self) -> Result<Vec<(usize, ProcessState)>> {
         let secrets = self.secrets();
-        self.children.iter_mut().filter(|child| child.meter.is_due()).for_each(Child::read_usage);
+        self.children.iter_mut().filter(|child| child.meter.is_due()).for_each(SupervisedProcess::read_usage);
         self.children.iter_mut().map(|child| Ok((child.id, child.state(&secrets)?))).collect()
     }
 

@@ -7,10 +7,10 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos};
 
-const EVERY: Nanos = 250 * MILLISECOND;
+const READ_INTERVAL: Nanos = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Usage {
+pub struct ResourceUsage {
     /// Since the clock started.
     pub cpu: Nanos,
     /// Resident memory that is its own, and that it maps from files, such as its program.
@@ -18,9 +18,9 @@ pub struct Usage {
     pub shared_bytes: u64,
 }
 
-impl Usage {
+impl ResourceUsage {
     /// The memory of processes that run the same program, whose pages they share.
-    pub fn memory_of(all: impl IntoIterator<Item = Usage> + Clone) -> u64 {
+    pub fn memory_of(all: impl IntoIterator<Item = ResourceUsage> + Clone) -> u64 {
         let private: u64 = all.clone().into_iter().map(|usage| usage.private_bytes).sum();
         private + all.into_iter().map(|usage| usage.shared_bytes).max().unwrap_or(0)
     }
@@ -34,18 +34,18 @@ fn shared_bytes(process: Pid) -> Option<u64> {
 }
 
 #[derive(Default)]
-pub struct Meter {
+pub struct UsageMeter {
     system: System,
     /// Milliseconds of each process that was ever seen.
     cpu: HashMap<Pid, u64>,
     before_start: u64,
     read_at: MachineTime,
-    pub usage: Usage,
+    pub usage: ResourceUsage,
 }
 
-impl Meter {
+impl UsageMeter {
     pub fn is_due(&self) -> bool {
-        clock::machine() - self.read_at >= EVERY
+        clock::machine() - self.read_at >= READ_INTERVAL
     }
 
     /// With a `group`, all processes in it count but its leader, which is the guard.
@@ -54,7 +54,7 @@ impl Meter {
         let which = if group.is_some() { ProcessesToUpdate::All } else { ProcessesToUpdate::Some(&own) };
         let kind = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
         self.system.refresh_processes_specifics(which, true, kind);
-        self.usage = Usage::default();
+        self.usage = ResourceUsage::default();
         for (pid, seen) in self.system.processes() {
             let raw = nix::unistd::Pid::from_raw(pid.as_u32() as i32);
             if own.contains(pid)

@@ -2,9 +2,9 @@
 
 mod child;
 mod local;
+mod log_sink;
 mod meter;
 mod program;
-mod sink;
 
 use std::path::{Path, PathBuf};
 
@@ -21,20 +21,20 @@ use crate::load::ProducerTask;
 use crate::servers::RedisAddress;
 pub use child::{CHILD_COMMAND, serve_as_child};
 pub use local::LocalMachine;
-pub use meter::{Meter, Usage};
+pub use meter::{ResourceUsage, UsageMeter};
 pub use program::program;
 
 /// What one process is to do. It holds no secret.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Task {
+pub struct ProcessSpec {
     pub setup: Setup,
-    pub part: Part,
+    pub part: ProcessPart,
     /// Where an external program runs.
     pub folder: PathBuf,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Part {
+pub enum ProcessPart {
     Produce(Box<ProducerTask>),
     Consume(Role, usize),
     /// Serves as the scenario's `[dependency]`.
@@ -43,7 +43,7 @@ pub enum Part {
 
 /// How a machine's processes reach the servers. It never leaves its machine.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Access {
+pub struct ServerAccess {
     pub kafka: Connection,
     /// The consumers' way to it under `[network]`.
     pub far_kafka: Option<Connection>,
@@ -52,26 +52,26 @@ pub struct Access {
     pub leave: bool,
 }
 
-impl Access {
-    fn for_part(&self, part: &Part) -> Access {
-        let far = self.far_kafka.as_ref().filter(|_| matches!(part, Part::Consume(..)));
-        Access { kafka: far.unwrap_or(&self.kafka).clone(), far_kafka: None, ..self.clone() }
+impl ServerAccess {
+    fn for_part(&self, part: &ProcessPart) -> ServerAccess {
+        let far = self.far_kafka.as_ref().filter(|_| matches!(part, ProcessPart::Consume(..)));
+        ServerAccess { kafka: far.unwrap_or(&self.kafka).clone(), far_kafka: None, ..self.clone() }
     }
 }
 
 /// Processes are numbered by the runner, across all machines.
 #[derive(Serialize, Deserialize)]
-pub enum Request {
-    Spawn(usize, Box<Task>),
+pub enum MachineRequest {
+    Spawn(usize, Box<ProcessSpec>),
     Signal(usize, i32),
     /// To every process of the machine, present or to come.
     Tell(Instruction),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct State {
+pub struct ProcessState {
     pub counters: Counters,
-    pub usage: Usage,
+    pub usage: ResourceUsage,
     /// How it ended, and its last words.
     pub exit: Option<(String, String)>,
 }
@@ -80,7 +80,7 @@ pub struct State {
 #[derive(Serialize, Deserialize)]
 pub struct ProcessRecord {
     pub id: usize,
-    pub state: State,
+    pub state: ProcessState,
     #[serde(skip)]
     pub journal: PathBuf,
     /// The first error that it survived.
@@ -101,11 +101,11 @@ pub trait Machine {
     fn provide_replay_file(&mut self, replay_file: &Path) -> Result<()>;
 
     /// Starts a trial. Returns how far the machine's clock may be from the runner's.
-    fn begin(&mut self, access: &Access) -> Result<Option<Nanos>>;
+    fn begin(&mut self, access: &ServerAccess) -> Result<Option<Nanos>>;
 
-    fn request(&mut self, request: Request) -> Result<()>;
+    fn request(&mut self, request: MachineRequest) -> Result<()>;
 
-    fn states(&mut self) -> Result<Vec<(usize, State)>>;
+    fn states(&mut self) -> Result<Vec<(usize, ProcessState)>>;
 
     /// Waits for the processes to obey `Instruction::Halt`, and ends those that do not. The journals
     /// stay until the next `begin`.

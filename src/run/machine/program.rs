@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{Access, Task};
+use super::{ProcessSpec, ServerAccess};
 use crate::base::clock::{self, Epoch, MICROSECOND, Nanos, SECOND, TrialTime, UnixTime};
 use crate::base::text;
 use crate::consumer::{External, fill_placeholders};
@@ -32,9 +32,9 @@ pub fn program(external: &External, folder: &Path) -> Result<PathBuf> {
 /// `files` is the stem of the files that belong to this process.
 pub fn command(
     external: &External,
-    task: &Task,
+    task: &ProcessSpec,
     index: usize,
-    access: &Access,
+    access: &ServerAccess,
     config: Option<&Path>,
     files: &Path,
 ) -> Result<Command> {
@@ -98,7 +98,7 @@ fn with_long_pem_in_files(mut properties: Properties, files: &Path) -> Result<Pr
 }
 
 /// Turns the lines of a report file into a journal.
-pub struct Report {
+pub struct ReportFile {
     file: BufReader<File>,
     line: Vec<u8>,
     journal: Journal,
@@ -106,13 +106,13 @@ pub struct Report {
     opened: TrialTime,
 }
 
-impl Report {
-    pub fn create(files: &Path) -> Result<Report> {
+impl ReportFile {
+    pub fn create(files: &Path) -> Result<ReportFile> {
         let path = files.with_extension("report");
         File::create(&path)?;
         let (file, journal) =
             (BufReader::new(File::open(path)?), Journal::create(&files.with_extension("journal"))?);
-        Ok(Report { file, line: Vec::new(), journal, epoch: Epoch::now(), opened: clock::now() })
+        Ok(ReportFile { file, line: Vec::new(), journal, epoch: Epoch::now(), opened: clock::now() })
     }
 
     /// Takes the whole lines written so far. One without its end may be cut short, and waits.

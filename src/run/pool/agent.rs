@@ -19,7 +19,7 @@ use crate::base::control::Instruction;
 use crate::base::process::Scratch;
 use crate::base::units::Problems;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
-use crate::run::machine::{Access, LocalMachine, Machine, Part, Request, Task};
+use crate::run::machine::{LocalMachine, Machine, MachineRequest, ProcessPart, ProcessSpec, ServerAccess};
 use crate::run::options::{Broker, bad};
 use crate::run::{Error, Observer, Options};
 
@@ -42,7 +42,7 @@ pub fn serve_as_agent(
     let Some(Broker::Own(kafka)) = options.broker(&|text| observer.say(text))? else {
         return Err(bad("an agent needs the run's broker: pass --kafka HOST:PORT"));
     };
-    let access = Access { kafka, far_kafka: None, redis: options.own_redis()?, leave: true };
+    let access = ServerAccess { kafka, far_kafka: None, redis: options.own_redis()?, leave: true };
     access.redis.iter().try_for_each(|redis| redis.round_trip().map(drop))?;
     let admin = Admin::connect(&access.kafka)?;
     let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
@@ -81,7 +81,7 @@ pub fn serve_as_agent(
 
 struct AgentSession<'a> {
     name: &'a str,
-    access: &'a Access,
+    access: &'a ServerAccess,
     permissions: AgentPermissions,
     sender: ChannelWriter,
     machine: LocalMachine,
@@ -136,7 +136,7 @@ impl AgentSession<'_> {
                 self.reply(&FromAgent::States(states))?;
             }
         }
-        self.machine.request(Request::Tell(Instruction::Halt))?;
+        self.machine.request(MachineRequest::Tell(Instruction::Halt))?;
         self.machine.finish()?;
         Ok(joined)
     }
@@ -162,8 +162,8 @@ impl AgentSession<'_> {
                 clock::set_offset(offset);
                 self.machine.begin(self.access).map(drop)
             }
-            ToAgent::Request(request) => {
-                if let Request::Spawn(_, task) = &request {
+            ToAgent::MachineRequest(request) => {
+                if let MachineRequest::Spawn(_, task) = &request {
                     self.check_task(task)?;
                 }
                 self.machine.request(request)
@@ -173,20 +173,21 @@ impl AgentSession<'_> {
     }
 
     /// Anyone who can write to the pool's topic can send a task, so it is checked again here.
-    fn check_task(&self, task: &Task) -> Result<()> {
+    fn check_task(&self, task: &ProcessSpec) -> Result<()> {
         let (design, mut problems) = (&task.setup.design, Problems::default());
         design.check(&mut problems);
         let mut topics = vec![&task.setup.name];
-        if let Part::Produce(producer) = &task.part {
+        if let ProcessPart::Produce(producer) = &task.part {
             producer.load.check(&mut problems);
             topics.push(&producer.topic);
         }
         // The runner refuses a dependency with agents, so no honest task has one.
-        let has_dependency = matches!(task.part, Part::Depend(_)) || task.setup.dependency_url.is_some();
+        let has_dependency =
+            matches!(task.part, ProcessPart::Depend(_)) || task.setup.dependency_url.is_some();
         ensure!(
             problems.0.is_empty()
                 && !has_dependency
-                && topics.iter().all(|topic| self.access.kafka.prefix.begins(topic)),
+                && topics.iter().all(|topic| self.access.kafka.prefix.matches(topic)),
             "the task is not valid"
         );
         ensure!(

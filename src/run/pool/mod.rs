@@ -9,9 +9,9 @@ mod remote;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::machine::{ProcessRecord, Request, State};
+use super::machine::{MachineRequest, ProcessRecord, ProcessState};
 use crate::base::clock::{MachineTime, Nanos, SECOND};
-use crate::kafka::Prefix;
+use crate::kafka::NamePrefix;
 pub use agent::{AgentPermissions, serve_as_agent};
 pub use remote::connect_agents;
 
@@ -33,7 +33,7 @@ enum ToAgent {
     ReplayFileEnd,
     /// With what the agent must add to its clock.
     Begin(Nanos),
-    Request(Request),
+    MachineRequest(MachineRequest),
     Finish,
     Release,
 }
@@ -44,7 +44,7 @@ enum FromAgent {
     Offer(String),
     Pong(u32, MachineTime),
     /// Also its sign of life.
-    States(Vec<(usize, State)>),
+    States(Vec<(usize, ProcessState)>),
     Failed(String),
     HasReplayFile,
     /// The next part of a process's journal, in base64.
@@ -53,7 +53,7 @@ enum FromAgent {
 }
 
 /// How the name of a pool's topic begins.
-fn topic_prefix(prefix: &Prefix, pool: &str) -> String {
+fn topic_prefix(prefix: &NamePrefix, pool: &str) -> String {
     format!("{prefix}pool.{pool}.")
 }
 

@@ -22,7 +22,7 @@ use crate::base::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
 use crate::base::process::Scratch;
 use crate::base::text;
 use crate::kafka::{ChannelReader, ChannelWriter, Cluster, NewTopic};
-use crate::run::machine::{Access, AgentLost, Machine, ProcessRecord, Request, State};
+use crate::run::machine::{AgentLost, Machine, MachineRequest, ProcessRecord, ProcessState, ServerAccess};
 use crate::run::{Observer, Options};
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(12);
@@ -128,7 +128,7 @@ struct AgentMachine {
     name: String,
     pool_topic: Rc<PoolTopic>,
     replies: ReplyReceiver,
-    states: Vec<(usize, State)>,
+    states: Vec<(usize, ProcessState)>,
     last_heard: TrialTime,
     folder: Option<Scratch>,
     /// The tape that the agent has a copy of.
@@ -195,18 +195,18 @@ impl Machine for AgentMachine {
         Ok(())
     }
 
-    fn begin(&mut self, _: &Access) -> Result<Option<Nanos>> {
+    fn begin(&mut self, _: &ServerAccess) -> Result<Option<Nanos>> {
         let (uncertainty, offset) = self.clock_offset()?;
         self.send(&ToAgent::Begin(offset))?;
         self.states.clear();
         Ok(Some(uncertainty))
     }
 
-    fn request(&mut self, request: Request) -> Result<()> {
-        self.send(&ToAgent::Request(request))
+    fn request(&mut self, request: MachineRequest) -> Result<()> {
+        self.send(&ToAgent::MachineRequest(request))
     }
 
-    fn states(&mut self) -> Result<Vec<(usize, State)>> {
+    fn states(&mut self) -> Result<Vec<(usize, ProcessState)>> {
         self.receive(Duration::ZERO)?;
         Ok(self.states.clone())
     }

@@ -17,7 +17,7 @@ use crate::analysis::{
 use crate::base::clock;
 use crate::base::process::Scratch;
 use crate::base::units::grouped;
-use crate::journal::{self, Reader};
+use crate::journal::{self, JournalReader};
 use crate::model::{self, Experiment, Outcome, START};
 use crate::scenario::{Action, Scenario, Target, dependency_facts};
 pub use coverage::{covers, refusal};
@@ -141,7 +141,7 @@ fn audit(
     let history = TrialHistory {
         samples: std::mem::take(&mut outcome.samples),
         producers: vec![outcome.sending(workload.traffic)],
-        consumers: vec![Box::new(Reader::open(&journals.of_consumer())?)],
+        consumers: vec![Box::new(JournalReader::open(&journals.of_consumer())?)],
         ids: outcome.sent,
         backlog: case.load.backlog.0,
         partitions: case.partitions(),
@@ -163,7 +163,7 @@ fn audit(
     let mut trial = analysis::measure(history, journals.0)?;
     if let Some(dependency) = case.dependency_of(design) {
         let history = CallHistory {
-            events: Box::new(Reader::open(&journals.of_dependency())?),
+            events: Box::new(JournalReader::open(&journals.of_dependency())?),
             settings: dependency_facts(dependency, design),
             start: START,
             load_end: outcome.load_end,

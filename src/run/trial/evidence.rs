@@ -15,10 +15,10 @@ use crate::analysis::{
 };
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::client_properties;
-use crate::journal::Reader;
+use crate::journal::JournalReader;
 use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
-use crate::run::effects::JournalFile;
+use crate::run::effects::EffectJournal;
 use crate::run::machine::AgentLost;
 use crate::run::{Observer, Plan, Servers, facts};
 use crate::scenario::dependency_facts;
@@ -31,7 +31,7 @@ struct Sources<'a> {
     ended: &'a EndedProcesses,
     totals: Counters,
     /// Of a service that is observed by them. Its instances' own reports then do not count.
-    effects: Option<(EffectFacts, JournalFile)>,
+    effects: Option<(EffectFacts, EffectJournal)>,
     servers: &'a Servers,
     resources: &'a TrialResources,
     plan: Plan<'a>,
@@ -94,13 +94,13 @@ impl Sources<'_> {
     /// A process that was killed before it made its journal has none.
     fn journals(&self, of: impl Fn(&Process) -> bool) -> io::Result<Vec<Events<'static>>> {
         let kept = self.ended.all.iter().filter(|(process, record)| of(process) && record.journal.exists());
-        kept.map(|(_, record)| Ok(Box::new(Reader::open(&record.journal)?) as Events<'_>)).collect()
+        kept.map(|(_, record)| Ok(Box::new(JournalReader::open(&record.journal)?) as Events<'_>)).collect()
     }
 
     /// The journals that tell what the consumer did.
     fn outcomes(&self) -> io::Result<Vec<Events<'static>>> {
         match &self.effects {
-            Some((_, journal)) => Ok(vec![Box::new(Reader::open(&journal.path())?)]),
+            Some((_, journal)) => Ok(vec![Box::new(JournalReader::open(&journal.path())?)]),
             None if self.plan.spec.design.is_seen_by_commits() => Ok(Vec::new()),
             None => self.journals(Process::is_consumer),
         }

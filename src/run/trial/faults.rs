@@ -14,7 +14,7 @@ use crate::consumer::{Design, Role};
 use crate::journal::event::Counter;
 use crate::run::facts::FiredFault;
 use crate::scenario::{Action, Fault, Target};
-use crate::servers::Server;
+use crate::servers::ServerProcess;
 
 /// How long a stopped process may take before it is killed, as on Kubernetes.
 pub const GRACE: Nanos = 30 * SECOND;
@@ -44,8 +44,8 @@ enum Victim {
 }
 
 pub struct StartedServers<'a> {
-    pub broker: Option<&'a mut Server>,
-    pub redis: Option<&'a mut Server>,
+    pub broker: Option<&'a mut ServerProcess>,
+    pub redis: Option<&'a mut ServerProcess>,
 }
 
 pub struct Injector<'a> {
@@ -171,7 +171,7 @@ impl<'a> Injector<'a> {
                 }
                 return Ok(match victim {
                     Victim::Process(id) => processes.all[id].state.exit.is_some(),
-                    Victim::Server(kind) => !servers.get(kind).is_some_and(Server::is_running),
+                    Victim::Server(kind) => !servers.get(kind).is_some_and(ServerProcess::is_running),
                 });
             }
             Step::Restart(victim) => {
@@ -251,7 +251,7 @@ fn steps(fault: &Fault, processes: &ProcessSet<'_>) -> Option<Vec<Step>> {
 }
 
 impl StartedServers<'_> {
-    fn get(&mut self, kind: ServerKind) -> Option<&mut Server> {
+    fn get(&mut self, kind: ServerKind) -> Option<&mut ServerProcess> {
         match kind {
             ServerKind::Broker => self.broker.as_deref_mut(),
             ServerKind::Redis => self.redis.as_deref_mut(),
@@ -259,7 +259,7 @@ impl StartedServers<'_> {
         }
     }
 
-    fn hit(&mut self, kind: ServerKind) -> &mut Server {
+    fn hit(&mut self, kind: ServerKind) -> &mut ServerProcess {
         self.get(kind).expect("only servers that lagbench started are hit")
     }
 }

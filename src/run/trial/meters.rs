@@ -8,7 +8,7 @@ use sysinfo::System;
 use super::processes::ProcessSet;
 use super::resources::TrialResources;
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
-use crate::run::machine::{Meter, Usage};
+use crate::run::machine::{ResourceUsage, UsageMeter};
 
 const PULSE: Nanos = 20 * MILLISECOND;
 
@@ -23,7 +23,7 @@ pub struct Readings {
 
 pub struct Meters {
     started: TrialTime,
-    redis: Meter,
+    redis: UsageMeter,
     host: System,
     peak_memory_bytes: u64,
     pulse: Arc<Pulse>,
@@ -37,7 +37,7 @@ struct Pulse {
 
 impl Meters {
     pub fn start(resources: &TrialResources) -> Meters {
-        let mut redis = Meter::default();
+        let mut redis = UsageMeter::default();
         redis.read(redis_id(resources), None);
         redis.start();
         let mut host = System::new();
@@ -60,8 +60,8 @@ impl Meters {
             self.redis.read(redis_id(resources), None);
         }
         let consuming = processes.all.iter().filter(|process| process.is_consumer());
-        let memory = Usage::memory_of(consuming.map(|process| process.state.usage))
-            + Usage::memory_of([self.redis.usage]);
+        let memory = ResourceUsage::memory_of(consuming.map(|process| process.state.usage))
+            + ResourceUsage::memory_of([self.redis.usage]);
         self.peak_memory_bytes = self.peak_memory_bytes.max(memory);
     }
 

@@ -11,7 +11,7 @@ use crate::analysis::{FinalBrokerState, GroupProgress};
 use crate::base::clock::{self, Nanos, SECOND, TrialTime};
 use crate::consumer::Queues;
 use crate::journal::event::{Counter, Counters, ID_HEADER, MessageId};
-use crate::kafka::{self, Connection, Offsets, Positions, ShareRest};
+use crate::kafka::{self, Connection, GroupOffsets, GroupPositions, ShareBacklog};
 use crate::run::Observer;
 use crate::run::share_group::ShareTimes;
 
@@ -26,7 +26,7 @@ pub trait Source {
 /// A topic, and the group of its name.
 pub struct Topic<'a> {
     pub name: String,
-    pub offsets: &'a Offsets,
+    pub offsets: &'a GroupOffsets,
     pub kafka: &'a Connection,
     /// How long the broker may take to answer again.
     pub patience: Duration,
@@ -51,8 +51,8 @@ pub struct RetryTopic<'a>(pub Topic<'a>);
 pub struct DeadLetterTopic<'a>(pub Topic<'a>);
 
 impl Topic<'_> {
-    fn ask<T>(&self, question: impl Fn(&Offsets, Duration) -> KafkaResult<T>) -> Result<T> {
-        let ask = || match question(self.offsets, self.offsets.patience()) {
+    fn ask<T>(&self, question: impl Fn(&GroupOffsets, Duration) -> KafkaResult<T>) -> Result<T> {
+        let ask = || match question(self.offsets, self.offsets.timeout()) {
             Ok(answer) => Some(Some(answer)),
             Err(_) => self.observer.is_interrupted().then_some(None),
         };
@@ -74,7 +74,7 @@ impl Topic<'_> {
 
 impl Source for ConsumerGroup<'_> {
     fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
-        let Positions { committed, ends } = self.0.ask(Offsets::positions)?;
+        let GroupPositions { committed, ends } = self.0.ask(GroupOffsets::positions)?;
         found.progress = GroupProgress::Committed(committed);
         self.0.tell_bounds(&ends, found)
     }
@@ -83,7 +83,7 @@ impl Source for ConsumerGroup<'_> {
 impl Source for ShareGroup<'_> {
     fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
         let topic = &self.topic;
-        let ends = topic.ask(Offsets::ends)?;
+        let ends = topic.ask(GroupOffsets::ends)?;
         topic.tell_bounds(&ends, found)?;
         let unconfirmed = found.records.saturating_sub(self.totals[Counter::Confirmed] as u64);
         if unconfirmed == 0 {
@@ -104,7 +104,7 @@ impl Source for ShareGroup<'_> {
             }
             may
         };
-        let rest = ShareRest {
+        let rest = ShareBacklog {
             name: &topic.name,
             ends: &ends,
             session: self.times.session,
@@ -119,14 +119,14 @@ impl Source for ShareGroup<'_> {
 
 impl Source for RetryTopic<'_> {
     fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
-        let Positions { committed, ends } = self.0.ask(Offsets::positions)?;
+        let GroupPositions { committed, ends } = self.0.ask(GroupOffsets::positions)?;
         self.0.read_ids(&committed, &ends, &mut found.queued)
     }
 }
 
 impl Source for DeadLetterTopic<'_> {
     fn tell(&mut self, found: &mut FinalBrokerState) -> Result<()> {
-        self.0.read_ids(&[0], &self.0.ask(Offsets::ends)?, &mut found.dead)
+        self.0.read_ids(&[0], &self.0.ask(GroupOffsets::ends)?, &mut found.dead)
     }
 }
 

@@ -13,7 +13,9 @@ use crate::dependency::DependencyTask;
 use crate::journal::event::{Counter, Counters};
 use crate::load::ProducerTask;
 use crate::run::Plan;
-use crate::run::machine::{Access, Machine, Part, ProcessRecord, Request, State, Task};
+use crate::run::machine::{
+    Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState, ServerAccess,
+};
 use crate::scenario::Target;
 
 const TICK: Duration = Duration::from_millis(10);
@@ -40,7 +42,7 @@ impl ProcessKind {
 pub struct Process {
     pub kind: ProcessKind,
     pub index: usize,
-    pub state: State,
+    pub state: ProcessState,
     /// A fault or the autoscaler has told it to go.
     pub told_to_exit: bool,
     /// When it was started, and when it ended or was told to.
@@ -123,7 +125,7 @@ impl<'a> ProcessSet<'a> {
         ProcessSet { all: Vec::new(), machines, setup: setup.clone(), plan, clock_uncertainty: None }
     }
 
-    pub fn begin(&mut self, access: &Access) -> Result<()> {
+    pub fn begin(&mut self, access: &ServerAccess) -> Result<()> {
         if let Some(replay) = &self.plan.case.load.replayed {
             self.machines
                 .iter_mut()
@@ -144,7 +146,7 @@ impl<'a> ProcessSet<'a> {
     pub fn spawn_producers(&mut self) -> Result<()> {
         let process_count = self.plan.case.load.producers.0.min(self.machines.len() as u64);
         (0..process_count).try_for_each(|process_index| {
-            self.spawn_part(Part::Produce(Box::new(producer_task(
+            self.spawn_part(ProcessPart::Produce(Box::new(producer_task(
                 self.plan,
                 &self.setup,
                 process_index,
@@ -155,7 +157,7 @@ impl<'a> ProcessSet<'a> {
     }
 
     pub fn spawn(&mut self, role: Role, index: usize) -> Result<usize> {
-        self.spawn_part(Part::Consume(role, index))
+        self.spawn_part(ProcessPart::Consume(role, index))
     }
 
     /// Starts one more in this role, with a number that none has had.
@@ -165,7 +167,7 @@ impl<'a> ProcessSet<'a> {
     }
 
     pub fn spawn_dependency(&mut self, task: DependencyTask) -> Result<usize> {
-        self.spawn_part(Part::Depend(Box::new(task)))
+        self.spawn_part(ProcessPart::Depend(Box::new(task)))
     }
 
     /// For the processes that are started from now on.
@@ -173,20 +175,20 @@ impl<'a> ProcessSet<'a> {
         self.setup.dependency_url = Some(format!("http://127.0.0.1:{port}"));
     }
 
-    fn spawn_part(&mut self, part: Part) -> Result<usize> {
+    fn spawn_part(&mut self, part: ProcessPart) -> Result<usize> {
         let (id, machine) = (self.all.len(), self.all.len() % self.machines.len());
         let (kind, index) = match part {
-            Part::Produce(_) => (ProcessKind::Producer, 0),
-            Part::Depend(_) => (ProcessKind::Dependency, 0),
-            Part::Consume(role, index) => (ProcessKind::Consumer(role), index),
+            ProcessPart::Produce(_) => (ProcessKind::Producer, 0),
+            ProcessPart::Depend(_) => (ProcessKind::Dependency, 0),
+            ProcessPart::Consume(role, index) => (ProcessKind::Consumer(role), index),
         };
-        let task = Task { setup: self.setup.clone(), part, folder: self.plan.scenario.folder.clone() };
-        self.machines[machine].request(Request::Spawn(id, Box::new(task)))?;
+        let task = ProcessSpec { setup: self.setup.clone(), part, folder: self.plan.scenario.folder.clone() };
+        self.machines[machine].request(MachineRequest::Spawn(id, Box::new(task)))?;
         let lifetime = clock::now()..TrialTime::NEVER;
         self.all.push(Process {
             kind,
             index,
-            state: State::default(),
+            state: ProcessState::default(),
             told_to_exit: false,
             lifetime,
             machine,
@@ -198,7 +200,7 @@ impl<'a> ProcessSet<'a> {
         let process = &mut self.all[id];
         process.told_to_exit |= matches!(signal, Signal::SIGKILL | Signal::SIGTERM);
         process.note_end();
-        self.machines[process.machine].request(Request::Signal(id, signal as i32))
+        self.machines[process.machine].request(MachineRequest::Signal(id, signal as i32))
     }
 
     pub fn signal_instances(&mut self, signal: Signal) -> Result<()> {
@@ -209,7 +211,7 @@ impl<'a> ProcessSet<'a> {
     /// Every machine is told, even if an earlier one fails.
     pub fn tell(&mut self, order: Instruction) -> Result<()> {
         let outcomes: Vec<_> =
-            self.machines.iter_mut().map(|machine| machine.request(Request::Tell(order))).collect();
+            self.machines.iter_mut().map(|machine| machine.request(MachineRequest::Tell(order))).collect();
         outcomes.into_iter().collect()
     }
 

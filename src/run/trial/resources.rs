@@ -12,10 +12,10 @@ use crate::base::clock::TrialTime;
 use crate::consumer::{Queues, RedisUse, Role, Setup};
 use crate::dependency::{Dependency, DependencyTask};
 use crate::journal::event::Counters;
-use crate::kafka::{self, Cluster, Connection, NewTopic, Offsets};
+use crate::kafka::{self, Cluster, Connection, GroupOffsets, NewTopic};
 use crate::load::Traffic;
-use crate::run::effects::Effects;
-use crate::run::machine::Access;
+use crate::run::effects::EffectObserver;
+use crate::run::machine::ServerAccess;
 use crate::run::share_group::{self, ShareTimes};
 use crate::run::workload::{self, Workload};
 use crate::run::{Observer, Plan, Servers};
@@ -36,12 +36,12 @@ pub struct TrialResources {
     pub redis: Option<RedisAddress>,
     pub private_redis: Option<PrivateRedis>,
     /// The trial's own topic, and then each relay's, in the order that a message passes them.
-    pub offsets: Arc<Vec<(Role, Offsets)>>,
+    pub offsets: Arc<Vec<(Role, GroupOffsets)>>,
     /// Of the trial's own topic, as the broker reports it.
     pub replication: Option<usize>,
     pub warnings: Vec<String>,
     /// Of a service that is observed by them.
-    pub effects: Option<Effects>,
+    pub effects: Option<EffectObserver>,
     /// If this consumer is given one.
     pub dependency: Option<Dependency>,
     /// If the consumer is a share group.
@@ -104,9 +104,9 @@ impl TrialResources {
         let start = |(role, topic): &(Role, NewTopic)| {
             let offsets = match (role, self.share_times) {
                 (Role::Instance, Some(_)) => {
-                    Offsets::without_commits(&self.kafka, &topic.name, topic.partitions)
+                    GroupOffsets::without_commits(&self.kafka, &topic.name, topic.partitions)
                 }
-                _ => Offsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions),
+                _ => GroupOffsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions),
             };
             Ok((*role, offsets?))
         };
@@ -125,7 +125,8 @@ impl TrialResources {
             }
             self.redis = Some(address.clone());
         }
-        self.effects = Effects::start(&self.setup, &self.traffic, &self.kafka, servers.scratch.path())?;
+        self.effects =
+            EffectObserver::start(&self.setup, &self.traffic, &self.kafka, servers.scratch.path())?;
         design.work.sql.iter().try_for_each(|sql| sql.reach(true))
     }
 
@@ -143,11 +144,11 @@ impl TrialResources {
     }
 
     /// How the trial's processes reach the servers. lagbench's own observers always go direct.
-    pub fn access(&mut self, servers: &Servers, network: Network) -> Result<Access> {
+    pub fn access(&mut self, servers: &Servers, network: Network) -> Result<ServerAccess> {
         let far_kafka = servers.local.as_ref().zip(network.kafka);
         let far_redis = self.private_redis.as_mut().zip(network.redis);
         let far_redis = far_redis.map(|(redis, round_trip)| redis.far_address(round_trip)).transpose()?;
-        Ok(Access {
+        Ok(ServerAccess {
             kafka: self.kafka.clone(),
             far_kafka: far_kafka.and_then(|(kafka, round_trip)| kafka.far_connection(round_trip)),
             redis: far_redis.or_else(|| self.redis.clone()),
@@ -161,7 +162,7 @@ impl TrialResources {
             samples: settings.samples.to_vec(),
             settings,
             outages: case.windows(Action::DependencyOutage),
-            request_log: self.effects.as_ref().and_then(Effects::request_log),
+            request_log: self.effects.as_ref().and_then(EffectObserver::request_log),
         })
     }
 
@@ -209,7 +210,7 @@ impl TrialResources {
         self.effects = None;
         if let Some(cluster) = &mut servers.cluster {
             // What stays is tried again, and named, when the run ends.
-            cluster.tidy();
+            cluster.clean_up();
         }
         if let Err(error) = self.remove_redis_keys() {
             observer.say(&format!(

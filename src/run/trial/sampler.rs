@@ -9,7 +9,7 @@ use super::resources::TrialResources;
 use crate::analysis::ServerSample;
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::consumer::{Queues, Role};
-use crate::kafka::Offsets;
+use crate::kafka::GroupOffsets;
 
 const USUAL: Nanos = 250 * MILLISECOND;
 /// Near the end of a trial, and where commits are all that is seen of a consumer.
@@ -62,7 +62,7 @@ pub struct Round {
 }
 
 struct Asker {
-    offsets: Arc<Vec<(Role, Offsets)>>,
+    offsets: Arc<Vec<(Role, GroupOffsets)>>,
     queues: Option<Queues>,
     patience: Nanos,
     by_commits: bool,

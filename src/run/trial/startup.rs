@@ -213,7 +213,8 @@ impl Starter<'_, '_> {
     /// The partitions of each instance, once all have joined and every partition has one.
     fn whole_shares(&self) -> Option<Vec<usize>> {
         let design = &self.plan.spec.design;
-        let by_broker = || self.servers.cluster.as_ref()?.admin.shares(&self.resources.setup.name);
+        let by_broker =
+            || self.servers.cluster.as_ref()?.admin.partitions_per_member(&self.resources.setup.name);
         let shares = if design.is_built_in() {
             // Under the consumer protocol, a member that gets no partition is not told so.
             let silent_ones_joined =

@@ -16,7 +16,7 @@ use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::control::Instruction;
 use crate::journal::event::Counter;
 use crate::load::Schedule;
-use crate::run::effects::{EffectProgress, Effects};
+use crate::run::effects::{EffectObserver, EffectProgress};
 use crate::run::facts::{self, FiredFault};
 use crate::run::share_group::ShareTimes;
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
@@ -89,7 +89,7 @@ pub fn watch(
             ..TrialTimeline::default()
         });
     };
-    resources.effects.iter_mut().try_for_each(Effects::check)?;
+    resources.effects.iter_mut().try_for_each(EffectObserver::check)?;
     let load = &plan.case.load;
     let design = &plan.spec.design;
     let length = Schedule::of(load).map(|schedule| schedule.end(resources.setup.seed));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::token::Token;
+use super::token::BearerToken;
 use crate::base::process::ProcessGroup;
 use crate::base::text;
 
@@ -35,7 +35,7 @@ impl TokenCommand {
     }
 
     /// The program's output passes through the private `folder`.
-    pub(super) fn run(&self, folder: &Path) -> Result<Token> {
+    pub(super) fn run(&self, folder: &Path) -> Result<BearerToken> {
         let name = format!("the token command `{}`", text::printable(&self.program));
         let (output, errors) = (folder.join("output"), folder.join("errors"));
         let mut command = Command::new(&self.program);
@@ -52,7 +52,7 @@ impl TokenCommand {
             "{name} failed ({status}).\n{}",
             without(&printed, text::tail(&errors, 600))
         );
-        Token::parse(&printed).with_context(|| format!("{name} printed no usable token"))
+        BearerToken::parse(&printed).with_context(|| format!("{name} printed no usable token"))
     }
 }
 

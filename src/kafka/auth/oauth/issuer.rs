@@ -8,7 +8,7 @@ use serde_json::Value;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use url::Url;
 
-use super::token::Token;
+use super::token::BearerToken;
 use crate::base::text;
 use crate::kafka::Properties;
 
@@ -20,7 +20,7 @@ pub const SCOPE: &str = "sasl.oauthbearer.scope";
 /// The Java client's limit for a log-in.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Issuer {
+pub struct TokenIssuer {
     endpoint: Url,
     client_id: String,
     client_secret: String,
@@ -28,9 +28,9 @@ pub struct Issuer {
     roots: RootCerts,
 }
 
-impl Issuer {
+impl TokenIssuer {
     /// From properties in librdkafka's words.
-    pub fn new(properties: &Properties) -> Result<Issuer> {
+    pub fn new(properties: &Properties) -> Result<TokenIssuer> {
         let endpoint = properties.get(ENDPOINT).with_context(|| {
             format!("OAUTHBEARER needs tokens: add `{ENDPOINT}`, or pass --kafka-token-command CMD")
         })?;
@@ -49,7 +49,7 @@ impl Issuer {
                  `{CLIENT_SECRET}`. For any other grant, pass --kafka-token-command CMD"
             );
         };
-        Ok(Issuer {
+        Ok(TokenIssuer {
             endpoint,
             client_id: client_id.clone(),
             client_secret: client_secret.clone(),
@@ -58,7 +58,7 @@ impl Issuer {
         })
     }
 
-    pub(super) fn request(&self) -> Result<Token> {
+    pub(super) fn request(&self) -> Result<BearerToken> {
         let name = format!("the token issuer at {}", self.endpoint.origin().ascii_serialization());
         let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(self.roots.clone());
         let config = ureq::Agent::config_builder()
@@ -83,7 +83,7 @@ impl Issuer {
         let status = response.status();
         let body = response.body_mut().read_to_string().with_context(|| format!("{name} broke off"))?;
         if status.is_success() {
-            return Token::parse(&body).with_context(|| format!("{name} gave no usable token"));
+            return BearerToken::parse(&body).with_context(|| format!("{name} gave no usable token"));
         }
         let reason = format!("{status}{}", self.error_code(&body).unwrap_or_default());
         match status.as_u16() {

@@ -11,6 +11,6 @@ mod token;
 mod token_file;
 
 pub use command::TokenCommand;
-pub use issuer::{CLIENT_ID, CLIENT_SECRET, ENDPOINT, Issuer, SCOPE};
-pub use renewal::{Renewal, TokenSource};
+pub use issuer::{CLIENT_ID, CLIENT_SECRET, ENDPOINT, SCOPE, TokenIssuer};
+pub use renewal::{TokenRenewal, TokenSource};
 pub use token_file::{EXTENSIONS, TokenFile, extensions};

@@ -9,40 +9,40 @@ use anyhow::Result;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 
 use super::command::TokenCommand;
-use super::issuer::Issuer;
-use super::token::Token;
+use super::issuer::TokenIssuer;
+use super::token::BearerToken;
 use crate::base::process::Scratch;
 use crate::base::sync::locked;
 
 /// A source that hands out one token until its very end is asked no more often than this.
-const SOONEST: Duration = Duration::from_millis(500);
-const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 const FILE_NAME: &str = "token";
 
 pub enum TokenSource {
-    Issuer(Box<Issuer>),
+    Issuer(Box<TokenIssuer>),
     Command(TokenCommand),
 }
 
 /// Goes on until it is dropped.
-pub struct Renewal {
-    history: Arc<Mutex<History>>,
+pub struct TokenRenewal {
+    history: Arc<Mutex<RenewalHistory>>,
     _stop: Sender<()>,
     folder: Scratch,
 }
 
 #[derive(Default)]
-struct History {
+struct RenewalHistory {
     tokens: Vec<String>,
     /// Why the last try failed, if it did.
     failure: Option<String>,
 }
 
-impl Renewal {
+impl TokenRenewal {
     /// Returns once the first token is in the file.
-    pub fn start(source: TokenSource) -> Result<Renewal> {
+    pub fn start(source: TokenSource) -> Result<TokenRenewal> {
         let (stop, stopped) = bounded(0);
-        let renewal = Renewal { history: Arc::default(), _stop: stop, folder: Scratch::new()? };
+        let renewal = TokenRenewal { history: Arc::default(), _stop: stop, folder: Scratch::new()? };
         let folder = renewal.folder.path().to_owned();
         let history = Arc::clone(&renewal.history);
         let mut pause = renew(&source, &folder, &history)?;
@@ -50,7 +50,7 @@ impl Renewal {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let outcome = renew(&source, &folder, &history);
                 locked(&history).failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
-                pause = outcome.unwrap_or(AFTER_FAILURE);
+                pause = outcome.unwrap_or(RETRY_DELAY);
             }
         });
         Ok(renewal)
@@ -73,8 +73,8 @@ impl Renewal {
 
 /// Returns the time until the next renewal: half the token's life. Clients log in again when nine
 /// tenths of it have passed, so that leaves room for a slow or failed try.
-fn renew(source: &TokenSource, folder: &Path, history: &Mutex<History>) -> Result<Duration> {
-    let Token { value, lifetime } = match source {
+fn renew(source: &TokenSource, folder: &Path, history: &Mutex<RenewalHistory>) -> Result<Duration> {
+    let BearerToken { value, lifetime } = match source {
         TokenSource::Issuer(issuer) => issuer.request()?,
         TokenSource::Command(command) => command.run(folder)?,
     };
@@ -86,5 +86,5 @@ fn renew(source: &TokenSource, folder: &Path, history: &Mutex<History>) -> Resul
         fs::rename(draft, folder.join(FILE_NAME))?;
         history.tokens.push(value);
     }
-    Ok((lifetime / 2).max(SOONEST))
+    Ok((lifetime / 2).max(MIN_RENEWAL_INTERVAL))
 }

@@ -10,15 +10,15 @@ use serde_json::Value;
 /// For a token that does not say. Providers' tokens last five minutes or more; MSK's last fifteen.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
 
-pub struct Token {
+pub struct BearerToken {
     pub value: String,
     /// From when it was read.
     pub lifetime: Duration,
 }
 
-impl Token {
+impl BearerToken {
     /// Reads a bare token, or OAuth's JSON with `access_token` and `expires_in`.
-    pub fn parse(text: &str) -> Result<Token> {
+    pub fn parse(text: &str) -> Result<BearerToken> {
         let text = text.trim();
         let (value, stated) = if text.starts_with('{') {
             let response: Value = serde_json::from_str(text).ok().context("its JSON is damaged")?;
@@ -36,7 +36,7 @@ impl Token {
         let claimed = expiry_claim(&value).map(|expiry| expiry.saturating_sub(now));
         let lifetime = stated.into_iter().chain(claimed).min().unwrap_or(ASSUMED_LIFETIME);
         ensure!(!lifetime.is_zero(), "it has already expired, by this machine's clock");
-        Ok(Token { value, lifetime })
+        Ok(BearerToken { value, lifetime })
     }
 }
 
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn the_earliest_stated_end_counts() {
-        let lifetime = |text: &str| Token::parse(text).unwrap().lifetime.as_secs();
+        let lifetime = |text: &str| BearerToken::parse(text).unwrap().lifetime.as_secs();
         assert!((290..=300).contains(&lifetime(&format!("{}\n", jwt(300)))));
         assert_eq!(lifetime(&format!(r#"{{"access_token":"{}","expires_in":"20"}}"#, jwt(300))), 20);
         assert!(lifetime(&format!(r#"{{"access_token":"{}","expires_in":3600}}"#, jwt(30))) <= 30);
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn what_is_no_token_is_refused_without_being_quoted() {
         for text in ["", "Bearer hunter2", "note\nhunter2", r#"{"token":"hunter2"}"#, "{hunter2", &jwt(-5)] {
-            let error = format!("{:#}", Token::parse(text).err().expect("a refusal"));
+            let error = format!("{:#}", BearerToken::parse(text).err().expect("a refusal"));
             assert!(!error.contains("hunter2") && !error.contains("signature"));
         }
     }

@@ -13,7 +13,7 @@ use crate::kafka::sys::{NativeClient, set_oauth_token};
 
 pub const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The pairs of `sasl.oauthbearer.extensions`, which has the form `name=value,name=value`.
 pub fn extensions(list: &str) -> Result<Vec<(String, String)>> {
@@ -33,17 +33,17 @@ pub struct TokenFile {
     path: PathBuf,
     extensions: Vec<(String, String)>,
     #[serde(skip)]
-    followers: Arc<Mutex<Vec<Follower>>>,
+    subscribers: Arc<Mutex<Vec<Subscriber>>>,
 }
 
-struct Follower {
+struct Subscriber {
     client: Weak<dyn NativeClient>,
     token: String,
 }
 
 impl TokenFile {
     pub fn new(path: PathBuf, extensions: Vec<(String, String)>) -> TokenFile {
-        TokenFile { path, extensions, followers: Arc::default() }
+        TokenFile { path, extensions, subscribers: Arc::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -54,13 +54,13 @@ impl TokenFile {
     pub fn supply(&self, client: Arc<dyn NativeClient>) -> Result<()> {
         let token = fs::read_to_string(&self.path).context("cannot read the token for Kafka")?;
         set_oauth_token(&*client, &token, &self.extensions)?;
-        let mut followers = locked(&self.followers);
-        followers.push(Follower { client: Arc::downgrade(&client), token });
-        if followers.len() == 1 {
+        let mut subscribers = locked(&self.subscribers);
+        subscribers.push(Subscriber { client: Arc::downgrade(&client), token });
+        if subscribers.len() == 1 {
             let file = self.clone();
             std::thread::spawn(move || {
-                while file.pass_on() {
-                    std::thread::sleep(LOOK_EVERY);
+                while file.distribute() {
+                    std::thread::sleep(CHECK_INTERVAL);
                 }
             });
         }
@@ -68,20 +68,20 @@ impl TokenFile {
     }
 
     /// False once no client is left.
-    fn pass_on(&self) -> bool {
-        let mut followers = locked(&self.followers);
-        followers.retain(|follower| follower.client.strong_count() > 0);
+    fn distribute(&self) -> bool {
+        let mut subscribers = locked(&self.subscribers);
+        subscribers.retain(|subscriber| subscriber.client.strong_count() > 0);
         if let Ok(token) = fs::read_to_string(&self.path) {
-            for follower in followers.iter_mut().filter(|follower| follower.token != token) {
-                if follower
+            for subscriber in subscribers.iter_mut().filter(|subscriber| subscriber.token != token) {
+                if subscriber
                     .client
                     .upgrade()
                     .is_some_and(|client| set_oauth_token(&*client, &token, &self.extensions).is_ok())
                 {
-                    follower.token.clone_from(&token);
+                    subscriber.token.clone_from(&token);
                 }
             }
         }
-        !followers.is_empty()
+        !subscribers.is_empty()
     }
 }

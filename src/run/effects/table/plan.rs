@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio_postgres::{SimpleQueryMessage, Transaction};
 
-use crate::servers::postgres::told;
+use crate::servers::postgres::without_detail;
 
 /// Steps that make one row of several, as for DISTINCT, GROUP BY and UNION.
-const MERGING: [&str; 5] = ["Aggregate", "Group", "Unique", "SetOp", "WindowAgg"];
+const MERGING_NODES: [&str; 5] = ["Aggregate", "Group", "Unique", "SetOp", "WindowAgg"];
 /// Steps that give their columns new names.
-const RENAMING: [&str; 2] = ["Subquery Scan", "CTE Scan"];
+const RENAMING_NODES: [&str; 2] = ["Subquery Scan", "CTE Scan"];
 
 /// A default that is the start of the transaction has one of these.
 const TRANSACTION_START: [&str; 4] =
@@ -30,22 +30,22 @@ const COLUMNS: &str = "
     LEFT JOIN pg_attrdef f ON f.adrelid = c.oid AND f.adnum = a.attnum
     WHERE n.nspname::text = $1 AND c.relname::text = $2";
 
-pub struct Plan {
+pub struct QueryPlan {
     root: Value,
     /// Of all the tables that it reads.
-    columns: Vec<Column>,
+    columns: Vec<TableColumn>,
 }
 
-struct Column {
+struct TableColumn {
     name: String,
     is_unique: bool,
     default: String,
 }
 
-impl Plan {
-    pub async fn of(transaction: &Transaction<'_>, query: &str) -> Result<Plan> {
+impl QueryPlan {
+    pub async fn of(transaction: &Transaction<'_>, query: &str) -> Result<QueryPlan> {
         let explain = format!("EXPLAIN (VERBOSE, FORMAT JSON) {query}");
-        let replies = transaction.simple_query(&explain).await.map_err(told)?;
+        let replies = transaction.simple_query(&explain).await.map_err(without_detail)?;
         let text = replies.iter().find_map(|reply| match reply {
             SimpleQueryMessage::Row(row) => row.get(0),
             _ => None,
@@ -57,22 +57,22 @@ impl Plan {
             let Some((schema, table)) = step["Schema"].as_str().zip(step["Relation Name"].as_str()) else {
                 continue;
             };
-            for row in transaction.query(COLUMNS, &[&schema, &table]).await.map_err(told)? {
-                columns.push(Column {
+            for row in transaction.query(COLUMNS, &[&schema, &table]).await.map_err(without_detail)? {
+                columns.push(TableColumn {
                     name: row.try_get(0)?,
                     is_unique: row.try_get(1)?,
                     default: row.try_get(2)?,
                 });
             }
         }
-        Ok(Plan { root, columns })
+        Ok(QueryPlan { root, columns })
     }
 
     /// True if the query merges rows, or takes its id from a column with a unique index, as an upsert needs.
     /// It is also true where that cannot be told.
     pub fn hides_duplicates(&self) -> bool {
         let is_opaque = self.columns.is_empty() || self.has_step(&["Foreign Scan"]);
-        is_opaque || self.has_step(&MERGING) || self.sources(0).any(|column| column.is_unique)
+        is_opaque || self.has_step(&MERGING_NODES) || self.sources(0).any(|column| column.is_unique)
     }
 
     /// Whether the time comes from a column that defaults to `now()` or the like.
@@ -86,9 +86,9 @@ impl Plan {
     }
 
     /// The tables' columns that the query's column with this index may come from.
-    fn sources(&self, index: usize) -> impl Iterator<Item = &Column> {
+    fn sources(&self, index: usize) -> impl Iterator<Item = &TableColumn> {
         let expression = steps(&self.root).into_iter().find_map(|step| step["Output"][index].as_str());
-        let expression = expression.filter(|_| !self.has_step(&RENAMING));
+        let expression = expression.filter(|_| !self.has_step(&RENAMING_NODES));
         self.columns
             .iter()
             .filter(move |column| expression.is_none_or(|expression| reads(expression, &column.name)))

@@ -9,12 +9,12 @@ use tokio_postgres::types::Type;
 
 use crate::base::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime, UnixTime};
 use crate::base::text;
-use crate::servers::postgres::told;
+use crate::servers::postgres::without_detail;
 
 /// The quickest of this many exchanges gives the server's clock.
-const EXCHANGES: usize = 5;
+const CLOCK_SAMPLES: usize = 5;
 
-pub struct Query {
+pub struct EffectQuery {
     pub text: String,
     pub clock: RowClock,
     pub id_column: String,
@@ -30,11 +30,14 @@ pub struct RowClock {
     pub uncertainty: Nanos,
 }
 
-impl Query {
-    pub async fn prepare(transaction: &Transaction<'_>, written: &str, epoch: Epoch) -> Result<Query> {
+impl EffectQuery {
+    pub async fn prepare(transaction: &Transaction<'_>, written: &str, epoch: Epoch) -> Result<EffectQuery> {
         let text = written.trim().trim_end_matches(|c: char| c == ';' || c.is_whitespace()).to_owned();
-        let statement =
-            transaction.prepare(&text).await.map_err(told).context("PostgreSQL refuses `output.query`")?;
+        let statement = transaction
+            .prepare(&text)
+            .await
+            .map_err(without_detail)
+            .context("PostgreSQL refuses `output.query`")?;
         let ([id, time], []) = (statement.columns(), statement.params()) else {
             bail!(
                 "`output.query` must take no parameter and give two columns, an id and a time, but it gives {}",
@@ -54,7 +57,7 @@ impl Query {
                 time.type_()
             ),
         };
-        Ok(Query { text, clock, id_column: id.name().to_owned(), since_1970 })
+        Ok(EffectQuery { text, clock, id_column: id.name().to_owned(), since_1970 })
     }
 
     /// Visits the id and the time of each row, oldest first. Rows of one time come in the order that their
@@ -64,13 +67,13 @@ impl Query {
         transaction: &Transaction<'_>,
         mut visit: impl FnMut(Option<&str>, Option<TrialTime>),
     ) -> Result<()> {
-        let Query { text, since_1970, .. } = self;
+        let EffectQuery { text, since_1970, .. } = self;
         // The line end closes a comment at the end of the user's text.
         let sorted = format!(
             "SELECT id::text, ({since_1970})::float8 FROM ({text}\n) AS effects (id, at) ORDER BY 2, 1"
         );
-        let mut rows = pin!(transaction.query_raw(&sorted, [""; 0]).await.map_err(told)?);
-        while let Some(row) = rows.try_next().await.map_err(told)? {
+        let mut rows = pin!(transaction.query_raw(&sorted, [""; 0]).await.map_err(without_detail)?);
+        while let Some(row) = rows.try_next().await.map_err(without_detail)? {
             let at = row.try_get::<_, Option<f64>>(1)?.map(|number| self.clock.to_trial(unix_time(number)));
             visit(row.try_get(0)?, at);
         }
@@ -82,9 +85,9 @@ impl RowClock {
     async fn of_server(transaction: &Transaction<'_>, epoch: Epoch) -> Result<RowClock> {
         const NOW: &str = "SELECT extract(epoch FROM clock_timestamp())::float8";
         let mut best = RowClock { epoch, ahead: 0, uncertainty: Nanos::MAX };
-        for _ in 0..EXCHANGES {
+        for _ in 0..CLOCK_SAMPLES {
             let asked = clock::now();
-            let rows = transaction.query_typed(NOW, &[]).await.map_err(told)?;
+            let rows = transaction.query_typed(NOW, &[]).await.map_err(without_detail)?;
             let uncertainty = (clock::now() - asked) / 2;
             let told_time = unix_time(rows.first().context("PostgreSQL does not tell its time")?.try_get(0)?);
             if uncertainty < best.uncertainty {

@@ -11,16 +11,16 @@ use base64::Engine;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::{DelayRelay, Jars, Server, free_ports, wait_for};
+use super::{DelayRelay, KafkaJars, ServerProcess, free_ports, wait_for};
 use crate::base::process::Scratch;
 use crate::base::units::Span;
 use crate::base::{clock, text};
-use crate::kafka::{Admin, Connection, NewTopic, Offsets, Properties, properties};
+use crate::kafka::{Admin, Connection, GroupOffsets, NewTopic, Properties, properties};
 
 const LISTENERS: &str = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
 
 pub struct LocalKafka {
-    pub server: Server,
+    pub server: ServerProcess,
     pub version: Option<String>,
     /// The way in for consumers that are to be far from it.
     relay: Option<DelayRelay>,
@@ -32,7 +32,7 @@ impl LocalKafka {
     /// `more` are further lines of server.properties, where `{port}` and `{controller}` stand for
     /// the chosen ports. `formatting` are further arguments for Kafka's storage tool.
     pub fn start(
-        jars: &Jars,
+        jars: &KafkaJars,
         more: &str,
         formatting: &[String],
         interrupt: &AtomicBool,
@@ -54,7 +54,7 @@ impl LocalKafka {
         let mut format = jars.command(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool");
         format.args(["format", "--standalone", &format!("--cluster-id={id}"), "-c", "server.properties"]);
         format.args(formatting).current_dir(folder.path());
-        let mut tool = Server::new(format, folder.path().join("format.log"))?;
+        let mut tool = ServerProcess::new(format, folder.path().join("format.log"))?;
         let status = wait_for(interrupt, Duration::from_secs(90), || tool.process.as_mut()?.exited())?;
         ensure!(
             status.is_some_and(|status| status.success()),
@@ -64,7 +64,7 @@ impl LocalKafka {
 
         let mut command = jars.command(&["-Xms1G", "-Xmx1G"], "kafka.Kafka");
         command.arg("server.properties").current_dir(folder.path());
-        let server = Server::new(command, folder.path().join("kafka.log"))?;
+        let server = ServerProcess::new(command, folder.path().join("kafka.log"))?;
         let address = format!("127.0.0.1:{port}");
         let mut kafka = LocalKafka { server, version: jars.version(), relay: None, address, _folder: folder };
         kafka.await_port(interrupt)?;
@@ -80,7 +80,7 @@ impl LocalKafka {
     }
 
     /// With a second listener that advertises a relay, so that only clients that enter there are delayed.
-    pub fn start_with_relay(jars: &Jars, interrupt: &AtomicBool) -> Result<LocalKafka> {
+    pub fn start_with_relay(jars: &KafkaJars, interrupt: &AtomicBool) -> Result<LocalKafka> {
         let [far] = free_ports()?;
         let relay = DelayRelay::start(far)?;
         let more = format!(
@@ -121,7 +121,7 @@ fn warm(connection: &Connection) -> Result<()> {
     const MESSAGES: usize = 30_000;
     let admin = Admin::connect(connection)?;
     admin.create_topic(&NewTopic::plain(NAME, 2))?;
-    Offsets::start(connection, NAME, NAME, 2)?;
+    GroupOffsets::start(connection, NAME, NAME, 2)?;
     let small = properties([("batch.num.messages", "10"), ("linger.ms", "1")]);
     let producer: Arc<BaseProducer> = connection.client(&small, DefaultProducerContext)?;
     let group = properties([("group.id", NAME), ("max.partition.fetch.bytes", "4096")]);
