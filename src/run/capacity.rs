@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Error, Observer, Options, Plan, fitness, keep, with_servers};
+use super::{Error, Observer, Options, Plan, keep, mock_limits, with_servers};
 use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
 use crate::base::clock;
 use crate::base::units::{Count, Rate, Span, figure, time_figure};
@@ -26,7 +26,7 @@ pub fn capacity(
 ) -> Result<Run, Error> {
     let any_rate = options.kafka.is_none().then(|| "a capacity search may reach any rate".to_owned());
     let even_unloaded = |(case, spec)| {
-        fitness::case_needs_real_kafka(&probe_case(case, spec, CapacitySearch::LOWEST_RATE, length)?)
+        mock_limits::case_needs_real_kafka(&probe_case(case, spec, CapacitySearch::LOWEST_RATE, length)?)
     };
     let needs_real_kafka = any_rate.or_else(|| scenario.specs().find_map(even_unloaded));
     with_servers(scenario, options, needs_real_kafka, observer, |servers, run| {
@@ -50,7 +50,8 @@ pub fn capacity(
                     ProbeKind::Long => (Span(length.0 * LONG_RUN_PROBES).min(LONGEST_RUN), "confirming"),
                 };
                 let is_served = |probe: &Case| {
-                    servers.kind() != BrokerKind::Embedded || fitness::case_needs_real_kafka(probe).is_none()
+                    servers.kind() != BrokerKind::Embedded
+                        || mock_limits::case_needs_real_kafka(probe).is_none()
                 };
                 let Some(probe) = probe_case(case, spec, next.rate, length).filter(is_served) else {
                     search.record_refusal(next);

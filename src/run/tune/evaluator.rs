@@ -10,7 +10,7 @@ use crate::base::process::Scratch;
 use crate::base::units::{Count, Rate};
 use crate::load::Load;
 use crate::run::{
-    Error, Observer, Options, Plan, Servers, TimeRange, estimate, fitness, keep, prediction, provenance,
+    Error, Observer, Options, Plan, Servers, TimeRange, estimate, keep, mock_limits, prediction, provenance,
 };
 use crate::scenario::{Case, Point, Scenario, Space};
 
@@ -197,7 +197,7 @@ impl<'a> Evaluator<'a> {
         run: &mut Run,
     ) -> Result<Vec<Trial>, SearchStop> {
         if let Some(reason) =
-            fitness::case_needs_real_kafka(case).filter(|_| servers.kind() == BrokerKind::Embedded)
+            mock_limits::case_needs_real_kafka(case).filter(|_| servers.kind() == BrokerKind::Embedded)
         {
             return Err(Error::BadInput(format!(
                 "the embedded broker cannot serve this: {reason}. Use --kafka local"
