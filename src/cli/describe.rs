@@ -49,7 +49,7 @@ pub fn check(scenario: &Scenario) -> String {
         .map_or("embedded, which needs no set-up".to_owned(), |reason| {
             format!("real Kafka (local), because {reason}")
         });
-    let redis = scenario.specs().any(|(_, spec)| spec.design.needs_redis());
+    let redis = scenario.specs().any(|(_, spec)| spec.design.needs().redis.is_some());
     text += &format!(
         "\nTrials: {}, with {} repeat(s) and seed {}\n",
         trials.len(),

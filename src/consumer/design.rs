@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use super::guards::{Breaker, CallGuards, RetryBudget};
 use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
-use super::kinds::external::{External, Observe};
-use super::strategy::{HandlerHost, Intake, RedisUse};
+use super::kinds::{ConsumerKind, Needs};
+use super::strategy::Intake;
 use super::{Role, Strategy};
 use crate::base::autoscale::{Autoscale, MAX_INSTANCES};
 use crate::base::clock::{MILLISECOND, Nanos};
-use crate::base::scheduling::{Batching, Scheduling, ShareGroup};
+use crate::base::scheduling::{Batching, Scheduling};
 use crate::base::units::{Count, Problems, Rate, Span};
 use crate::kafka::{self, Properties};
 
@@ -75,32 +75,18 @@ impl Design {
         retry.map_or(0, |retry| (retry.attempts.most() - 1).min(RETRY_TOPICS))
     }
 
-    /// The user's own program, if the instances are that.
-    pub fn program(&self) -> Option<&External> {
-        match self.strategy.declare().handler {
-            HandlerHost::Program(program) => Some(program),
-            HandlerHost::Instances | HandlerHost::Workers(_) => None,
-        }
+    /// Everything that depends on whether this is a consumer group, a share group, a job queue or a program.
+    pub fn kind(&self) -> &dyn ConsumerKind {
+        self.strategy.declare().kind
     }
 
-    /// Whether lagbench's own handler does the work, and so can be made to fail.
-    pub fn is_built_in(&self) -> bool {
-        self.program().is_none()
+    pub fn needs(&self) -> Needs {
+        self.kind().needs(self)
     }
 
-    /// Whether committed offsets are all that is seen of its progress.
-    pub fn is_seen_by_commits(&self) -> bool {
-        self.program().is_some_and(|program| program.observe == Observe::Commits)
-    }
-
-    /// Whether what it writes to a topic or a table is all that is seen of its progress.
-    pub fn is_seen_by_effects(&self) -> bool {
-        self.program().is_some_and(|program| program.observe.is_by_effects())
-    }
-
-    /// Whether it is given the scenario's `[dependency]`.
-    pub fn may_call_dependency(&self) -> bool {
-        self.work.call.is_some() || self.program().is_some()
+    /// The librdkafka properties of instance number `index`, except for `group.id`.
+    pub fn client_properties(&self, index: usize) -> Properties {
+        self.kind().client_properties(self, index)
     }
 
     pub fn max_instances(&self) -> u64 {
@@ -112,31 +98,14 @@ impl Design {
         Design { strategy: self.strategy.without_secrets(), ..self.clone() }
     }
 
-    pub fn workers(&self) -> u64 {
-        match self.strategy.declare().handler {
-            HandlerHost::Workers(count) => count,
-            HandlerHost::Instances | HandlerHost::Program(_) => 0,
-        }
-    }
-
     pub fn scheduling(&self) -> Option<Scheduling> {
         self.strategy.declare().scheduling
-    }
-
-    pub fn share_group(&self) -> Option<ShareGroup> {
-        self.strategy.declare().share_group
-    }
-
-    /// Whether `commit_interval` is in force.
-    pub fn commits_periodically(&self) -> bool {
-        self.is_built_in() && self.commit == Commit::AfterWork && self.share_group().is_none()
     }
 
     /// How often a message that fails is tried.
     pub fn attempts(&self) -> u32 {
         let asked = self.retry.as_ref().map(|retry| retry.attempts.most());
-        let deliveries = self.share_group().map(|group| group.max_deliveries as u32);
-        asked.into_iter().chain(deliveries).min().unwrap_or(1)
+        asked.into_iter().chain(self.kind().max_deliveries()).min().unwrap_or(1)
     }
 
     pub fn intake(&self) -> Intake {
@@ -156,7 +125,7 @@ impl Design {
 
     /// As its client has them, with librdkafka's defaults.
     pub fn group_timeouts(&self) -> GroupTimeouts {
-        let set = super::client_properties(self, 0);
+        let set = self.client_properties(0);
         let of = |key, unset: Nanos| {
             set.get(key).and_then(|millis| millis.parse().ok()).unwrap_or(unset).saturating_mul(MILLISECOND)
         };
@@ -167,41 +136,29 @@ impl Design {
         }
     }
 
-    pub fn queue_names(&self, partitions: usize) -> Vec<String> {
-        self.strategy.declare().queues.names(partitions)
-    }
-
-    pub fn redis(&self) -> RedisUse {
-        self.strategy.declare().redis
-    }
-
-    pub fn needs_redis(&self) -> bool {
-        matches!(self.redis(), RedisUse::Always(_))
-    }
-
     pub fn commit_interval(&self) -> Span {
         self.commit_interval.unwrap_or(self.strategy.declare().commit_interval)
     }
 
     /// The roles that read a topic of their own, in the order that a message passes them.
     pub fn relays(&self) -> Vec<Role> {
-        let dead = self.dead_letters() && self.workers() == 0;
-        (1..=self.retry_topics()).map(Role::Retry).chain(dead.then_some(Role::DeadLetters)).collect()
+        self.kind().relays(self)
     }
 
     /// Every process to start, with its number within its role.
     pub fn processes(&self) -> Vec<(Role, usize)> {
-        let counts = [(Role::Instance, self.instances.get()), (Role::Worker, self.workers() as usize)];
-        let helpers = (1..=self.retry_topics())
-            .map(Role::Retry)
-            .chain(self.dead_letters().then_some(Role::DeadLetters));
-        let many = counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
-        many.chain(helpers.map(|role| (role, 0))).collect()
+        let roles = self.kind().roles(self).into_iter();
+        roles.flat_map(|(role, count)| (0..count as usize).map(move |index| (role, index))).collect()
+    }
+
+    /// How many processes start in this role.
+    pub fn process_count(&self, role: Role) -> u64 {
+        self.kind().roles(self).into_iter().find(|(own, _)| *own == role).map_or(0, |(_, count)| count)
     }
 
     /// Whether a process in this role runs the handler, and so writes the log.
     pub fn works_in(&self, role: Role) -> bool {
-        role != Role::Instance || self.workers() == 0
+        self.kind().works_in(role)
     }
 
     /// How many calls can have a thread or a slot of their own. Unknown for the user's own program.
@@ -259,28 +216,6 @@ impl Design {
         );
         self.strategy.check(self, problems);
         kafka::check_properties(&self.kafka, problems);
-        if self.share_group().is_none() {
-            self.check_session(problems);
-        }
-    }
-
-    fn check_session(&self, problems: &mut Problems) {
-        if self.has_broker_session() {
-            for key in ["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy"] {
-                let text =
-                    "belongs to the broker under group.protocol=consumer: remove it, and use `timeout`";
-                problems.add_if(self.kafka.contains_key(key), &format!("kafka.{key}"), text);
-            }
-            return;
-        }
-        let GroupTimeouts { session, poll_interval, .. } = self.group_timeouts();
-        problems.add_if(
-            poll_interval < session,
-            "kafka",
-            format!(
-                "leaves max.poll.interval.ms under session.timeout.ms ({}): raise it",
-                session / MILLISECOND
-            ),
-        );
+        self.kind().check_session(self, problems);
     }
 }

@@ -6,6 +6,7 @@ mod feed;
 mod guards;
 mod handler;
 mod kinds;
+mod observe;
 mod relay;
 mod strategy;
 
@@ -22,13 +23,16 @@ use crate::kafka::Connection;
 use crate::servers::RedisAddress;
 pub use design::GroupTimeouts;
 pub use design::{Commit, Design};
-pub use feed::client_properties;
 pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
 pub use handler::{Log, Next, PlantedFailure, Poison, Sink};
-pub use kinds::external::{External, Observe, Output, Variables, fill_placeholders};
-pub use kinds::offload::queues::Queues;
+pub use kinds::external::Variables;
+pub use kinds::{
+    BeforeStart, ConsumerExited, ConsumerState, LaunchContext, Launcher, Measurements, Need, QueueInspector,
+    Started, TopicQuery, TrialLifecycle,
+};
+pub use observe::{Observation, Observe, Output};
 pub use strategy::{InFlightTracker, refill_at};
-pub use strategy::{RedisUse, SharedKeys, Strategy, StrategyKeys};
+pub use strategy::{SharedKeys, Strategy, StrategyKeys};
 
 /// What a process does for its consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

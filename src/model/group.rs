@@ -54,7 +54,7 @@ impl Group {
             Concurrency::PollLoop | Concurrency::Threads(_) => None,
             Concurrency::Members(_) => unreachable!("the model refuses a share group"),
         };
-        let workers = (0..design.workers()).map(|_| handler(Role::Worker)).collect();
+        let workers = (0..design.process_count(Role::Worker)).map(|_| handler(Role::Worker)).collect();
         let group = Rc::new(Group {
             world: Rc::clone(world),
             scheduling,

@@ -105,10 +105,10 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
         ("load.rate".to_owned(), Rate(rate).to_string())
     };
     load.backlog = Count(0);
-    if design.retry.is_none() && design.is_built_in() {
+    if let Some(handling) = design.kind().max_handling_time(design, case.longest_call(spec)) {
         // Long enough for the last messages of a consumer that keeps up, and no longer.
         let patience = spec.expect.longest_latency().unwrap_or_default().max(LEAST_DRAIN);
-        load.drain = Span(patience.0 + clock::duration(case.longest_call(spec)));
+        load.drain = Span(patience.0 + clock::duration(handling));
     }
     let mut spec = spec.clone();
     // Throughput is what is searched for.

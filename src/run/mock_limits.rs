@@ -41,9 +41,7 @@ fn first<const N: usize>(reasons: [(bool, &'static str); N]) -> Option<&'static 
 }
 
 fn design_needs_real_kafka(design: &Design) -> Option<&'static str> {
-    first([
-        (design.program().is_some(), "is your own program, whose client the embedded broker would slow"),
-        (design.share_group().is_some(), "is a share group, which needs Kafka's own locks"),
+    design.needs().real_kafka.or(first([
         (
             design.instances.0 > 1,
             "has several instances, and the embedded broker invents stalls and duplicates in a rebalance",
@@ -61,7 +59,7 @@ fn design_needs_real_kafka(design: &Design) -> Option<&'static str> {
             design.kafka.keys().any(|key| key.starts_with("group.") || key.starts_with("fetch.")),
             "sets group or fetch properties, which the embedded broker does not honour as Kafka does",
         ),
-    ])
+    ]))
 }
 
 fn load_needs_real_kafka(case: &Case) -> Option<String> {

@@ -11,7 +11,6 @@ mod pool;
 mod prediction;
 mod provenance;
 mod servers;
-mod share_group;
 mod trial;
 mod tune;
 mod workload;

@@ -8,7 +8,6 @@ use sysinfo::{CpuRefreshKind, System};
 use super::servers::Servers;
 use crate::analysis::{BrokerKind, Caveat, Host, Run};
 use crate::base::clock::{MILLISECOND, Nanos};
-use crate::base::units::Span;
 use crate::consumer::Design;
 use crate::load::recording::info::ReplayInfo;
 use crate::model;
@@ -95,8 +94,7 @@ pub fn note_redis(run: &mut Run, servers: &Servers) {
 
 fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
     let any = |holds: fn(&Design) -> bool| scenario.specs().any(|(_, spec)| holds(&spec.design));
-    let shares = any(|design| design.share_group().is_some());
-    let caveats = [
+    let of_work = [
         (Caveat::DebugBuild, cfg!(debug_assertions)),
         (Caveat::MockBroker, servers.kind() == BrokerKind::Embedded),
         (Caveat::SimulatedWork, any(|design| design.work.is_simulated())),
@@ -107,21 +105,25 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
             Caveat::LogReaderIsAnInput,
             any(|design| design.log.as_ref().is_some_and(|log| log.reader.is_some())),
         ),
-        (
-            Caveat::EmulatedHeartbeats,
-            any(|design| design.timeout.is_some() && design.is_built_in() && design.share_group().is_none()),
-        ),
-        (Caveat::QuickHeartbeats, servers.kind() == BrokerKind::Local && any(Design::has_broker_session)),
+    ];
+    let of_kinds =
+        scenario.specs().flat_map(|(_, spec)| spec.design.kind().caveats(&spec.design, servers.kind()));
+    let of_servers = [
         (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
-        (Caveat::SharePreview, shares),
-        (Caveat::LenientShareGroups, shares && servers.kind() == BrokerKind::Local),
-        (Caveat::OwnRedisNotMetered, servers.has_own_redis() && any(Design::needs_redis)),
+        (Caveat::OwnRedisNotMetered, servers.has_own_redis() && any(|design| design.needs().redis.is_some())),
         (
             Caveat::BrokerRoundTrip { millis: millis(servers.round_trip) },
             scenario.cases.iter().all(|case| case.network.kafka.is_none()),
         ),
     ];
-    caveats.into_iter().filter_map(|(caveat, holds)| holds.then_some(caveat)).collect()
+    let mut caveats = Vec::new();
+    for (caveat, holds) in of_work.into_iter().chain(of_kinds.map(|caveat| (caveat, true))).chain(of_servers)
+    {
+        if holds && !caveats.contains(&caveat) {
+            caveats.push(caveat);
+        }
+    }
+    caveats
 }
 
 /// What a lost instance repeats depends on how often it committed, more than on its strategy.
@@ -130,7 +132,7 @@ fn races_commit_intervals(case: &Case) -> bool {
         matches!(fault.action(), Action::Kill(Target::Consumer) | Action::Freeze(Target::Consumer))
     };
     let designs = case.consumers.iter().map(|spec| &spec.design);
-    let periodic = designs.filter(|design| design.commits_periodically());
-    let intervals: BTreeSet<Span> = periodic.map(Design::commit_interval).collect();
+    let intervals: BTreeSet<Nanos> =
+        designs.filter_map(|design| design.kind().periodic_commit_interval(design)).collect();
     intervals.len() > 1 && case.faults.iter().any(loses_an_instance)
 }

@@ -1,5 +1,6 @@
 //! The servers and machines that all trials of a run share, checked before the first.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,13 +9,12 @@ use bytesize::ByteSize;
 
 use super::machine::{LocalMachine, Machine};
 use super::options::{Broker, bad};
-use super::{Error, Observer, Options, effects, estimate, pool, share_group};
+use super::{Error, Observer, Options, effects, estimate, pool};
 use crate::analysis::BrokerKind;
 use crate::base::clock::{self, Nanos};
 use crate::base::process::Scratch;
-use crate::base::text;
 use crate::base::units::{Problem, Problems};
-use crate::consumer::{Design, RedisUse, client_properties};
+use crate::consumer::Design;
 use crate::kafka::{Admin, CleanupFailure, Cluster, Connection, NamePrefix};
 use crate::scenario::{Case, Scenario, Target};
 use crate::servers::{EmbeddedBroker, KafkaJars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
@@ -70,8 +70,8 @@ impl Servers {
         for (_, spec) in scenario.specs().filter(|_| options.agents == 0) {
             check_tools(&spec.design, &scenario.folder, redis.is_some())?;
         }
-        for program in scenario.specs().filter_map(|(_, spec)| spec.design.program()) {
-            effects::reach(program)?;
+        for (_, spec) in scenario.specs() {
+            effects::reach(spec.design.kind().observation())?;
         }
         let (connection, local) = match broker {
             Broker::Embedded => (None, None),
@@ -90,7 +90,7 @@ impl Servers {
         let mut cluster = connection.map(Cluster::connect).transpose()?;
         if let Some(cluster) = &mut cluster {
             check_timeouts(scenario, &cluster.admin)?;
-            share_group::check(scenario, cluster)?;
+            check_strategies(scenario, cluster)?;
         }
         let round_trip = match &cluster {
             Some(cluster) => cluster.admin.round_trip,
@@ -219,8 +219,8 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
         "`topic.replication` needs that many brokers, and lagbench starts one: pass --kafka HOST:PORT, or \
          --set topic.replication=1"
     );
-    let tuned = designs()
-        .any(|design| design.needs_redis() && design.redis() != RedisUse::Always(RedisSettings::default()));
+    let redis_settings = || designs().filter_map(|design| design.needs().redis);
+    let tuned = redis_settings().any(|settings| settings != RedisSettings::default());
     ensure!(!(own_redis && tuned), "a consumer's `redis` table sets up a private Redis: leave out --redis");
     if options.agents > 0 {
         ensure!(
@@ -230,16 +230,10 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
         );
         ensure!(own_kafka, "agents need a broker that they can all reach: pass --kafka HOST:PORT");
         ensure!(
-            own_redis || !designs().any(Design::needs_redis),
+            own_redis || redis_settings().next().is_none(),
             "agents need a Redis that they can all reach: pass --redis URL"
         );
-        if let Some(name) = designs().find_map(|design| design.program()?.env.likely_secret()) {
-            bail!(
-                "`env.{}` looks like a secret, and `env` reaches the agents through a topic: take it out, and \
-                 set it in each agent's environment, which the program inherits",
-                text::excerpt(name)
-            );
-        }
+        designs().try_for_each(|design| design.kind().check_for_agents())?;
         pool::check_name(&options.pool)?;
     }
     Ok(())
@@ -269,14 +263,23 @@ fn check_disk(scenario: &Scenario, scratch: &Scratch, local_kafka: bool) -> Resu
 }
 
 fn check_tools(design: &Design, folder: &Path, own_redis: bool) -> Result<()> {
-    if design.needs_redis() && !own_redis {
+    if design.needs().redis.is_some() && !own_redis {
         PrivateRedis::program()?;
     }
-    if let Some(external) = design.program() {
-        super::machine::program(external, folder).with_context(|| format!("consumer `{}`", design.name))?;
-    }
+    design.kind().check_installed(folder).with_context(|| format!("consumer `{}`", design.name))?;
     design.work.http.iter().try_for_each(|http| http.reach())?;
     design.work.sql.iter().try_for_each(|sql| sql.reach(false))
+}
+
+/// A sweep may have thousands of cases, so each distinct set of a strategy's own settings is tried only once.
+fn check_strategies(scenario: &Scenario, cluster: &mut Cluster) -> Result<()> {
+    let mut checked = BTreeSet::new();
+    for (_, spec) in scenario.specs() {
+        if checked.insert(serde_json::to_string(&spec.design.strategy)?) {
+            spec.design.kind().check_broker(&spec.design, cluster)?;
+        }
+    }
+    Ok(())
 }
 
 /// A broker that does not show its limits rejects the timeout when the instance joins.
@@ -285,9 +288,8 @@ fn check_timeouts(scenario: &Scenario, admin: &Admin) -> Result<()> {
     let (least, most) = (limit("group.min.session.timeout.ms"), limit("group.max.session.timeout.ms"));
     let (least, most) = (least.unwrap_or(0), most.unwrap_or(u64::MAX));
     for (_, spec) in scenario.specs() {
-        let session = client_properties(&spec.design, 0)
-            .get("session.timeout.ms")
-            .and_then(|millis| millis.parse().ok());
+        let session =
+            spec.design.client_properties(0).get("session.timeout.ms").and_then(|millis| millis.parse().ok());
         ensure!(
             session.is_none_or(|millis| (least..=most).contains(&millis)),
             "the broker rejects the session timeout of `{}`: choose a `timeout` from {least}ms to {most}ms, or use --kafka local",

@@ -15,7 +15,7 @@ use super::source::table;
 use crate::analysis::Expect;
 use crate::base::clock::Nanos;
 use crate::base::units::{Count, Problems, grouped};
-use crate::consumer::{Design, Poison, client_properties};
+use crate::consumer::{Design, Need, Poison};
 use crate::dependency::Dependency;
 use crate::kafka::{ClientKind, Properties, client_error, layered};
 use crate::load::{Load, Payloads, ProducerTask};
@@ -155,7 +155,7 @@ impl Case {
 
     /// The dependency, if this consumer is given it.
     pub fn dependency_of(&self, design: &Design) -> Option<&Dependency> {
-        self.dependency.as_ref().filter(|_| design.may_call_dependency())
+        self.dependency.as_ref().filter(|_| design.needs().dependency != Need::Never)
     }
 
     /// A time that a message's own call rarely passes, while the dependency has a slot for it.
@@ -196,7 +196,7 @@ impl Case {
     pub fn needs_headers(&self) -> bool {
         self.payloads.is_some()
             || self.load.replay.is_some()
-            || self.consumers.iter().any(|spec| spec.design.program().is_some())
+            || self.consumers.iter().any(|spec| spec.design.needs().id_headers)
     }
 
     /// The mean bytes of a message.
@@ -211,22 +211,20 @@ impl Case {
 
     /// Makes a client of each `kafka` table, on top of the `shared` properties of a connection.
     pub fn check_clients(&self, shared: &Properties, problems: &mut Problems) {
-        let mut check = |key: &str, table: &Properties, kind, own: Properties| {
-            // lagbench's own settings are known to work, and a sweep may have thousands of cases.
-            if table.is_empty() && shared.is_empty() {
-                return;
-            }
-            if let Some(reason) = client_error(kind, &layered([shared, &own])) {
+        // lagbench's own settings are known to work, and a sweep may have thousands of cases.
+        let needs_check = |table: &Properties| !table.is_empty() || !shared.is_empty();
+        let mut add = |key: &str, error: Option<String>| {
+            if let Some(reason) = error {
                 problems.add(key, format!("is refused by librdkafka: {reason}"));
             }
         };
-        let producer = ProducerTask::properties_for(&self.load, self.payloads.as_deref());
-        check("load.kafka", &self.load.kafka, ClientKind::Producer, producer);
+        if needs_check(&self.load.kafka) {
+            let own = ProducerTask::properties_for(&self.load, self.payloads.as_deref());
+            add("load.kafka", client_error(ClientKind::Producer, &layered([shared, &own])));
+        }
         for (index, ConsumerSpec { design, .. }) in self.consumers.iter().enumerate() {
-            // A share consumer's settings would not make a client of this kind, and have a check of their own.
-            if design.share_group().is_none() {
-                let key = format!("consumer.{index}.kafka");
-                check(&key, &design.kafka, ClientKind::Consumer, client_properties(design, 0));
+            if needs_check(&design.kafka) {
+                add(&format!("consumer.{index}.kafka"), design.kind().client_error(design, shared));
             }
         }
     }
@@ -240,7 +238,7 @@ impl Case {
                 problems.add_if(poison.keys.get() > self.key_count(), &path("work.poison"), text);
             }
             problems.add_if(
-                design.is_seen_by_effects() && self.load.id_field.is_none(),
+                design.needs().id_field && self.load.id_field.is_none(),
                 &path("observe"),
                 "matches effects to messages by `load.id_field`: set it to the field that identifies one of your \
                  own messages, such as \"orderId\"",
@@ -274,17 +272,20 @@ impl Case {
         let designs = || self.consumers.iter().map(|spec| &spec.design);
         for (index, design) in designs().enumerate().filter(|_| self.dependency.is_none()) {
             let text = "needs a [dependency] table: add one, such as `time = \"50ms\"` and `slots = 10`";
-            problems.add_if(design.work.call.is_some(), &format!("consumer.{index}.work.call"), text);
-            let needs_it = design.program().is_some_and(|program| program.needs_dependency());
-            problems.add_if(needs_it, &format!("consumer.{index}"), text);
+            let key = if design.work.call.is_some() { ".work.call" } else { "" };
+            problems.add_if(
+                design.needs().dependency == Need::Always,
+                &format!("consumer.{index}{key}"),
+                text,
+            );
         }
         problems.add_if(
-            self.dependency.is_some() && !designs().any(Design::may_call_dependency),
+            self.dependency.is_some() && designs().all(|design| design.needs().dependency == Need::Never),
             "dependency",
             "is called by no consumer: give them `work.call = { timeout = \"1s\" }`",
         );
         problems.add_if(
-            self.network.redis.is_some() && !designs().any(Design::needs_redis),
+            self.network.redis.is_some() && designs().all(|design| design.needs().redis.is_none()),
             "network.redis",
             "would change nothing, because no consumer here uses Redis: remove it",
         );

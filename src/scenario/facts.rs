@@ -2,7 +2,7 @@
 
 use crate::analysis::{ConsumerFacts, DependencyFacts, LogFacts};
 use crate::base::clock::{self, Nanos};
-use crate::consumer::{Commit, Design, Log, client_properties};
+use crate::consumer::{Commit, Design, Log};
 use crate::dependency::Dependency;
 
 /// Where a message's own time is this many times its share of the call, no batch gains more than a quarter.
@@ -11,15 +11,13 @@ const OUTWEIGHS: f64 = 4.0;
 pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
     let work = &design.work;
     let poll_interval_ms =
-        client_properties(design, 0).get("max.poll.interval.ms").and_then(|text| text.parse::<f64>().ok());
+        design.client_properties(0).get("max.poll.interval.ms").and_then(|text| text.parse::<f64>().ok());
     let each_s = clock::seconds(work.time_each());
     let call_s = clock::seconds(work.wait.as_ref().map_or(0, |wait| wait.mean(samples)));
     let share_of_call_s = design.batching().map(|batch| call_s / batch.size as f64);
     let calls_a_server = work.call.is_some() || work.makes_real_calls();
-    ConsumerFacts {
+    let mut facts = ConsumerFacts {
         scheduling: design.scheduling(),
-        workers: design.workers(),
-        seen_by_commits: design.is_seen_by_commits(),
         commits_before_work: design.commit == Commit::BeforeWork,
         poll_interval_s: poll_interval_ms.map(|millis| millis / 1e3),
         longest_call_s: clock::seconds(design.longest_call(samples)),
@@ -28,9 +26,7 @@ pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
         least_each_s: share_of_call_s.map(|share| share + each_s),
         each_outweighs_call: share_of_call_s.is_some_and(|share| each_s > OUTWEIGHS * share)
             && !calls_a_server,
-        commit_interval_s: design
-            .commits_periodically()
-            .then(|| clock::seconds(design.commit_interval().nanos())),
+        commit_interval_s: design.kind().periodic_commit_interval(design).map(clock::seconds),
         attempts: design.attempts(),
         has_retry_topics: design.retry_topics() > 0,
         computes: work.cpu.is_some_and(|cpu| cpu.nanos() > work.longest(samples)) && !work.makes_real_calls(),
@@ -41,7 +37,10 @@ pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {
             fsync: log.fsync,
             buffered: log.buffer.is_some(),
         }),
-    }
+        ..ConsumerFacts::default()
+    };
+    design.kind().add_facts(&mut facts);
+    facts
 }
 
 pub fn dependency_facts(dependency: &Dependency, caller: &Design) -> DependencyFacts {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::Disruption;
 use crate::base::clock::Nanos;
 use crate::base::units::{Count, Problems, Span};
-use crate::consumer::Design;
+use crate::consumer::{Design, Need, Role};
 use crate::load::{Load, Schedule};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -142,10 +142,10 @@ impl Fault {
     /// A consumer without the target is left alone.
     pub fn applies_to(&self, design: &Design) -> bool {
         match self.action().target() {
-            None => design.is_built_in(),
-            Some(Target::Worker) => design.workers() > 0,
-            Some(Target::Redis) => design.needs_redis(),
-            Some(Target::Dependency) => design.may_call_dependency(),
+            None => design.kind().accepts_work_outage(),
+            Some(Target::Worker) => design.process_count(Role::Worker) > 0,
+            Some(Target::Redis) => design.needs().redis.is_some(),
+            Some(Target::Dependency) => design.needs().dependency != Need::Never,
             Some(Target::Consumer | Target::Broker | Target::Producer) => true,
         }
     }
@@ -205,12 +205,13 @@ impl Fault {
         let designs = || targets.designs.iter();
         let most = match action.target() {
             Some(Target::Consumer) => designs().map(|design| design.max_instances()).max(),
-            Some(Target::Worker) => {
-                designs().map(|design| design.workers()).filter(|workers| *workers > 0).max()
-            }
-            Some(Target::Redis) => designs().any(|design| design.needs_redis()).then_some(1),
+            Some(Target::Worker) => designs()
+                .map(|design| design.process_count(Role::Worker))
+                .filter(|workers| *workers > 0)
+                .max(),
+            Some(Target::Redis) => designs().any(|design| design.needs().redis.is_some()).then_some(1),
             Some(Target::Dependency) => targets.has_dependency.then_some(1),
-            None => designs().any(|design| design.is_built_in()).then_some(1),
+            None => designs().any(|design| design.kind().accepts_work_outage()).then_some(1),
             Some(_) => Some(1),
         };
         let missing = match action.target() {

@@ -161,7 +161,7 @@ fn check_payloads_parse(case: &Case, problems: &mut Problems) {
     let is_text = case.payloads.as_ref().is_some_and(|payloads| payloads.format == PayloadFormat::Text);
     let mut designs = case.consumers.iter().map(|spec| &spec.design);
     problems.add_if(
-        is_text && designs.any(|design| design.work.parse && design.program().is_none()),
+        is_text && designs.any(|design| design.needs().json_payloads),
         "payloads",
         "is not JSON: to send each line as a message, set `work.parse = false` for every consumer",
     );

@@ -179,11 +179,11 @@ fn env_keeps_its_names_and_values_as_they_are_written() {
         [defaults.env]\nShared = '{{LAGBENCH_TOPIC}}'\n[sweep]\n'Consumer.A.env.Pool' = [8]"
     );
     let scenario = parse(&text, &["Consumer.a.ENV.to=A_B"]).unwrap();
-    let env = &scenario.cases[0].consumers[0].design.program().unwrap().env;
+    let env = &serde_json::json!(scenario.cases[0].consumers[0].design.strategy)["external"]["env"];
     let expected = serde_json::json!({
         "ORDER": "By_Key", "log-Level": "3", "spring.Profile": "true", "Shared": "{LAGBENCH_TOPIC}", "Pool": "8", "to": "A_B"
     });
-    assert_eq!(serde_json::json!(env), expected);
+    assert_eq!(*env, expected);
 }
 
 #[test]

@@ -10,9 +10,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use super::assignment::Assignment;
 use super::commits::Commits;
 use super::events::GroupEvents;
-use super::properties::{client_properties, relay_properties};
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::base::sync::locked;
+use crate::consumer::kinds::group::relay_properties;
 use crate::consumer::{Commit, Context, Role};
 use crate::journal::Journal;
 use crate::kafka::FetchQueue;
@@ -36,7 +36,7 @@ impl Member {
     pub(super) fn join(context: &'static Context) -> Result<&'static Member> {
         let setup = &context.setup;
         let (mut own, commit) = match context.role {
-            Role::Instance => (client_properties(&setup.design, context.index), setup.design.commit),
+            Role::Instance => (setup.design.client_properties(context.index), setup.design.commit),
             Role::Worker | Role::Retry(_) | Role::DeadLetters => (relay_properties(), Commit::AfterWork),
         };
         let topic = setup.topic(context.role);

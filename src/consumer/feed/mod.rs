@@ -8,7 +8,6 @@ mod commits;
 mod delivery;
 mod events;
 mod member;
-mod properties;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -22,7 +21,6 @@ use crate::kafka::{FetchQueue, Message};
 pub use delivery::Delivery;
 use events::GroupEvents;
 pub use member::{Member, halt};
-pub use properties::client_properties;
 
 /// The longest that an idle feed waits before it looks at the group again.
 pub const PATIENCE: Duration = Duration::from_millis(10);

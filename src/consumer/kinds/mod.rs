@@ -1,5 +1,179 @@
 //! The kinds of consumer: consumer group, share group, job queue and external program.
+//!
+//! Each kind has a folder here, and the rest of the crate reaches it only through `design.kind()`. A method asks a
+//! kind to do or to supply something, never which kind it is. `tests/kinds.rs` enforces that.
 
 pub mod external;
+pub mod group;
+mod needs;
 pub mod offload;
+mod queues;
 pub mod share;
+mod trial;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use rdkafka::error::KafkaResult;
+
+use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
+use crate::base::clock::Nanos;
+use crate::base::units::Problems;
+use crate::consumer::{Design, Observation, Role, Setup};
+use crate::journal::event::Counters;
+use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties};
+pub use needs::{LaunchContext, Need, Needs, UserCommand};
+pub use queues::{QueueInspector, QueueLayout};
+pub use trial::{
+    BeforeStart, ConsumerExited, ConsumerState, Launcher, Measurements, Started, TopicQuery, TrialLifecycle,
+};
+
+/// Everything that differs between the kinds of consumer, apart from the work loop.
+///
+/// The default methods are those of a consumer group whose own instances do the work, and are written in `group`.
+pub trait ConsumerKind {
+    // Settings
+
+    /// What a trial of this consumer needs from the scenario, the servers and the machine.
+    fn needs(&self, design: &Design) -> Needs {
+        Needs::of_handler(design)
+    }
+
+    /// The librdkafka properties of instance number `index`, except for `group.id`.
+    fn client_properties(&self, design: &Design, index: usize) -> Properties {
+        group::instance_properties(design, index)
+    }
+
+    /// Reports the session settings that contradict each other.
+    fn check_session(&self, design: &Design, problems: &mut Problems) {
+        group::check_session(design, problems);
+    }
+
+    /// Why librdkafka refuses the client properties when they are added to the `shared` ones of a connection.
+    fn client_error(&self, design: &Design, shared: &Properties) -> Option<String> {
+        group::client_error(design, shared)
+    }
+
+    /// The time between two commits, if lagbench commits on a timer.
+    fn periodic_commit_interval(&self, design: &Design) -> Option<Nanos> {
+        group::periodic_commit_interval(design)
+    }
+
+    /// How often the broker delivers one message before it gives up on it.
+    fn max_deliveries(&self) -> Option<u32> {
+        None
+    }
+
+    /// The longest that a message takes once it has been fetched, if the settings determine that.
+    fn max_handling_time(&self, design: &Design, longest_call: Nanos) -> Option<Nanos> {
+        design.retry.is_none().then_some(longest_call)
+    }
+
+    /// The keys that `tune` searches without a `[tune]` table, each with its highest value.
+    fn tuning_limits(&self, design: &Design, partitions: u64) -> Vec<(&'static str, u64)> {
+        group::tuning_limits(design, partitions)
+    }
+
+    /// What to call this consumer in the message that refuses a prediction, if the model cannot play it.
+    fn model_refusal(&self) -> Option<&'static str> {
+        None
+    }
+
+    // Processes
+
+    /// The roles of the processes to start, each with their number.
+    fn roles(&self, design: &Design) -> Vec<(Role, u64)> {
+        group::roles(design)
+    }
+
+    /// The roles that read a topic of their own, in the order that a message passes them.
+    fn relays(&self, design: &Design) -> Vec<Role> {
+        group::relays(design)
+    }
+
+    /// Whether a process in this role runs the handler, and so writes the log.
+    fn works_in(&self, _role: Role) -> bool {
+        true
+    }
+
+    /// The command to start for an instance. `None` starts lagbench itself.
+    fn launch(&self, _context: &LaunchContext<'_>) -> Result<Option<UserCommand>> {
+        Ok(None)
+    }
+
+    /// Whether a process that was started `waited` ago counts as joined, so that a rolling restart goes on.
+    fn has_joined(&self, design: &Design, role: Role, counters: &Counters, waited: Nanos) -> bool {
+        group::has_joined(design, role, counters, waited)
+    }
+
+    /// Whether an `outage = "work"` fault can make the work fail.
+    fn accepts_work_outage(&self) -> bool {
+        true
+    }
+
+    // Checks before the first trial
+
+    /// Fails if a program that the instances need cannot be run from the scenario's `folder`.
+    fn check_installed(&self, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the settings must not be sent to agents.
+    fn check_for_agents(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the broker will not take the strategy's own settings.
+    fn check_broker(&self, _design: &Design, _cluster: &mut Cluster) -> Result<()> {
+        Ok(())
+    }
+
+    // A trial
+
+    /// Configures the trial's group, and adds to `warnings` what the broker refused. `cluster` is `None` for the
+    /// embedded broker.
+    fn set_up(
+        &self,
+        setup: &Setup,
+        cluster: Option<&mut Cluster>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Box<dyn TrialLifecycle>> {
+        Ok(group::set_up(setup, cluster, warnings))
+    }
+
+    /// Starts a client for the offsets of the trial's own topic and group.
+    fn watch_offsets(&self, setup: &Setup, kafka: &Connection) -> Result<GroupOffsets> {
+        GroupOffsets::start(kafka, &setup.name, &setup.name, setup.partitions)
+    }
+
+    /// Asks the broker how far the group has come. `None` if the broker answers, but keeps no such position.
+    fn positions(&self, offsets: &GroupOffsets, timeout: Duration) -> KafkaResult<Option<GroupPositions>> {
+        offsets.positions(timeout).map(Some)
+    }
+
+    /// The BullMQ queues in which messages may wait. A consumer without any is not given a Redis.
+    fn job_queues(&self, _partitions: usize) -> Option<QueueLayout> {
+        None
+    }
+
+    /// Where lagbench reads what the consumer has finished.
+    fn observation(&self) -> Observation<'_> {
+        Observation::Journals
+    }
+
+    // Results
+
+    /// Adds what the assessment must know of this kind's settings.
+    fn add_facts(&self, _facts: &mut ConsumerFacts) {}
+
+    /// Adds what only this kind measures to an audited trial, and removes what it cannot know.
+    fn add_measurements(&self, measured: &Measurements<'_>, trial: &mut Trial) {
+        group::add_measurements(measured, trial);
+    }
+
+    /// What the reader must know about how this consumer was measured on this broker.
+    fn caveats(&self, design: &Design, broker: BrokerKind) -> Vec<Caveat> {
+        group::caveats(design, broker)
+    }
+}

@@ -1,26 +1,23 @@
-//! What a strategy says of itself. Other modules read this, and never ask which strategy they have.
+//! What a strategy declares about itself. Other modules read this, and never ask which strategy they have.
 //!
 //! Nothing here has a default, so a new strategy must answer every question.
 
 use schemars::Schema;
 
-use crate::base::scheduling::{Scheduling, ShareGroup};
+use crate::base::scheduling::Scheduling;
 use crate::base::units::Span;
-use crate::consumer::External;
-use crate::servers::RedisSettings;
+use crate::consumer::kinds::ConsumerKind;
+use crate::consumer::kinds::group::ConsumerGroup;
 
 /// How often Kafka's clients commit unless they are told otherwise.
 pub const KAFKA_COMMIT_INTERVAL: Span = Span::secs(5);
 
+/// A strategy's description of itself.
 pub struct Declaration<'a> {
-    pub handler: HandlerHost<'a>,
-    pub queues: JobQueues,
-    pub redis: RedisUse,
+    pub kind: &'a dyn ConsumerKind,
     /// `None` where lagbench cannot know it.
     pub scheduling: Option<Scheduling>,
     pub intake: Intake,
-    /// `None` for a consumer group, which commits offsets.
-    pub share_group: Option<ShareGroup>,
     /// Unless the consumer sets `commit_interval`.
     pub commit_interval: Span,
 }
@@ -28,11 +25,11 @@ pub struct Declaration<'a> {
 /// How an instance takes messages from Kafka.
 #[derive(Clone, Copy)]
 pub struct Intake {
-    /// The most at one poll.
+    /// The maximum number of messages in one poll.
     pub records: u64,
-    /// It takes none while this many jobs are unfinished.
+    /// The instance stops polling while this many jobs are unfinished.
     pub max_depth: Option<u64>,
-    /// Whether a message that comes again is dropped while its job is still there.
+    /// Whether a redelivered message is dropped while its job still exists.
     pub deduplicates: bool,
 }
 
@@ -42,34 +39,6 @@ impl Intake {
     }
 }
 
-/// Which processes do the work.
-#[derive(Clone, Copy)]
-pub enum HandlerHost<'a> {
-    Instances,
-    /// This many worker processes, whose queue also does the retries and keeps the dead letters.
-    Workers(u64),
-    /// The instances are the user's own program, which lagbench sees only from outside.
-    Program(&'a External),
-}
-
-/// The BullMQ queues in which messages may wait.
-#[derive(Clone, Copy, PartialEq)]
-pub enum JobQueues {
-    None,
-    PerPartition,
-    Shared,
-    Named(&'static str),
-}
-
-#[derive(Clone, PartialEq)]
-pub enum RedisUse {
-    Never,
-    /// Only the user's own, from `--redis`.
-    IfGiven,
-    /// The user's own, or else a private one with these settings.
-    Always(RedisSettings),
-}
-
 /// Which scenario keys a strategy takes. It is known before its settings are read.
 pub struct StrategyKeys {
     pub name: &'static str,
@@ -77,6 +46,7 @@ pub struct StrategyKeys {
     pub shared: SharedKeys,
 }
 
+/// Which of the keys that all consumers share a strategy accepts.
 #[derive(Clone, Copy)]
 pub enum SharedKeys {
     /// All of them, though these are not taken from `[defaults]`.
@@ -85,28 +55,13 @@ pub enum SharedKeys {
 }
 
 impl<'a> Declaration<'a> {
-    /// For a strategy that does all inside its instances.
+    /// For a strategy that does all its work inside the members of a consumer group.
     pub fn in_instances(records: u64, scheduling: Scheduling) -> Declaration<'a> {
         Declaration {
-            handler: HandlerHost::Instances,
-            queues: JobQueues::None,
-            redis: RedisUse::Never,
+            kind: &ConsumerGroup,
             scheduling: Some(scheduling),
             intake: Intake::of(records),
-            share_group: None,
             commit_interval: KAFKA_COMMIT_INTERVAL,
-        }
-    }
-}
-
-impl JobQueues {
-    pub fn names(self, partitions: usize) -> Vec<String> {
-        let numbered = |count: usize| (0..count).map(|index| format!("jobs-{index}")).collect();
-        match self {
-            JobQueues::None => Vec::new(),
-            JobQueues::PerPartition => numbered(partitions),
-            JobQueues::Shared => numbered(1),
-            JobQueues::Named(name) => vec![name.to_owned()],
         }
     }
 }

@@ -19,9 +19,7 @@ use super::kinds::share::Share;
 use super::{Context, Design};
 use crate::base::scheduling::Liveness;
 use crate::base::units::Problems;
-pub use declaration::{
-    Declaration, HandlerHost, Intake, JobQueues, KAFKA_COMMIT_INTERVAL, RedisUse, SharedKeys, StrategyKeys,
-};
+pub use declaration::{Declaration, Intake, KAFKA_COMMIT_INTERVAL, SharedKeys, StrategyKeys};
 use inline::Inline;
 pub use parallel::{InFlightTracker, refill_at};
 

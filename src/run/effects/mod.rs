@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 use crate::analysis::EffectFacts;
 use crate::base::sync::locked;
-use crate::consumer::{External, Observe, Setup};
+use crate::consumer::{Observation, Setup};
 use crate::journal::event::MessageId;
 use crate::kafka::Connection;
 use crate::load::Traffic;
@@ -51,8 +51,8 @@ pub struct EffectProgress {
 }
 
 /// Checks, before any trial, that the place of a program's effects lets lagbench in.
-pub fn reach(program: &External) -> Result<()> {
-    if program.observe == Observe::Table { table::reach(&program.output) } else { Ok(()) }
+pub fn reach(observation: Observation<'_>) -> Result<()> {
+    if let Observation::Table(output) = observation { table::reach(output) } else { Ok(()) }
 }
 
 impl EffectObserver {
@@ -63,18 +63,21 @@ impl EffectObserver {
         kafka: &Connection,
         scratch: &Path,
     ) -> Result<Option<EffectObserver>> {
-        let Some(program) = setup.design.program().filter(|program| program.observe.is_by_effects()) else {
+        let observation = setup.design.kind().observation();
+        if matches!(observation, Observation::Journals | Observation::Commits) {
             return Ok(None);
-        };
+        }
         let own_ids = traffic.own_ids().context("effects cannot be matched without `load.id_field`")?;
         let journal = EffectJournal(tempfile::tempdir_in(scratch)?);
         let recorder = Arc::new(Mutex::new(EffectRecorder::new(own_ids.clone(), &journal.path())?));
         let shared = Arc::clone(&recorder);
-        let source: Box<dyn EffectSource> = match program.observe {
-            Observe::Topic => Box::new(topic::start(&program.output, setup.output_topic(), kafka, shared)?),
-            Observe::Table => Box::new(table::start(&program.output, setup.epoch, shared)?),
-            Observe::Calls => Box::new(calls::start(&program.output, scratch, shared)?),
-            Observe::Report | Observe::Commits => return Ok(None),
+        let source: Box<dyn EffectSource> = match observation {
+            Observation::Topic(output) => {
+                Box::new(topic::start(output, setup.output_topic(), kafka, shared)?)
+            }
+            Observation::Table(output) => Box::new(table::start(output, setup.epoch, shared)?),
+            Observation::Calls(output) => Box::new(calls::start(output, scratch, shared)?),
+            Observation::Journals | Observation::Commits => return Ok(None),
         };
         Ok(Some(EffectObserver { source, recorder, journal, first_awaited: 0 }))
     }

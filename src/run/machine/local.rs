@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use super::child::ChildInput;
-use super::program::{self, ReportFile};
+use super::program::ReportFile;
 use super::{
     CHILD_COMMAND, Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState,
     ResourceUsage, ServerAccess, UsageMeter, log_sink,
@@ -19,6 +19,7 @@ use crate::base::clock::{self, Nanos, SECOND};
 use crate::base::control::Instruction;
 use crate::base::process::{ProcessGroup, Scratch};
 use crate::base::text;
+use crate::consumer::LaunchContext;
 use crate::journal;
 use crate::journal::event::Counter;
 use crate::run::Options;
@@ -68,20 +69,30 @@ impl LocalMachine {
         let access = access.for_part(&task.part);
         let (files, design) = (scratch.path().join(id.to_string()), &task.setup.design);
         let output = File::create(files.with_extension("output"))?;
-        let (external, log) = match task.part {
+        let (user_command, log) = match task.part {
             ProcessPart::Consume(role, index) => {
-                (design.program().zip(Some(index)), design.log.as_ref().filter(|_| design.works_in(role)))
+                let context = LaunchContext {
+                    setup: &task.setup,
+                    index,
+                    kafka: &access.kafka,
+                    kafka_config: self.kafka_config.as_deref(),
+                    redis: access.redis.as_ref(),
+                    folder: &task.folder,
+                    files: &files,
+                };
+                (design.kind().launch(&context)?, design.log.as_ref().filter(|_| design.works_in(role)))
             }
             ProcessPart::Produce(_) | ProcessPart::Depend(_) => (None, None),
         };
-        let mut command = Command::new(&self.binary);
-        command.arg(CHILD_COMMAND).stdin(Stdio::piped());
-        if let Some((external, index)) = external {
-            command =
-                program::command(external, &task, index, &access, self.kafka_config.as_deref(), &files)?;
-            command.stdin(Stdio::null());
-        }
-        let report = external.map(|_| ReportFile::create(&files)).transpose()?;
+        let report = user_command.as_ref().map(|_| ReportFile::create(&files)).transpose()?;
+        let (mut command, secrets, longest_work) = match user_command {
+            Some(user) => (user.command, user.secrets, user.extra_grace),
+            None => {
+                let mut command = Command::new(&self.binary);
+                command.arg(CHILD_COMMAND).stdin(Stdio::piped());
+                (command, Vec::new(), 0)
+            }
+        };
         match log {
             Some(log) => command.stdout(log_sink::open(log, &files.with_extension("log"))?),
             None => command.stdout(output.try_clone()?),
@@ -89,9 +100,7 @@ impl LocalMachine {
         let program = command.get_program().display().to_string();
         let mut process =
             ProcessGroup::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
-        let longest_work = external.map_or(0, |_| design.work.longest(&task.setup.samples).min(30 * SECOND));
         let grace = (!matches!(task.part, ProcessPart::Depend(_))).then_some(SHUTDOWN_GRACE + longest_work);
-        let secrets = external.map(|(external, _)| program::secrets(external)).unwrap_or_default();
         let input = ChildInput {
             task,
             access,

@@ -22,7 +22,6 @@ use crate::servers::RedisAddress;
 pub use child::{CHILD_COMMAND, serve_as_child};
 pub use local::LocalMachine;
 pub use meter::{ResourceUsage, UsageMeter};
-pub use program::program;
 
 /// What one process is to do. It holds no secret.
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! What the model does not cover. It refuses that by name, and never guesses.
 
 use crate::base::units::{Span, grouped};
-use crate::consumer::{Commit, Design, RedisUse};
+use crate::consumer::{Commit, Design};
 use crate::load::{Load, LoadRate};
 use crate::model::{Change, GroupFault};
 use crate::run::estimate;
@@ -41,18 +41,15 @@ pub fn group_fault(fault: &Fault) -> Option<GroupFault> {
 fn of_design(case: &Case, design: &Design) -> Option<String> {
     let rebalances =
         design.autoscale.is_some() || case.faults.iter().any(|fault| group_fault(fault).is_some());
-    let limits_redis = matches!(design.redis(), RedisUse::Always(settings) if settings.max_memory.is_some());
     let uncovered = [
-        (design.program().is_some(), "an external program"),
-        (design.share_group().is_some(), "the `share` strategy"),
         (design.work.http.is_some(), "the real calls in `work.http`"),
         (design.work.sql.is_some(), "the real calls in `work.sql`"),
         (design.log.is_some(), "the real writes in `log`"),
-        (limits_redis, "`redis.max_memory`"),
         (rebalances && design.commit == Commit::BeforeWork, "`commit = \"before-work\"` in a rebalance"),
         (rebalances && design.intake().deduplicates, "`deduplicate` in a rebalance"),
     ];
-    let named = uncovered.into_iter().find_map(|(applies, what)| applies.then(|| what.to_owned()));
+    let setting = uncovered.into_iter().find_map(|(applies, what)| applies.then_some(what));
+    let named = design.kind().model_refusal().or(setting).map(str::to_owned);
     named.or_else(|| Some(format!("the client property `kafka.{}`", design.kafka.keys().next()?)))
 }
 

@@ -10,11 +10,11 @@ use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
     self, CallHistory, DependencyFacts, Disruption, EffectFacts, EnvironmentFacts, Events, Evidence,
-    FinalBrokerState, Incidents, InstanceHistory, LoadFacts, LoadShape, Messages, ProcessExit, ShareFacts,
-    Summary, TimelineInterval, Trial, TrialHistory,
+    FinalBrokerState, Incidents, InstanceHistory, LoadFacts, LoadShape, Messages, ProcessExit, Summary,
+    Trial, TrialHistory,
 };
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
-use crate::consumer::client_properties;
+use crate::consumer::{BeforeStart, Measurements, Observation, TrialLifecycle};
 use crate::journal::JournalReader;
 use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
@@ -42,24 +42,27 @@ pub fn gather(
     ended: &EndedProcesses,
     servers: &mut Servers,
     resources: &mut TrialResources,
+    lifecycle: &dyn TrialLifecycle,
     plan: Plan<'_>,
     observer: &dyn Observer,
 ) -> Result<Trial> {
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
-    let final_state = resources.final_state(servers, totals, timeline.last_busy, observer)?;
+    let final_state = resources.final_state(servers, lifecycle, &totals, observer)?;
     let records_in_topic = final_state.records;
     // A service that never began may not have made its table.
-    let effects = resources.effects.take().filter(|_| timeline.began);
+    let effects = resources.effects.take().filter(|_| timeline.started.is_some());
     let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;
     let sources = Sources { timeline, ended, totals, effects, servers, resources, plan };
     let mut audited = sources.audit(final_state).context("cannot read the trial's journals")?;
     sources.audit_calls(&mut audited).context("cannot read the dependency's journal")?;
     sources.audit_instances(&mut audited);
-    let clients = sources.client_properties();
+    let public_properties = resources.kafka.public_properties();
+    let mut producer = public_properties.clone();
+    producer.extend(processes::producer_task(plan, &resources.setup, 0, 1).client_properties());
     let summary = sources.summary(audited.summary);
     let written_twice = records_in_topic.saturating_sub(summary.sent + summary.unsent);
     let started_unix_s = clock::seconds(resources.setup.epoch.to_unix(sources.timeline.start).0);
-    Ok(Trial {
+    let mut trial = Trial {
         summary,
         swept: plan.case.swept.clone(),
         replication: resources.replication,
@@ -69,14 +72,19 @@ pub fn gather(
             load: LoadFacts { started_unix_s, ..audited.evidence.load },
             time: facts::time(&sources.totals),
             incidents: sources.incidents(),
-            environment: sources.environment(written_twice, &clients["producer"]),
-            share_group: sources.share_facts(&audited.timeline),
+            environment: sources.environment(written_twice, &producer),
             ..audited.evidence
         },
-        clients,
+        clients: BTreeMap::from([("producer".to_owned(), producer)]),
         outputs: sources.outputs(),
         ..audited
-    })
+    };
+    let design = &plan.spec.design;
+    let partitions = resources.setup.partitions;
+    let measured =
+        Measurements { design, partitions, totals: &totals, public_properties: &public_properties };
+    design.kind().add_measurements(&measured, &mut trial);
+    Ok(trial)
 }
 
 /// All that is known of a trial whose records went with an agent.
@@ -97,19 +105,25 @@ impl Sources<'_> {
         kept.map(|(_, record)| Ok(Box::new(JournalReader::open(&record.journal)?) as Events<'_>)).collect()
     }
 
+    fn counts_commits(&self) -> bool {
+        matches!(self.plan.spec.design.kind().observation(), Observation::Commits)
+    }
+
     /// The journals that tell what the consumer did.
     fn outcomes(&self) -> io::Result<Vec<Events<'static>>> {
         match &self.effects {
             Some((_, journal)) => Ok(vec![Box::new(JournalReader::open(&journal.path())?)]),
-            None if self.plan.spec.design.is_seen_by_commits() => Ok(Vec::new()),
+            None if self.counts_commits() => Ok(Vec::new()),
             None => self.journals(Process::is_consumer),
         }
     }
 
-    /// A program starts on its backlog as soon as it has joined, which is seen a moment later.
+    /// When work on the backlog began. Instances that do not wait for the clock begin as soon as they have joined.
     fn released(&self) -> io::Result<TrialTime> {
         let start = self.timeline.start;
-        if self.plan.spec.design.is_built_in() || self.plan.case.load.backlog.0 == 0 {
+        let waited =
+            self.timeline.started.is_some_and(|started| started.before_start == BeforeStart::Waiting);
+        if waited || self.plan.case.load.backlog.0 == 0 {
             return Ok(start);
         }
         let began_work = |events: Events<'_>| {
@@ -128,7 +142,6 @@ impl Sources<'_> {
         let timeline = &self.timeline;
         let load = &self.plan.case.load;
         let design = &self.plan.spec.design;
-        let by_commits = design.is_seen_by_commits();
         let history = TrialHistory {
             producers: self.journals(is_producer)?,
             consumers: self.outcomes()?,
@@ -151,7 +164,7 @@ impl Sources<'_> {
             expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
             faults: facts::marks(&timeline.faults),
             samples: timeline.samples.clone(),
-            by_commits,
+            by_commits: self.counts_commits(),
             effects: self.effects.as_ref().map(|(facts, _)| facts.clone()),
             final_state,
         };
@@ -186,29 +199,9 @@ impl Sources<'_> {
             start: self.timeline.start,
             end: self.timeline.end,
         };
-        if self.timeline.began {
+        if self.timeline.started.is_some() {
             analysis::add_instances(trial, &history);
         }
-    }
-
-    fn share_facts(&self, timeline: &[TimelineInterval]) -> Option<ShareFacts> {
-        let design = &self.plan.spec.design;
-        let settings = design.share_group()?;
-        let members = design.slots(self.resources.setup.partitions)?;
-        let mean = |sum, count| self.count(sum) as f64 / self.count(count).max(1) as f64;
-        let could_have_worked =
-            |interval: &TimelineInterval| interval.backlog.min(members) as f64 * interval.interval_s;
-        Some(ShareFacts {
-            settings,
-            members,
-            typical_poll: mean(Counter::PolledSquares, Counter::Polled),
-            typical_batch: mean(Counter::BatchSquares, Counter::Acked),
-            could_have_worked_s: timeline.iter().map(could_have_worked).sum(),
-            expired_locks: self.count(Counter::ExpiredLocks),
-            late_polls: self.count(Counter::LatePolls),
-            late_poll: mean(Counter::LatePolled, Counter::LatePolls),
-            late_poll_s: clock::seconds(mean(Counter::LatePollTime, Counter::LatePolls) as Nanos),
-        })
     }
 
     fn count(&self, counter: Counter) -> u64 {
@@ -217,20 +210,12 @@ impl Sources<'_> {
 
     fn summary(&self, audited: Summary) -> Summary {
         let design = &self.plan.spec.design;
-        let readings = self.timeline.began.then_some(self.timeline.readings);
+        let readings = self.timeline.started.map(|_| self.timeline.readings);
         let consuming = self.ended.all.iter().filter(|(process, _)| process.is_consumer());
         let cpu: Nanos = consuming.map(|(_, record)| record.state.usage.cpu).sum();
-        // A program's silence about retries and evictions proves nothing.
-        let built_in = design.is_built_in();
         let summary = Summary {
-            retries: audited.retries.filter(|count| built_in || *count > 0),
-            evictions: audited
-                .evictions
-                .filter(|count| built_in || *count > 0 || audited.rebalances.is_some()),
             cpu_s: readings.map(|readings| clock::seconds(cpu + readings.redis_cpu)),
             peak_rss_mb: readings.map(|readings| readings.peak_memory_bytes as f64 / 1e6),
-            failed_commits: built_in.then(|| self.count(Counter::FailedCommits)),
-            refused_enqueues: (design.workers() > 0).then(|| self.count(Counter::Refused)),
             pool_wait_s: design.work.sql.as_ref().map(|_| clock::seconds(self.totals[Counter::PoolWait])),
             unsent: self.count(Counter::Unsent),
             clock_uncertainty_ms: self.ended.clock_uncertainty.map(millis),
@@ -259,12 +244,13 @@ impl Sources<'_> {
             let lines: Vec<&str> = output.lines().collect();
             lines[lines.len().saturating_sub(20)..].join("\n")
         };
+        let started = timeline.started.unwrap_or_default();
         Incidents {
             spared: timeline.spared.clone(),
-            never_joined: (!timeline.began && crashes.is_empty()).then(last_output),
+            never_joined: (timeline.started.is_none() && crashes.is_empty()).then(last_output),
             crashes,
-            joined_late: timeline.joined_late,
-            idle_instances: timeline.idle_instances,
+            joined_late: started.joined_late,
+            idle_instances: started.idle_instances,
             first_error: self.first_error(Process::is_consumer),
             calls: self.count(Counter::Calls),
             failed_calls: self.count(Counter::FailedCalls),
@@ -287,7 +273,7 @@ impl Sources<'_> {
             lost_agent: None,
             producer_crash: self.crashes(is_producer).next(),
             producer_error: self.first_error(is_producer),
-            records_written_twice: if timeline.began { records_written_twice } else { 0 },
+            records_written_twice: if timeline.started.is_some() { records_written_twice } else { 0 },
             usual_ack_ms: linger_ms + millis(self.servers.round_trip),
             dead_server: timeline.dead_server,
             broker_silence_s: clock::seconds(timeline.broker.longest_silence()),
@@ -299,18 +285,6 @@ impl Sources<'_> {
             cores: std::thread::available_parallelism().map_or(0, usize::from),
             ..facts::environment(self.plan)
         }
-    }
-
-    fn client_properties(&self) -> BTreeMap<String, Properties> {
-        let design = &self.plan.spec.design;
-        let with_shared =
-            |own: Properties| self.resources.kafka.public_properties().into_iter().chain(own).collect();
-        let producer = processes::producer_task(self.plan, &self.resources.setup, 0, 1).client_properties();
-        let mut clients = BTreeMap::from([("producer".to_owned(), with_shared(producer))]);
-        if design.is_built_in() {
-            clients.insert("consumer".to_owned(), with_shared(client_properties(design, 0)));
-        }
-        clients
     }
 
     fn outputs(&self) -> Vec<(String, Vec<u8>)> {

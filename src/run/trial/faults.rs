@@ -20,8 +20,6 @@ use crate::servers::ServerProcess;
 pub const GRACE: Nanos = 30 * SECOND;
 /// How long a thawed or restarted process gets to show what it does.
 const AFTERMATH: Nanos = SECOND;
-/// How long a rolling restart waits for an instance that may give no sign of having joined.
-const SILENT_JOIN: Nanos = 5 * SECOND;
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -186,15 +184,9 @@ impl<'a> Injector<'a> {
 
     fn newest_has_joined(&self, processes: &ProcessSet<'_>, waited: Nanos) -> bool {
         let newest = processes.all.last().expect("it was just started");
-        let built_in = self.design.is_built_in();
-        // These two give no sign of having joined if they get no partition.
-        let patience = if !built_in || self.design.has_broker_session() { SILENT_JOIN } else { GRACE };
-        let sign = match newest.kind {
-            _ if !built_in => Counter::Settled,
-            ProcessKind::INSTANCE => Counter::Assignments,
-            _ => Counter::Ready,
-        };
-        newest.state.counters[sign] > 0 || waited > patience
+        let has_joined =
+            |role| self.design.kind().has_joined(self.design, role, &newest.state.counters, waited);
+        newest.kind.role().is_none_or(has_joined)
     }
 }
 

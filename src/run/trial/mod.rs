@@ -18,6 +18,7 @@ use anyhow::Result;
 use super::machine::AgentLost;
 use super::{Observer, Plan, Servers};
 use crate::analysis::{DiscardedTrial, Trial};
+use crate::consumer::TrialLifecycle;
 use processes::ProcessSet;
 use resources::TrialResources;
 
@@ -39,8 +40,9 @@ fn attempt(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Re
         return Ok(None);
     }
     let mut resources = TrialResources::new(plan);
-    let outcome =
-        resources.create(servers, plan).and_then(|()| measure(servers, &mut resources, plan, observer));
+    let outcome = resources
+        .create(servers, plan)
+        .and_then(|mut lifecycle| measure(servers, &mut resources, lifecycle.as_mut(), plan, observer));
     resources.remove(servers, observer);
     let trial = match outcome {
         Ok(trial) => trial,
@@ -52,6 +54,7 @@ fn attempt(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Re
 fn measure(
     servers: &mut Servers,
     resources: &mut TrialResources,
+    lifecycle: &mut dyn TrialLifecycle,
     plan: Plan<'_>,
     observer: &dyn Observer,
 ) -> Result<Option<Trial>> {
@@ -59,8 +62,8 @@ fn measure(
     let mut machines = std::mem::take(&mut servers.machines);
     let mut processes = ProcessSet::new(&mut machines, &resources.setup, plan);
     let watched = processes.begin(&access).and_then(|()| {
-        let startup = startup::start(&mut processes, servers, resources, plan, observer)?;
-        watch::watch(startup, &mut processes, servers, resources, plan, observer)
+        let started = startup::start(&mut processes, servers, resources, lifecycle, plan, observer)?;
+        watch::watch(started, &mut processes, servers, resources, lifecycle, plan, observer)
     });
     // Whatever happened, the processes must go before their topic does.
     let ended = processes.stop_all();
@@ -71,5 +74,5 @@ fn measure(
     if observer.is_interrupted() {
         return Ok(None);
     }
-    evidence::gather(timeline, &ended, servers, resources, plan, observer).map(Some)
+    evidence::gather(timeline, &ended, servers, resources, lifecycle, plan, observer).map(Some)
 }

@@ -5,25 +5,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::owed::{ConsumerGroup, DeadLetterTopic, RetryTopic, ShareGroup, Source, Topic};
-use super::topics;
+use super::{owed, topics};
 use crate::analysis::{BrokerKind, FinalBrokerState};
-use crate::base::clock::TrialTime;
-use crate::consumer::{Queues, RedisUse, Role, Setup};
+use crate::consumer::{QueueInspector, Role, Setup, TopicQuery, TrialLifecycle};
 use crate::dependency::{Dependency, DependencyTask};
 use crate::journal::event::Counters;
-use crate::kafka::{self, Cluster, Connection, GroupOffsets, NewTopic};
+use crate::kafka::{self, Connection, GroupOffsets, NewTopic};
 use crate::load::Traffic;
 use crate::run::effects::EffectObserver;
 use crate::run::machine::ServerAccess;
-use crate::run::share_group::{self, ShareTimes};
 use crate::run::workload::{self, Workload};
 use crate::run::{Observer, Plan, Servers};
 use crate::scenario::{Action, Case};
 use crate::servers::{EmbeddedBroker, Network, PrivateRedis, RedisAddress};
 
-/// What a group may set for itself under `group.protocol=consumer`.
-const SESSION: &str = "consumer.session.timeout.ms";
 /// How long a local broker may take to serve again after a fault.
 const RESTARTING: Duration = Duration::from_secs(60);
 /// How long the user's cluster may take: enough to replace a dead leader, which takes 9 s by default.
@@ -44,8 +39,6 @@ pub struct TrialResources {
     pub effects: Option<EffectObserver>,
     /// If this consumer is given one.
     pub dependency: Option<Dependency>,
-    /// If the consumer is a share group.
-    pub share_times: Option<ShareTimes>,
     embedded: Option<EmbeddedBroker>,
 }
 
@@ -64,12 +57,12 @@ impl TrialResources {
             replication: None,
             effects: None,
             dependency: plan.case.dependency_of(&plan.spec.design).cloned(),
-            share_times: None,
             embedded: None,
         }
     }
 
-    pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<()> {
+    /// Returns the steps of the trial that depend on its kind of consumer.
+    pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<Box<dyn TrialLifecycle>> {
         self.setup.name.insert_str(0, &servers.prefix.to_string());
         let design = &plan.spec.design;
         let topics = topics::of(&self.setup, plan.case);
@@ -85,12 +78,6 @@ impl TrialResources {
             topics::output(&self.setup, plan.case)
                 .iter()
                 .try_for_each(|topic| cluster.create_trial_topic(topic))?;
-            self.set_session(cluster);
-            if let Some(group) = design.share_group() {
-                let (times, note) = share_group::configure(cluster, &self.setup.name, design, group)?;
-                self.share_times = Some(times);
-                self.warnings.extend(note);
-            }
             if design.expiry.is_some() && servers.local.is_none() && topics::broker_stamps(plan.case) {
                 self.warnings.push(
                     "Under LogAppendTime, `expiry` reads the broker's clock against the consumer's: any difference between them is added to each age.".to_owned(),
@@ -101,11 +88,10 @@ impl TrialResources {
             self.replication = Some(1);
             self.kafka = self.embedded.insert(embedded).connection();
         }
+        let lifecycle = design.kind().set_up(&self.setup, servers.cluster.as_mut(), &mut self.warnings)?;
         let start = |(role, topic): &(Role, NewTopic)| {
-            let offsets = match (role, self.share_times) {
-                (Role::Instance, Some(_)) => {
-                    GroupOffsets::without_commits(&self.kafka, &topic.name, topic.partitions)
-                }
+            let offsets = match role {
+                Role::Instance => design.kind().watch_offsets(&self.setup, &self.kafka),
                 _ => GroupOffsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions),
             };
             Ok((*role, offsets?))
@@ -117,8 +103,9 @@ impl TrialResources {
                 cluster.admin.broker_count() > 1 && kafka::allows_idempotence(&self.kafka.properties);
         }
 
-        self.redis = servers.redis.clone().filter(|_| design.redis() != RedisUse::Never);
-        if let (RedisUse::Always(settings), None) = (design.redis(), &self.redis) {
+        self.redis =
+            servers.redis.clone().filter(|_| design.kind().job_queues(self.setup.partitions).is_some());
+        if let (Some(settings), None) = (design.needs().redis, &self.redis) {
             let address = &self.private_redis.insert(PrivateRedis::start(&settings)?).address;
             if plan.case.network.redis.is_none() {
                 servers.redis_round_trip = Some(address.round_trip()?);
@@ -127,20 +114,8 @@ impl TrialResources {
         }
         self.effects =
             EffectObserver::start(&self.setup, &self.traffic, &self.kafka, servers.scratch.path())?;
-        design.work.sql.iter().try_for_each(|sql| sql.reach(true))
-    }
-
-    /// Has the broker use the consumer's `timeout`, where the broker owns the session.
-    fn set_session(&mut self, cluster: &mut Cluster) {
-        let design = &self.setup.design;
-        let Some(timeout) = design.timeout.filter(|_| design.has_broker_session()) else { return };
-        if cluster.configure_group(&self.setup.name, SESSION, timeout.0.as_millis().to_string()).is_err() {
-            let in_force = cluster.admin.broker_number("group.consumer.session.timeout.ms");
-            self.warnings.push(format!(
-                "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
-                in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
-            ));
-        }
+        design.work.sql.iter().try_for_each(|sql| sql.reach(true))?;
+        Ok(lifecycle)
     }
 
     /// How the trial's processes reach the servers. lagbench's own observers always go direct.
@@ -170,38 +145,39 @@ impl TrialResources {
         Workload::new(&self.setup, &self.traffic, self.dependency.as_ref())
     }
 
-    pub fn queues(&self) -> Option<Queues> {
-        self.redis.as_ref().map(|address| Queues::new(&self.setup, address))
+    pub fn queues(&self) -> Option<QueueInspector> {
+        let layout = self.setup.design.kind().job_queues(self.setup.partitions)?;
+        Some(QueueInspector::new(layout, &self.setup.name, self.redis.as_ref()?))
     }
 
     /// Asks the servers where the unfinished messages are.
     pub fn final_state(
         &mut self,
         servers: &mut Servers,
-        totals: Counters,
-        last_busy: TrialTime,
+        lifecycle: &dyn TrialLifecycle,
+        totals: &Counters,
         observer: &dyn Observer,
     ) -> Result<FinalBrokerState> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
-        let patience = if servers.local.is_some() { RESTARTING } else { SILENCE };
-        let mut sources: Vec<Box<dyn Source>> = Vec::new();
-        for (role, offsets) in self.offsets.iter() {
-            let topic =
-                Topic { name: self.setup.topic(*role), offsets, kafka: &self.kafka, patience, observer };
-            sources.push(match (role, self.share_times) {
-                (Role::Retry(_), _) => Box::new(RetryTopic(topic)),
-                (Role::DeadLetters, _) => Box::new(DeadLetterTopic(topic)),
-                (Role::Instance | Role::Worker, Some(times)) => {
-                    Box::new(ShareGroup { topic, times, totals, last_busy })
-                }
-                (Role::Instance | Role::Worker, None) => Box::new(ConsumerGroup(topic)),
-            });
-        }
-        sources.extend(self.queues().map(|queues| Box::new(queues) as Box<dyn Source>));
         let mut found = FinalBrokerState::default();
-        for source in &mut sources {
-            source.tell(&mut found)?;
+        for (role, offsets) in self.offsets.iter() {
+            let topic = TopicQuery {
+                name: self.setup.topic(*role),
+                offsets,
+                kafka: &self.kafka,
+                timeout: if servers.local.is_some() { RESTARTING } else { SILENCE },
+                is_interrupted: &|| observer.is_interrupted(),
+                show_status: &|line| observer.status(&|| line.clone()),
+            };
+            match role {
+                Role::Retry(_) => owed::in_retry_topic(&topic, &mut found)?,
+                Role::DeadLetters => owed::in_dead_letter_topic(&topic, &mut found)?,
+                _ => lifecycle.find_owed(&topic, totals, &mut found)?,
+            }
+        }
+        if let Some(mut queues) = self.queues() {
+            owed::in_queues(&mut queues, &mut found)?;
         }
         Ok(found)
     }

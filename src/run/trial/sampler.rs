@@ -8,8 +8,8 @@ use crossbeam_channel::{Receiver, unbounded};
 use super::resources::TrialResources;
 use crate::analysis::ServerSample;
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
-use crate::consumer::{Queues, Role};
-use crate::kafka::GroupOffsets;
+use crate::consumer::{Design, Observation, QueueInspector, Role};
+use crate::kafka::{GroupOffsets, GroupPositions};
 
 const USUAL: Nanos = 250 * MILLISECOND;
 /// Near the end of a trial, and where commits are all that is seen of a consumer.
@@ -63,10 +63,10 @@ pub struct Round {
 
 struct Asker {
     offsets: Arc<Vec<(Role, GroupOffsets)>>,
-    queues: Option<Queues>,
+    queues: Option<QueueInspector>,
     patience: Nanos,
     by_commits: bool,
-    is_share_group: bool,
+    design: Design,
     round: Round,
 }
 
@@ -76,18 +76,14 @@ impl Asker {
         let began = clock::now();
         let Round { sample, empty_at, broker, redis } = &mut self.round;
         let patience = clock::duration(self.patience);
-        let topic = &self.offsets[0].1;
-        let in_topic = if self.is_share_group {
-            // The broker does not tell librdkafka its lag. What it still owes is known from its members' receipts.
-            broker.ask(|| topic.ends(patience).ok()).map(|_| 0)
-        } else {
-            let own = broker.ask(|| topic.positions(patience).ok());
-            sample.lag = own.as_ref().map(|own| own.lag());
-            if let Some(own) = own.filter(|_| self.by_commits) {
-                sample.committed = own.committed;
-            }
-            sample.lag
-        };
+        let answer = broker.ask(|| self.design.kind().positions(&self.offsets[0].1, patience).ok());
+        // Where the broker keeps no position, the consumer's kind decides when the topic is done.
+        let in_topic = answer.as_ref().map(|positions| positions.as_ref().map_or(0, GroupPositions::lag));
+        let positions = answer.flatten();
+        sample.lag = positions.as_ref().map(GroupPositions::lag);
+        if let Some(positions) = positions.filter(|_| self.by_commits) {
+            sample.committed = positions.committed;
+        }
         sample.at = clock::now();
         let relayed: Option<u64> =
             self.offsets[1..].iter().map(|(_, relay)| Some(relay.positions(patience).ok()?.lag())).sum();
@@ -112,7 +108,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(resources: &TrialResources, by_commits: bool) -> Sampler {
+    pub fn start(resources: &TrialResources) -> Sampler {
+        let design = resources.setup.design.clone();
+        let by_commits = matches!(design.kind().observation(), Observation::Commits);
         let partitions = resources.setup.partitions;
         let sample = ServerSample {
             committed: vec![0; if by_commits { partitions } else { 0 }],
@@ -123,7 +121,7 @@ impl Sampler {
             queues: resources.queues(),
             patience: PATIENCE + PATIENCE_EACH * partitions as Nanos,
             by_commits,
-            is_share_group: resources.share_times.is_some(),
+            design,
             round: Round { sample, ..Round::default() },
         };
         let (sender, rounds) = unbounded();

@@ -24,12 +24,11 @@ pub fn of(setup: &Setup, case: &Case) -> Vec<(Role, NewTopic)> {
     [topic(Role::Instance, setup.partitions, own_settings(case))].into_iter().chain(relays).collect()
 }
 
-/// The topic that the user's own program writes to, if it has one. Its records may be as large as those that it reads.
+/// The topic that the consumer writes to, if it has one. Its records may be as large as those that it reads.
 pub fn output(setup: &Setup, case: &Case) -> Option<NewTopic> {
-    let program = setup.design.program().filter(|program| program.has_output_topic())?;
     Some(NewTopic {
         name: setup.output_topic(),
-        partitions: program.output.partitions(),
+        partitions: setup.design.needs().output_partitions?,
         replication: case.topic.replication.map(Count::get),
         settings: relay_settings(case),
     })

@@ -3,22 +3,21 @@
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
-use super::ending::{Consumer, Faults, Moment};
+use super::ending::{Faults, Moment};
 use super::faults::{Injector, StartedServers};
 use super::meters::{Meters, Readings};
 use super::processes::{ProcessKind, ProcessSet};
 use super::resources::TrialResources;
 use super::sampler::{Responsiveness, Sampler};
 use super::scaler::Scaler;
-use super::startup::Startup;
 use crate::analysis::{Disruption, ScalingStep, ServerKind, ServerSample};
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::control::Instruction;
+use crate::consumer::{BeforeStart, ConsumerState, Started, TrialLifecycle};
 use crate::journal::event::Counter;
 use crate::load::Schedule;
 use crate::run::effects::{EffectObserver, EffectProgress};
 use crate::run::facts::{self, FiredFault};
-use crate::run::share_group::ShareTimes;
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
 /// A broker that is silent this long has gone. A new leader is elected sooner.
@@ -27,26 +26,20 @@ const BROKER_GONE: Nanos = 15 * SECOND;
 const NOTICE: Nanos = 10 * MILLISECOND;
 const NOTICE_EACH: Nanos = MILLISECOND;
 const NOTICE_FOR_AGENTS: Nanos = 500 * MILLISECOND;
-/// How long a program may be silent, beyond its longest work, before it is taken to have finished.
-const PROGRAM_SILENCE: Nanos = 3 * SECOND;
 
 /// What was seen of a trial while it ran.
 #[derive(Default)]
 pub struct TrialTimeline {
-    /// False if a program ended or gave up before it joined.
-    pub began: bool,
+    /// `None` if the consumer exited or timed out before it joined its group.
+    pub started: Option<Started>,
     pub start: TrialTime,
     pub load_end: TrialTime,
     pub deadline: TrialTime,
     pub end: TrialTime,
-    /// When a share group's member may last have taken a lock.
-    pub last_busy: TrialTime,
     pub samples: Vec<ServerSample>,
     pub faults: Vec<FiredFault>,
     pub spared: Vec<String>,
     pub scaling: Vec<ScalingStep>,
-    pub idle_instances: u64,
-    pub joined_late: bool,
     pub dead_server: Option<ServerKind>,
     pub broker: Responsiveness,
     pub redis: Responsiveness,
@@ -55,6 +48,7 @@ pub struct TrialTimeline {
 
 struct Watch<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
+    lifecycle: &'a mut dyn TrialLifecycle,
     plan: Plan<'a>,
     sampler: Sampler,
     meters: Meters,
@@ -65,21 +59,21 @@ struct Watch<'a, 'b> {
     assignments_at_start: i64,
     settled: i64,
     last_settled: TrialTime,
-    share_times: Option<ShareTimes>,
-    last_busy: TrialTime,
+    longest_call: Nanos,
     dead_server: Option<ServerKind>,
     commits_hurried: bool,
 }
 
 pub fn watch(
-    startup: Startup,
+    started: Option<Started>,
     processes: &mut ProcessSet<'_>,
     servers: &mut Servers,
     resources: &mut TrialResources,
+    lifecycle: &mut dyn TrialLifecycle,
     plan: Plan<'_>,
     observer: &dyn Observer,
 ) -> Result<TrialTimeline> {
-    let Startup::Ready { idle_instances, held, joined_late } = startup else {
+    let Some(Started { before_start, .. }) = started else {
         let now = clock::now();
         return Ok(TrialTimeline {
             start: now,
@@ -95,11 +89,12 @@ pub fn watch(
     let length = Schedule::of(load).map(|schedule| schedule.end(resources.setup.seed));
     let length = length.or(load.rate.is_none().then_some(0));
     let meters = Meters::start(resources);
-    let sampler = Sampler::start(resources, design.is_seen_by_commits());
-    let start = start_clock(processes, plan, held)?;
+    let sampler = Sampler::start(resources);
+    let start = start_clock(processes, plan, before_start)?;
     let mut watch = Watch {
         assignments_at_start: assignments(processes),
         processes,
+        lifecycle,
         plan,
         sampler,
         meters,
@@ -110,31 +105,27 @@ pub fn watch(
         planned_load_end: length.map(|length| start + length),
         settled: 0,
         last_settled: start,
-        share_times: resources.share_times,
-        last_busy: start,
+        longest_call: plan.case.longest_call(plan.spec),
         dead_server: None,
         commits_hurried: false,
     };
     let last = loop {
         let moment = watch.step(servers, resources)?;
-        watch.show_progress(&moment, observer);
+        watch.show_progress(&moment, resources, observer);
         if moment.end().is_some() || observer.is_interrupted() {
             break moment;
         }
     };
     Ok(TrialTimeline {
-        began: true,
+        started,
         start,
         load_end: last.deadline - load.drain.nanos(),
         deadline: last.deadline,
         end: last.ended_at(),
-        last_busy: watch.last_busy.max(watch.last_settled),
         samples: watch.sampler.samples,
         spared: watch.injector.spared().map(|fault| facts::spared(fault)).collect(),
         faults: watch.injector.fired,
         scaling: watch.scaler.map(|scaler| scaler.steps).unwrap_or_default(),
-        idle_instances,
-        joined_late,
         dead_server: watch.dead_server,
         broker: watch.sampler.latest.broker,
         redis: watch.sampler.latest.redis,
@@ -142,8 +133,12 @@ pub fn watch(
     })
 }
 
-fn start_clock(processes: &mut ProcessSet<'_>, plan: Plan<'_>, held: bool) -> Result<TrialTime> {
-    let already_at_work = !plan.spec.design.is_built_in() && !held && !plan.case.load.is_paced();
+fn start_clock(
+    processes: &mut ProcessSet<'_>,
+    plan: Plan<'_>,
+    before_start: BeforeStart,
+) -> Result<TrialTime> {
+    let already_at_work = before_start == BeforeStart::Working && !plan.case.load.is_paced();
     let notice = if already_at_work {
         0
     } else if processes.is_spread() {
@@ -153,7 +148,7 @@ fn start_clock(processes: &mut ProcessSet<'_>, plan: Plan<'_>, held: bool) -> Re
     };
     let start = clock::now() + notice;
     processes.tell(Instruction::Go(start))?;
-    if held {
+    if before_start == BeforeStart::Suspended {
         std::thread::sleep(clock::duration(start - clock::now()));
         processes.signal_instances(Signal::SIGCONT)?;
     }
@@ -190,7 +185,7 @@ impl Watch<'_, '_> {
         let effects = self.effect_progress(resources);
         let moment = self.moment(effects);
         self.sampler.hurry(moment.all_sent.is_some() && moment.all_settled);
-        if moment.may_hurry_commits() && !self.commits_hurried {
+        if moment.may_hurry_commits() && self.lifecycle.can_flush_commits() && !self.commits_hurried {
             self.commits_hurried = true;
             self.sampler.stop_keeping();
             self.processes.tell(Instruction::Flush)?;
@@ -227,62 +222,45 @@ impl Watch<'_, '_> {
         }
         let all_sent = self.processes.all_sent_at();
         let load_end = self.planned_load_end.or(all_sent).unwrap_or(now);
-        let consumer = self.consumer(now);
+        let mut running = self.processes.all.iter().filter(|process| process.state.exit.is_none());
+        let consumer = ConsumerState {
+            now,
+            all_sent: all_sent.filter(|_| now >= load_end),
+            all_settled: effects
+                .map_or(self.settled >= totals[Counter::Acked], |effects| !effects.awaits_more),
+            last_settled: self.last_settled,
+            servers_empty: self.sampler.latest.empty_at,
+            holds_messages: running.any(|process| process.state.counters[Counter::Holding] > 0),
+            is_disrupted: self.injector.state() == Faults::InProgress
+                || self.sampler.latest.broker.silent_for() > 0,
+            totals,
+            longest_call: self.longest_call,
+        };
         let mut working = self.processes.all.iter().filter(|process| process.kind != ProcessKind::Dependency);
         Moment {
             now,
-            all_sent: all_sent.filter(|_| now >= load_end),
+            all_sent: consumer.all_sent,
             deadline: load_end + self.plan.case.load.drain.nanos(),
             broken: self.processes.has_crashed(ProcessKind::Producer) || self.dead_server.is_some(),
             every_process_ended: working.all(|process| process.state.exit.is_some()),
             faults: self.injector.state(),
             rebalanced: assignments(self.processes) != self.assignments_at_start,
-            all_settled: effects
-                .map_or(self.settled >= totals[Counter::Acked], |effects| !effects.awaits_more),
-            last_settled: self.last_settled,
-            servers_empty: self.sampler.latest.empty_at,
-            consumer,
+            all_settled: consumer.all_settled,
+            servers_empty: consumer.servers_empty,
+            consumer_is_idle: self.lifecycle.is_idle(&consumer),
         }
     }
 
-    fn consumer(&mut self, now: TrialTime) -> Consumer {
-        let spec = self.plan.spec;
-        let mut running = self.processes.all.iter().filter(|process| process.state.exit.is_none());
-        let holding = running.any(|process| process.state.counters[Counter::Holding] > 0);
-        if let Some(times) = self.share_times {
-            let is_hindered =
-                self.injector.state() == Faults::InProgress || self.sampler.latest.broker.silent_for() > 0;
-            if holding || is_hindered {
-                self.last_busy = now;
-            }
-            let totals = self.processes.totals();
-            Consumer::ShareGroup {
-                last_busy: self.last_busy.max(self.last_settled),
-                all_closed: totals[Counter::Confirmed] + totals[Counter::LastDeliveries]
-                    >= totals[Counter::Acked],
-                longest_out_of_reach: times.longest_out_of_reach(),
-            }
-        } else if spec.design.is_built_in() {
-            Consumer::BuiltIn { holding }
-        } else if spec.design.is_seen_by_commits() {
-            Consumer::SeenByCommits
-        } else if spec.design.is_seen_by_effects() {
-            Consumer::SeenByEffects
-        } else {
-            Consumer::Reporting { longest_silence: PROGRAM_SILENCE + self.plan.case.longest_call(spec) }
-        }
-    }
-
-    fn show_progress(&self, moment: &Moment, observer: &dyn Observer) {
+    fn show_progress(&self, moment: &Moment, resources: &TrialResources, observer: &dyn Observer) {
         let load_end = moment.deadline - self.plan.case.load.drain.nanos();
         let left =
             TimeRange { least: (load_end - moment.now).max(0), most: (moment.deadline - moment.now).max(0) };
         let phase = if moment.all_sent.is_some() { Phase::Drain } else { Phase::Load };
         let sent = self.processes.totals()[Counter::Acked];
         let sample = &self.sampler.latest.sample;
-        let committed: i64 = match (moment.consumer, sample.lag) {
+        let committed: i64 = match sample.lag {
             // A table is not read during the load.
-            (Consumer::SeenByEffects, Some(lag)) if self.settled == 0 => sent - lag as i64,
+            Some(lag) if resources.effects.is_some() && self.settled == 0 => sent - lag as i64,
             _ => sample.committed.iter().sum(),
         };
         observer.progress(&self.plan.progress(phase, sent as u64, self.settled.max(committed) as u64, left));

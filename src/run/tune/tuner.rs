@@ -3,6 +3,7 @@
 use super::evaluator::{Evaluation, Evaluator, SearchStop};
 use super::search::{self, ProbeResult, StepPattern};
 use crate::analysis::{DeploymentCost, LoadVariant, SearchDirection};
+use crate::consumer::Role;
 use crate::run::{estimate, prediction};
 use crate::scenario::{Knob, Point};
 
@@ -234,7 +235,7 @@ impl<'a> Tuner<'a> {
         let concurrency =
             design.total_concurrency(design.instances.0, case.partitions(), case.key_count() > 0);
         Some(DeploymentCost::new(
-            Some(design.instances.0 + design.workers()),
+            Some(design.instances.0 + design.process_count(Role::Worker)),
             concurrency,
             Some(case.partitions() as u64),
         ))

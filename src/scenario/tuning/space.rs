@@ -4,16 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Values, export};
 use crate::analysis::TunedSetting;
-use crate::base::scheduling::ShareGroup;
 use crate::scenario::case::Case;
 use crate::scenario::consumers::{self, ConsumerSpec};
 use crate::scenario::diagnostics::Findings;
 use crate::scenario::files::Files;
 use crate::scenario::{BadScenario, Scenario, overrides, shown};
-
-/// Without `[tune]`, concurrency is searched up to this, and instances up to the partitions.
-const MAX_CONCURRENCY: u64 = 1024;
-const MAX_WORKERS: u64 = 16;
 
 pub struct Space<'a> {
     pub headroom: f64,
@@ -194,25 +189,16 @@ fn knob(own_key: &str) -> Knob {
 
 fn usual_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, Values)> {
     let design = &spec.design;
-    // A share group's members need no partitions of their own, and so no more instances.
-    let is_shared = design.share_group().is_some();
-    let most_concurrency =
-        if is_shared { ShareGroup::MAX_MEMBERS / design.instances.0 } else { MAX_CONCURRENCY };
-    let ranges = [
-        ("instances", case.partitions() as u64, design.autoscale.is_none() && !is_shared),
-        // A worker has one core and its own `max_rate`. Otherwise a second adds nothing.
-        (
-            "workers",
-            MAX_WORKERS,
-            design.workers() > 0 && (design.work.cpu.is_some() || design.max_rate.is_some()),
-        ),
-        ("concurrency", most_concurrency, consumers::takes_key(&design.strategy.name(), "concurrency")),
-    ];
-    let keyed = |(key, most, _)| {
+    let limits = design.kind().tuning_limits(design, case.partitions() as u64);
+    let keyed = |(key, most)| {
         let own_key = format!("consumer.{}.{key}", design.name.to_lowercase());
         (format!("defaults.{key}"), own_key, Values::Numbers((1..=most).collect()))
     };
-    ranges.into_iter().filter(|(.., applies)| *applies).map(keyed).collect()
+    limits
+        .into_iter()
+        .filter(|(key, _)| consumers::takes_key(&design.strategy.name(), key))
+        .map(keyed)
+        .collect()
 }
 
 /// The key in a scenario with this consumer alone. `None` if it does not bear on this one.
@@ -246,7 +232,7 @@ fn alone(root: &Value, case: &Case, spec: &ConsumerSpec) -> Value {
     let faults: Vec<&Value> =
         written.filter(|(_, fault)| fault.applies_to(design)).map(|(table, _)| table).collect();
     let mut network = root["network"].as_object().cloned().unwrap_or_default();
-    network.retain(|server, _| server != "redis" || design.needs_redis());
+    network.retain(|server, _| server != "redis" || design.needs().redis.is_some());
     let mut alone = json!({
         "about": root["about"],
         "seed": root["seed"],

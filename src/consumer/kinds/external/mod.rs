@@ -1,18 +1,17 @@
-//! The user's own program. The supervisor runs it; these are its settings.
+//! The user's own program. These are its settings.
 
-mod output;
+mod kind;
+mod launch;
+mod trial;
 mod variables;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::units::{Problems, Span};
-use crate::consumer::strategy::{
-    Declaration, HandlerHost, Intake, JobQueues, KAFKA_COMMIT_INTERVAL, RedisUse, SharedKeys,
-};
-use crate::servers::RedisSettings;
-pub use output::{Observe, Output};
-pub use variables::{Variables, fill_placeholders};
+use crate::consumer::strategy::{Declaration, Intake, KAFKA_COMMIT_INTERVAL, SharedKeys};
+use crate::consumer::{Observe, Output};
+pub use variables::Variables;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,14 +52,10 @@ impl External {
     ]);
 
     pub fn declare(&self) -> Declaration<'_> {
-        let needs_redis = self.uses_redis || self.mentions("LAGBENCH_REDIS");
         Declaration {
-            handler: HandlerHost::Program(self),
-            queues: JobQueues::Named("jobs"),
-            redis: if needs_redis { RedisUse::Always(RedisSettings::default()) } else { RedisUse::IfGiven },
+            kind: self,
             scheduling: None,
             intake: Intake::of(1),
-            share_group: None,
             commit_interval: KAFKA_COMMIT_INTERVAL,
         }
     }
@@ -69,13 +64,8 @@ impl External {
         self.command.iter().chain(self.env.values()).any(|word| word.contains(variable))
     }
 
-    /// Whether it cannot run without a `[dependency]`.
-    pub fn needs_dependency(&self) -> bool {
-        self.observe == Observe::Calls || self.mentions("LAGBENCH_DEPENDENCY_URL")
-    }
-
     /// A program that is observed in another way may still need a topic to write to.
-    pub fn has_output_topic(&self) -> bool {
+    fn has_output_topic(&self) -> bool {
         self.observe == Observe::Topic || self.mentions("LAGBENCH_OUTPUT_TOPIC")
     }
 

@@ -13,7 +13,8 @@ use super::{JobData, Offload, freeze};
 use crate::base::clock;
 use crate::base::sync::{locked, pipeline};
 use crate::consumer::feed::{Delivery, Feed, Member, PATIENCE};
-use crate::consumer::{Commit, Context, Queues};
+use crate::consumer::kinds::{QueueInspector, QueueLayout};
+use crate::consumer::{Commit, Context};
 use crate::journal::event::Counter;
 
 pub const AT_ONCE: usize = 256;
@@ -25,8 +26,9 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
     let connection = runtime.block_on(super::connect(context))?;
     let queues =
         runtime.block_on(try_join_all(names.iter().map(|name| super::open(context, &connection, name))))?;
+    let redis = context.redis.as_ref().context("the queues are open")?;
     let gauge =
-        Arc::new(Mutex::new(Queues::new(setup, context.redis.as_ref().context("the queues are open")?)));
+        Arc::new(Mutex::new(QueueInspector::new(QueueLayout::of_plain_jobs(names), &setup.name, redis)));
     let mut feed = Feed::join(context)?;
     let enqueuer = Enqueuer { offload, context, member: feed.member, queues };
     let most = if design.commit == Commit::Each { 1 } else { AT_ONCE };
@@ -107,7 +109,7 @@ impl Enqueuer<'_> {
     }
 
     /// The unfinished jobs, if Redis answers.
-    async fn depth(&self, gauge: &Arc<Mutex<Queues>>) -> Option<u64> {
+    async fn depth(&self, gauge: &Arc<Mutex<QueueInspector>>) -> Option<u64> {
         let gauge = Arc::clone(gauge);
         self.alive(tokio::task::spawn_blocking(move || locked(&gauge).depth())).await.ok()?.ok()
     }

@@ -2,7 +2,7 @@
 
 mod enqueue;
 mod freeze;
-pub mod queues;
+mod kind;
 mod worker;
 
 use anyhow::{Context as _, Result};
@@ -17,7 +17,7 @@ use crate::base::clock::TrialTime;
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::base::units::{Count, Problems, Span};
 use crate::consumer::handler::{Job, Via};
-use crate::consumer::strategy::{Declaration, HandlerHost, Intake, JobQueues, RedisUse, SharedKeys};
+use crate::consumer::strategy::{Declaration, Intake, SharedKeys};
 use crate::consumer::{Context, Design, Role};
 use crate::journal::event::MessageId;
 use crate::load::recording::capture_format::JsonBytes;
@@ -69,17 +69,13 @@ impl Offload {
     /// BullMQ does the retries, so a default that sends them through topics is not meant for it.
     pub const SHARED_KEYS: SharedKeys = SharedKeys::AllButDefaults(&["retry.via"]);
 
-    pub fn declare(&self) -> Declaration<'static> {
-        let (queues, concurrency) = match self.queues {
-            Layout::PerPartition => {
-                (JobQueues::PerPartition, Concurrency::PerPartitionQueue(self.concurrency.0))
-            }
-            Layout::Shared => (JobQueues::Shared, Concurrency::SharedQueue(self.concurrency.0)),
+    pub fn declare(&self) -> Declaration<'_> {
+        let concurrency = match self.queues {
+            Layout::PerPartition => Concurrency::PerPartitionQueue(self.concurrency.0),
+            Layout::Shared => Concurrency::SharedQueue(self.concurrency.0),
         };
         Declaration {
-            handler: HandlerHost::Workers(self.workers.0),
-            queues,
-            redis: RedisUse::Always(self.redis.clone()),
+            kind: self,
             scheduling: Some(Scheduling {
                 concurrency,
                 order: if self.concurrency.0 == 1 { Order::Partition } else { Order::None },
@@ -93,14 +89,9 @@ impl Offload {
                 max_depth: self.max_depth.map(|depth| depth.0),
                 deduplicates: self.deduplicate,
             },
-            share_group: None,
             // The design is to commit as soon as Redis has the message.
             commit_interval: Span::millis(100),
         }
-    }
-
-    fn queue_names(&self, partitions: usize) -> Vec<String> {
-        self.declare().queues.names(partitions)
     }
 
     pub fn check(&self, design: &Design, problems: &mut Problems) {

@@ -12,11 +12,11 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::queues::DEAD_LETTERS;
 use super::{JobData, Offload, connect, freeze, open, patiently};
 use crate::base::clock::{self, MILLISECOND, Nanos};
 use crate::base::sync::locked;
 use crate::consumer::handler::{Claim, Handler, Next};
+use crate::consumer::kinds::queues::DEAD_LETTERS;
 use crate::consumer::{Context, Role};
 use crate::journal::event::{Counter, EventKind, MessageId};
 

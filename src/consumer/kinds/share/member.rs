@@ -10,7 +10,7 @@ use super::membership::{Locks, Membership, POLL};
 use crate::base::clock::{self, TrialTime};
 use crate::base::scheduling::ShareGroup;
 use crate::consumer::handler::{Claim, Handler, Job, Outcome};
-use crate::consumer::{Commit, Context, client_properties};
+use crate::consumer::{Commit, Context};
 use crate::journal::event::{Counter, EventKind, Eviction, ID_HEADER, MessageId, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
 
@@ -24,7 +24,7 @@ pub struct Member {
 impl Member {
     pub fn join(context: &'static Context, handler: &'static Handler, group: ShareGroup) -> Result<Member> {
         let setup = &context.setup;
-        let mut own = client_properties(&setup.design, context.index);
+        let mut own = setup.design.client_properties(context.index);
         own.insert("group.id".to_owned(), setup.name.clone());
         let mut consumer = context.kafka.share_consumer(&own)?;
         consumer.subscribe(&setup.name)?;

@@ -1,8 +1,11 @@
 //! A share group: members take turns on the same partitions, and acknowledge each message.
 
+mod broker;
 mod client;
+mod kind;
 mod member;
 mod membership;
+mod trial;
 
 use std::time::Duration;
 
@@ -60,7 +63,7 @@ impl Share {
         }
     }
 
-    pub fn declare(&self) -> Declaration<'static> {
+    pub fn declare(&self) -> Declaration<'_> {
         let scheduling = Scheduling {
             concurrency: Concurrency::Members(self.concurrency.0),
             order: Order::None,
@@ -69,10 +72,7 @@ impl Share {
             liveness: Liveness::AtPoll(self.poll_records.0),
             adaptive: false,
         };
-        Declaration {
-            share_group: Some(self.group()),
-            ..Declaration::in_instances(self.poll_records.0, scheduling)
-        }
+        Declaration { kind: self, ..Declaration::in_instances(self.poll_records.0, scheduling) }
     }
 
     pub fn check(&self, design: &Design, problems: &mut Problems) {

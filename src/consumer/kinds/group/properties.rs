@@ -1,14 +1,10 @@
 //! The librdkafka settings that a consumer's keys stand for.
 
-use crate::base::scheduling::ShareGroup;
 use crate::consumer::{Commit, Design};
 use crate::kafka::{Properties, layered, properties};
 
-/// The settings of instance number `index`, but for its group's name.
-pub fn client_properties(design: &Design, index: usize) -> Properties {
-    if let Some(group) = design.share_group() {
-        return share_properties(design, group);
-    }
+/// The settings of instance number `index`, except for `group.id`.
+pub fn instance_properties(design: &Design, index: usize) -> Properties {
     let mut own = common(design.commit);
     own.insert("auto.commit.interval.ms".to_owned(), design.commit_interval().0.as_millis().to_string());
     if let Some(timeout) = design.timeout {
@@ -26,15 +22,6 @@ pub fn client_properties(design: &Design, index: usize) -> Properties {
     own
 }
 
-/// The broker owns a share group's session. The poll interval stays librdkafka's own, as a member cannot poll
-/// without fetching, and must outwait the start of a trial.
-fn share_properties(design: &Design, group: ShareGroup) -> Properties {
-    let mut own =
-        properties([("share.acknowledgement.mode", "explicit"), ("max.poll.interval.ms", "300000")]);
-    own.insert("max.poll.records".to_owned(), group.poll_records.to_string());
-    layered([&own, &design.kafka])
-}
-
 /// A relay waits out back-offs without polling, and is not the member under test.
 pub fn relay_properties() -> Properties {
     let mut own = common(Commit::AfterWork);
@@ -48,7 +35,7 @@ fn common(commit: Commit) -> Properties {
         // The default would commit a message while its handler still runs.
         ("enable.auto.offset.store", "false"),
         ("auto.offset.reset", "earliest"),
-        // The default rests a second whenever the prefetch is full, and starves a fast consumer.
+        // The default pauses fetching for a second whenever the prefetch queue is full, which starves a fast consumer.
         ("fetch.queue.backoff.ms", "10"),
     ])
 }

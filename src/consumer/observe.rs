@@ -1,4 +1,4 @@
-//! `observe` and `output`: how lagbench learns what the user's own program has finished.
+//! `observe` and `output`: how lagbench learns what a consumer has finished.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,21 @@ pub enum Observe {
     Table,
     /// The program calls LAGBENCH_DEPENDENCY_URL for each message, with its id in the URL or the body.
     Calls,
+}
+
+/// Where lagbench reads what a consumer has finished.
+#[derive(Clone, Copy)]
+pub enum Observation<'a> {
+    /// The journals of its processes.
+    Journals,
+    /// The committed offsets of its group.
+    Commits,
+    /// The records that it writes to the output topic.
+    Topic(&'a Output),
+    /// The rows that it writes to PostgreSQL.
+    Table(&'a Output),
+    /// Its calls to the dependency.
+    Calls(&'a Output),
 }
 
 impl Observe {

@@ -3,46 +3,66 @@
 use anyhow::Result;
 use redis::RedisResult;
 
-use crate::consumer::Setup;
 use crate::journal::event::MessageId;
 use crate::servers::RedisAddress;
 
 pub const DEAD_LETTERS: &str = "dead-letters";
 
-/// One atomic look, because a job moves between these keys. The first `ARGV[1]` of them are lists.
+/// Counts the jobs atomically, because a job moves between these keys. The first `ARGV[1]` keys are lists.
 /// A script still runs when Redis is full.
 const DEPTH: &str = "local n, lists = 0, tonumber(ARGV[1]) for i = 1, #KEYS do \
     n = n + redis.call(i <= lists and 'LLEN' or 'ZCARD', KEYS[i]) end return n";
 
 /// The keys of a queue that hold the jobs in some states.
 #[derive(Clone, Copy)]
-struct States {
+struct JobStates {
     lists: &'static [&'static str],
     sorted_sets: &'static [&'static str],
 }
 
-/// Where `offload` can leave a job. It may have thousands of queues, so no other key is asked for.
-const OWN_UNFINISHED: States = States { lists: &["wait", "active"], sorted_sets: &["delayed"] };
-const ANY_UNFINISHED: States = States {
+/// The states of jobs without priorities or children. There may be thousands of queues, so no other key is read.
+const PLAIN_UNFINISHED: JobStates = JobStates { lists: &["wait", "active"], sorted_sets: &["delayed"] };
+const ANY_UNFINISHED: JobStates = JobStates {
     lists: &["wait", "active", "paused"],
     sorted_sets: &["delayed", "prioritized", "waiting-children"],
 };
-const FAILED: States = States { lists: &[], sorted_sets: &["failed"] };
+const FAILED: JobStates = JobStates { lists: &[], sorted_sets: &["failed"] };
 
-pub struct Queues {
+/// The names of a consumer's BullMQ queues, and the states in which they can hold an unfinished job.
+pub struct QueueLayout {
+    names: Vec<String>,
+    unfinished: JobStates,
+}
+
+impl QueueLayout {
+    pub(super) fn of_plain_jobs(names: Vec<String>) -> QueueLayout {
+        QueueLayout { names, unfinished: PLAIN_UNFINISHED }
+    }
+
+    pub(super) fn of_any_jobs(names: Vec<String>) -> QueueLayout {
+        QueueLayout { names, unfinished: ANY_UNFINISHED }
+    }
+}
+
+/// A Redis client that inspects a trial's BullMQ queues.
+pub struct QueueInspector {
     address: RedisAddress,
     connection: Option<redis::Connection>,
     prefix: String,
     names: Vec<String>,
-    unfinished: States,
+    unfinished: JobStates,
 }
 
-impl Queues {
-    /// The queues that hold work.
-    pub fn new(setup: &Setup, address: &RedisAddress) -> Queues {
-        let names = setup.design.queue_names(setup.partitions);
-        let unfinished = if setup.design.program().is_some() { ANY_UNFINISHED } else { OWN_UNFINISHED };
-        Queues { address: address.clone(), connection: None, prefix: setup.name.clone(), names, unfinished }
+impl QueueInspector {
+    pub fn new(layout: QueueLayout, prefix: &str, address: &RedisAddress) -> QueueInspector {
+        let QueueLayout { names, unfinished } = layout;
+        QueueInspector {
+            address: address.clone(),
+            connection: None,
+            prefix: prefix.to_owned(),
+            names,
+            unfinished,
+        }
     }
 
     /// Jobs that wait, run or are delayed.
@@ -82,7 +102,7 @@ impl Queues {
         self.each_in(DEAD_LETTERS, FAILED, &mut visit)
     }
 
-    fn each_in(&mut self, name: &str, states: States, visit: &mut impl FnMut(MessageId)) -> Result<()> {
+    fn each_in(&mut self, name: &str, states: JobStates, visit: &mut impl FnMut(MessageId)) -> Result<()> {
         for list in states.lists {
             self.each(name, "LRANGE", list, visit)?;
         }

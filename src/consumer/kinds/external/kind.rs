@@ -1,0 +1,113 @@
+//! How the user's own program differs from a built-in consumer: lagbench starts it, and sees it only from outside.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::trial::ProgramTrial;
+use super::{External, launch};
+use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
+use crate::base::clock::Nanos;
+use crate::base::text;
+use crate::consumer::kinds::group::trial::SILENT_REJOIN_TIMEOUT;
+use crate::consumer::kinds::{
+    ConsumerKind, LaunchContext, Measurements, Need, Needs, QueueLayout, TrialLifecycle, UserCommand,
+};
+use crate::consumer::{Design, Observation, Observe, Role, Setup};
+use crate::journal::event::{Counter, Counters};
+use crate::kafka::Cluster;
+use crate::servers::RedisSettings;
+
+impl ConsumerKind for External {
+    fn needs(&self, _: &Design) -> Needs {
+        let calls_dependency = self.observe == Observe::Calls || self.mentions("LAGBENCH_DEPENDENCY_URL");
+        Needs {
+            redis: (self.uses_redis || self.mentions("LAGBENCH_REDIS")).then(RedisSettings::default),
+            dependency: if calls_dependency { Need::Always } else { Need::IfPresent },
+            real_kafka: Some("is your own program, whose client the embedded broker would slow"),
+            output_partitions: self.has_output_topic().then(|| self.output.partitions()),
+            id_headers: true,
+            id_field: self.observe.is_by_effects(),
+            json_payloads: false,
+            command_permission: true,
+        }
+    }
+
+    fn periodic_commit_interval(&self, _: &Design) -> Option<Nanos> {
+        None
+    }
+
+    fn max_handling_time(&self, _: &Design, _: Nanos) -> Option<Nanos> {
+        None
+    }
+
+    fn model_refusal(&self) -> Option<&'static str> {
+        Some("an external program")
+    }
+
+    fn launch(&self, context: &LaunchContext<'_>) -> Result<Option<UserCommand>> {
+        launch::command(self, context).map(Some)
+    }
+
+    /// A program gives no sign of having joined until it finishes a message.
+    fn has_joined(&self, _: &Design, _: Role, counters: &Counters, waited: Nanos) -> bool {
+        counters[Counter::Settled] > 0 || waited > SILENT_REJOIN_TIMEOUT
+    }
+
+    fn accepts_work_outage(&self) -> bool {
+        false
+    }
+
+    fn check_installed(&self, folder: &Path) -> Result<()> {
+        launch::find_program(self, folder).map(drop)
+    }
+
+    fn check_for_agents(&self) -> Result<()> {
+        let Some(name) = self.env.likely_secret() else { return Ok(()) };
+        bail!(
+            "`env.{}` looks like a secret, and `env` reaches the agents through a topic: take it out, and set it in \
+             each agent's environment, which the program inherits",
+            text::excerpt(name)
+        )
+    }
+
+    fn set_up(
+        &self,
+        _: &Setup,
+        _: Option<&mut Cluster>,
+        _: &mut Vec<String>,
+    ) -> Result<Box<dyn TrialLifecycle>> {
+        Ok(Box::new(ProgramTrial { observe: self.observe, join_timeout: self.join_within.nanos() }))
+    }
+
+    /// A program that is given a Redis may keep its jobs in this queue, with any of BullMQ's features.
+    fn job_queues(&self, _: usize) -> Option<QueueLayout> {
+        Some(QueueLayout::of_any_jobs(vec!["jobs".to_owned()]))
+    }
+
+    fn observation(&self) -> Observation<'_> {
+        match self.observe {
+            Observe::Report => Observation::Journals,
+            Observe::Commits => Observation::Commits,
+            Observe::Topic => Observation::Topic(&self.output),
+            Observe::Table => Observation::Table(&self.output),
+            Observe::Calls => Observation::Calls(&self.output),
+        }
+    }
+
+    fn add_facts(&self, facts: &mut ConsumerFacts) {
+        facts.seen_by_commits = self.observe == Observe::Commits;
+    }
+
+    /// A program need not report retries or evictions, so a count of zero means "unknown". One that reports its
+    /// rebalances is taken to report its evictions too.
+    fn add_measurements(&self, _: &Measurements<'_>, trial: &mut Trial) {
+        let summary = &mut trial.summary;
+        summary.retries = summary.retries.filter(|count| *count > 0);
+        summary.evictions = summary.evictions.filter(|count| *count > 0 || summary.rebalances.is_some());
+    }
+
+    fn caveats(&self, _: &Design, _: BrokerKind) -> Vec<Caveat> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,145 @@
+//! How a consumer group's trial starts and ends, and which messages the group still owes.
+
+use anyhow::{Result, ensure};
+
+use crate::analysis::{FinalBrokerState, GroupProgress};
+use crate::base::clock::{Nanos, SECOND};
+use crate::consumer::kinds::{ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle};
+use crate::consumer::{Design, Role, Setup};
+use crate::journal::event::{Counter, Counters};
+use crate::kafka::{Cluster, GroupOffsets, GroupPositions};
+
+const JOIN_TIMEOUT: Nanos = 90 * SECOND;
+/// How long a rolling restart waits for a new process to join.
+const REJOIN_TIMEOUT: Nanos = 30 * SECOND;
+/// The same for a process that gives no sign of having joined if it gets no partition.
+pub const SILENT_REJOIN_TIMEOUT: Nanos = 5 * SECOND;
+/// The session timeout that a group may set for itself under `group.protocol=consumer`.
+const SESSION_SETTING: &str = "consumer.session.timeout.ms";
+
+struct GroupTrial;
+
+/// Where the broker owns the session, has it use the consumer's `timeout`.
+pub fn set_up(
+    setup: &Setup,
+    cluster: Option<&mut Cluster>,
+    warnings: &mut Vec<String>,
+) -> Box<dyn TrialLifecycle> {
+    let timeout = setup.design.timeout.filter(|_| setup.design.has_broker_session());
+    if let Some((cluster, timeout)) = cluster.zip(timeout)
+        && cluster.configure_group(&setup.name, SESSION_SETTING, timeout.0.as_millis().to_string()).is_err()
+    {
+        let in_force = cluster.admin.broker_number("group.consumer.session.timeout.ms");
+        warnings.push(format!(
+            "The broker owns the session and refused {timeout} for this group, so its own timeout{} was in force. `timeout` limited only the time between polls.",
+            in_force.map(|millis| format!(" of {millis}ms")).unwrap_or_default()
+        ));
+    }
+    Box::new(GroupTrial)
+}
+
+impl TrialLifecycle for GroupTrial {
+    /// The instances fetch nothing before the clock starts, so they can join while the backlog is written.
+    fn start(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>> {
+        launcher.spawn_producers()?;
+        launcher.spawn_consumers()?;
+        await_join(launcher, |launcher| {
+            let assignment = Assignment::complete(launcher.setup(), held_partitions(launcher)?)?;
+            let is_stable = assignment.is_balanced() && launcher.all_are_ready();
+            is_stable.then(|| Started { idle_instances: assignment.idle_instances(), ..Started::default() })
+        })
+    }
+
+    fn is_idle(&mut self, state: &ConsumerState) -> bool {
+        !state.holds_messages
+    }
+
+    fn can_flush_commits(&self) -> bool {
+        true
+    }
+
+    fn find_owed(&self, topic: &TopicQuery<'_>, _: &Counters, found: &mut FinalBrokerState) -> Result<()> {
+        find_uncommitted(topic, found)
+    }
+}
+
+/// Waits for the backlog to be written, and then until `joined` returns a value. lagbench's own instances must join,
+/// so a timeout is an error.
+pub fn await_join(
+    launcher: &mut dyn Launcher,
+    joined: impl FnMut(&(dyn Launcher + '_)) -> Option<Started>,
+) -> Result<Option<Started>> {
+    if !launcher.await_producers()? {
+        return Ok(None);
+    }
+    let started = launcher.wait(JOIN_TIMEOUT, joined)?;
+    ensure!(
+        started.is_some() || launcher.is_interrupted(),
+        "`{}` was given no partitions in 90 s. Check its `kafka` properties, and that the broker supports them",
+        launcher.setup().design.name
+    );
+    Ok(started)
+}
+
+/// The number of partitions that each instance which has joined says it holds.
+fn held_partitions(launcher: &dyn Launcher) -> Option<Vec<usize>> {
+    let design = &launcher.setup().design;
+    // Under the consumer protocol, a member that gets no partition is not told so, and only the broker knows of it.
+    let all_joined =
+        design.has_broker_session() && launcher.partitions_per_member()?.len() == design.instances.get();
+    let instances = launcher.instance_counters();
+    let joined = instances.iter().filter(|counters| all_joined || counters[Counter::Assignments] > 0);
+    Some(joined.map(|counters| counters[Counter::Held] as usize).collect())
+}
+
+/// The number of partitions of each instance, in a group that all have joined and in which every partition has an owner.
+pub struct Assignment(Vec<usize>);
+
+impl Assignment {
+    pub fn complete(setup: &Setup, partitions_per_member: Vec<usize>) -> Option<Assignment> {
+        let all_joined = partitions_per_member.len() == setup.design.instances.get();
+        let all_owned = partitions_per_member.iter().sum::<usize>() == setup.partitions;
+        (all_joined && all_owned).then_some(Assignment(partitions_per_member))
+    }
+
+    /// Whether no further rebalance is needed to even it out.
+    pub fn is_balanced(&self) -> bool {
+        let fewest = self.0.iter().copied().min().unwrap_or(0);
+        self.0.iter().all(|held| *held <= fewest + 1)
+    }
+
+    pub fn idle_instances(&self) -> u64 {
+        self.0.iter().filter(|held| **held == 0).count() as u64
+    }
+}
+
+pub fn has_joined(design: &Design, role: Role, counters: &Counters, waited: Nanos) -> bool {
+    let sign = if role == Role::Instance { Counter::Assignments } else { Counter::Ready };
+    let timeout = if design.has_broker_session() { SILENT_REJOIN_TIMEOUT } else { REJOIN_TIMEOUT };
+    counters[sign] > 0 || waited > timeout
+}
+
+/// A consumer group owes every message from its committed offset on.
+pub fn find_uncommitted(topic: &TopicQuery<'_>, found: &mut FinalBrokerState) -> Result<()> {
+    let GroupPositions { committed, ends } = topic.ask(GroupOffsets::positions)?;
+    found.progress = GroupProgress::Committed(committed);
+    topic.record_bounds(&ends, found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_busy_while_it_holds_messages_that_it_has_committed() {
+        assert!(GroupTrial.is_idle(&ConsumerState::default()));
+        assert!(!GroupTrial.is_idle(&ConsumerState { holds_messages: true, ..ConsumerState::default() }));
+    }
+
+    #[test]
+    fn an_assignment_is_balanced_when_no_instance_has_two_partitions_more_than_another() {
+        assert!(Assignment(vec![2, 1, 2]).is_balanced());
+        assert!(!Assignment(vec![3, 1]).is_balanced());
+        assert_eq!(Assignment(vec![1, 0, 0]).idle_instances(), 2);
+    }
+}

@@ -1,0 +1,76 @@
+//! What a kind of consumer needs around it, and how it has its processes started.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::base::clock::Nanos;
+use crate::consumer::{Design, Setup};
+use crate::kafka::Connection;
+use crate::servers::{RedisAddress, RedisSettings};
+
+/// What a trial of one consumer needs from the scenario, the servers and the machine.
+pub struct Needs {
+    /// A Redis: the user's own, or else a private one with these settings.
+    pub redis: Option<RedisSettings>,
+    /// The scenario's `[dependency]`.
+    pub dependency: Need,
+    /// Why the embedded broker cannot serve the consumer. The text follows the consumer's name.
+    pub real_kafka: Option<&'static str>,
+    /// A topic for the consumer to write to, with this many partitions.
+    pub output_partitions: Option<usize>,
+    /// Message ids in headers, because the consumer cannot find them in lagbench's own payloads.
+    pub id_headers: bool,
+    /// A `load.id_field`, by which effects are matched to messages.
+    pub id_field: bool,
+    pub json_payloads: bool,
+    /// Permission to run a command from the scenario, which an agent gives only with `--allow-commands`.
+    pub command_permission: bool,
+}
+
+/// Whether a consumer is given an optional part of the scenario.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Never,
+    IfPresent,
+    Always,
+}
+
+impl Needs {
+    /// The needs of lagbench's own handler.
+    pub(super) fn of_handler(design: &Design) -> Needs {
+        Needs {
+            redis: None,
+            dependency: if design.work.call.is_some() { Need::Always } else { Need::Never },
+            real_kafka: None,
+            output_partitions: None,
+            id_headers: false,
+            id_field: false,
+            json_payloads: design.work.parse,
+            command_permission: false,
+        }
+    }
+}
+
+/// What a machine knows when it starts one instance.
+pub struct LaunchContext<'a> {
+    pub setup: &'a Setup,
+    /// The instance's number, from 0.
+    pub index: usize,
+    pub kafka: &'a Connection,
+    /// The file given with `--kafka-config`.
+    pub kafka_config: Option<&'a Path>,
+    pub redis: Option<&'a RedisAddress>,
+    /// The scenario's folder.
+    pub folder: &'a Path,
+    /// The path, without an extension, of the files that belong to this process.
+    pub files: &'a Path,
+}
+
+/// A command that runs in place of lagbench's own binary.
+pub struct UserCommand {
+    pub command: Command,
+    /// Text that must not be saved with the command's output, each with its replacement.
+    pub secrets: Vec<(String, String)>,
+    /// The additional time that the process gets to finish its work after SIGTERM.
+    pub extra_grace: Nanos,
+}

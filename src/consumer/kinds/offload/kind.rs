@@ -1,0 +1,67 @@
+//! How a job-queue consumer differs from a plain consumer group: it has Redis, and worker processes do the work.
+
+use super::{Layout, Offload};
+use crate::analysis::{ConsumerFacts, Trial};
+use crate::consumer::kinds::{ConsumerKind, Measurements, Needs, QueueLayout, group};
+use crate::consumer::{Design, Role};
+use crate::journal::event::Counter;
+
+/// The highest `workers` that `tune` tries without a `[tune]` table.
+const MAX_TUNED_WORKERS: u64 = 16;
+
+impl Offload {
+    pub(super) fn queue_names(&self, partitions: usize) -> Vec<String> {
+        let count = match self.queues {
+            Layout::PerPartition => partitions,
+            Layout::Shared => 1,
+        };
+        (0..count).map(|index| format!("jobs-{index}")).collect()
+    }
+}
+
+impl ConsumerKind for Offload {
+    fn needs(&self, design: &Design) -> Needs {
+        Needs { redis: Some(self.redis.clone()), ..Needs::of_handler(design) }
+    }
+
+    fn tuning_limits(&self, design: &Design, partitions: u64) -> Vec<(&'static str, u64)> {
+        let mut limits = group::tuning_limits(design, partitions);
+        // Each worker has one core and its own `max_rate`. Where neither is a limit, a second worker adds nothing.
+        if design.work.cpu.is_some() || design.max_rate.is_some() {
+            limits.insert(limits.len() - 1, ("workers", MAX_TUNED_WORKERS));
+        }
+        limits
+    }
+
+    fn model_refusal(&self) -> Option<&'static str> {
+        self.redis.max_memory.map(|_| "`redis.max_memory`")
+    }
+
+    fn roles(&self, design: &Design) -> Vec<(Role, u64)> {
+        let mut roles = group::roles(design);
+        roles.insert(1, (Role::Worker, self.workers.0));
+        roles
+    }
+
+    /// BullMQ does the retries and keeps the dead letters, so no topic is needed for them.
+    fn relays(&self, _: &Design) -> Vec<Role> {
+        Vec::new()
+    }
+
+    fn works_in(&self, role: Role) -> bool {
+        role != Role::Instance
+    }
+
+    fn job_queues(&self, partitions: usize) -> Option<QueueLayout> {
+        Some(QueueLayout::of_plain_jobs(self.queue_names(partitions)))
+    }
+
+    fn add_facts(&self, facts: &mut ConsumerFacts) {
+        facts.workers = self.workers.0;
+    }
+
+    fn add_measurements(&self, measured: &Measurements<'_>, trial: &mut Trial) {
+        group::add_measurements(measured, trial);
+        trial.summary.refused_enqueues = Some(measured.count(Counter::Refused));
+    }
+}
