@@ -8,14 +8,14 @@ use tokio::sync::oneshot;
 use crate::base::clock::{self, MICROSECOND, MILLISECOND, Nanos, TrialTime};
 use crate::base::sync::locked;
 
-/// The alarm rings early by the usual delay in waking a task: by a tenth of the sleep at most, within these bounds.
-/// The cap lets a host that is short of CPU show as slow.
+/// The timer fires early by the usual delay in waking a task. This lead is capped at a tenth of the sleep, and the
+/// cap lies between these two bounds. Without a cap, the lead would hide a host that is short of CPU.
 const LEAD_CAPS: (Nanos, Nanos) = (250 * MICROSECOND, MILLISECOND);
 /// Each sleep moves the lead by this fraction of its error.
 const SMOOTHING: Nanos = 32;
 
 struct Sleepers {
-    /// By when each is due, and then by its number.
+    /// Ordered by wake-up time, and then by order of registration.
     waiting: BTreeMap<(TrialTime, u64), oneshot::Sender<()>>,
     count: u64,
     lead: Nanos,
@@ -35,7 +35,7 @@ pub async fn sleep_until(due: TrialTime) {
     sleepers.lead = (sleepers.lead + late / SMOOTHING).clamp(0, LEAD_CAPS.1);
 }
 
-/// `None` if that time has come.
+/// Returns `None` if `due` has already passed.
 fn register(due: TrialTime) -> Option<oneshot::Receiver<()>> {
     let left = due - clock::now();
     if left <= 0 {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{self, TrialTime};
 
+/// A command from the trial's runner to one of its child processes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Instruction {
     /// The clock starts at this time.
@@ -17,6 +18,7 @@ pub enum Instruction {
     Halt,
 }
 
+/// The instructions and signals that this process has received, readable from any thread.
 #[derive(Default)]
 pub struct Control {
     start: AtomicI64,

@@ -5,6 +5,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
+/// The source of all random draws in one repeat of a scenario.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Seed(u64);
 
@@ -37,7 +38,7 @@ impl Seed {
         Pcg64Mcg::seed_from_u64(self.word(purpose, id, attempt))
     }
 
-    /// Uniform from 0 up to, but without, 1.
+    /// Uniform in `0.0..1.0`.
     pub fn fraction(self, purpose: Purpose, id: u64, attempt: u32) -> f64 {
         (self.word(purpose, id, attempt) >> 11) as f64 / (1_u64 << 53) as f64
     }

@@ -7,7 +7,7 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use futures_util::future::maybe_done;
 
-/// A panic ends a measured process, so no one works on with poisoned data.
+/// Locks a mutex and ignores poisoning, which is safe because a panic ends a measured process.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! Users' text: reading it from a file, and showing it without letting it act.
+//! Text from users: reading it from a file, and quoting it safely in messages.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -51,7 +51,7 @@ pub fn listed(choices: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     shown.join(", ")
 }
 
-/// A name's words in lower case, by which names that differ in case and punctuation are the same.
+/// Splits a name into lower-case words, so that names can be compared without case and punctuation.
 pub fn words(name: &str) -> Vec<String> {
     let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.map(str::to_lowercase).collect()
@@ -100,8 +100,8 @@ pub fn tail(path: &Path, max_bytes: u64) -> String {
     String::from_utf8_lossy(&bytes).trim().lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// A field of a JSON value as text, where dots go into nested objects. `Some(None)` is a null, there
-/// or on the way.
+/// A field of a JSON value as text, where dots go into nested objects. Returns `None` if the field is missing, and
+/// `Some(None)` if the field or one of its parents is null.
 pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
     let nested = || {
         path.split('.')
@@ -114,7 +114,7 @@ pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
     })
 }
 
-/// Replaces each `{name}` that `value` knows. What is put in is not looked at again.
+/// Replaces each `{name}` for which `value` returns a text. Replacements are not expanded again.
 pub fn fill(template: &str, value: impl Fn(&str) -> Option<String>) -> String {
     let mut pieces = template.split('{');
     let mut filled = pieces.next().unwrap_or_default().to_owned();

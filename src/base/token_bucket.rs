@@ -2,21 +2,22 @@
 
 use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 
+/// A rate limiter whose tokens refill at a steady rate, up to its capacity.
 pub struct TokenBucket {
     per_second: f64,
     capacity: f64,
-    /// Below 0, it is a debt.
+    /// Negative after more tokens were taken than the bucket held.
     tokens: f64,
     refilled_at: Option<TrialTime>,
 }
 
 impl TokenBucket {
-    /// It has its `initial` tokens when it is first asked.
+    /// The bucket holds `initial` tokens, and starts to refill at the first call of `wait`.
     pub fn new(per_second: f64, capacity: f64, initial: f64) -> TokenBucket {
         TokenBucket { per_second, capacity, tokens: initial, refilled_at: None }
     }
 
-    /// How long until it has a whole token, unless it has one.
+    /// The time until a whole token is available, or `None` if one is available now.
     pub fn wait(&mut self, now: TrialTime) -> Option<Nanos> {
         let since = self.refilled_at.replace(now).unwrap_or(now);
         self.add(self.per_second * seconds(now - since));

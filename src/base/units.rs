@@ -54,6 +54,7 @@ macro_rules! text_quantity {
     };
 }
 
+/// Why a text is not a valid quantity: it cannot be parsed, or it is outside the given range.
 #[derive(Debug)]
 pub enum QuantityError {
     Syntax,
@@ -114,7 +115,7 @@ impl fmt::Display for Span {
     }
 }
 
-/// Messages per second.
+/// A rate in messages per second.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Rate(pub f64);
 text_quantity!(Rate, "/s", "200/s");
@@ -192,7 +193,7 @@ impl fmt::Display for Size {
     }
 }
 
-/// Bytes per second.
+/// A rate in bytes per second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bandwidth(pub Size);
 text_quantity!(Bandwidth, "B/s", "18kB/s");
@@ -251,8 +252,8 @@ impl<const MIN: u64, const MAX: u64> JsonSchema for Count<MIN, MAX> {
     }
 }
 
-/// Reads the one form that a key with several forms turned out to have. Serde's own untagged
-/// enums would hide the form's error behind "did not match any variant".
+/// Deserializes a value as one chosen variant of a key that has several forms. Serde's untagged enums would hide the
+/// variant's own error behind "did not match any variant".
 pub fn form<T: DeserializeOwned, E: serde::de::Error>(value: Value) -> Result<T, E> {
     serde_json::from_value(value).map_err(E::custom)
 }
@@ -271,7 +272,7 @@ pub struct Problem {
     pub text: String,
 }
 
-/// Gathers all that is wrong with a table, so that the user sees it at once.
+/// All validation errors of a table, collected so that the user sees them at once.
 #[derive(Debug, Default)]
 pub struct Problems(pub Vec<Problem>);
 

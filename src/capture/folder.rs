@@ -16,7 +16,7 @@ const SCENARIO_FILE: &str = "scenario.toml";
 const OWNER_ONLY: u32 = 0o600;
 const AS_UMASK_ALLOWS: u32 = 0o666;
 
-/// Unless it is saved, all that it made is removed again.
+/// The output folder of a capture. Dropping it without `save` removes the files and folders that it created.
 pub struct CaptureFolder {
     pub path: PathBuf,
     /// The deepest first.
@@ -25,8 +25,8 @@ pub struct CaptureFolder {
 }
 
 impl CaptureFolder {
-    /// Without a `chosen` path, a new folder named after the topic and the time. Returns the empty
-    /// traffic file with it.
+    /// Creates the folder, and returns it with its empty traffic file. Without a `chosen` path, the folder is named
+    /// after the topic and the time.
     pub fn claim(
         chosen: Option<&Path>,
         topic: &str,

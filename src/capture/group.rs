@@ -17,11 +17,12 @@ pub const MAX_GROUP_WATCH: Duration = Duration::from_secs(30);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(100);
 const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
+/// The members, lag and processing speed of a user's consumer group, as seen from outside.
 pub struct ObservedGroup {
     pub name: String,
-    /// Without those that read only other topics.
+    /// Excludes members that read only other topics.
     pub members: Vec<GroupMember>,
-    /// In offsets. Unknown before its first commit.
+    /// In offsets. `None` before the group's first commit.
     pub lag: Option<u64>,
     /// The sum over the members that were working off a backlog.
     pub busy: Result<BusyPeriod, NoWorkTimeReason>,
@@ -38,7 +39,7 @@ pub enum NoWorkTimeReason {
     Failed(String),
 }
 
-/// A group that was found, and the first reading of it.
+/// Follows the committed offsets of a user's consumer group while a capture runs.
 pub struct GroupWatcher {
     name: String,
     members: Vec<GroupMember>,
@@ -110,7 +111,7 @@ impl GroupWatcher {
 fn lag(plan: &CapturePlan, group: &str) -> Option<u64> {
     let OffsetSnapshot { committed, ends, .. } = snapshot(plan, group).ok()?;
     let starts = plan.peeker.starts().ok()?;
-    // Where it has committed nothing, it may have all that the broker keeps still to read.
+    // A partition without a committed offset counts from the oldest record that the broker keeps.
     let behind = |at: usize| (ends[at] - committed[at].unwrap_or(0).max(starts[at])).max(0) as u64;
     committed.iter().any(Option::is_some).then(|| (0..ends.len()).map(behind).sum())
 }

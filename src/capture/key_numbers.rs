@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-/// A map needs its old and its new table while it grows. Many small ones never do so all at once.
+/// A growing map holds its old and its new table at once. Many small maps keep that peak low.
 const MAPS: usize = 256;
 
-/// In halves, so that a map's entry needs no padding.
+/// A 64-bit hash of a record's key, stored as two halves so that a map entry needs no padding.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct KeyHash([u32; 2]);
 
@@ -19,6 +19,7 @@ impl KeyHash {
     }
 }
 
+/// Gives each distinct key a number, counting from 0.
 pub struct KeyNumbers {
     maps: Vec<HashMap<KeyHash, u32>>,
     count: u32,

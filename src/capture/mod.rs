@@ -31,7 +31,7 @@ use throttle::ReadThrottle;
 use traffic_file::{CaptureStats, TrafficFile};
 pub use window::{CaptureWindow, utc};
 
-/// A traffic file with at least one record.
+/// The result of a capture that saved at least one record.
 pub struct Capture {
     pub header: CaptureHeader,
     pub shape: TrafficShape,
@@ -40,12 +40,14 @@ pub struct Capture {
     pub ending: CaptureEnding,
 }
 
+/// Whether a capture read its whole window, and why not.
 pub enum CaptureEnding {
     Complete,
     Interrupted,
     Failed(anyhow::Error),
 }
 
+/// What a capture is doing now, for the progress line.
 #[derive(Clone, Copy)]
 pub enum CaptureProgress {
     /// How many records so far.
@@ -54,8 +56,8 @@ pub enum CaptureProgress {
 }
 
 impl Capture {
-    /// How long a member of the group takes over a message. Its commits count offsets, and not all
-    /// of those hold one.
+    /// The time that a group member takes per message. Commits count offsets, so this corrects for offsets that hold
+    /// no record.
     pub fn work_time(&self) -> Option<Nanos> {
         let busy = self.group.as_ref()?.busy.as_ref().ok()?;
         Some((busy.time as f64 / (busy.offsets as f64 * self.stats.scanned.density())) as Nanos)

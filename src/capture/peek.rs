@@ -1,4 +1,4 @@
-//! Learns where in time a partition is by reading a few of its records.
+//! Finds the timestamps at a partition's offsets by reading a few of its records.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::load::recording::capture_format::CapturedRecord;
 
 /// How many offsets are read at one place, so that one wrong clock does not decide.
 const PEEK_OFFSETS: i64 = 50;
-/// Fewer offsets than this are quickly read, which is surer than skipping them.
+/// A shorter range is read in full, which is quick and more reliable than skipping it.
 const MIN_OFFSETS_TO_SKIP: i64 = 50_000;
 
 /// The first and the last records of one range of each partition.
@@ -27,7 +27,7 @@ pub fn both_ends(
     Ok(heads.into_iter().chain(tails).flatten().collect())
 }
 
-/// Where each partition reaches the time `millis`.
+/// The offset at which each partition reaches the time `millis`.
 ///
 /// A broker answers with the first record that has at least this timestamp, which may be one from a
 /// clock that was ahead, days of records earlier. If the records far after it are still older, the

@@ -33,16 +33,17 @@ pub struct CaptureRequest {
     pub sample_above: u64,
 }
 
-/// The user asked for something that is not there.
+/// The requested topic or group does not exist, or the window has no records.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NotFoundError(pub String);
 
+/// The offset ranges that a capture will read, with the clients that read them.
 pub struct CapturePlan {
     pub request: CaptureRequest,
     pub(super) connection: Connection,
     pub(super) admin: Admin,
-    /// It fetches little at a time.
+    /// A reader with a small fetch size, for looking at a few records.
     pub(super) peeker: TopicReader,
     /// By partition, from the first record in the window to the first after it.
     pub(super) ranges: Vec<Range<i64>>,
@@ -92,7 +93,7 @@ impl CapturePlan {
         self.ends.len()
     }
 
-    /// About as many as there are records.
+    /// The number of offsets in the window, which approximates the number of records.
     pub fn offsets(&self) -> u64 {
         self.ranges.iter().map(|range| (range.end - range.start) as u64).sum()
     }
@@ -105,7 +106,7 @@ impl CapturePlan {
         self.offsets().min(self.request.sample_above)
     }
 
-    /// A reader that fetches about so many bytes and records of each partition ahead, as memory allows.
+    /// A reader that prefetches about `bytes` and `records` for each partition, within the memory limit.
     pub(super) fn reader(&self, bytes: usize, records: usize) -> Result<TopicReader> {
         let bytes = bytes.min(TOTAL_FETCH_BYTES / self.partitions()).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
         let own = fetch_properties(bytes, records.clamp(1, bytes / MIN_RECORD_BYTES));
@@ -116,7 +117,7 @@ impl CapturePlan {
         ScanContext { reader, window: self.request.window, payloads: self.request.payloads }
     }
 
-    /// Says where the topic's records are, as the window has none.
+    /// The error for a window without records. It says when the topic does have records.
     pub(super) fn explain_empty_window(&self, throttle: &mut ReadThrottle<'_>) -> Result<NotFoundError> {
         let CaptureRequest { topic, window, .. } = &self.request;
         let kept: Vec<_> =

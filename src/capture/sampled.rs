@@ -1,5 +1,5 @@
-//! Captures a window that is too large to read. Offsets tell how many records each partition had in
-//! each slice of time, and the first few of those lend their keys and sizes to the rest.
+//! Captures a window that is too large to read. Offsets tell how many records each partition had in each slice of
+//! time. Only the first records of each slice are read, and the replay reuses their keys and sizes for the others.
 
 use std::ops::Range;
 
@@ -18,14 +18,15 @@ const SECOND_MS: i64 = 1000;
 const MAX_SLICES: usize = 3600;
 /// Each slice of each partition costs its broker a search on disk.
 const MAX_SEARCHES: usize = 200_000;
-/// Fewer would say too little of a quiet slice's keys. It gives way to a low `--sample-above`.
+/// Minimum samples per slice and partition, so that a quiet slice still shows its keys. A low `--sample-above`
+/// reduces it.
 const MIN_SAMPLES: usize = 10;
-/// They are held in memory until their number is known.
+/// Maximum samples per slice and partition. They stay in memory until the slice has been read.
 const MAX_SAMPLES: usize = 10_000;
 /// Producers' clocks differ a little, which leaves a few records behind the last slice.
 const MAX_STRAGGLERS: usize = 1000;
 
-/// Whole seconds that cover the traffic.
+/// Equal slices of time, each of whole seconds, that cover the traffic.
 #[derive(Debug, PartialEq)]
 pub struct TimeSlices {
     pub from: i64,
@@ -48,9 +49,10 @@ impl TimeSlices {
     }
 }
 
+/// How a large window is cut into slices, and how many records are read from each.
 pub struct SamplingPlan {
     pub slices: TimeSlices,
-    /// It fetches about one sample at a time.
+    /// A reader whose fetch size is about the samples of one slice.
     reader: TopicReader,
     min_samples: usize,
 }
@@ -112,7 +114,7 @@ pub fn read(
         }
         records.into_iter().try_for_each(|scanned| file.write(scanned))?;
     }
-    // What follows a record from a clock that is ahead was in no slice.
+    // Records that follow one with a timestamp in the future fell into no slice, so they are copied now.
     for (partition, (&start, &end)) in starts.iter().zip(&plan.ends).enumerate() {
         let mut scan = PartitionScan::start(context, partition, start..end)?;
         if copy(&mut scan, throttle, file)? > MAX_STRAGGLERS {

@@ -23,7 +23,7 @@ pub struct ScannedRecord {
     pub key_hash: Option<KeyHash>,
 }
 
-/// What a scan came across, in or out of the window.
+/// Counts of the records and offsets that a scan read, inside or outside the window.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ScanStats {
     pub records: u64,
@@ -59,12 +59,13 @@ pub struct ScanContext<'a> {
     pub payloads: bool,
 }
 
+/// A cursor over a range of one partition's offsets.
 pub struct PartitionScan<'a> {
     context: ScanContext<'a>,
     partition: usize,
-    /// Gone once the scan is over, which stops the fetching.
+    /// Dropped when the scan ends, which stops the fetching.
     reader: Option<PartitionReader<'a>>,
-    /// Those not read yet.
+    /// The offsets that have not been read yet.
     offsets: Range<i64>,
     last_stamp: Option<i64>,
     /// None before the first record in the window.
@@ -160,7 +161,7 @@ impl<'a> PartitionScan<'a> {
             return Some(scanned);
         }
         self.outside_in_a_row = self.outside_in_a_row.map(|count| count + 1);
-        // A time that has not come yet is from a wrong clock, and says nothing of where the window ends.
+        // A timestamp in the future comes from a wrong clock, and does not show that the window has ended.
         self.later_in_a_row += u64::from((window.to..window.now).contains(&millis));
         if self.later_in_a_row == LOOK_PAST_WINDOW {
             self.reader = None;

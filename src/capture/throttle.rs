@@ -1,4 +1,4 @@
-//! How fast a capture may read, and its way of telling how far it is and of hearing Ctrl-C.
+//! Rate limiting, progress and interruption of a capture's reads.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -6,15 +6,16 @@ use std::time::Duration;
 use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
 use crate::base::units::{Bandwidth, Rate};
 
-/// No wait is longer, so that Ctrl-C is heard.
+/// The longest single wait, so that Ctrl-C is noticed promptly.
 pub const MAX_WAIT: Duration = Duration::from_millis(100);
 /// Time that was lost to a slow broker is made up only this far, so that no burst follows a pause.
 const MAX_CREDIT: Nanos = 100 * MILLISECOND;
-/// A shorter sleep would cost more than it holds back.
+/// Shorter delays accumulate until they are worth a sleep.
 const MIN_SLEEP: Nanos = 2 * MILLISECOND;
-/// At full speed, progress is told once for so many records.
+/// Progress is reported after this many records.
 const PROGRESS_EVERY: u64 = 1024;
 
+/// The value of `--max-rate`: records or bytes per second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReadLimit {
     Records(Rate),
@@ -43,10 +44,11 @@ impl ReadLimit {
     }
 }
 
+/// Holds a capture to its read limit, reports its progress, and notices Ctrl-C.
 pub struct ReadThrottle<'a> {
     limit: Option<ReadLimit>,
     interrupt: &'a AtomicBool,
-    /// Hears how many records have been read.
+    /// Called with the number of records read so far.
     progress: &'a dyn Fn(u64),
     records: u64,
     next_allowed: MachineTime,

@@ -16,7 +16,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 const SECOND_MS: i64 = 1000;
 const CANNOT_WRITE: &str = "cannot write the capture";
 
-/// What the reading came across.
+/// Counts and anomalies of a capture, for its summary.
 pub struct CaptureStats {
     /// Lines of the file, each of which may stand for many messages.
     pub records: u64,
@@ -26,6 +26,7 @@ pub struct CaptureStats {
     pub scanned: ScanStats,
 }
 
+/// Writes a capture's records to its file, and accumulates the traffic's shape.
 pub struct TrafficFile {
     file: BufWriter<File>,
     header: CaptureHeader,
@@ -94,7 +95,7 @@ impl TrafficFile {
                 }
                 end
             }
-            // The first of its slice has counted the time of all.
+            // The slice's first sample has already counted the arrivals of the whole slice.
             (Some(_), Some(_)) => return Ok(()),
         };
         let (first, last) = self.covered.unwrap_or((time, end));

@@ -9,13 +9,13 @@ use crate::base::units;
 const DEFAULT_LENGTH_MS: i64 = 3_600_000;
 const EXAMPLES: &str = "write it like 2026-03-01T09:00:00Z, \"2026-03-01 09:00 +02:00\" or \"2h ago\"";
 
-/// In milliseconds since 1970.
+/// The time range that a capture covers, in milliseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CaptureWindow {
     pub from: i64,
     /// The first millisecond after it.
     pub to: i64,
-    /// When it was asked for.
+    /// When the capture was started.
     pub now: i64,
 }
 

@@ -13,7 +13,7 @@ const MIN_BUSY_OFFSETS: i64 = 10;
 /// Two commits 5 s apart, less the error of a reading.
 const SUFFICIENT_BUSY_TIME: Nanos = 9 * SECOND;
 
-/// By partition, where a group and its topic stood.
+/// A group's committed offsets and its topic's end offsets at one moment, by partition.
 #[derive(Clone)]
 pub struct OffsetSnapshot {
     pub at: MachineTime,
@@ -21,7 +21,7 @@ pub struct OffsetSnapshot {
     pub ends: Vec<i64>,
 }
 
-/// Time without a pause, and the offsets that were worked off in it.
+/// A period in which a member never ran out of messages, with the offsets that it committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct BusyPeriod {
     pub time: Nanos,
@@ -34,10 +34,11 @@ impl BusyPeriod {
     }
 }
 
+/// Finds one group member's longest busy period in a series of offset snapshots.
 pub struct WorkTimeEstimator {
     partitions: Vec<usize>,
     first: OffsetSnapshot,
-    /// The reading that first showed its latest commit.
+    /// The snapshot that first showed the member's latest commit.
     last_commit_seen: Option<OffsetSnapshot>,
     current: BusyPeriod,
     longest: BusyPeriod,
@@ -78,7 +79,7 @@ impl WorkTimeEstimator {
         self.last_commit_seen = Some(snapshot.clone());
     }
 
-    /// Whether watching it for longer would tell no more.
+    /// Whether further snapshots would not improve the estimate.
     pub fn is_settled(&self) -> bool {
         let latest = self.last_commit_seen.as_ref().unwrap_or(&self.first);
         let has_backlog =
@@ -87,7 +88,7 @@ impl WorkTimeEstimator {
             || (!has_backlog && self.current.time == 0)
     }
 
-    /// Its longest stretch of work, if that is long enough to go by.
+    /// The longest busy period, if it is long enough for an estimate.
     pub fn busy(&self) -> Option<BusyPeriod> {
         self.longest.is_measurable().then_some(self.longest)
     }

@@ -22,6 +22,7 @@ pub struct CliArgs {
     pub command: CliCommand,
 }
 
+/// The subcommands of `lagbench`.
 #[derive(Subcommand)]
 pub enum CliCommand {
     /// Run a scenario and compare its consumers
@@ -106,6 +107,7 @@ fn probe(text: &str) -> Result<Span, &'static str> {
         .ok_or("write a time from 1s to 1h")
 }
 
+/// The arguments that select a scenario and override its keys.
 #[derive(Args)]
 pub struct ScenarioArgs {
     /// A scenario file, or the name of a built-in one
@@ -129,6 +131,7 @@ impl ScenarioArgs {
     }
 }
 
+/// The flags that say which Kafka and Redis to use.
 #[derive(Args)]
 pub struct ServerArgs {
     /// The broker. Unset: embedded where that can serve the scenario honestly, else local
@@ -170,6 +173,7 @@ impl ServerArgs {
     }
 }
 
+/// The arguments of the commands that run real trials.
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]
@@ -186,6 +190,7 @@ pub struct RunArgs {
     pub verbosity: VerbosityArgs,
 }
 
+/// The `--verbose` flag.
 #[derive(Args)]
 pub struct VerbosityArgs {
     /// Also print each consumer's details, the method, and what the words mean
@@ -199,6 +204,7 @@ impl VerbosityArgs {
     }
 }
 
+/// The arguments of `lagbench agent`.
 #[derive(Args)]
 pub struct AgentArgs {
     #[command(flatten)]

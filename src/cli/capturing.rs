@@ -15,6 +15,7 @@ use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
 use crate::run::{Broker, Observer, Options};
 
+/// The arguments of `lagbench capture`.
 #[derive(Args)]
 pub struct CaptureArgs {
     #[arg(value_parser = capture::topic_name)]

@@ -40,7 +40,7 @@ impl From<Error> for CliError {
     fn from(error: Error) -> CliError {
         let code = if matches!(error, Error::BadInput(_)) { EXIT_BAD_INPUT } else { EXIT_COULD_NOT_RUN };
         let mut text = format!("error: {error}");
-        // It may come from a child's output, so there is only text to go by.
+        // The error may come from a child's output, so only its text can be matched.
         if text.contains("Too many open files") {
             text += "\nRaise the limit on open files with `ulimit -n`";
         }
@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
     }))
 }
 
-/// A reader that has gone, as `head` does, is no error.
+/// Writes to standard output. A closed pipe, as after `| head`, is not an error.
 fn print(text: impl AsRef<[u8]>) {
     std::io::stdout().write_all(text.as_ref()).ok();
 }
@@ -110,7 +110,7 @@ fn execute(command: CliCommand) -> Result<u8, CliError> {
         }
         CliCommand::Broker { properties, format } => running::broker(properties.as_deref(), &format)?,
         CliCommand::Child => {
-            // A thread that panics must take its process along, or the trial would go on without it.
+            // A panic in any thread must end the process, or the trial would continue without that thread.
             let report = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 report(panic);

@@ -18,9 +18,10 @@ use crate::report::terminal::{self, Detail};
 use crate::run::{Observer, Phase, Progress};
 
 const REDRAW_INTERVAL: Nanos = 200 * MILLISECOND;
-/// Seldom, as these lines stay above the result.
+/// Long, because these lines stay on the screen above the result.
 const PLAIN_LINE_INTERVAL: Nanos = 20 * SECOND;
 
+/// Prints a run's progress, saves its trials as they finish, and records Ctrl-C.
 pub struct ConsoleObserver {
     bar: ProgressBar,
     shown: Cell<MachineTime>,
@@ -31,7 +32,7 @@ pub struct ConsoleObserver {
 }
 
 impl ConsoleObserver {
-    /// The first Ctrl-C ends the run in good order, and the second at once.
+    /// The first Ctrl-C ends the run gracefully, and the second ends it immediately.
     pub fn new(saving: Option<(Folder, String)>, detail: Detail) -> Result<ConsoleObserver> {
         let interrupt = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_shutdown(
@@ -48,7 +49,7 @@ impl ConsoleObserver {
         Ok(ConsoleObserver { bar, shown: Cell::new(clock::machine()), interrupt, detail, saving })
     }
 
-    /// Shows how far the work is, unless that was done a moment ago.
+    /// Updates the progress line, at most once per interval.
     pub fn status(&self, line: impl FnOnce() -> String) {
         let every = if self.bar.is_hidden() { PLAIN_LINE_INTERVAL } else { REDRAW_INTERVAL };
         if clock::machine() - self.shown.get() >= every {
@@ -90,7 +91,7 @@ impl Observer for ConsoleObserver {
         let Some((folder, command)) = &self.saving else { return Ok(()) };
         run.command.clone_from(command);
         folder.add_trial(run)?;
-        // A prediction is soon made again, and saving after each of its trials would take longer than they do.
+        // A prediction is saved only at its end: saving takes longer than its trials, and it is cheap to redo.
         if run.is_predicted() { Ok(()) } else { folder.save(run) }
     }
 

@@ -34,7 +34,7 @@ pub fn run_or_search(args: &RunArgs, probe: Option<Span>) -> Result<u8, CliError
     show(&run, &console)?;
     let assessments = || run.trials.iter().map(|trial| &trial.assessment);
     let (invalid, missed) = match probe {
-        // An invalid probe only bounds a search, unless it ended it.
+        // An invalid probe only bounds the search. The run is invalid only if a probe measured nothing.
         Some(_) => (
             run.trials.iter().any(|trial| !trial.evidence.is_measured()),
             run.capacities.iter().any(|found| found.held_per_s.is_none()),
@@ -74,7 +74,7 @@ pub fn show(run: &Run, console: &ConsoleObserver) -> Result<(), CliError> {
     Ok(())
 }
 
-/// The command again, with the user's own addresses left out.
+/// The command line that repeats this run, with placeholders for the user's addresses and files.
 pub fn rerun(
     command: &str,
     RunArgs { scenario: choice, servers, agents, .. }: &RunArgs,

@@ -19,10 +19,11 @@ pub use slots::{Admission, Slots, retry_after_seconds};
 pub const CALL_ID: &str = "lagbench-id";
 pub const CALL_ATTEMPT: &str = "lagbench-attempt";
 
+/// A simulated database or API with limited capacity, which `work.call` calls over HTTP.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dependency {
-    /// To serve a call.
+    /// The time that it takes to serve a call.
     pub time: Wait,
     /// Calls that are served at once. Unset, no limit.
     pub slots: Option<Count<1, 1_000_000>>,
@@ -51,7 +52,7 @@ impl Default for Dependency {
 }
 
 impl Dependency {
-    /// Without any slowdown.
+    /// The service time of one call, before any slowdown.
     pub fn time_of(&self, seed: Seed, id: u64, attempt: u32) -> Nanos {
         self.time.draw(&self.samples, seed, Purpose::Dependency, id, attempt)
     }

@@ -34,20 +34,22 @@ use crate::journal::event::{Counter, EventKind, Refusal, ServedCall};
 
 /// Connections that may wait while it is frozen. The system may allow fewer.
 const LISTEN_BACKLOG: u32 = 65_535;
-/// A slot's next call is timed from when the last was due to end, so that waking late costs no capacity. It
-/// makes up no more than this, or a freeze would be followed by a queue that is served in no time.
+/// A slot's next call is timed from when the previous call was due to end, so that waking late costs no capacity.
+/// This limits the catching up: otherwise the queue after a freeze would be served instantly.
 const MAX_CATCH_UP: Nanos = 10 * MILLISECOND;
 
+/// The configuration that the dependency's process is started with.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DependencyTask {
     pub settings: Dependency,
     pub samples: Vec<Nanos>,
-    /// When it answers 503 to all, from the start of the clock.
+    /// The periods in which every call gets 503, from the start of the clock.
     pub outages: Vec<(Nanos, Nanos)>,
     /// Where to write a line of JSON for each `ServedRequest`.
     pub request_log: Option<PathBuf>,
 }
 
+/// One line of the request log: a call that the dependency served.
 #[derive(Serialize, Deserialize)]
 pub struct ServedRequest {
     pub at: TrialTime,
@@ -117,7 +119,7 @@ impl DependencyServer {
             tokio::spawn(self.answer(request, caller));
             reply
         });
-        // A caller that breaks off is no fault of the server's.
+        // A caller that disconnects is not an error of the server.
         http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok();
     }
 
@@ -151,7 +153,7 @@ impl DependencyServer {
         self.journal.record(now, EventKind::CallServed(served));
     }
 
-    /// A refusal comes with how long to wait.
+    /// Waits for a free slot. A refusal includes the time after which the caller may retry.
     async fn await_slot(&self, arrived: TrialTime) -> Result<SlotGrant, (Refusal, Nanos)> {
         let elapsed = self.control.start().map(|start| arrived - start);
         if elapsed

@@ -9,7 +9,7 @@ use crate::base::token_bucket::TokenBucket;
 /// A rate limit lets a burst of this many seconds through, as limits that count by the second do.
 const BURST_S: f64 = 1.0;
 
-/// `T` stands for a call that waits.
+/// The dependency's admission control: a rate limit, concurrent slots and a queue. `T` identifies a queued call.
 pub struct Slots<T> {
     slots: usize,
     queue: usize,
@@ -19,9 +19,10 @@ pub struct Slots<T> {
     waiting: VecDeque<T>,
 }
 
+/// Whether an arriving call is served now, queued or refused.
 #[derive(Debug, PartialEq)]
 pub enum Admission {
-    /// It has a slot, and takes this much longer for the other calls.
+    /// The call has a slot. Concurrent calls make it take `slowdown` longer.
     Serve {
         slowdown: Nanos,
     },
@@ -70,7 +71,7 @@ impl<T> Slots<T> {
         }
     }
 
-    /// A call has been served. Returns the one that gets its slot, with its slowdown.
+    /// Frees a slot. Returns the queued call that takes it, with that call's slowdown.
     pub fn release(&mut self) -> Option<(T, Nanos)> {
         self.serving -= 1;
         let next = self.waiting.pop_front()?;

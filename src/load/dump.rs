@@ -1,4 +1,4 @@
-//! Recognises a dump of a topic. Sent as payloads, it would put each record's envelope in its place.
+//! Recognises a topic dump given as `payloads`, which would send each record's envelope instead of its value.
 
 use std::io::Read;
 use std::path::Path;
@@ -8,7 +8,7 @@ use serde_json::Value;
 /// A file's first record is looked for in this many bytes.
 const HEAD_BYTES: u64 = 1 << 20;
 
-/// The tool that wrote it, with the way to send its messages.
+/// The error for a topic dump given as `payloads`. It names the tool that wrote the dump, and the remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum Dump {
     #[error("this is a capture. {REPLAY}")]

@@ -9,10 +9,10 @@ const POOL_BYTES: usize = 2 << 20;
 /// What closes a body whose note is empty.
 const EMPTY_NOTE: &str = ",\"note\":\"\"}";
 const MAX_FIELDS: usize = 64;
-/// A body of this size has them all.
+/// A body of this size has all `MAX_FIELDS` fields.
 const SIZE_WITH_ALL_FIELDS: usize = 1536;
 
-/// Messages of one size.
+/// A seeded pool of JSON payloads of one size. A message gets one of them, with its own id written in.
 pub struct GeneratedPayloads {
     size: usize,
     pool: Vec<u8>,
@@ -34,7 +34,7 @@ impl GeneratedPayloads {
     }
 }
 
-/// Messages of any size, in place of values whose size alone was recorded.
+/// JSON payloads of any size, for replayed records of which only the size was recorded.
 pub struct PlaceholderPayloads {
     payloads: GeneratedPayloads,
     letters: Vec<u8>,
@@ -47,11 +47,11 @@ impl PlaceholderPayloads {
         PlaceholderPayloads { payloads: GeneratedPayloads::new(seed, SIZE_WITH_ALL_FIELDS), letters }
     }
 
-    /// What is too small for an object is a string, or a digit.
+    /// Appends exactly `size` bytes of JSON: an object if one fits, and otherwise a string or a digit.
     pub fn write(&self, id: MessageId, size: usize, out: &mut Vec<u8>) {
         let end = out.len() + size;
         let body = self.payloads.of(id);
-        // Fields are parted by commas, and hold none.
+        // No field contains a comma, so the last comma that fits ends a whole field.
         let room =
             size.checked_sub(EMPTY_NOTE.len()).map_or(&[][..], |room| &body[..body.len().min(room + 1)]);
         let closing = match room.iter().rposition(|byte| *byte == b',') {

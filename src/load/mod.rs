@@ -1,4 +1,4 @@
-//! The producer swarm: when messages are due, what they hold, and the clients that send them.
+//! The load: when messages are due, what they hold, and the producers that send them.
 
 mod dump;
 mod generated;

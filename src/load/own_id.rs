@@ -1,4 +1,4 @@
-//! `load.id_field`: the user's own id of each message, and the way back from it.
+//! `load.id_field`: writes a unique "own id" into each of the user's messages, and maps it back to the message.
 //!
 //! An own id looks like the first one in the user's messages, but ends in ten digits that count up. Digits fit
 //! every alphabet that ids come in, so a UUID stays a UUID, and a number that fits 32 bits still does.
@@ -15,9 +15,9 @@ use crate::base::text;
 use crate::journal::event::MessageId;
 
 const DIGITS: usize = 10;
-/// A series starts between this and its double, which leaves 147 million ids below 2³¹.
+/// A series starts between this value and twice it, which leaves at least 147 million ids below 2³¹.
 const LOWEST_START: u64 = 1_000_000_000;
-/// It starts at a multiple of this, so an own id ends in the same digits as its message's id.
+/// A series starts at a multiple of this, so an own id ends in the same digits as its message's id.
 const START_STEP: u64 = 10_000;
 
 /// Where the user's messages have their id, and what it looks like.
@@ -65,7 +65,7 @@ fn hint(value: &serde_json::Value, field: &str) -> String {
     near.map(|near| format!("; is `id_field` meant to be `{near}`?")).unwrap_or_default()
 }
 
-/// The own ids of one trial.
+/// Converts between a trial's message ids and the values that it writes to `load.id_field`.
 #[derive(Clone, Debug)]
 pub struct OwnIdMapping {
     format: OwnIdFormat,
@@ -95,7 +95,7 @@ impl OwnIdMapping {
         digits.parse::<u64>().ok().filter(|_| fits)?.checked_sub(self.start)
     }
 
-    /// The stretches of a text that are as long as an own id and end in its digits. None is a part of a longer number.
+    /// The substrings that have an own id's length and end in its number of digits, except parts of longer numbers.
     pub fn candidates_in<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
         let length = self.format.prefix.len() + DIGITS;
         let bytes = text.as_bytes();

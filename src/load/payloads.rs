@@ -14,6 +14,7 @@ use crate::base::text::{self, line_of};
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
+/// The messages of a `load.payloads` file, with their keys.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Payloads {
     /// Each message, with the index of its key. An empty one is a tombstone.
@@ -25,6 +26,7 @@ pub struct Payloads {
     pub id_format: Option<OwnIdFormat>,
 }
 
+/// Whether a payloads file holds JSON values or lines of text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum PayloadFormat {
     #[default]

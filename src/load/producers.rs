@@ -18,7 +18,7 @@ use crate::journal::Journal;
 use crate::journal::event::{Counter, EventKind, ID_HEADER, MessageId};
 use crate::kafka::{BatchProducer, Connection, DeliveryReport, OutgoingRecord, explain};
 
-/// A swarm that is this far behind, or has heard nothing for this long, gives up.
+/// The producers give up when they are this far behind the schedule, or get no acknowledgement for this long.
 const GIVE_UP_TIMEOUT: Nanos = 45 * SECOND;
 
 /// Clients take turns message by message, up to this rate. A small broker cannot take a request for
@@ -28,7 +28,7 @@ const LONG_TURN: Nanos = 5 * MILLISECOND;
 
 const RECEIPT_POLL_INTERVAL: Nanos = 10 * MILLISECOND;
 
-/// Payloads of so many bytes are still in the core's cache when the client copies them.
+/// The payloads of one call to the client, few enough to be still in the CPU's cache when it copies them.
 const MAX_BYTES_PER_CALL: usize = 64 << 10;
 
 const WORK_HEADER: &CStr = c"lagbench-work-us";
@@ -208,7 +208,7 @@ impl LoadSender<'_> {
         [(ID_HEADER, id.to_string()), (WORK_HEADER, ((self.work_time)(id) / MICROSECOND).to_string())]
     }
 
-    /// Has `send` give a message, with its timestamp, to the client whose turn it is, once that has room.
+    /// Calls `send` with the current client and the record's timestamp, retrying while the client's queue is full.
     fn offer(
         &mut self,
         id: MessageId,
@@ -293,7 +293,7 @@ impl LoadSender<'_> {
         }
     }
 
-    /// In one call to the client, and in more for what it has no room for.
+    /// Hands the messages to the client in one call, and retries those for which its queue had no room.
     fn send_together(&mut self, ids: impl Iterator<Item = MessageId>, partition: Option<i32>) {
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.clear();

@@ -18,9 +18,9 @@ use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::text;
 use crate::base::units::{Span, grouped};
 
-/// Every message is counted for the shape before a run starts, and this many take some seconds.
+/// Every message is counted for the traffic shape before a run starts. This many take several seconds.
 const MAX_MESSAGES: u64 = 200_000_000;
-/// The audit takes 16 bytes for each.
+/// The audit needs 16 bytes of memory for each key.
 const MAX_KEYS: u64 = 50_000_000;
 
 /// How a recording is played.
@@ -32,7 +32,7 @@ pub struct ReplaySettings {
     pub partitions: usize,
 }
 
-/// Why a recording cannot be played so, worded to follow `load.replay`.
+/// Why a recording cannot be replayed with these settings. Each text follows the words `load.replay`.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ReplayError {
     #[error("sends no message: raise `scale`")]
@@ -45,6 +45,7 @@ pub enum ReplayError {
     TooLong,
 }
 
+/// A recording at a given speed and scale, which gives each message's due time, key, partition and content.
 pub struct Replay {
     recording: Arc<Recording>,
     settings: ReplaySettings,
@@ -52,7 +53,7 @@ pub struct Replay {
     shape: TrafficShape,
 }
 
-/// What a process needs, beside the tape's file, to play its share of a replay.
+/// What a producer process needs, besides the replay file, to open a [`Replay`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReplayPlan {
     metadata: RecordingMetadata,

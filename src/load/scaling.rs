@@ -1,10 +1,12 @@
-//! Makes more or fewer messages of a recording's records.
+//! Scales a recording to more or fewer messages than it has records.
 //!
-//! Every record is sent the same whole number of times, and some once more. For those, the records are cut
-//! into equal runs and one is drawn from each: taking every nth would follow a producer's round of partitions.
+//! Every record is sent the same whole number of times, and some are sent once more. To choose those, the records
+//! are cut into equal runs and one is drawn from each run. Taking every nth record would line up with a round-robin
+//! producer, and favour some partitions.
 
 use crate::base::seed::{Purpose, Seed};
 
+/// Maps the messages of a scaled replay to the records that they copy.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplayScaling {
     records: u64,

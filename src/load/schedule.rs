@@ -10,6 +10,7 @@ use super::settings::{ArrivalPattern, Load, LoadRate};
 use crate::base::clock::{self, Nanos};
 use crate::base::seed::{Purpose, Seed};
 
+/// The due times of a paced load's messages.
 pub enum Schedule {
     Rates(RateProfile),
     Replay(Arc<Replay>),
@@ -65,10 +66,11 @@ impl Schedule {
     }
 }
 
+/// A load's rate over time, as a sequence of steady or ramping segments.
 pub struct RateProfile {
     segments: Vec<RateSegment>,
     arrivals: ArrivalPattern,
-    /// Set if the load ends by count. Its one stretch then goes on as long as it takes.
+    /// Set if the load ends after a number of messages. Its only segment then lasts until all are sent.
     messages: Option<u64>,
 }
 

@@ -17,6 +17,7 @@ pub const MAX_MESSAGES: u64 = 2_000_000_000;
 /// Of `speed` and `scale`.
 pub const FACTOR_RANGE: RangeInclusive<f64> = 1e-6..=1e6;
 
+/// The traffic that every consumer gets: its rate, length, payloads and keys.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Load {
@@ -97,6 +98,7 @@ impl Default for Load {
     }
 }
 
+/// A rate such as "200/s", or "max" for as fast as the producers can send.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum LoadRate {
@@ -112,6 +114,7 @@ impl<'de> Deserialize<'de> for LoadRate {
     }
 }
 
+/// A period of steady or ramping rate.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RateStep {
@@ -121,6 +124,7 @@ pub struct RateStep {
     pub lasts: Span,
 }
 
+/// Whether messages arrive at even intervals or at random.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ArrivalPattern {
@@ -130,6 +134,7 @@ pub enum ArrivalPattern {
 
 type KeyCount = Count<1, 10_000_000>;
 
+/// The keys of generated messages: "none", a number of equally common keys, or skewed keys.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum KeyDistribution {
@@ -140,6 +145,7 @@ pub enum KeyDistribution {
     Skewed(SkewedKeys),
 }
 
+/// A number of keys whose frequencies follow Zipf's law.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SkewedKeys {

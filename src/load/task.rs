@@ -11,14 +11,14 @@ use crate::base::clock::Epoch;
 use crate::base::seed::Seed;
 use crate::kafka::{Properties, allows_idempotence, layered, properties};
 
-/// One producer process's orders.
+/// The configuration that a producer process is started with.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ProducerTask {
     pub load: Load,
     pub payloads: Option<Arc<Payloads>>,
     pub replay: Option<ReplayPlan>,
     pub seed: Seed,
-    /// Which own ids the messages get.
+    /// Selects the range of values for `load.id_field`, which differs between trials.
     pub id_series: u32,
     pub topic: String,
     pub partitions: usize,
@@ -34,7 +34,7 @@ pub struct ProducerTask {
 }
 
 impl ProducerTask {
-    /// In the producers' process: takes up the replay, if there is one, from its machine's copy of the tape.
+    /// Opens the replay, if the load has one, from this machine's copy of the replay file.
     pub fn open_replay(&mut self, replay_file: Option<&Path>) -> Result<()> {
         if let Some(plan) = self.replay.take() {
             let replay =

@@ -12,6 +12,7 @@ use super::{Load, Payloads, Replay};
 use crate::base::seed::{Purpose, Seed};
 use crate::journal::event::MessageId;
 
+/// Gives the key and the payload of each message id.
 pub struct Traffic {
     seed: Seed,
     keys: KeySource,
@@ -34,7 +35,7 @@ enum ValueSource {
     Replayed(ReplayWithBacklog, OnceLock<PlaceholderPayloads>),
 }
 
-/// A replay after a backlog, which is the replay's own messages over and over.
+/// A replay that is preceded by a backlog. The backlog cycles through the replay's own messages.
 #[derive(Clone)]
 pub struct ReplayWithBacklog {
     pub replay: Arc<Replay>,

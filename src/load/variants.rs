@@ -1,4 +1,4 @@
-//! The same load made harder, to see how much more a consumer holds.
+//! Heavier and longer variants of a load, for finding a consumer's headroom.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use super::{Load, LoadRate, Schedule};
 use crate::base::units::{Count, Rate, Span};
 
 impl Load {
-    /// So many times the messages in the same time. `None` if it has no such size, or would pass a limit.
+    /// The load with `factor` times the messages in the same time. `None` if its rate is "max", or if a replay would
+    /// exceed a limit.
     pub fn times(&self, factor: f64) -> Option<Load> {
         let faster = |Rate(rate)| Rate(rate * factor);
         let more = |count: u64| (count as f64 * factor).round().max(count.min(1) as f64) as u64;
@@ -31,7 +32,7 @@ impl Load {
         Some(load)
     }
 
-    /// Multiplies a load that is no replay by its `scale`, if it can be.
+    /// Applies `scale` to a load that is not a replay, if the load can be scaled.
     pub fn apply_scale(&mut self) {
         let scale = self.scale.filter(|scale| self.replay.is_none() && FACTOR_RANGE.contains(scale));
         if let Some(scaled) = scale.and_then(|scale| self.times(scale)) {
@@ -39,7 +40,7 @@ impl Load {
         }
     }
 
-    /// `None` unless it has one steady rate, which can go on for so many times as long.
+    /// The load lasting `times` as long. `None` unless it has one steady rate and would stay within 24 h.
     pub fn longer(&self, times: u32) -> Option<Load> {
         let length = Schedule::of(self).filter(|_| self.rate.is_some())?.length();
         (length * i64::from(times) <= Span::MAX.nanos()).then(|| Load {

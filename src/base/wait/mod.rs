@@ -15,6 +15,7 @@ use samples::Samples;
 /// The 99th percentile of the standard normal distribution.
 const Z99: f64 = 2.326_347_874;
 
+/// A length of time: fixed, or drawn from a distribution.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Wait {
@@ -24,6 +25,7 @@ pub enum Wait {
     Samples(Samples),
 }
 
+/// A time drawn uniformly between `min` and `max`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Uniform {
@@ -31,6 +33,7 @@ pub struct Uniform {
     max: Span,
 }
 
+/// A time drawn from the log-normal distribution with this median and 99th percentile.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogNormal {
@@ -88,7 +91,7 @@ impl Wait {
         }
     }
 
-    /// A time that a draw rarely passes.
+    /// An upper bound that a draw rarely exceeds.
     pub fn longest(&self, samples: &[Nanos]) -> Nanos {
         match self {
             Wait::Fixed(max) | Wait::Uniform(Uniform { max, .. }) => max.nanos(),

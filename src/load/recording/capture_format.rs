@@ -10,6 +10,7 @@ use serde_json::Value;
 
 pub const VERSION: u32 = 1;
 
+/// The first line of a capture file: its topic, its time window and its format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CaptureHeader {
     /// The format's version. Its name tells a capture from other JSON.
@@ -29,6 +30,7 @@ pub struct CaptureHeader {
     pub slice_ms: Option<u32>,
 }
 
+/// One Kafka record, as a line of a capture file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CapturedRecord {
     /// Its timestamp, since 1970. Use [`CapturedRecord::message_times`] for when to send it.
@@ -60,6 +62,7 @@ pub struct SliceSample {
     pub index: u32,
 }
 
+/// A record's key, value and headers, which only `capture --payloads` saves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CapturedContent {
     pub key: Option<JsonBytes>,
@@ -69,7 +72,7 @@ pub struct CapturedContent {
     pub headers: Vec<(String, Option<JsonBytes>)>,
 }
 
-/// Stored as a string if it is UTF-8, and otherwise as `{"base64": ".."}`.
+/// Bytes that are stored as a JSON string if they are UTF-8, and otherwise as `{"base64": ".."}`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JsonBytes(pub Vec<u8>);
 
@@ -101,8 +104,8 @@ impl CaptureHeader {
 impl CapturedRecord {
     /// The time in milliseconds of each message that this record stands for, in order.
     ///
-    /// A plain record stands for itself. The messages of a sampled slice are spread evenly over it, and
-    /// its records take turns to lend them their key, size and content.
+    /// A plain record stands for itself. The messages of a sampled slice are spread evenly over the slice, and reuse
+    /// the key, size and content of its samples in rotation.
     pub fn message_times(
         &self,
         header: &CaptureHeader,

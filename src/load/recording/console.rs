@@ -1,8 +1,8 @@
 //! Reads a dump by Kafka's console consumer.
 //!
-//! A record is `CreateTime:MILLIS`, then any of `Partition:N`, `Offset:N`, the headers and the key, and last
-//! the value, with tabs between them. Nothing is escaped, so a record goes on until a line opens like the
-//! next, and the columns without a label are told from the first records together.
+//! A record is `CreateTime:MILLIS`, then any of `Partition:N`, `Offset:N`, the headers and the key, and last the
+//! value, with tabs between them. Nothing is escaped, so a record continues until a line starts with a timestamp.
+//! Which unlabelled columns are present is inferred from the first records.
 
 use std::io::{BufRead, Read};
 
@@ -16,7 +16,7 @@ const TIMESTAMPS: [&str; 2] = ["CreateTime:", "LogAppendTime:"];
 const NO_TIMESTAMP: &[u8] = b"NO_TIMESTAMP\t";
 const NO_HEADERS: &[u8] = b"NO_HEADERS";
 const NULL: &[u8] = b"null";
-/// The columns are told from this many records, or from fewer that have this many bytes.
+/// The column layout is inferred from this many records, or from fewer if they reach `SAMPLE_BYTES`.
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 16 << 20;
 /// A record with its labels.
@@ -102,7 +102,7 @@ impl<R: BufRead> RecordSplitter<R> {
     }
 }
 
-/// What the tool says as it ends, also by `--timeout-ms`. `2>&1` puts that in the file.
+/// Whether the line is one that the console consumer prints when it exits. `2>&1` puts those in the file.
 fn is_tool_output(line: &[u8]) -> bool {
     let line = line.trim_ascii();
     let is_summary = line.starts_with(b"Processed a total of ") && line.ends_with(b" messages");

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-/// The key comes first, so that it can be decoded alone.
+/// A recorded message's key, value and headers. The key is first, so that it can be decoded alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RecordContent<'a> {
     #[serde(borrow)]
@@ -12,6 +12,7 @@ pub struct RecordContent<'a> {
     pub headers: Vec<(&'a str, Option<RawBytes<'a>>)>,
 }
 
+/// A recorded message's value, or what is known of it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RecordValue<'a> {
     Tombstone,

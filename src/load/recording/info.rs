@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shape::TrafficShape;
 
+/// A description of a replay for reports: its source, window, speed and traffic shape.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReplayInfo {
@@ -21,7 +22,7 @@ pub struct ReplayInfo {
     pub shape: TrafficShape,
 }
 
-/// The file that was read.
+/// A description of the file that a replay was read from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RecordingSource {

@@ -14,12 +14,14 @@ const HEAD_BYTES: u64 = 64 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 
+/// Whether a recording holds JSON objects or the console consumer's tab-separated lines.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RecordingSyntax {
     Json,
     Console,
 }
 
+/// An opened recording, decoded to UTF-8 and positioned at its first record.
 pub struct RecordingInput {
     pub syntax: RecordingSyntax,
     /// From the first record on.

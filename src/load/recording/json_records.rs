@@ -14,6 +14,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// An escape such as `\u0000` takes six bytes.
 const MAX_OBJECT_BYTES: usize = 7 * MAX_RECORD_BYTES;
 
+/// A streaming reader of JSON objects that tracks line numbers for error messages.
 pub struct JsonRecordReader {
     reader: Box<dyn BufRead>,
     buffer: Vec<u8>,
@@ -56,7 +57,7 @@ impl JsonRecordReader {
         Ok(self.parse()?.map(|(object, _)| object))
     }
 
-    /// Adds what was passed over.
+    /// Adds remarks on skipped lines and a truncated last record to `source`.
     pub fn finish(self, source: &mut RecordingSource) {
         if self.cut_short {
             source.note(RecordingRemark::CutShort);
@@ -110,7 +111,7 @@ impl JsonRecordReader {
         self.at += length;
     }
 
-    /// At least doubles what is at hand, so that a long object is not parsed over and over. False at the end.
+    /// At least doubles the buffered bytes, so that a long object is not parsed many times. False at the end.
     fn read_more(&mut self) -> Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.at));
         ensure!(

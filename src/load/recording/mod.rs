@@ -1,4 +1,4 @@
-//! Traffic that was recorded from a real topic: reading it, in any tool's format and any order, onto a tape.
+//! Traffic recorded from a real topic: reads any tool's format, in any order, into a sorted replay file.
 
 pub mod capture_format;
 mod captured;

@@ -1,4 +1,4 @@
-//! From a file to the tape of its chosen window.
+//! Reads a capture or a dump, and writes its chosen window to a replay file.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -26,13 +26,13 @@ const MIN_RECORD_BYTES: u64 = 14;
 /// As milliseconds these are days of 1970, and as seconds the years from 2001.
 const LOOKS_LIKE_SECONDS: Range<i64> = 1_000_000_000..10_000_000_000;
 
-/// The chosen window of a file.
+/// The chosen window of a capture or dump, ready to replay.
 pub struct Recording {
     pub replay_file: ReplayFile,
     pub metadata: RecordingMetadata,
 }
 
-/// All that is known of a recording beside its tape. It is small, and goes to every producer.
+/// Everything about a recording except its records. It is small, and is sent to every producer process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordingMetadata {
     pub source: RecordingSource,

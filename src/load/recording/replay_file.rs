@@ -1,4 +1,4 @@
-//! The records of a replay in their order, in one scratch file that every process maps and none holds.
+//! The records of a replay in order, in one scratch file that each process maps instead of loading.
 //!
 //! The file has a row for each record, their contents, the number of each record's key, and the first
 //! record of each key. Keys are numbered from the most common.
@@ -21,6 +21,7 @@ const NUMBER_BYTES: usize = size_of::<u32>();
 /// In place of a key's number, or of the size of a tombstone.
 const NONE: u32 = u32::MAX;
 
+/// The time, partition and size of one record in a replay file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct IndexEntry {
     /// From the start of the window.
@@ -30,7 +31,7 @@ pub struct IndexEntry {
     pub size: Option<u32>,
 }
 
-/// What is needed to open a tape's file.
+/// The sizes of a replay file's sections, which a process needs in order to open it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ReplayFileLayout {
     pub records: usize,
@@ -52,11 +53,12 @@ impl ReplayFileLayout {
     }
 }
 
+/// A memory-mapped file of the records to replay, in the order in which they are sent.
 pub struct ReplayFile {
     pub layout: ReplayFileLayout,
     map: ReadMap,
     path: PathBuf,
-    /// In the process that wrote the file, the folder that goes with it.
+    /// Set in the process that wrote the file. Dropping it deletes the file.
     _folder: Option<Scratch>,
 }
 
@@ -108,6 +110,7 @@ impl ReplayFile {
     }
 }
 
+/// Writes a [`ReplayFile`] one record at a time.
 pub struct ReplayFileWriter {
     folder: Scratch,
     path: PathBuf,

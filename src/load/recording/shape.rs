@@ -13,7 +13,8 @@ const MAX_STEPS: u64 = 120;
 /// How many of the hottest keys and partitions are named.
 const HOTTEST: usize = 3;
 
-/// It is saved in `run.json`, so a field that is added later must have a default.
+/// Statistics of some traffic: its rates, hottest keys and partitions, and sizes. It is saved in `run.json`, so a
+/// field that is added later must have a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TrafficShape {
@@ -51,7 +52,7 @@ impl TrafficShape {
     }
 }
 
-/// Counts messages, in any order, on the way to their shape.
+/// Accumulates messages, in any order, into a [`TrafficShape`].
 pub struct TrafficShapeBuilder {
     /// Messages by tenth of a second.
     bins: BTreeMap<i64, u64>,
@@ -82,12 +83,12 @@ impl TrafficShapeBuilder {
         self.add_alike(partition, key, size, 1);
     }
 
-    /// The time of messages that `add_alike` describes.
+    /// Counts `count` arrivals at `ms`. The same messages must also be given to `add_alike`.
     pub fn add_arrivals(&mut self, ms: i64, count: u64) {
         *self.bins.entry(ms.div_euclid(BIN_MS)).or_default() += count;
     }
 
-    /// All but the time of so many messages.
+    /// Counts `count` messages with this partition, key and size, without their arrival times.
     pub fn add_alike(&mut self, partition: usize, key: Option<u32>, size: Option<u32>, count: u64) {
         self.by_partition[partition] += count;
         match key.map(|key| key as usize) {
@@ -138,7 +139,7 @@ impl TrafficShapeBuilder {
         }
     }
 
-    /// Its first bin, and its messages.
+    /// The first bin of the busiest second, and the number of messages in that second.
     fn busiest_second(&self) -> (i64, u64) {
         let second_from = |bin: &i64| {
             let messages: u64 = self.bins.range(*bin..bin + BINS_IN_A_SECOND).map(|(_, count)| count).sum();

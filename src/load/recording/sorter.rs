@@ -34,13 +34,13 @@ pub struct RecordPosition {
     pub offset: Option<i64>,
 }
 
-/// A record in memory.
+/// The part of a record that is kept in memory for sorting.
 #[derive(Clone, Copy)]
 pub struct SortEntry {
     pub ms: i64,
     /// Its order in its partition: its offset or, without one, its time.
     rank: i64,
-    /// Its partition, above the place of its content in the scratch file.
+    /// The partition in the high bits, and the content's position in the scratch file in the low `PLACE_BITS`.
     packed: u64,
 }
 
@@ -54,6 +54,7 @@ impl SortEntry {
     }
 }
 
+/// Collects the records of a recording, and sorts them into replay order.
 pub struct RecordSorter {
     pub source: RecordingSource,
     /// The milliseconds of the whole recording, where only some of its records are added.
@@ -75,7 +76,7 @@ pub struct SortedRecords {
 }
 
 impl RecordSorter {
-    /// Room for the `max_records` records expected costs nothing until it is used, and growing would copy them all.
+    /// Reserves memory for `max_records`: unused pages cost nothing, and growing would copy every entry.
     pub fn new(scratch: &Path, max_records: usize) -> Result<RecordSorter> {
         let mut entries = Vec::new();
         entries.try_reserve_exact(max_records.min(MAX_RECORDS)).ok();
@@ -190,8 +191,8 @@ fn fill_in_times(partition: &mut [SortEntry], source: &mut RecordingSource) -> R
     Ok(())
 }
 
-/// Producers' clocks may run backwards. The records keep their order and share out their times again, so
-/// that both each key's order and the count in each second stay as they were.
+/// Producers' clocks may run backwards. This sorts the timestamps and leaves the records in place, which preserves
+/// both each key's order and the count in each second.
 fn make_times_rise(partition: &mut [SortEntry]) {
     if !partition.is_sorted_by_key(|entry| entry.ms) {
         let mut times: Vec<i64> = partition.iter().map(|entry| entry.ms).collect();

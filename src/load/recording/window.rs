@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::base::units::Span;
 
+/// Which part of a recording is replayed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReplayWindow {
     Busiest(Span),

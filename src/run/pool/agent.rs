@@ -89,7 +89,7 @@ struct AgentSession<'a> {
     replay_file: Option<ReplayFileCopy>,
 }
 
-/// The agent's copy of a replay's tape. It goes with the run.
+/// The agent's copy of a replay file, which is deleted when the run ends.
 struct ReplayFileCopy {
     file: File,
     path: PathBuf,
@@ -109,7 +109,7 @@ impl AgentSession<'_> {
         self.sender.send(self.name, reply)
     }
 
-    /// False if the offer was not taken, as in a topic that a dead runner left.
+    /// Serves one run. Returns false if no runner accepted the agent, as in a topic that a dead runner left.
     fn serve(&mut self, mut orders: ChannelReader, observer: &dyn Observer) -> Result<bool> {
         self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
         let (mut joined, mut last_heard, mut last_report) = (false, clock::machine(), MachineTime::default());

@@ -19,19 +19,19 @@ const ORDERS_PARTITION: i32 = 0;
 const REPLIES_PARTITION: i32 = 1;
 /// So many bytes of a file, in base64, fit one record of the pool's topic.
 const FILE_CHUNK_BYTES: u64 = 360 << 10;
-/// Either side takes this much silence for the other's death.
+/// After this long without a message, each side considers the other dead.
 const HEARTBEAT_TIMEOUT: Nanos = 10 * SECOND;
 
 #[derive(Serialize, Deserialize)]
 enum ToAgent {
-    /// The offer is taken. It is repeated as the runner's sign of life.
+    /// Accepts the agent's offer, and is then repeated to show that the runner is alive.
     Heartbeat,
     Ping(u32),
-    /// The next part of a replay's tape, in base64.
+    /// The next part of a replay file, in base64.
     ReplayFileChunk(String),
-    /// The pieces since the last of these are a whole tape.
+    /// The replay file is complete.
     ReplayFileEnd,
-    /// With what the agent must add to its clock.
+    /// Starts a trial, with the offset that the agent must add to its clock.
     Begin(Nanos),
     MachineRequest(MachineRequest),
     Finish,
@@ -40,10 +40,10 @@ enum ToAgent {
 
 #[derive(Serialize, Deserialize)]
 enum FromAgent {
-    /// With its version, which must be the runner's.
+    /// Offers to join the run, with the agent's version, which must equal the runner's.
     Offer(String),
     Pong(u32, MachineTime),
-    /// Also its sign of life.
+    /// The state of each process. This is also the agent's heartbeat.
     States(Vec<(usize, ProcessState)>),
     Failed(String),
     HasReplayFile,

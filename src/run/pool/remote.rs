@@ -89,7 +89,7 @@ pub fn connect_agents(
     Ok(machines.into_iter().map(|machine| Box::new(machine) as Box<dyn Machine>).collect())
 }
 
-/// Takes the first offers, sorts replies by agent, and shows that the runner lives.
+/// Accepts the first `wanted` offers, routes replies by agent, and sends heartbeats.
 fn listen(
     mut receiver: ChannelReader,
     sender: &ChannelWriter,
@@ -131,7 +131,7 @@ struct AgentMachine {
     states: Vec<(usize, ProcessState)>,
     last_heard: TrialTime,
     folder: Option<Scratch>,
-    /// The tape that the agent has a copy of.
+    /// The replay file that the agent already has a copy of.
     replay_file: Option<PathBuf>,
 }
 
@@ -156,7 +156,7 @@ impl AgentMachine {
         Ok(None)
     }
 
-    /// The agent's clock was read between sending and hearing, so the quickest exchange says most.
+    /// Returns the uncertainty and the offset of the agent's clock, from the ping with the shortest round trip.
     fn clock_offset(&mut self) -> Result<(Nanos, Nanos)> {
         let mut best = (Nanos::MAX, 0);
         for ping in 0..PINGS {

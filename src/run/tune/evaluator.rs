@@ -14,12 +14,12 @@ use crate::run::{
 };
 use crate::scenario::{Case, Point, Scenario, Space};
 
-/// The load is predicted for longer only up to this many messages, past which it is long enough.
+/// A load with more messages than this is long enough, and gets no longer variant.
 const MAX_MESSAGES_FOR_LONGER: u64 = 250_000;
 /// The backlog whose clearing is timed is this share of the load. A consumer with 10% to spare clears it halfway.
 const BACKLOG_SHARE: f64 = 0.05;
 
-/// Why a search ends before its time.
+/// Why a search ended before it was complete.
 pub enum SearchStop {
     Early(TuningEnd),
     Failed(Error),
@@ -34,7 +34,7 @@ impl<E: Into<Error>> From<E> for SearchStop {
 /// How a setting did under one load.
 #[derive(Clone, Copy)]
 pub struct Evaluation {
-    /// `None` if it holds.
+    /// Which way to search next, or `None` if the setting holds.
     pub direction: Option<SearchDirection>,
     pub cost: DeploymentCost,
     /// Among those that do not hold, the lower is nearer to it.
@@ -53,6 +53,7 @@ impl Evaluation {
     }
 }
 
+/// Predicts or runs a setting under a load variant, and caches each result.
 pub struct Evaluator<'a> {
     pub space: Space<'a>,
     pub observer: &'a dyn Observer,
@@ -63,7 +64,7 @@ pub struct Evaluator<'a> {
     scenario: &'a Scenario,
     options: &'a Options,
     scratch: Scratch,
-    /// They start with the first real trial.
+    /// The servers, which start with the first real trial, and the run that collects the real trials.
     servers: Option<(Servers, Run)>,
     real_cases: Vec<Case>,
 }
@@ -241,7 +242,7 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// Without a pace, more load is a larger backlog that must go as much faster.
+/// Multiplies the load by `factor`. For an unpaced load, the required throughput grows with the backlog.
 pub fn with_more_load(case: &Case, factor: f64) -> Option<Case> {
     let mut case = Case { load: case.load.times(factor)?, ..case.clone() };
     if !case.load.is_paced() {
@@ -251,7 +252,7 @@ pub fn with_more_load(case: &Case, factor: f64) -> Option<Case> {
     Some(case)
 }
 
-/// `None` if it has no steady rate, or is long enough.
+/// The case with a longer load. `None` if the load has no steady rate, or is already long enough.
 pub fn longer(case: &Case) -> Option<Case> {
     let load = case
         .load

@@ -14,22 +14,25 @@ use crate::scenario::{Case, Point, Scenario, Space};
 use evaluator::{Evaluator, SearchStop, longer, with_more_load};
 use tuner::Tuner;
 
-/// The most load that a choice holds is looked for up to this many times the given one, to within that factor.
+/// The search for the highest load that the choice holds stops at this multiple of the given load.
 const MAX_LOAD: f64 = 8.0;
 const LOAD_PRECISION: f64 = 1.02;
 /// The predicted backlog is this many seconds of the load, or of an autoscaler's steps, up to so many messages.
 const BACKLOG_S: f64 = 60.0;
 const BACKLOG_SCALING_STEPS: f64 = 40.0;
 const MAX_BACKLOG: f64 = 150_000.0;
-/// The load after it is so many times as large. The second is enough with 5% to spare.
+/// The load that follows the backlog, as multiples of the backlog. The second is tried if the first is too short,
+/// and is enough for a consumer with 5% spare capacity.
 const LOADS_AFTER_BACKLOG: [f64; 2] = [3.0, 20.0];
 
+/// Whether the model's choice is confirmed by real trials.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TuneMode {
     PredictOnly,
     Confirm,
 }
 
+/// The run and the tuned scenario that `tune` produces.
 pub struct TuneOutput {
     /// Of the real trials or, without any, of the predictions that are shown. It may have none if it was interrupted.
     pub run: Run,
@@ -89,7 +92,7 @@ fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<TuningEnd, SearchStop
     }
     tuner.search_real_trials()?;
     if let Some((choice, _)) = tuner.confirmed().filter(|(choice, _)| !agrees_with_model(tuner, choice)) {
-        // Without it, the answer only lacks a line.
+        // This trial is optional: without it, the report only lacks the time to clear a backlog.
         match tuner.evaluator.measure(&choice, LoadVariant::Backlog) {
             Ok(_) | Err(SearchStop::Early(TuningEnd::OutOfTrials | TuningEnd::InvalidTrial)) => {}
             Err(stop) => return Err(stop),
@@ -98,12 +101,12 @@ fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<TuningEnd, SearchStop
     Ok(TuningEnd::Complete)
 }
 
-/// Whether the model found it to be the cheapest of its family, and so can be believed about it.
+/// Whether the model also found `choice` the cheapest of its family, so that its predictions for it are credible.
 fn agrees_with_model(tuner: &Tuner<'_>, choice: &Point) -> bool {
     tuner.proposals.iter().any(|(proposal, _)| proposal == choice)
 }
 
-/// The model's choice stands only while no real trial has been made of it.
+/// The cheapest confirmed setting, or else the model's proposal if no real trial has tested that.
 fn choice(tuner: &Tuner<'_>) -> Option<Point> {
     let is_untried = |point: &&Point| tuner.evaluator.measured.keys().all(|(tried, _)| tried != *point);
     let proposal = tuner.proposals.first().map(|(point, _)| point).filter(is_untried);
@@ -166,7 +169,7 @@ fn describe(
     })
 }
 
-/// All its real trials, each beside its prediction, and the predictions under the `wanted` loads.
+/// A setting's real trials, each with its prediction, and its predictions under the `wanted` loads.
 fn candidate(
     tuner: &mut Tuner<'_>,
     point: &Point,
@@ -190,7 +193,8 @@ fn candidate(
     Ok(Candidate { setting: tuner.evaluator.space.setting(point), results })
 }
 
-/// A steady load can go on for as long as it takes, so its backlog is one that outlasts any start or scaling.
+/// Predicts how a backlog is cleared. A steady load can be extended, so it gets a backlog large enough to outlast
+/// start-up and autoscaling.
 fn predict_clearing(evaluator: &Evaluator<'_>, case: Case) -> Result<Vec<Trial>, SearchStop> {
     let Some(LoadRate::Rate(Rate(rate))) = case.load.rate else { return evaluator.predict_case(case) };
     let scaling =
@@ -213,7 +217,7 @@ fn predict_clearing(evaluator: &Evaluator<'_>, case: Case) -> Result<Vec<Trial>,
     Ok(trials)
 }
 
-/// By the model, in times the given load.
+/// The highest multiple of the given load that the setting holds in the model.
 fn max_load_factor(evaluator: &mut Evaluator<'_>, point: &Point) -> Result<Option<f64>, SearchStop> {
     let Some(given) = evaluator.space.case(point).filter(|case| case.load.is_paced()) else {
         return Ok(None);

@@ -1,20 +1,21 @@
-//! Finds the lowest places on some axes that hold. It knows nothing of trials, and does not take more to be better.
+//! Finds the lowest settings that hold. An axis is a list of values, and a place is an index into it. The search
+//! knows nothing of trials, and does not assume that more is better.
 
 use std::ops::Range;
 
 use crate::analysis::SearchDirection;
 use crate::scenario::Knob;
 
-/// A dense ladder has a rung at every place up to this one, and then grows by a quarter.
+/// [`StepPattern::Dense`] tries every place up to this one, and then grows by a quarter at each step.
 const MAX_DENSE_PLACE: usize = 24;
 
-/// `Err` is why it does not hold.
+/// The result of trying one place. `Err` means that it does not hold, and says which way to search.
 pub type ProbeResult<T> = Result<T, SearchDirection>;
 
-/// Asks about a place. `Err` ends the search.
+/// A function that tries one place. Its own `Err` ends the search.
 pub type ProbeFn<'a, P, T, E> = &'a mut dyn FnMut(P) -> Result<ProbeResult<T>, E>;
 
-/// The places that are tried on the way up. The gap below the first that holds, or is too much, is then halved.
+/// How a scan steps upward. The gap below the first place that holds, or is too much, is then bisected.
 #[derive(Clone, Copy)]
 pub enum StepPattern {
     Dense,
@@ -51,7 +52,7 @@ pub fn lowest<E>(
     })
 }
 
-/// What the lowest place that holds gave.
+/// Scans upward, and returns the probe's result at the lowest place that holds.
 pub fn scan<T, E>(
     places: Range<usize>,
     knob: Knob,
@@ -94,7 +95,7 @@ fn bisect<T, E>(
                 gap.end = middle;
                 found = Some(lower);
             }
-            // Below a place that holds, nothing is too much: such an answer is chance.
+            // Below a place that holds, an answer of "too much" is noise.
             Err(SearchDirection::TooMuch) if found.is_none() => gap.end = middle,
             Err(_) => gap.start = middle,
         }
@@ -102,7 +103,7 @@ fn bisect<T, E>(
     Ok(found)
 }
 
-/// From a place that holds, in ever longer steps: the lowest that holds, with one that does not right below it.
+/// Steps down from a place that holds, doubling the step. Returns a place that holds while the one below fails.
 pub fn descend<E>(mut holds: usize, probe: ProbeFn<'_, usize, usize, E>) -> Result<usize, E> {
     let mut step = 1;
     while holds > 0 {

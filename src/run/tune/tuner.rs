@@ -7,18 +7,19 @@ use crate::consumer::Role;
 use crate::run::{estimate, prediction};
 use crate::scenario::{Knob, Point};
 
-/// A setting must hold under each. The first fails most often.
+/// A setting must hold under each of these loads. The first is the most likely to fail.
 const STRESSES: [LoadVariant; 3] = [LoadVariant::Headroom, LoadVariant::AsGiven, LoadVariant::Longer];
 /// Up to this many messages a prediction is so quick that every small setting is tried.
 const FEW_MESSAGES: u64 = 100_000;
 /// If the model is right: the choice, the next cheaper one, and the choice under the load as given.
 const USUAL_TRIALS: usize = 3;
 
+/// The state of a search for the cheapest setting that holds.
 pub struct Tuner<'a> {
     pub evaluator: Evaluator<'a>,
     /// The cheapest that the model found of each family that has one, cheapest first.
     pub proposals: Vec<(Point, DeploymentCost)>,
-    /// The settings along these axes, through these points, have been searched for real.
+    /// Points that real trials have ruled out, each with the axis along which they were searched, if any.
     searched: Vec<(Point, Option<usize>)>,
 }
 
@@ -112,7 +113,7 @@ impl<'a> Tuner<'a> {
         Ok(Ok(()))
     }
 
-    /// The cheapest of each family that the model expects to hold, and reality has not ruled out.
+    /// The cheapest setting of each family that the model expects to hold and that no real trial has ruled out.
     fn propose(&mut self) -> Result<Vec<(Point, DeploymentCost)>, SearchStop> {
         let mut proposals = Vec::new();
         for family in self.families(true) {
@@ -156,7 +157,7 @@ impl<'a> Tuner<'a> {
         }
     }
 
-    /// Goes on while the model knows a setting that is cheaper than what reality has confirmed.
+    /// Runs real trials for as long as the model proposes a setting cheaper than the best confirmed one.
     fn check_proposals(&mut self) -> Result<(), SearchStop> {
         loop {
             let proposals = self.propose()?;
@@ -195,7 +196,7 @@ impl<'a> Tuner<'a> {
         Ok(Ok(()))
     }
 
-    /// Reality has failed this point, for this reason.
+    /// Searches along `axis` with real trials, after `point` failed one with this `direction`.
     fn search_along(
         &mut self,
         point: &Point,

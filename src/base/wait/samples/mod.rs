@@ -1,7 +1,6 @@
 //! Work times from a column of a CSV file, as spreadsheets and monitoring tools save them.
 //!
-//! A column, a unit or a set of rows is taken only where there is one reading. Otherwise the error
-//! names the choices.
+//! A column, a unit or a set of rows is inferred only if it is unambiguous. Otherwise the error lists the choices.
 
 mod table;
 #[cfg(test)]
@@ -30,6 +29,7 @@ const WEIGHT_WORDS: [&str; 6] = ["count", "frequency", "weight", "percentile", "
 /// How many of a column's values are gathered, to be named as choices.
 const MAX_CHOICES: usize = 100;
 
+/// A time drawn from the measured times in a column of a CSV file.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Samples {

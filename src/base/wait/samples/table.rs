@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::time;
 use crate::base::text::{listed, words};
 
-/// The comma is last, because it also marks decimals and stands in prose.
+/// The comma is tried last, because it also occurs as a decimal mark and in titles.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
 
 /// The layout is judged by this many rows from the top, so that a long file is never held as cells.
@@ -15,6 +15,7 @@ const PREVIEW_ROWS: usize = 1000;
 const SUMMARY_LABELS: [&str; 9] =
     ["total", "totals", "grand total", "subtotal", "sum", "average", "avg", "mean", "aggregated"];
 
+/// The cells of one CSV row.
 pub type Row = csv::StringRecord;
 
 /// Empty if the row is too short.
@@ -34,6 +35,7 @@ fn split(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         .filter(|row| filled_cells(row).next().is_some())
 }
 
+/// A CSV text with its detected separator and header. Rows are parsed again each time they are needed.
 pub struct Table<'a> {
     text: &'a str,
     separator: u8,
@@ -132,8 +134,8 @@ impl<'a> Table<'a> {
     }
 }
 
-/// The header among the rows above the first number. It is the fullest of those that are as wide as
-/// the last, which passes over a title, a line of dashes and first rows that lack their time.
+/// Finds the header among the rows above the first number: of the rows as wide as the last one, the one with the
+/// most filled cells. This skips a title, a line of dashes, and data rows whose time is missing.
 fn header_among(rows: &[Row]) -> Option<&Row> {
     let worded = || rows.iter().filter(|row| row.as_slice().contains(char::is_alphanumeric));
     let width = worded().next_back()?.len();

@@ -12,9 +12,10 @@ const DURATION_WORDS: [&str; 7] = ["latency", "duration", "elapsed", "took", "wa
 const COUNTED_WORDS: [&str; 12] =
     ["req", "reqs", "requests", "msg", "msgs", "messages", "records", "ops", "calls", "bytes", "kb", "mb"];
 
+/// A CSV cell parsed as a number with an optional unit of time.
 pub struct Time {
     number: f64,
-    /// The cell's own.
+    /// The unit written in the cell, if any.
     pub unit: Option<Nanos>,
 }
 
@@ -28,8 +29,8 @@ impl Time {
     }
 }
 
-/// Whether a cell is a time, also in a spelling that is refused, such as `1m30s` or `1:30`. Taken for
-/// a title, its row would be left out unnoticed.
+/// Whether a cell looks like a time, even in an unsupported spelling such as `1m30s` or `1:30`. Otherwise its row
+/// would be mistaken for a title, and skipped silently.
 pub fn is_data(cell: &str) -> bool {
     let is_clock = cell.split(':').all(|part| part.parse::<f64>().is_ok());
     Time::parse(cell).is_some() || is_clock || humantime::parse_duration(cell).is_ok()
