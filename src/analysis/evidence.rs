@@ -120,6 +120,21 @@ pub struct ConsumerFacts {
     /// Whether its work is computation more than waiting.
     pub computes: bool,
     pub log: Option<LogFacts>,
+    pub classic_group: Option<ClassicGroupFacts>,
+}
+
+/// What decides whether a group under the classic protocol became empty and then got a member again.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ClassicGroupFacts {
+    pub min_instances: u64,
+    pub rejoined_after_fault: bool,
+}
+
+impl ClassicGroupFacts {
+    /// An evicted instance joins again, and the group was empty if all its instances were evicted together.
+    pub fn may_have_been_empty(&self, summary: &Summary) -> bool {
+        self.rejoined_after_fault || summary.evictions >= Some(self.min_instances)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

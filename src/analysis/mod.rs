@@ -39,8 +39,8 @@ pub use compare::{
 pub use dependency::DependencyFacts;
 pub use effects::{EffectFacts, EffectPlace, EffectView, OrderView};
 pub use evidence::{
-    Activity, ConsumerFacts, Disruption, EndBacklog, EnvironmentFacts, Evidence, Incidents, LoadFacts,
-    LogFacts, ProcessExit, SavedConclusions, ServerKind,
+    Activity, ClassicGroupFacts, ConsumerFacts, Disruption, EndBacklog, EnvironmentFacts, Evidence,
+    Incidents, LoadFacts, LogFacts, ProcessExit, SavedConclusions, ServerKind,
 };
 pub use evidence::{PredictedEviction, Prediction};
 pub use expect::{Expect, ExpectationCheck, Goal};

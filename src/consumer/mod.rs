@@ -28,7 +28,7 @@ pub use handler::{Log, Next, PlantedFailure, Poison, Sink};
 pub use kinds::external::Variables;
 pub use kinds::{
     BeforeStart, ConsumerExited, ConsumerState, LaunchContext, Launcher, Measurements, Need, QueueInspector,
-    Started, TopicQuery, TrialLifecycle,
+    RemovalDelays, Started, TopicQuery, TrialLifecycle,
 };
 pub use observe::{Observation, Observe, Output};
 pub use strategy::{InFlightTracker, refill_at};

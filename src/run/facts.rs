@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Plan;
+use super::{Plan, empty_group};
 use crate::analysis::{
     Activity, BrokerKind, ConsumerFacts, Disruption, EnvironmentFacts, Incidents, Summary,
 };
@@ -73,7 +73,8 @@ pub fn named(summary: Summary, broker: BrokerKind, plan: Plan<'_>) -> Summary {
 
 pub fn consumer(plan: Plan<'_>) -> ConsumerFacts {
     let longest_call_s = clock::seconds(plan.case.longest_call(plan.spec));
-    ConsumerFacts { longest_call_s, ..consumer_facts(&plan.spec.design, &plan.spec.samples) }
+    let classic_group = empty_group::facts(&plan.spec.design, &plan.case.faults);
+    ConsumerFacts { longest_call_s, classic_group, ..consumer_facts(&plan.spec.design, &plan.spec.samples) }
 }
 
 pub fn time(totals: &Counters) -> BTreeMap<Activity, f64> {

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod effects;
+mod empty_group;
 mod estimate;
 mod facts;
 mod machine;

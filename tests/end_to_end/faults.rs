@@ -121,3 +121,22 @@ fn a_frozen_instance_is_evicted_and_a_killed_broker_comes_back() {
     assert!(outcome.of("inline").count("evictions") > 0 && outcome.of("inline").number("recovery_s") > 1.0);
     outcome.says("Using local Kafka, because");
 }
+
+#[test]
+#[ignore = "needs Java"]
+fn the_report_says_that_a_stock_broker_would_delay_an_empty_group() {
+    const DELAY: &str = "group.initial.rebalance.delay.ms";
+    let dir = TestDir::new(
+        "topic.partitions = 2
+        load = { rate = '50/s', duration = '2s' }
+        consumer = [{ strategy = 'inline', timeout = '2s' }]
+        fault = [{ at = '500ms', stop = 'consumer', restart_after = '200ms' }]",
+    );
+    let report = |out: &str| std::fs::read_to_string(dir.path(out).join("report.md")).unwrap();
+    dir.run(&["--kafka", "local"]).exits(0);
+    assert!(report("out").contains(&format!("({DELAY}) and this broker does not")));
+    dir.call(&["predict", "s.toml", "--out", "one"]).exits(0);
+    assert!(report("one").contains(&format!("({DELAY}) and the model does not")));
+    dir.call(&["predict", "s.toml", "--out", "two", "--set", "defaults.instances=2"]).exits(0);
+    assert!(!report("two").contains(DELAY));
+}

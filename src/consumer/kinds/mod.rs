@@ -29,6 +29,15 @@ pub use trial::{
     BeforeStart, ConsumerExited, ConsumerState, Launcher, Measurements, Started, TopicQuery, TrialLifecycle,
 };
 
+/// The time from the end of an instance until its group has removed the member.
+#[derive(Clone, Copy, Default)]
+pub struct RemovalDelays {
+    /// After SIGTERM.
+    pub when_stopped: Nanos,
+    /// After SIGKILL or SIGSTOP.
+    pub when_lost: Nanos,
+}
+
 /// Everything that differs between the kinds of consumer, apart from the work loop.
 ///
 /// The default methods are those of a consumer group whose own instances do the work, and are written in `group`.
@@ -105,6 +114,11 @@ pub trait ConsumerKind {
     /// Whether a process that was started `waited` ago counts as joined, so that a rolling restart goes on.
     fn has_joined(&self, design: &Design, role: Role, counters: &Counters, waited: Nanos) -> bool {
         group::has_joined(design, role, counters, waited)
+    }
+
+    /// How long the group keeps the member of an instance that has gone. `None` unless it uses the classic protocol.
+    fn removal_delays(&self, design: &Design) -> Option<RemovalDelays> {
+        group::removal_delays(design)
     }
 
     /// Whether an `outage = "work"` fault can make the work fail.

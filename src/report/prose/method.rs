@@ -108,6 +108,20 @@ fn caveat(caveat: &Caveat) -> MethodNote {
     }
 }
 
+/// lagbench's own brokers and the model set `group.initial.rebalance.delay.ms` to 0.
+fn initial_rebalance_delay(run: &Run) -> Option<MethodNote> {
+    let applies = run.trials.iter().any(|trial| {
+        trial.evidence.consumer.classic_group.is_some_and(|group| group.may_have_been_empty(&trial.summary))
+    });
+    let here = if run.is_predicted() { "the model" } else { "this broker" };
+    (applies && run.broker != BrokerKind::External).then(|| {
+        pressing(format!(
+            "When an empty group is rejoined, a stock broker waits 3 s (group.initial.rebalance.delay.ms) and {here} \
+             does not, so that pause would be 3 s longer."
+        ))
+    })
+}
+
 pub fn notes(run: &Run) -> Vec<MethodNote> {
     let mut notes = Vec::from_iter(
         run.interrupted.then(|| pressing("The run was interrupted: these are the trials that had finished.")),
@@ -123,6 +137,7 @@ pub fn notes(run: &Run) -> Vec<MethodNote> {
         notes.push(pressing(format!("That is the first of the sweep's {} replays.", run.replays.len())));
     }
     notes.extend(run.caveats.iter().map(caveat));
+    notes.extend(initial_rebalance_delay(run));
     if run.tuning.is_some() {
         return notes;
     }

@@ -11,7 +11,8 @@ use crate::base::clock::Nanos;
 use crate::base::text;
 use crate::consumer::kinds::group::trial::SILENT_REJOIN_TIMEOUT;
 use crate::consumer::kinds::{
-    ConsumerKind, LaunchContext, Measurements, Need, Needs, QueueLayout, TrialLifecycle, UserCommand,
+    ConsumerKind, LaunchContext, Measurements, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle,
+    UserCommand,
 };
 use crate::consumer::{Design, Observation, Observe, Role, Setup};
 use crate::journal::event::{Counter, Counters};
@@ -52,6 +53,11 @@ impl ConsumerKind for External {
     /// A program gives no sign of having joined until it finishes a message.
     fn has_joined(&self, _: &Design, _: Role, counters: &Counters, waited: Nanos) -> bool {
         counters[Counter::Settled] > 0 || waited > SILENT_REJOIN_TIMEOUT
+    }
+
+    /// The program's session timeout is unknown, so its member may be removed at any time.
+    fn removal_delays(&self, _: &Design) -> Option<RemovalDelays> {
+        Some(RemovalDelays::default())
     }
 
     fn accepts_work_outage(&self) -> bool {

@@ -5,7 +5,7 @@
 mod properties;
 pub(super) mod trial;
 
-use super::{ConsumerKind, Measurements};
+use super::{ConsumerKind, Measurements, RemovalDelays};
 use crate::analysis::{BrokerKind, Caveat, Trial};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::Problems;
@@ -42,6 +42,13 @@ pub(super) fn periodic_commit_interval(design: &Design) -> Option<Nanos> {
 pub(super) fn tuning_limits(design: &Design, partitions: u64) -> Vec<(&'static str, u64)> {
     let instances = design.autoscale.is_none().then_some(("instances", partitions));
     instances.into_iter().chain([("concurrency", MAX_TUNED_CONCURRENCY)]).collect()
+}
+
+/// A static member does not leave its group, so it stays until its session expires even after a graceful stop.
+pub(super) fn removal_delays(design: &Design) -> Option<RemovalDelays> {
+    let session = design.group_timeouts().session;
+    let when_stopped = if design.kafka.contains_key("group.instance.id") { session } else { 0 };
+    (!design.has_broker_session()).then_some(RemovalDelays { when_stopped, when_lost: session })
 }
 
 pub(super) fn check_session(design: &Design, problems: &mut Problems) {

@@ -11,7 +11,7 @@ use crate::analysis::{BrokerKind, Caveat, ShareFacts, TimelineInterval, Trial};
 use crate::base::clock::{self, Nanos};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::Problems;
-use crate::consumer::kinds::{ConsumerKind, Measurements, Needs, TrialLifecycle, group};
+use crate::consumer::kinds::{ConsumerKind, Measurements, Needs, RemovalDelays, TrialLifecycle, group};
 use crate::consumer::{Design, Setup};
 use crate::journal::event::Counter;
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties, layered, properties};
@@ -56,6 +56,10 @@ impl ConsumerKind for Share {
 
     fn model_refusal(&self) -> Option<&'static str> {
         Some("the `share` strategy")
+    }
+
+    fn removal_delays(&self, _: &Design) -> Option<RemovalDelays> {
+        None
     }
 
     fn check_broker(&self, design: &Design, cluster: &mut Cluster) -> Result<()> {
