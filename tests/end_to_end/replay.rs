@@ -203,7 +203,7 @@ fn plain(index: i64) -> (i64, Vec<u8>, Vec<u8>) {
 #[ignore = "needs Java"]
 fn agents_share_a_replay_that_they_have_no_file_of() {
     let _agents = ["a", "b"].map(|name| Agent::start("replay", name));
-    // The tape takes several pieces.
+    // The replay file takes several chunks.
     let dir = with_dump(
         "load = { replay = 'dump', producers = 3 }\nconsumer = [{ strategy = 'inline', work.wait = '10ms' }]",
         dump((0..300).map(|index| index * 3), plain),

@@ -122,7 +122,7 @@ pub struct ReplayFileWriter {
 impl ReplayFileWriter {
     /// Exactly so many `records` must be pushed.
     pub fn new(folder: Scratch, records: usize) -> io::Result<ReplayFileWriter> {
-        let path = folder.path().join("tape");
+        let path = folder.path().join("replay");
         let layout = ReplayFileLayout { records, keys: 0, content_bytes: 0 };
         let index = BufWriter::with_capacity(1 << 20, File::create_new(&path)?);
         let mut rest = BufWriter::with_capacity(1 << 20, File::options().write(true).open(&path)?);

@@ -99,7 +99,7 @@ struct ReplayFileCopy {
 impl ReplayFileCopy {
     fn create() -> Result<ReplayFileCopy> {
         let folder = Scratch::new()?;
-        let path = folder.path().join("tape");
+        let path = folder.path().join("replay");
         Ok(ReplayFileCopy { file: File::create_new(&path)?, path, _folder: folder })
     }
 }

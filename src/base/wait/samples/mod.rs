@@ -17,8 +17,8 @@ use serde_json::Value;
 
 use crate::base::clock::Nanos;
 use crate::base::text::{self, listed, words};
-use table::{Row, Table, cell};
-use time::Time;
+use table::{CsvRow, CsvTable, cell};
+use time::TimeCell;
 
 /// Words in the name of a column that says what each row measures, as in k6's and InfluxDB's exports.
 const METRIC_WORDS: [&str; 7] = ["metric", "measurement", "field", "variable", "stat", "name", "unit"];
@@ -50,7 +50,7 @@ struct Condition {
 }
 
 impl Condition {
-    fn new(table: &Table<'_>, name: &str, wanted: &Value) -> Result<Condition> {
+    fn new(table: &CsvTable<'_>, name: &str, wanted: &Value) -> Result<Condition> {
         let spelled = |value: &Value| value.as_str().map_or(value.to_string(), |text| text.trim().to_owned());
         let values = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
         let condition =
@@ -62,7 +62,7 @@ impl Condition {
         Ok(condition)
     }
 
-    fn holds(&self, row: &Row) -> bool {
+    fn holds(&self, row: &CsvRow) -> bool {
         self.values.iter().any(|value| value.eq_ignore_ascii_case(cell(row, self.column)))
     }
 }
@@ -74,10 +74,10 @@ impl Samples {
     }
 
     fn parse(&self, text: &str) -> Result<Vec<Nanos>> {
-        let table = Table::find(text, self.column.as_deref())?;
+        let table = CsvTable::find(text, self.column.as_deref())?;
         let column = match &self.column {
             Some(name) => table.column(name)?,
-            None => require_a_call_a_row(&table).and_then(|()| only_column_of_times(&table))?,
+            None => require_one_call_per_row(&table).and_then(|()| only_column_of_times(&table))?,
         };
         let conditions = self.conditions.iter().map(|(name, wanted)| Condition::new(&table, name, wanted));
         let conditions = conditions.collect::<Result<Vec<_>>>()?;
@@ -108,18 +108,18 @@ impl Samples {
     }
 }
 
-fn chosen_rows(table: &Table<'_>, conditions: &[Condition]) -> impl Iterator<Item = Row> {
+fn chosen_rows(table: &CsvTable<'_>, conditions: &[Condition]) -> impl Iterator<Item = CsvRow> {
     table.rows().filter(|row| conditions.iter().all(|condition| condition.holds(row)))
 }
 
 /// Whether the column's name or its cells say that it holds times, by giving a unit.
-fn states_unit(table: &Table<'_>, column: usize) -> bool {
+fn states_unit(table: &CsvTable<'_>, column: usize) -> bool {
     time::unit_of_column(table.name(column)).is_some()
-        || table.first_cells(column).filter_map(Time::parse).any(|time| time.unit.is_some())
+        || table.first_cells(column).filter_map(TimeCell::parse).any(|time| time.unit.is_some())
 }
 
 /// A histogram or a table of percentiles would give each of its rows the same weight.
-fn require_a_call_a_row(table: &Table<'_>) -> Result<()> {
+fn require_one_call_per_row(table: &CsvTable<'_>) -> Result<()> {
     let weighs = |name: &&str| words(name).iter().any(|word| WEIGHT_WORDS.contains(&word.as_str()));
     let Some(name) = (0..table.width()).map(|column| table.name(column)).find(weighs) else { return Ok(()) };
     bail!(
@@ -129,8 +129,8 @@ fn require_a_call_a_row(table: &Table<'_>) -> Result<()> {
     )
 }
 
-fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
-    let has_numbers = |column: &usize| table.first_cells(*column).any(|cell| Time::parse(cell).is_some());
+fn only_column_of_times(table: &CsvTable<'_>) -> Result<usize> {
+    let has_numbers = |column: &usize| table.first_cells(*column).any(|cell| TimeCell::parse(cell).is_some());
     let numeric: Vec<usize> = (0..table.width()).filter(has_numbers).collect();
     let may_be_meant =
         |column: &usize| states_unit(table, *column) || time::names_a_duration(table.name(*column));
@@ -157,13 +157,13 @@ fn only_column_of_times(table: &Table<'_>) -> Result<usize> {
 }
 
 /// A column of bare values may hold counters and byte counts beside the times, a row for each.
-fn require_one_metric(table: &Table<'_>, times: usize, conditions: &[Condition]) -> Result<()> {
+fn require_one_metric(table: &CsvTable<'_>, times: usize, conditions: &[Condition]) -> Result<()> {
     if time::names_a_duration(table.name(times)) && table.column("unit").is_err() {
         return Ok(());
     }
     let names_metrics = |column: &usize| {
         words(table.name(*column)).iter().any(|word| METRIC_WORDS.contains(&word.as_str()))
-            && table.first_cells(*column).all(|cell| Time::parse(cell).is_none())
+            && table.first_cells(*column).all(|cell| TimeCell::parse(cell).is_none())
     };
     let candidates: Vec<usize> = (0..table.width()).filter(names_metrics).collect();
     if conditions.iter().any(|condition| candidates.contains(&condition.column)) {
@@ -182,7 +182,7 @@ fn require_one_metric(table: &Table<'_>, times: usize, conditions: &[Condition])
     Ok(())
 }
 
-fn distinct(rows: impl Iterator<Item = Row>, column: usize) -> BTreeSet<String> {
+fn distinct(rows: impl Iterator<Item = CsvRow>, column: usize) -> BTreeSet<String> {
     let mut values = BTreeSet::new();
     for row in rows.filter(|row| !cell(row, column).is_empty()) {
         values.insert(cell(&row, column).to_owned());

@@ -16,18 +16,18 @@ const SUMMARY_LABELS: [&str; 9] =
     ["total", "totals", "grand total", "subtotal", "sum", "average", "avg", "mean", "aggregated"];
 
 /// The cells of one CSV row.
-pub type Row = csv::StringRecord;
+pub type CsvRow = csv::StringRecord;
 
 /// Empty if the row is too short.
-pub fn cell(row: &Row, column: usize) -> &str {
+pub fn cell(row: &CsvRow, column: usize) -> &str {
     row.get(column).unwrap_or_default().trim()
 }
 
-fn filled_cells(row: &Row) -> impl Iterator<Item = &str> {
+fn filled_cells(row: &CsvRow) -> impl Iterator<Item = &str> {
     row.iter().map(str::trim).filter(|cell| !cell.is_empty())
 }
 
-fn split(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+fn split(text: &str, separator: u8) -> impl Iterator<Item = CsvRow> {
     let mut reader = csv::ReaderBuilder::new();
     reader.delimiter(separator).has_headers(false).flexible(true);
     let rows = reader.from_reader(text.as_bytes()).into_records();
@@ -36,36 +36,36 @@ fn split(text: &str, separator: u8) -> impl Iterator<Item = Row> {
 }
 
 /// A CSV text with its detected separator and header. Rows are parsed again each time they are needed.
-pub struct Table<'a> {
+pub struct CsvTable<'a> {
     text: &'a str,
     separator: u8,
-    header: Option<Row>,
+    header: Option<CsvRow>,
     /// The rows of the title and the header.
     rows_above: usize,
     /// The first rows of data, and at least one.
-    preview: Vec<Row>,
+    preview: Vec<CsvRow>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> CsvTable<'a> {
     /// Takes the first separator that splits both the header and the data. `named` is a column that
     /// the header is known to have.
-    pub fn find(text: &'a str, named: Option<&str>) -> Result<Table<'a>> {
-        let with = |separator| Table::with_separator(text, separator, named);
-        let has_columns = |table: &Table<'_>| table.width() > 1 && table.preview[0].len() > 1;
+    pub fn find(text: &'a str, named: Option<&str>) -> Result<CsvTable<'a>> {
+        let with = |separator| CsvTable::with_separator(text, separator, named);
+        let has_columns = |table: &CsvTable<'_>| table.width() > 1 && table.preview[0].len() > 1;
         let several_columns = SEPARATORS.into_iter().filter_map(with).find(has_columns);
         several_columns.or_else(|| with(b',')).context("the file holds no time")
     }
 
-    fn with_separator(text: &'a str, separator: u8, named: Option<&str>) -> Option<Table<'a>> {
-        let mut above: Vec<Row> = split(text, separator).take(PREVIEW_ROWS).collect();
+    fn with_separator(text: &'a str, separator: u8, named: Option<&str>) -> Option<CsvTable<'a>> {
+        let mut above: Vec<CsvRow> = split(text, separator).take(PREVIEW_ROWS).collect();
         let has_name =
-            |row: &Row| named.is_some_and(|name| row.iter().any(|cell| words(cell) == words(name)));
+            |row: &CsvRow| named.is_some_and(|name| row.iter().any(|cell| words(cell) == words(name)));
         let named_row = above.iter().position(has_name);
         let has_number = |row: &usize| filled_cells(&above[*row]).any(time::is_data);
         let rows_above = (named_row.map_or(0, |row| row + 1)..above.len()).find(has_number)?;
         let preview = above.split_off(rows_above);
         let header = named_row.map(|row| &above[row]).or_else(|| header_among(&above)).cloned();
-        Some(Table { text, separator, header, rows_above, preview })
+        Some(CsvTable { text, separator, header, rows_above, preview })
     }
 
     pub fn has_header(&self) -> bool {
@@ -99,18 +99,18 @@ impl<'a> Table<'a> {
         self.preview.iter().map(move |row| cell(row, column))
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row> {
+    pub fn rows(&self) -> impl Iterator<Item = CsvRow> {
         split(self.text, self.separator).skip(self.rows_above)
     }
 
     /// From 1. The reader's own count is off after blank lines and with CRLF.
-    pub fn line(&self, row: &Row) -> usize {
+    pub fn line(&self, row: &CsvRow) -> usize {
         let after_previous = row.position().map_or(0, |position| position.byte() as usize);
         crate::base::text::line_of(self.text, self.text[after_previous..].trim_start_matches(['\r', '\n']))
     }
 
     /// Refuses a row that would give a wrong time unnoticed.
-    pub fn check(&self, row: &Row) -> Result<()> {
+    pub fn check(&self, row: &CsvRow) -> Result<()> {
         ensure!(
             (self.width()..row.len()).all(|column| cell(row, column).is_empty()),
             "line {} has more cells than the header: write decimals with a point, and remove any title that \
@@ -136,7 +136,7 @@ impl<'a> Table<'a> {
 
 /// Finds the header among the rows above the first number: of the rows as wide as the last one, the one with the
 /// most filled cells. This skips a title, a line of dashes, and data rows whose time is missing.
-fn header_among(rows: &[Row]) -> Option<&Row> {
+fn header_among(rows: &[CsvRow]) -> Option<&CsvRow> {
     let worded = || rows.iter().filter(|row| row.as_slice().contains(char::is_alphanumeric));
     let width = worded().next_back()?.len();
     worded().filter(|row| row.len() == width).max_by_key(|row| filled_cells(row).count())

@@ -13,19 +13,19 @@ const COUNTED_WORDS: [&str; 12] =
     ["req", "reqs", "requests", "msg", "msgs", "messages", "records", "ops", "calls", "bytes", "kb", "mb"];
 
 /// A CSV cell parsed as a number with an optional unit of time.
-pub struct Time {
+pub struct TimeCell {
     number: f64,
     /// The unit written in the cell, if any.
     pub unit: Option<Nanos>,
 }
 
-impl Time {
-    pub fn parse(cell: &str) -> Option<Time> {
+impl TimeCell {
+    pub fn parse(cell: &str) -> Option<TimeCell> {
         let digits = cell.trim_end_matches(char::is_alphabetic);
         let suffix = &cell[digits.len()..];
         let unit = if suffix.is_empty() { None } else { Some(unit(suffix)?) };
         let number = digits.trim().replacen(',', ".", 1).parse().ok()?;
-        Some(Time { number, unit })
+        Some(TimeCell { number, unit })
     }
 }
 
@@ -33,13 +33,13 @@ impl Time {
 /// would be mistaken for a title, and skipped silently.
 pub fn is_data(cell: &str) -> bool {
     let is_clock = cell.split(':').all(|part| part.parse::<f64>().is_ok());
-    Time::parse(cell).is_some() || is_clock || humantime::parse_duration(cell).is_ok()
+    TimeCell::parse(cell).is_some() || is_clock || humantime::parse_duration(cell).is_ok()
 }
 
 /// `decimal_mark` is the one that the column has used so far.
 pub fn read(cell: &str, column_unit: Option<Nanos>, decimal_mark: &mut Option<char>) -> Result<Nanos> {
     let shown = || excerpt(cell);
-    let time = Time::parse(cell).with_context(|| format!("`{}` is not a time", shown()))?;
+    let time = TimeCell::parse(cell).with_context(|| format!("`{}` is not a time", shown()))?;
     let digits_after_comma =
         cell.split_once(',').map(|(_, rest)| rest.chars().take_while(char::is_ascii_digit).count());
     let mark = cell.chars().find(|c| matches!(c, ',' | '.'));
