@@ -57,6 +57,11 @@ pub fn words(name: &str) -> Vec<String> {
     words.map(str::to_lowercase).collect()
 }
 
+/// Lower case and without white space, which is how quantities are parsed.
+pub fn normalized(text: &str) -> String {
+    text.to_lowercase().split_whitespace().collect()
+}
+
 /// The number, from 1, of the line on which `part` starts. It must be a slice of `text`.
 pub fn line_of(text: &str, part: &str) -> usize {
     let start = part.as_ptr().addr() - text.as_ptr().addr();
@@ -112,6 +117,13 @@ pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
         Value::String(text) => Some(text.clone()),
         other => Some(other.to_string()),
     })
+}
+
+/// The end of an error message that suggests a field of `value` for the scenario's `key`. Empty if none is near.
+pub fn field_hint(value: &Value, typed: &str, key: &str) -> String {
+    let fields = value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
+    let Some(near) = nearest(typed, fields) else { return String::new() };
+    format!("; is `{key}` meant to be `{}`?", excerpt(near))
 }
 
 /// Replaces each `{name}` for which `value` returns a text. Replacements are not expanded again.

@@ -27,7 +27,7 @@ macro_rules! text_quantity {
                     Value::String(text) => text,
                     other => other.to_string(),
                 };
-                let squeezed: String = text.to_lowercase().split_whitespace().collect();
+                let squeezed = super::text::normalized(&text);
                 let problem = match squeezed.parse::<f64>() {
                     Ok(number) if number.is_finite() => format!("needs a unit: write \"{squeezed}{}\"", $unit),
                     _ => match squeezed.parse() {

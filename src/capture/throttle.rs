@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
+use crate::base::text::normalized;
 use crate::base::units::{Bandwidth, Rate};
 
 /// The longest single wait, so that Ctrl-C is noticed promptly.
@@ -25,7 +26,7 @@ pub enum ReadLimit {
 
 impl ReadLimit {
     pub fn parse(text: &str) -> Result<ReadLimit, &'static str> {
-        let squeezed: String = text.to_lowercase().split_whitespace().collect();
+        let squeezed = normalized(text);
         let limit = if squeezed.ends_with("b/s") {
             squeezed.parse().ok().map(ReadLimit::Bytes)
         } else {

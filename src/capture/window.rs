@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveTime, Offset, TimeZone, Utc};
 
-use crate::base::text::excerpt;
+use crate::base::text::{excerpt, normalized};
 use crate::base::units;
 
 const DEFAULT_LENGTH_MS: i64 = 3_600_000;
@@ -61,9 +61,8 @@ pub fn utc(millis: i64) -> String {
 
 /// In milliseconds.
 fn length(text: &str) -> Result<i64> {
-    let squeezed: String = text.to_lowercase().split_whitespace().collect();
-    let length =
-        units::duration(&squeezed).context("write a length with its unit, like 90s, 15m, 1h or 7d")?;
+    let length = units::duration(&normalized(text))
+        .context("write a length with its unit, like 90s, 15m, 1h or 7d")?;
     Ok(length.as_millis().try_into().unwrap_or(i64::MAX))
 }
 

@@ -37,7 +37,7 @@ impl OwnIdFormat {
             return Ok(None);
         }
         let value = serde_json::from_slice(payload).ok().context("is not JSON, which `id_field` needs")?;
-        let missing = || format!("has no field `{field}`{}", hint(&value, field));
+        let missing = || format!("has no field `{field}`{}", text::field_hint(&value, field, "id_field"));
         let Some(sample) = text::field(&value, field).with_context(missing)? else { return Ok(None) };
         let Some(place) = find_field(payload, field) else {
             bail!("has neither a string nor a number in `{field}`: `id_field` must name one")
@@ -57,12 +57,6 @@ fn prefix_of(sample: &str) -> &str {
     } else {
         sample.trim_end_matches(|c: char| c.is_ascii_digit())
     }
-}
-
-fn hint(value: &serde_json::Value, field: &str) -> String {
-    let fields = value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
-    let near = text::nearest(field, fields).map(text::excerpt);
-    near.map(|near| format!("; is `id_field` meant to be `{near}`?")).unwrap_or_default()
 }
 
 /// Converts between a trial's message ids and the values that it writes to `load.id_field`.

@@ -60,7 +60,9 @@ impl Payloads {
         let payloads = match json_values(text) {
             Ok(values) => Payloads::of_json(text, &values, key_field)?,
             Err(error) => {
-                Dump::of_text(text).map_or(Ok(()), Err)?;
+                if let Some(dump) = Dump::of_text(text) {
+                    bail!(dump);
+                }
                 if key_field.is_some() || lines(text).any(opens_like_json) {
                     return Err(error);
                 }
@@ -84,10 +86,13 @@ impl Payloads {
             // Consumers parse it like this, which also limits depth and the size of numbers.
             let value: Value = serde_json::from_str(written)
                 .with_context(|| format!("the value that starts on line {} cannot be parsed", line()))?;
-            Dump::of_json(&value).map_or(Ok(()), Err)?;
+            if let Some(dump) = Dump::of_json(&value) {
+                bail!(dump);
+            }
             let key = match key_field {
                 Some(field) => text::field(&value, field).with_context(|| {
-                    format!("line {} has no field `{field}`{}", line(), field_hint(&value, field))
+                    let hint = text::field_hint(&value, &field.to_lowercase(), "key_field");
+                    format!("line {} has no field `{field}`{hint}", line())
                 })?,
                 None => None,
             };
@@ -160,12 +165,6 @@ fn unindented(json: &str) -> String {
         });
     }
     compact
-}
-
-fn field_hint(value: &Value, field: &str) -> String {
-    let fields = value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str));
-    let near = text::nearest(&field.to_lowercase(), fields);
-    near.map(|near| format!("; is `key_field` meant to be `{near}`?")).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -151,14 +151,14 @@ pub fn read(reader: impl BufRead, first_line: u64, sorter: &mut RecordSorter) ->
         sample.push(record);
     }
     let layout = ConsoleDumpLayout::of(&sample);
-    for (remark, printed) in
-        [(RecordingRemark::NoKeyColumn, layout.key), (RecordingRemark::NoHeaderColumn, layout.headers)]
-    {
-        if !printed {
-            sorter.source.note(remark);
-        }
+    if !layout.key {
+        sorter.source.note(RecordingRemark::NoKeyColumn);
     }
-    for record in sample.into_iter().map(Ok).chain(std::iter::from_fn(|| splitter.next().transpose())) {
+    if !layout.headers {
+        sorter.source.note(RecordingRemark::NoHeaderColumn);
+    }
+    let rest = std::iter::from_fn(|| splitter.next().transpose());
+    for record in sample.into_iter().map(Ok).chain(rest) {
         let RecordLines { first, text } = record?;
         let text = if layout.crlf { with_plain_endings(&text) } else { text };
         add(&text, layout, sorter).with_context(|| format!("line {first}"))?;

@@ -39,7 +39,14 @@ pub struct RecordingSource {
 
 impl RecordingSource {
     pub fn count(&mut self, remark: RecordingRemark) {
-        *self.remarks.entry(remark).or_default() += 1;
+        self.add(remark, 1);
+    }
+
+    /// Counts the remark for so many records or lines. With 0, the remark is not made.
+    pub fn add(&mut self, remark: RecordingRemark, count: u64) {
+        if count > 0 {
+            *self.remarks.entry(remark).or_default() += count;
+        }
     }
 
     pub fn note(&mut self, remark: RecordingRemark) {

@@ -62,7 +62,7 @@ impl JsonRecordReader {
         if self.cut_short {
             source.note(RecordingRemark::CutShort);
         }
-        source.remarks.extend((self.skipped > 0).then_some((RecordingRemark::SkippedLines, self.skipped)));
+        source.add(RecordingRemark::SkippedLines, self.skipped);
     }
 
     fn parse<T: DeserializeOwned>(&mut self) -> Result<Option<(T, usize)>> {

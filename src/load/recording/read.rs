@@ -65,10 +65,7 @@ fn read_records(path: &Path, window: ReplayWindow, scratch: &Path) -> Result<Rec
     let mut sorter = RecordSorter::new(scratch, max_records as usize)?;
     if input.syntax == RecordingSyntax::Console {
         sorter.source.tool = RecordingTool::ConsoleConsumer;
-        sorter
-            .source
-            .remarks
-            .extend((input.skipped > 0).then_some((RecordingRemark::SkippedLines, input.skipped)));
+        sorter.source.add(RecordingRemark::SkippedLines, input.skipped);
         console::read(input.reader, input.line, &mut sorter)?;
         return Ok(sorter);
     }
@@ -78,12 +75,8 @@ fn read_records(path: &Path, window: ReplayWindow, scratch: &Path) -> Result<Rec
     let names_a_place = has("topic") || has("partition") || has("offset");
     if has("lagbench_capture") {
         sorter.source.tool = RecordingTool::Capture;
-        captured::read(
-            &mut records,
-            || RecordingInput::open(path).map(JsonRecordReader::new),
-            window,
-            &mut sorter,
-        )?;
+        let reopen = || RecordingInput::open(path).map(JsonRecordReader::new);
+        captured::read(&mut records, reopen, window, &mut sorter)?;
     } else if has("payload") && (has("ts") || has("offset")) {
         sorter.source.tool = RecordingTool::Kcat;
         kcat::read(&mut records, &mut sorter)?;

@@ -157,10 +157,7 @@ impl RecordSorter {
         if self.first_names == Some((true, true)) {
             let before = entries.len();
             entries.dedup_by_key(|entry| (entry.partition(), entry.rank));
-            source.remarks.extend(
-                (entries.len() < before)
-                    .then_some((RecordingRemark::Repeated, (before - entries.len()) as u64)),
-            );
+            source.add(RecordingRemark::Repeated, (before - entries.len()) as u64);
         }
         for partition in entries.chunk_by_mut(|a, b| a.partition() == b.partition()) {
             fill_in_times(partition, &mut source)?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use base64::Engine;
 use crossbeam_channel::RecvTimeoutError;
 
 use super::{
-    FILE_CHUNK_BYTES, FromAgent, HEARTBEAT_TIMEOUT, ORDERS_PARTITION, REPLIES_PARTITION, ToAgent, check_name,
+    FromAgent, HEARTBEAT_TIMEOUT, ORDERS_PARTITION, REPLIES_PARTITION, ToAgent, check_name, send_file,
     topic_prefix,
 };
 use crate::base::clock::{self, MILLISECOND, MachineTime};
@@ -112,13 +112,13 @@ impl AgentSession<'_> {
     /// Serves one run. Returns false if no runner accepted the agent, as in a topic that a dead runner left.
     fn serve(&mut self, mut orders: ChannelReader, observer: &dyn Observer) -> Result<bool> {
         self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
-        let (mut joined, mut last_heard, mut last_report) = (false, clock::machine(), MachineTime::default());
-        while !observer.is_interrupted()
-            && clock::machine() - last_heard < if joined { HEARTBEAT_TIMEOUT } else { HEARTBEAT_TIMEOUT / 3 }
-        {
-            if let Some((_, order)) =
-                orders.receive(Duration::from_millis(10)).filter(|(party, _)| party == self.name)
-            {
+        let mut joined = false;
+        let mut last_heard = clock::machine();
+        let mut last_report = MachineTime::default();
+        let timeout = |joined| if joined { HEARTBEAT_TIMEOUT } else { HEARTBEAT_TIMEOUT / 3 };
+        while !observer.is_interrupted() && clock::machine() - last_heard < timeout(joined) {
+            let received = orders.receive(Duration::from_millis(10));
+            if let Some((_, order)) = received.filter(|(addressee, _)| addressee == self.name) {
                 if matches!(order, Ok(ToAgent::Release)) {
                     break;
                 }
@@ -215,11 +215,7 @@ impl AgentSession<'_> {
             self.machine.finish()
         })?;
         for record in all.iter().filter(|record| record.journal.exists()) {
-            let (mut file, mut chunk) = (File::open(&record.journal)?, Vec::new());
-            while (&mut file).take(FILE_CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
-                self.reply(&FromAgent::Journal(record.id, base64::prelude::BASE64_STANDARD.encode(&chunk)))?;
-                chunk.clear();
-            }
+            send_file(&record.journal, |chunk| self.reply(&FromAgent::Journal(record.id, chunk)))?;
         }
         self.reply(&FromAgent::Finished(all))
     }

@@ -6,7 +6,12 @@
 mod agent;
 mod remote;
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::machine::{MachineRequest, ProcessRecord, ProcessState};
@@ -50,6 +55,17 @@ enum FromAgent {
     /// The next part of a process's journal, in base64.
     Journal(usize, String),
     Finished(Vec<ProcessRecord>),
+}
+
+/// Passes a file to `send` in base64, in chunks that each fit one record.
+fn send_file(path: &Path, send: impl Fn(String) -> Result<()>) -> Result<()> {
+    let mut file = File::open(path)?;
+    let mut chunk = Vec::new();
+    while (&mut file).take(FILE_CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+        send(BASE64_STANDARD.encode(&chunk))?;
+        chunk.clear();
+    }
+    Ok(())
 }
 
 /// How the name of a pool's topic begins.

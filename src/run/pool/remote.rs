@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,8 +15,7 @@ use base64::Engine;
 use crossbeam_channel::{self as channel, unbounded};
 
 use super::{
-    FILE_CHUNK_BYTES, FromAgent, HEARTBEAT_TIMEOUT, ORDERS_PARTITION, REPLIES_PARTITION, ToAgent,
-    topic_prefix,
+    FromAgent, HEARTBEAT_TIMEOUT, ORDERS_PARTITION, REPLIES_PARTITION, ToAgent, send_file, topic_prefix,
 };
 use crate::base::clock::{self, MachineTime, Nanos, SECOND, TrialTime};
 use crate::base::process::Scratch;
@@ -100,21 +99,19 @@ fn listen(
     let mut agents: HashMap<String, channel::Sender<_>> = HashMap::new();
     let mut last_heartbeat = MachineTime::default();
     while !closing.load(Relaxed) {
-        let received = receiver.receive(Duration::from_millis(50));
-        match received
-            .map(|(name, reply)| (name, reply.unwrap_or_else(|gap| FromAgent::Failed(gap.to_string()))))
-        {
-            Some((name, FromAgent::Offer(version)))
-                if agents.len() < wanted && version == env!("CARGO_PKG_VERSION") =>
-            {
-                let (replies, theirs) = unbounded();
-                agents.insert(name.clone(), replies);
-                joined.send((name, theirs)).ok();
-                last_heartbeat = MachineTime::default();
+        if let Some((name, reply)) = receiver.receive(Duration::from_millis(50)) {
+            match reply.unwrap_or_else(|gap| FromAgent::Failed(gap.to_string())) {
+                FromAgent::Offer(version)
+                    if agents.len() < wanted && version == env!("CARGO_PKG_VERSION") =>
+                {
+                    let (replies, theirs) = unbounded();
+                    agents.insert(name.clone(), replies);
+                    joined.send((name, theirs)).ok();
+                    last_heartbeat = MachineTime::default();
+                }
+                FromAgent::Offer(_) => _ = sender.send(&name, &ToAgent::Release),
+                reply => _ = agents.get(&name).map(|replies| replies.send((clock::now(), reply))),
             }
-            Some((name, FromAgent::Offer(_))) => _ = sender.send(&name, &ToAgent::Release),
-            Some((name, reply)) => _ = agents.get(&name).map(|replies| replies.send((clock::now(), reply))),
-            None => {}
         }
         if clock::machine() - last_heartbeat > SECOND {
             last_heartbeat = clock::machine();
@@ -183,12 +180,7 @@ impl Machine for AgentMachine {
         if self.replay_file.as_deref() == Some(replay_file) {
             return Ok(());
         }
-        let mut file = File::open(replay_file)?;
-        let mut chunk = Vec::new();
-        while (&mut file).take(FILE_CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
-            self.send(&ToAgent::ReplayFileChunk(base64::prelude::BASE64_STANDARD.encode(&chunk)))?;
-            chunk.clear();
-        }
+        send_file(replay_file, |chunk| self.send(&ToAgent::ReplayFileChunk(chunk)))?;
         self.send(&ToAgent::ReplayFileEnd)?;
         while !matches!(self.receive(Duration::from_millis(50))?, Some((_, FromAgent::HasReplayFile))) {}
         self.replay_file = Some(replay_file.to_owned());
@@ -224,10 +216,9 @@ impl Machine for AgentMachine {
                     File::options().create(true).append(true).open(path(id))?.write_all(&bytes)?;
                 }
                 Some((_, FromAgent::Finished(all))) => {
-                    return Ok(all
-                        .into_iter()
-                        .map(|record| ProcessRecord { journal: path(record.id), ..record })
-                        .collect());
+                    let with_local_journal =
+                        |record: ProcessRecord| ProcessRecord { journal: path(record.id), ..record };
+                    return Ok(all.into_iter().map(with_local_journal).collect());
                 }
                 _ => {}
             }
