@@ -80,8 +80,8 @@ impl GroupWatcher {
             return Err(NoWorkTimeReason::NoMembers);
         }
         let failed = |error: anyhow::Error| NoWorkTimeReason::Failed(format!("{error:#}"));
-        let watch = |member: &GroupMember| WorkTimeEstimator::new(member.partitions.clone(), &self.first);
-        let mut estimators: Vec<WorkTimeEstimator> = self.members.iter().map(watch).collect();
+        let estimator = |member: &GroupMember| WorkTimeEstimator::new(member.partitions.clone(), &self.first);
+        let mut estimators: Vec<WorkTimeEstimator> = self.members.iter().map(estimator).collect();
         let without_work = loop {
             if estimators.iter().all(WorkTimeEstimator::is_settled) {
                 break NoWorkTimeReason::NoBacklog;
@@ -92,8 +92,8 @@ impl GroupWatcher {
             }
             std::thread::sleep(SNAPSHOT_INTERVAL);
             let snapshot = snapshot(plan, &self.name).map_err(failed)?;
-            for watch in &mut estimators {
-                watch.add(&snapshot);
+            for estimator in &mut estimators {
+                estimator.add(&snapshot);
             }
         };
         let is_unassigned = self.members.iter().all(|member| member.partitions.is_empty());

@@ -79,8 +79,8 @@ pub fn capture(
         let tell = |records| progress(CaptureProgress::Reading(records));
         let mut outcome = read(plan, file, &mut ReadThrottle::new(plan.request.limit, interrupt, &tell));
         let is_complete = matches!(outcome, Ok(Some(Capture { ending: CaptureEnding::Complete, .. })));
-        while is_complete && !interrupt.load(Relaxed) && watcher.as_ref().is_some_and(|it| !it.is_finished())
-        {
+        let is_watching = || watcher.as_ref().is_some_and(|watcher| !watcher.is_finished());
+        while is_complete && !interrupt.load(Relaxed) && is_watching() {
             progress(CaptureProgress::WatchingGroup);
             std::thread::sleep(throttle::MAX_WAIT);
         }

@@ -109,22 +109,23 @@ fn execute(command: CliCommand) -> Result<u8, CliError> {
             print(script);
         }
         CliCommand::Broker { properties, format } => running::broker(properties.as_deref(), &format)?,
-        CliCommand::Child => {
-            // A panic in any thread must end the process, or the trial would continue without that thread.
-            let report = std::panic::take_hook();
-            std::panic::set_hook(Box::new(move |panic| {
-                report(panic);
-                exit_immediately(101)
-            }));
-            let outcome = run::serve_as_child(|| exit_immediately(0));
-            exit_immediately(
-                outcome
-                    .map_err(|error| say(&format!("error: {error:#}")))
-                    .map_or(EXIT_COULD_NOT_RUN.into(), |()| 0),
-            );
-        }
+        CliCommand::Child => serve_as_child(),
     }
     Ok(0)
+}
+
+fn serve_as_child() -> ! {
+    // A panic in any thread must end the process, or the trial would continue without that thread.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        exit_immediately(101)
+    }));
+    if let Err(error) = run::serve_as_child(|| exit_immediately(0)) {
+        say(&format!("error: {error:#}"));
+        exit_immediately(EXIT_COULD_NOT_RUN.into());
+    }
+    exit_immediately(0)
 }
 
 fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, CliError> {

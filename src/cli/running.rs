@@ -45,8 +45,15 @@ pub fn run_or_search(args: &RunArgs, probe: Option<Span>) -> Result<u8, CliError
 }
 
 pub fn exit_code(run: &Run, invalid: bool, missed: bool) -> u8 {
-    let codes = [(run.interrupted, EXIT_INTERRUPTED), (invalid, EXIT_INVALID), (missed, EXIT_MISSED)];
-    codes.into_iter().find_map(|(applies, code)| applies.then_some(code)).unwrap_or(0)
+    if run.interrupted {
+        EXIT_INTERRUPTED
+    } else if invalid {
+        EXIT_INVALID
+    } else if missed {
+        EXIT_MISSED
+    } else {
+        0
+    }
 }
 
 /// Claims the run's folder. `command` is saved with it.
@@ -75,19 +82,11 @@ pub fn show(run: &Run, console: &ConsoleObserver) -> Result<(), CliError> {
 }
 
 /// The command line that repeats this run, with placeholders for the user's addresses and files.
-pub fn rerun(
-    command: &str,
-    RunArgs { scenario: choice, servers, agents, .. }: &RunArgs,
-    more: &[&str],
-) -> String {
+pub fn rerun(command: &str, args: &RunArgs, more: &[&str]) -> String {
+    let RunArgs { scenario, servers, agents, .. } = args;
+    let without_address = |kafka: &str| if kafka.contains(':') { "HOST:PORT" } else { kafka }.to_owned();
     let flags = [
-        (
-            "kafka",
-            servers
-                .kafka
-                .clone()
-                .map(|kafka| if kafka.contains(':') { "HOST:PORT".to_owned() } else { kafka }),
-        ),
+        ("kafka", servers.kafka.as_deref().map(without_address)),
         ("kafka-config", servers.kafka_config.as_ref().map(|_| "FILE".to_owned())),
         ("kafka-token-command", servers.kafka_token_command.as_ref().map(|_| "CMD".to_owned())),
         ("prefix", servers.prefix.clone()),
@@ -95,7 +94,7 @@ pub fn rerun(
         ("agents", agents.map(|count| count.to_string())),
     ];
     let given = flags.into_iter().filter_map(|(name, value)| Some([format!("--{name}"), value?])).flatten();
-    command_line(command, choice, given.chain(more.iter().map(|word| (*word).to_owned())).collect())
+    command_line(command, scenario, given.chain(more.iter().map(|word| (*word).to_owned())).collect())
 }
 
 pub fn command_line(command: &str, choice: &ScenarioArgs, flags: Vec<String>) -> String {

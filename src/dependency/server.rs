@@ -155,10 +155,7 @@ impl DependencyServer {
 
     /// Waits for a free slot. A refusal includes the time after which the caller may retry.
     async fn await_slot(&self, arrived: TrialTime) -> Result<SlotGrant, (Refusal, Nanos)> {
-        let elapsed = self.control.start().map(|start| arrived - start);
-        if elapsed
-            .is_some_and(|elapsed| self.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)))
-        {
+        if self.is_in_outage(arrived) {
             return Err((Refusal::Outage, 0));
         }
         let (ticket, turn) = oneshot::channel();
@@ -175,6 +172,11 @@ impl DependencyServer {
             None => turn.await.expect("every call that waits gets its turn"),
         };
         Ok((began.max(arrived), slowdown))
+    }
+
+    fn is_in_outage(&self, at: TrialTime) -> bool {
+        let Some(start) = self.control.start() else { return false };
+        self.outages.iter().any(|(from, to)| (*from..*to).contains(&(at - start)))
     }
 
     fn time_of(&self, headers: &HeaderMap) -> Nanos {

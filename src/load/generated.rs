@@ -30,7 +30,8 @@ impl GeneratedPayloads {
     }
 
     fn of(&self, id: MessageId) -> &[u8] {
-        &self.pool[id as usize % (self.pool.len() / self.size) * self.size..][..self.size]
+        let index = id as usize % (self.pool.len() / self.size);
+        &self.pool[index * self.size..][..self.size]
     }
 }
 
@@ -52,8 +53,10 @@ impl PlaceholderPayloads {
         let end = out.len() + size;
         let body = self.payloads.of(id);
         // No field contains a comma, so the last comma that fits ends a whole field.
-        let room =
-            size.checked_sub(EMPTY_NOTE.len()).map_or(&[][..], |room| &body[..body.len().min(room + 1)]);
+        let room = match size.checked_sub(EMPTY_NOTE.len()) {
+            Some(field_bytes) => &body[..body.len().min(field_bytes + 1)],
+            None => &[],
+        };
         let closing = match room.iter().rposition(|byte| *byte == b',') {
             Some(fields_end) => {
                 write_with_id(&body[..fields_end], id, out);

@@ -252,12 +252,8 @@ impl LoadSender<'_> {
     fn send_unpaced(&mut self, ids: Range<MessageId>, fitting: u64, until: TrialTime) {
         let task = self.task;
         let block = fitting.min((ids.end - ids.start) / task.load.producers.0).max(1);
-        for start in ids
-            .clone()
-            .step_by(block as usize)
-            .skip(task.process_index as usize)
-            .step_by(task.process_count as usize)
-        {
+        let block_starts = ids.clone().step_by(block as usize);
+        for start in block_starts.skip(task.process_index as usize).step_by(task.process_count as usize) {
             if clock::now() >= until || self.is_broker_silent() {
                 break;
             }

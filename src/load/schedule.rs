@@ -112,19 +112,26 @@ impl RateProfile {
     }
 
     fn times(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
-        let (mut segment, mut began, mut before, mut mark) = (0, 0.0, 0.0, 0.0);
+        let mut segment = 0;
+        let mut segment_start_s = 0.0;
+        let mut earlier_messages = 0.0;
+        let mut mark = 0.0;
         (0..self.messages.unwrap_or(u64::MAX)).map_while(move |index| {
             mark = match self.arrivals {
                 ArrivalPattern::Even => index as f64,
                 ArrivalPattern::Poisson => mark - (1.0 - seed.fraction(Purpose::Arrival, index, 0)).ln(),
             };
-            // The margin keeps rounding from adding a message at the very end.
-            while self.messages.is_none() && mark - before >= self.segments.get(segment)?.messages() - 1e-6 {
-                before += self.segments[segment].messages();
-                began += self.segments[segment].lasts;
+            loop {
+                let current = self.segments.get(segment)?;
+                let mark_in_segment = mark - earlier_messages;
+                // The margin keeps rounding from adding a message at the very end.
+                if self.messages.is_some() || mark_in_segment < current.messages() - 1e-6 {
+                    return Some(nanos(segment_start_s + current.time_of(mark_in_segment)));
+                }
+                earlier_messages += current.messages();
+                segment_start_s += current.lasts;
                 segment += 1;
             }
-            Some(nanos(began + self.segments[segment].time_of(mark - before)))
         })
     }
 }

@@ -62,8 +62,9 @@ impl ProducerTask {
         }
         // All clients together must fit in memory. Without a pace they are always full, and a long
         // queue only adds delay and cache misses.
-        let all = if Schedule::of(load).is_some() { 128 << 10 } else { 32 << 10 };
-        let kibibytes = (all / load.producers.get()).max(size / 256).max(2048);
+        let total_kib = if Schedule::of(load).is_some() { 128 << 10 } else { 32 << 10 };
+        let four_payloads_kib = size / 256;
+        let kibibytes = (total_kib / load.producers.get()).max(four_payloads_kib).max(2048);
         own.insert("queue.buffering.max.kbytes".to_owned(), kibibytes.to_string());
         layered([&own, &load.kafka])
     }
@@ -73,8 +74,6 @@ impl ProducerTask {
         if let Some(replay) = &load.replayed {
             return replay.metadata().largest;
         }
-        payloads.map_or(load.generated_size(), |payloads| {
-            payloads.lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0)
-        })
+        payloads.map_or(load.generated_size(), |payloads| payloads.sizes().max().unwrap_or(0))
     }
 }

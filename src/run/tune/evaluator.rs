@@ -37,19 +37,26 @@ pub struct Evaluation {
     /// Which way to search next, or `None` if the setting holds.
     pub direction: Option<SearchDirection>,
     pub cost: DeploymentCost,
-    /// Among those that do not hold, the lower is nearer to it.
-    pub shortfall: (bool, f64),
+    pub keeps_up: bool,
+    /// Infinite if it is unknown.
+    pub p99_ms: f64,
 }
 
 impl Evaluation {
     fn of(trials: &[Trial]) -> Evaluation {
         let standing = &Standing::all(trials)[0];
-        let p99 = standing.latency.at(99.0).map_or(f64::INFINITY, |p99| p99.millis);
+        let p99_ms = standing.latency.at(99.0).map_or(f64::INFINITY, |p99| p99.millis);
         Evaluation {
             direction: (!standing.holds()).then(|| standing.worst().search_direction()),
             cost: DeploymentCost::of(standing),
-            shortfall: (!standing.keeps_up(), p99),
+            keeps_up: standing.keeps_up(),
+            p99_ms,
         }
+    }
+
+    /// False if the result shows that no setting of this consumer can hold.
+    pub fn is_possible(&self) -> bool {
+        !matches!(self.direction, Some(SearchDirection::Impossible(_)))
     }
 }
 
@@ -148,10 +155,8 @@ impl<'a> Evaluator<'a> {
             }
             let evaluation = Evaluation::of(&trials);
             if stress != LoadVariant::Backlog {
-                self.observer.say(&format!(
-                    "{label}: {}",
-                    if evaluation.direction.is_none() { "holds" } else { "fails" }
-                ));
+                let outcome = if evaluation.direction.is_none() { "holds" } else { "fails" };
+                self.observer.say(&format!("{label}: {outcome}"));
             }
             self.measured.insert(key.clone(), (evaluation, trials));
         }

@@ -14,6 +14,17 @@ const FEW_MESSAGES: u64 = 100_000;
 /// If the model is right: the choice, the next cheaper one, and the choice under the load as given.
 const USUAL_TRIALS: usize = 3;
 
+/// Orders failed settings by how much they tell the user, most first. Earlier fields count for more.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FailureRank {
+    is_predicted: bool,
+    is_possible: bool,
+    falls_behind: bool,
+    p99_ms: u64,
+    cost: DeploymentCost,
+    tie_break: (usize, Vec<usize>),
+}
+
 /// The state of a search for the cheapest setting that holds.
 pub struct Tuner<'a> {
     pub evaluator: Evaluator<'a>,
@@ -83,11 +94,9 @@ impl<'a> Tuner<'a> {
     }
 
     fn ask_model(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
-        let lies_on = |(through, axis): &(Point, Option<usize>)| {
-            let moved = axis
-                .filter(|_| through.family == point.family)
-                .map(|axis| through.moved(axis, point.places[axis]));
-            moved.as_ref().unwrap_or(through) == point
+        let lies_on = |(through, axis): &(Point, Option<usize>)| match *axis {
+            Some(axis) if through.family == point.family => through.moved(axis, point.places[axis]) == *point,
+            _ => through == point,
         };
         if self.searched.iter().any(lies_on) {
             return Ok(Err(SearchDirection::TooLittle));
@@ -103,10 +112,10 @@ impl<'a> Tuner<'a> {
         let is_modelled = self.refusal(point.family, false).is_none();
         let failure = if is_modelled { self.predicted_failure(point)? } else { None };
         for stress in failure.map(|(stress, _)| stress).into_iter().chain([LoadVariant::Headroom]) {
-            let evaluation = self.evaluator.measure(point, stress)?;
-            if let Some(direction) =
-                evaluation.map_or(Some(SearchDirection::TooLittle), |_| self.real_failure(point))
-            {
+            if self.evaluator.measure(point, stress)?.is_none() {
+                return Ok(Err(SearchDirection::TooLittle));
+            }
+            if let Some(direction) = self.real_failure(point) {
                 return Ok(Err(direction));
             }
         }
@@ -218,8 +227,8 @@ impl<'a> Tuner<'a> {
 
     fn search_without_model(&mut self, family: usize) -> Result<(), SearchStop> {
         let axes = self.axes(family);
-        self.evaluator.trials_ahead =
-            axes.iter().map(|(_, length)| length.ilog2() as usize + 1).sum::<usize>() + USUAL_TRIALS;
+        let bisection_steps: usize = axes.iter().map(|(_, length)| length.ilog2() as usize + 1).sum();
+        self.evaluator.trials_ahead = bisection_steps + USUAL_TRIALS;
         let of_another = self.confirmed().filter(|(point, _)| point.family != family).map(|(_, cost)| cost);
         let mut ask = |places| {
             let point = Point { family, places };
@@ -263,18 +272,13 @@ impl<'a> Tuner<'a> {
         let predicted = self.evaluator.predicted.iter().map(|(key, evaluation)| (key, evaluation, true));
         let mut failed: Vec<_> =
             measured.chain(predicted).filter(|(_, evaluation, _)| evaluation.direction.is_some()).collect();
-        failed.sort_by_key(|((point, _), evaluation, is_predicted)| {
-            let is_possible = !matches!(evaluation.direction, Some(SearchDirection::Impossible(_)));
-            let (behind, p99_ms) = evaluation.shortfall;
-            (
-                *is_predicted,
-                is_possible,
-                behind,
-                p99_ms as u64,
-                evaluation.cost,
-                point.family,
-                point.places.clone(),
-            )
+        failed.sort_by_key(|((point, _), evaluation, is_predicted)| FailureRank {
+            is_predicted: *is_predicted,
+            is_possible: evaluation.is_possible(),
+            falls_behind: !evaluation.keeps_up,
+            p99_ms: evaluation.p99_ms as u64,
+            cost: evaluation.cost,
+            tie_break: (point.family, point.places.clone()),
         });
         let mut closest: Vec<(Point, Evaluation)> = Vec::new();
         let name = |point: &Point| self.evaluator.space.setting(point).consumer;
@@ -287,9 +291,6 @@ impl<'a> Tuner<'a> {
     }
 
     fn closest_that_may_hold(&self) -> Option<Point> {
-        let may_hold = |(_, evaluation): &(Point, Evaluation)| {
-            !matches!(evaluation.direction, Some(SearchDirection::Impossible(_)))
-        };
-        self.closest().into_iter().find(may_hold).map(|(point, _)| point)
+        self.closest().into_iter().find(|(_, evaluation)| evaluation.is_possible()).map(|(point, _)| point)
     }
 }
