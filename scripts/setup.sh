@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs what is missing for `make demo` (demo) or `make test` (test), and says what it does.
+# `ci` prepares the build of `make demo` too, but also where the target folder holds an earlier build.
 # Where the system's package is too old or out of reach, it names what to install by hand.
 set -eu
 cd "$(dirname "$0")/.."
@@ -36,6 +37,7 @@ find_missing() {
   need make make make command -v make
   need perl perl perl perl -MFindBin -e 1
   need "redis-server or valkey-server" redis-server redis has_redis
+  [ "$goal" != ci ] || need "pkg-config and the headers of OpenSSL 3" libssl-dev "pkg-config openssl" has_openssl_library
   [ "$goal" = test ] || return 0
   # Ubuntu 22.04's default is Java 11, and its chromium is a snap, which the tests cannot drive.
   jdk=default-jdk-headless browser=chromium
@@ -67,7 +69,9 @@ install_missing() {
 
 # In Cargo's own file, so that every later cargo command here reuses what `make demo` built.
 shorten_first_build() {
-  if [ -e .cargo/config.toml ] || [ -d "${CARGO_TARGET_DIR:-target}/release" ]; then return; fi
+  if [ -e .cargo/config.toml ]; then return; fi
+  # The file would make Cargo repeat a finished build. CI's target folder outlives its checkout, and was built with it.
+  if [ "$goal" = demo ] && [ -d "${CARGO_TARGET_DIR:-target}/release" ]; then return; fi
   echo "setup: writing .cargo/config.toml, which links the system's OpenSSL and zstd if it has them"
   mkdir -p .cargo
   {
@@ -91,7 +95,7 @@ if [ -n "$missing" ]; then
   exit 1
 fi
 
-if [ "$goal" = demo ]; then
+if [ "$goal" != test ]; then
   shorten_first_build
   exit 0
 fi
