@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::auth::oauth::{self, EXTENSIONS, TokenCommand, TokenFile, TokenIssuer, TokenRenewal, TokenSource};
 use super::client_properties::{Properties, is_credential, is_foreign_to_share_groups, layered};
 use super::name_prefix::NamePrefix;
-use super::sys::{BatchProducer, MessageIdContext, NativeClient, ShareConsumer};
+use super::sys::{BatchProducer, MessageIdContext, NativeClient, ShareConsumer, init_openssl};
 
 /// How to reach a cluster. It holds secrets, so it has no `Debug` and travels only through pipes.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -98,7 +98,9 @@ impl Connection {
         Ok(client)
     }
 
+    /// Every client is created from one of these.
     pub(super) fn config(&self, own: &Properties) -> ClientConfig {
+        init_openssl();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "lagbench");
         config.set("enable.metrics.push", "false");

@@ -16,6 +16,7 @@ pub struct MockBroker {
 
 impl MockBroker {
     pub fn start(topic: &str, partitions: usize) -> Result<MockBroker> {
+        super::init_openssl();
         let host: BaseProducer = ClientConfig::new().set("log_level", "0").create()?;
         // SAFETY: the host is alive, and is kept until the cluster has been destroyed.
         let cluster = unsafe { c::rd_kafka_mock_cluster_new(host.client().native_ptr(), 1) };

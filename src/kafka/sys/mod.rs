@@ -11,6 +11,7 @@ pub mod group_state;
 mod message;
 mod mock_broker;
 mod native_client;
+mod openssl_init;
 mod share_consumer;
 mod simple_consumer;
 
@@ -22,6 +23,7 @@ pub use group_state::GroupMember;
 pub use message::Message;
 pub use mock_broker::MockBroker;
 pub use native_client::{NativeClient, set_oauth_token};
+pub use openssl_init::init_openssl;
 pub use share_consumer::{Ack, Poll, ShareConsumer, ShareError};
 pub use simple_consumer::{Fetched, PartitionReader, SimpleConsumer};
 
