@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::key_numbers::KeyHash;
 use super::throttle::{MAX_WAIT, ReadThrottle};
 use super::window::CaptureWindow;
-use crate::kafka::{Fetched, Message, PartitionReader, TopicReader};
+use crate::kafka::{BorrowedRecord, Fetched, PartitionReader, TopicReader};
 use crate::load::recording::capture_format::{CapturedContent, CapturedRecord, JsonBytes};
 
 /// Long enough for a dead leader to be replaced.
@@ -117,8 +117,8 @@ impl<'a> PartitionScan<'a> {
         let mut waited = Duration::ZERO;
         while let Some(reader) = self.reader.as_mut().filter(|_| !throttle.is_interrupted()) {
             match reader.next(MAX_WAIT)? {
-                Fetched::Record(message) if message.offset() < self.offsets.end => {
-                    let scanned = scanned(message, self.context.payloads);
+                Fetched::Record(mut message) if message.offset() < self.offsets.end => {
+                    let scanned = scanned(&mut message, self.context.payloads);
                     throttle.count(scanned.record.key_size as usize + message.payload().len());
                     self.scanned.records += 1;
                     self.advance_to(scanned.record.offset + 1);
@@ -170,7 +170,7 @@ impl<'a> PartitionScan<'a> {
     }
 }
 
-fn scanned(message: &mut Message, payloads: bool) -> ScannedRecord {
+fn scanned(message: &mut BorrowedRecord<'_>, payloads: bool) -> ScannedRecord {
     let bytes = |bytes: &[u8]| JsonBytes(bytes.to_vec());
     let content = payloads.then(|| CapturedContent {
         key: message.key().map(bytes),

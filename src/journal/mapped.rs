@@ -18,6 +18,7 @@ pub struct MappedRegion(MmapRaw);
 impl MappedRegion {
     /// Writes zeros first, so that a full disk is an error here and not a SIGBUS later.
     pub fn append(file: &File, offset: usize, length: usize) -> io::Result<MappedRegion> {
+        assert!(offset.is_multiple_of(align_of::<AtomicI64>()), "a region must be aligned for its words");
         file.write_all_at(&vec![0; length], offset as u64)?;
         let mut options = MmapOptions::new();
         options.offset(offset as u64).len(length);
@@ -31,8 +32,8 @@ impl MappedRegion {
     }
 
     pub fn word(&self, index: usize) -> &AtomicI64 {
-        assert!((index + 1) * size_of::<i64>() <= self.0.len());
-        // SAFETY: in bounds, and aligned because regions start at multiples of 4096. The borrow
+        assert!(index < self.0.len() / size_of::<i64>());
+        // SAFETY: in bounds, and aligned because `append` checked the offset. The borrow
         // of `self` rules out a `bytes` slice at the same time.
         unsafe { AtomicI64::from_ptr(self.0.as_mut_ptr().cast::<i64>().add(index)) }
     }
@@ -116,4 +117,21 @@ fn reserve(file: &File, length: usize) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn reserve(mut file: &File, length: usize) -> io::Result<()> {
     io::copy(&mut io::Read::take(io::repeat(0), length as u64), &mut file).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "aligned")]
+    fn a_misaligned_region_is_refused() {
+        MappedRegion::append(&tempfile::tempfile().unwrap(), 4, 64).ok();
+    }
+
+    #[test]
+    #[should_panic(expected = "index <")]
+    fn an_index_whose_byte_offset_overflows_is_refused() {
+        MappedRegion::append(&tempfile::tempfile().unwrap(), 0, 64).unwrap().word(usize::MAX / 8 + 1);
+    }
 }

@@ -28,7 +28,7 @@ pub use name_prefix::NamePrefix;
 #[cfg(test)]
 pub use sys::murmur2_partition;
 pub use sys::{
-    Ack, BatchProducer, DeliveryReport, FetchQueue, Fetched, GroupMember, Message, MockBroker, NewTopic,
+    Ack, BatchProducer, BorrowedRecord, DeliveryReport, FetchQueue, Fetched, GroupMember, Message, MockBroker, NewTopic,
     OutgoingRecord, PartitionReader, Poll, ShareConsumer, ShareError, explain, generation, headers,
 };
 

@@ -25,7 +25,7 @@ pub use mock_broker::MockBroker;
 pub use native_client::{NativeClient, set_oauth_token};
 pub use openssl_init::init_openssl;
 pub use share_consumer::{Ack, Poll, ShareConsumer, ShareError};
-pub use simple_consumer::{Fetched, PartitionReader, SimpleConsumer};
+pub use simple_consumer::{BorrowedRecord, Fetched, PartitionReader, SimpleConsumer};
 
 /// The partition that librdkafka's Java-compatible partitioner gives a key.
 #[cfg(test)]

@@ -15,30 +15,36 @@ use rdkafka::producer::{BaseProducer, Producer, ProducerContext, ThreadedProduce
 const NOMINAL_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Any of the rdkafka crate's clients.
-pub trait NativeClient: Send + Sync + 'static {
-    /// Valid as long as `self` is.
+///
+/// # Safety
+/// `native` must return a librdkafka client that stays valid for as long as `self` does.
+pub unsafe trait NativeClient: Send + Sync + 'static {
     fn native(&self) -> *mut c::rd_kafka_t;
 }
 
-impl<C: ConsumerContext + 'static> NativeClient for BaseConsumer<C> {
+// SAFETY: it owns its client, and destroys it only when it is dropped.
+unsafe impl<C: ConsumerContext + 'static> NativeClient for BaseConsumer<C> {
     fn native(&self) -> *mut c::rd_kafka_t {
         self.client().native_ptr()
     }
 }
 
-impl<C: ProducerContext + 'static> NativeClient for BaseProducer<C> {
+// SAFETY: it owns its client, and destroys it only when it is dropped.
+unsafe impl<C: ProducerContext + 'static> NativeClient for BaseProducer<C> {
     fn native(&self) -> *mut c::rd_kafka_t {
         self.client().native_ptr()
     }
 }
 
-impl<C: ProducerContext + 'static> NativeClient for ThreadedProducer<C> {
+// SAFETY: it owns its client, and destroys it only when it is dropped.
+unsafe impl<C: ProducerContext + 'static> NativeClient for ThreadedProducer<C> {
     fn native(&self) -> *mut c::rd_kafka_t {
         self.client().native_ptr()
     }
 }
 
-impl<C: ClientContext + 'static> NativeClient for AdminClient<C> {
+// SAFETY: it owns its client, and destroys it only when it is dropped.
+unsafe impl<C: ClientContext + 'static> NativeClient for AdminClient<C> {
     fn native(&self) -> *mut c::rd_kafka_t {
         self.inner().native_ptr()
     }

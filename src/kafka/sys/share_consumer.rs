@@ -204,7 +204,8 @@ impl Drop for Poll {
     }
 }
 
-impl NativeClient for ShareHandle {
+// SAFETY: the client belongs to the share consumer, which only `drop` destroys.
+unsafe impl NativeClient for ShareHandle {
     fn native(&self) -> *mut c::rd_kafka_t {
         self.client
     }

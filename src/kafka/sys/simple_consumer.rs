@@ -2,6 +2,7 @@
 //! reads only with a `group.id`, and even the search for a group's coordinator can create a topic.
 
 use std::collections::VecDeque;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +56,7 @@ impl Drop for SimpleConsumer {
     }
 }
 
-/// It only lends its messages, so that none outlives the client.
+/// Fetches one partition. It only lends its messages, so that none outlives the client.
 pub struct PartitionReader<'a> {
     topic: &'a SimpleConsumer,
     partition: i32,
@@ -63,8 +64,28 @@ pub struct PartitionReader<'a> {
     current: Option<Message>,
 }
 
+/// A message that its reader still owns. It gives no `&mut Message`, which could be swapped for another message and so
+/// outlive its client.
+pub struct BorrowedRecord<'a>(&'a mut Message);
+
+impl BorrowedRecord<'_> {
+    /// All names and values, in order.
+    pub fn headers(&mut self) -> Vec<(String, Option<&[u8]>)> {
+        self.0.headers()
+    }
+}
+
+impl Deref for BorrowedRecord<'_> {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        self.0
+    }
+}
+
+/// The result of one read from a partition.
 pub enum Fetched<'a> {
-    Record(&'a mut Message),
+    Record(BorrowedRecord<'a>),
     EndOfPartition,
     NothingYet,
 }
@@ -82,7 +103,7 @@ impl PartitionReader<'_> {
         let Some(message) = &mut self.current else { return Ok(Fetched::NothingYet) };
         let topic = &self.topic.topic;
         match message.error() {
-            None => Ok(Fetched::Record(message)),
+            None => Ok(Fetched::Record(BorrowedRecord(message))),
             Some(Code::PartitionEOF) => Ok(Fetched::EndOfPartition),
             Some(Code::TopicAuthorizationFailed) => {
                 bail!(
