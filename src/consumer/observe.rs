@@ -88,7 +88,7 @@ impl Output {
             problems.add_if(
                 !self.url_env.as_deref().is_some_and(text::is_variable_name),
                 "output.url_env",
-                "must name the environment variable that holds PostgreSQL's URL, such as DATABASE_URL",
+                "must name the environment variable that holds PostgreSQL's URL, such as BENCH_DATABASE_URL",
             );
             problems.add_if(
                 self.query.as_deref().is_none_or(|query| query.trim().is_empty()),

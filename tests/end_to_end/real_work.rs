@@ -176,6 +176,7 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
     let postgres = start_postgres(folder.path());
     let url = format!("postgres://tester@{}/postgres", postgres.address);
     let shipped = std::fs::read_to_string(repository("scenarios/database.toml")).unwrap();
+    let emptied = shipped.replace("jsonb)\"]", "jsonb)\", 'TRUNCATE lagbench_events']");
     for (name, target, wait, in_flight) in [
         ("per-row", "consumer", "1ms", 1),
         ("batched", "consumer", "300ms", 200),
@@ -183,7 +184,7 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
         ("offloaded", "worker", "12ms", 8),
     ] {
         let dir = TestDir::new(&format!(
-            "{shipped}lock = '1s'\n[[fault]]\nat = '1s'\nkill = '{target}'\nrestart_after = '0s'"
+            "{emptied}lock = '1s'\n[[fault]]\nat = '1s'\nkill = '{target}'\nrestart_after = '0s'"
         ));
         let wait = format!("defaults.work.wait={wait}");
         let more = [
@@ -198,7 +199,7 @@ fn after_a_kill_the_table_agrees_with_the_ledger() {
             "--set",
             &wait,
         ];
-        let outcome = dir.finish(dir.runner(&more).env("DATABASE_URL", &url).spawn().unwrap()).exits(0);
+        let outcome = dir.finish(dir.runner(&more).env("BENCH_DATABASE_URL", &url).spawn().unwrap()).exits(0);
         let (row, table) =
             (outcome.of(name), query(&url, "SELECT count(DISTINCT id), count(*) FROM lagbench_events"));
         row.assert_complete();
@@ -247,4 +248,14 @@ fn replayed_bytes_that_are_not_text_reach_an_api_and_a_table_unchanged() {
     assert_eq!(received.try_recv().unwrap(), b"\0\xff\n");
     let rows = r"SELECT least(count(*), 1) FROM avro WHERE key = '\xfe' AND value = '\x00ff0a'";
     assert_eq!(query(&url, rows), [1]);
+}
+
+/// `DATABASE_URL` often names a real database.
+#[test]
+fn nothing_that_users_copy_empties_a_table_or_uses_their_database_url() {
+    let mut search = Command::new("grep");
+    search.args(["-rnwIE", "TRUNCATE|DATABASE_URL", "--exclude-dir=node_modules", "--exclude-dir=results"]);
+    search.args(["README.md", "docs", "examples", "scenarios"]).current_dir(repository(""));
+    let found = search.output().unwrap();
+    assert_eq!((String::from_utf8_lossy(&found.stdout).as_ref(), found.status.code()), ("", Some(1)));
 }

@@ -44,7 +44,7 @@ impl Sql {
         problems.add_if(
             !named,
             "work.sql.url_env",
-            "takes the name of an environment variable, such as DATABASE_URL",
+            "takes the name of an environment variable, such as BENCH_DATABASE_URL",
         );
         for param in self.params.iter().filter(|param| !param.starts_with("payload.")) {
             let text = format!("cannot have `{param}`: use {} or payload.FIELD", PARAMS.join(", "));
