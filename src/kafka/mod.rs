@@ -28,8 +28,9 @@ pub use name_prefix::NamePrefix;
 #[cfg(test)]
 pub use sys::murmur2_partition;
 pub use sys::{
-    Ack, BatchProducer, BorrowedRecord, DeliveryReport, FetchQueue, Fetched, GroupMember, Message, MockBroker, NewTopic,
-    OutgoingRecord, PartitionReader, Poll, ShareConsumer, ShareError, explain, generation, headers,
+    Ack, BatchProducer, BorrowedRecord, DeliveryReport, FetchQueue, Fetched, GroupMember, Message,
+    MockBroker, NewTopic, OutgoingRecord, PartitionReader, Poll, ShareConsumer, ShareError, explain,
+    generation, headers,
 };
 
 pub const SHARE_GROUPS_ARE_OFF: &str = "the cluster has share groups turned off. Turn them on with \

@@ -268,7 +268,7 @@ fn check_tools(design: &Design, folder: &Path, own_redis: bool) -> Result<()> {
     }
     design.kind().check_installed(folder).with_context(|| format!("consumer `{}`", design.name))?;
     design.work.http.iter().try_for_each(|http| http.reach())?;
-    design.work.sql.iter().try_for_each(|sql| sql.reach(false))
+    design.work.sql.iter().try_for_each(|sql| sql.reach())
 }
 
 /// A sweep may have thousands of cases, so each distinct set of a strategy's own settings is tried only once.

@@ -24,6 +24,7 @@ mod real_work;
 mod replay;
 mod reports;
 mod servers;
+mod setup_sql;
 mod share;
 mod strategies;
 mod support;

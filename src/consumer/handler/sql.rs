@@ -1,6 +1,8 @@
 //! Real work: a PostgreSQL statement for each message, through a pool.
 
 use std::error::Error;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
@@ -17,7 +19,7 @@ use super::{Failure, Job};
 use crate::base::sync::pipeline;
 use crate::base::text;
 use crate::base::units::{Count, Problems};
-use crate::servers::postgres::{PostgresAddress, without_detail};
+use crate::servers::postgres::{self, PostgresAddress, without_detail};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 
@@ -57,26 +59,20 @@ impl Sql {
         }
     }
 
-    /// Checks that the server lets us in. With `set_up`, also runs the set-up statements and checks
-    /// the statement against what they made.
-    pub fn reach(&self, set_up: bool) -> Result<()> {
+    /// Checks that the server accepts the log-in.
+    pub fn reach(&self) -> Result<()> {
+        runtime()?.block_on(self.address()?.connect()).map(drop)
+    }
+
+    /// Runs the `setup` statements, and checks the statement against what they created.
+    pub fn set_up(&self, interrupt: &AtomicBool) -> Result<()> {
         let address = self.address()?;
-        runtime()?.block_on(async {
-            let client = address.connect().await?;
-            if set_up {
-                for statement in &self.setup {
-                    client
-                        .batch_execute(statement)
-                        .await
-                        .map_err(without_detail)
-                        .context("a statement of `work.sql.setup` failed")?;
-                }
-                // In a transaction, so that a pooler drops the statement where it was prepared.
-                client.batch_execute("BEGIN").await.map_err(without_detail)?;
-                drop(self.prepare(&client).await?);
-                client.batch_execute("ROLLBACK").await.map_err(without_detail)?;
-            }
-            Ok(())
+        address.with_client(interrupt, Duration::MAX, async |client| {
+            address.run_setup(client, &self.setup).await.context("a statement of `work.sql.setup` failed")?;
+            // In a transaction, so that a pooler drops the statement where it was prepared.
+            postgres::begin(client, "BEGIN").await?;
+            drop(self.prepare(client).await?);
+            postgres::execute(client, "ROLLBACK").await
         })
     }
 
@@ -123,6 +119,7 @@ impl PooledConnection {
     }
 }
 
+/// One process's connections for `work.sql`.
 pub struct Pool {
     sql: &'static Sql,
     address: PostgresAddress,
@@ -182,6 +179,7 @@ fn text_or_hex(bytes: &[u8]) -> String {
     }
 }
 
+/// A connection taken from the pool, which `execute` gives back.
 pub struct Lease<'a> {
     pool: &'a Pool,
     session: PooledConnection,

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -65,7 +66,7 @@ impl EffectSource for CallSource {
         self.catch_up().ok();
     }
 
-    fn finish(mut self: Box<Self>) -> Result<EffectView> {
+    fn finish(mut self: Box<Self>, _: &AtomicBool) -> Result<EffectView> {
         self.catch_up().context("cannot read the calls that the dependency served")?;
         let id_field = self.id_field.unwrap_or_else(|| locked(&self.recorder).load_field().to_owned());
         Ok(EffectView { place: EffectPlace::Calls, id_field, ..EffectView::default() })

@@ -1,6 +1,6 @@
 //! Observes a service that was not changed, by its effects: what it wrote for each message.
 //!
-//! A `EffectSource` knows where effects are. It hands each to the `EffectRecorder`, which finds the message by its own id
+//! An `EffectSource` knows where effects are. It hands each to the `EffectRecorder`, which finds the message by its own id
 //! and keeps a journal like that of any instance. A new place for effects is one file, and an arm in `start`.
 
 mod calls;
@@ -10,6 +10,7 @@ mod table;
 mod topic;
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -62,6 +63,7 @@ impl EffectObserver {
         traffic: &Traffic,
         kafka: &Connection,
         scratch: &Path,
+        interrupt: &AtomicBool,
     ) -> Result<Option<EffectObserver>> {
         let observation = setup.design.kind().observation();
         if matches!(observation, Observation::Journals | Observation::Commits) {
@@ -75,7 +77,7 @@ impl EffectObserver {
             Observation::Topic(output) => {
                 Box::new(topic::start(output, setup.output_topic(), kafka, shared)?)
             }
-            Observation::Table(output) => Box::new(table::start(output, setup.epoch, shared)?),
+            Observation::Table(output) => Box::new(table::start(output, setup.epoch, shared, interrupt)?),
             Observation::Calls(output) => Box::new(calls::start(output, scratch, shared)?),
             Observation::Journals | Observation::Commits => return Ok(None),
         };
@@ -88,8 +90,8 @@ impl EffectObserver {
     }
 
     /// Once the service has joined its group, and so has set itself up.
-    pub fn check(&mut self) -> Result<()> {
-        self.source.check()
+    pub fn check(&mut self, interrupt: &AtomicBool) -> Result<()> {
+        self.source.check(interrupt)
     }
 
     /// `ids` is the number of messages, once all are sent and committed. Until then no effect can end the trial.
@@ -111,9 +113,9 @@ impl EffectObserver {
     }
 
     /// Reads what is left, once the service has gone. No message's id reaches `ids`.
-    pub fn finish(self, ids: u64) -> Result<(EffectFacts, EffectJournal)> {
+    pub fn finish(self, ids: u64, interrupt: &AtomicBool) -> Result<(EffectFacts, EffectJournal)> {
         locked(&self.recorder).limit_ids(ids);
-        let view = self.source.finish()?;
+        let view = self.source.finish(interrupt)?;
         Ok((locked(&self.recorder).facts(view), self.journal))
     }
 }

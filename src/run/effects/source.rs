@@ -1,6 +1,7 @@
 //! What a place where effects are found must do.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 
@@ -10,7 +11,7 @@ use crate::analysis::EffectView;
 /// Dropping it ends whatever it has running.
 pub trait EffectSource {
     /// Fails if effects could not be read from what the service has set up.
-    fn check(&mut self) -> Result<()> {
+    fn check(&mut self, _interrupt: &AtomicBool) -> Result<()> {
         Ok(())
     }
 
@@ -22,5 +23,5 @@ pub trait EffectSource {
     fn start_polling(&mut self) {}
 
     /// Records all that is not yet recorded, and tells what this place can show.
-    fn finish(self: Box<Self>) -> Result<EffectView>;
+    fn finish(self: Box<Self>, interrupt: &AtomicBool) -> Result<EffectView>;
 }

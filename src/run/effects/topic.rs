@@ -3,6 +3,7 @@
 //! An effect's time is when lagbench could read it. A record's own timestamp would not do: Kafka Streams copies
 //! it from the input, the broker's is on another clock, and neither waits for the transaction to commit.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
@@ -62,7 +63,7 @@ pub fn start(
 }
 
 impl EffectSource for TopicSource {
-    fn finish(self: Box<Self>) -> Result<EffectView> {
+    fn finish(self: Box<Self>, _: &AtomicBool) -> Result<EffectView> {
         drop(self.following);
         let (followed, mut records) = self.thread.join().expect("following a topic does not panic");
         let mut rest =

@@ -51,7 +51,8 @@ pub fn gather(
     let records_in_topic = final_state.records;
     // A service that never began may not have made its table.
     let effects = resources.effects.take().filter(|_| timeline.started.is_some());
-    let effects = effects.map(|effects| effects.finish(ids_offered(ended))).transpose()?;
+    let effects =
+        effects.map(|effects| effects.finish(ids_offered(ended), observer.interrupt())).transpose()?;
     let sources = Sources { timeline, ended, totals, effects, servers, resources, plan };
     let mut audited = sources.audit(final_state).context("cannot read the trial's journals")?;
     sources.audit_calls(&mut audited).context("cannot read the dependency's journal")?;

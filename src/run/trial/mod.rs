@@ -41,7 +41,7 @@ fn attempt(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Re
     }
     let mut resources = TrialResources::new(plan);
     let outcome = resources
-        .create(servers, plan)
+        .create(servers, plan, observer.interrupt())
         .and_then(|mut lifecycle| measure(servers, &mut resources, lifecycle.as_mut(), plan, observer));
     resources.remove(servers, observer);
     let trial = match outcome {

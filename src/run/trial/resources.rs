@@ -1,6 +1,7 @@
 //! What one trial has on the servers: its topics, groups and queues, from making to removal.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -62,7 +63,12 @@ impl TrialResources {
     }
 
     /// Returns the steps of the trial that depend on its kind of consumer.
-    pub fn create(&mut self, servers: &mut Servers, plan: Plan<'_>) -> Result<Box<dyn TrialLifecycle>> {
+    pub fn create(
+        &mut self,
+        servers: &mut Servers,
+        plan: Plan<'_>,
+        interrupt: &AtomicBool,
+    ) -> Result<Box<dyn TrialLifecycle>> {
         self.setup.name.insert_str(0, &servers.prefix.to_string());
         let design = &plan.spec.design;
         let topics = topics::of(&self.setup, plan.case);
@@ -112,9 +118,14 @@ impl TrialResources {
             }
             self.redis = Some(address.clone());
         }
-        self.effects =
-            EffectObserver::start(&self.setup, &self.traffic, &self.kafka, servers.scratch.path())?;
-        design.work.sql.iter().try_for_each(|sql| sql.reach(true))?;
+        self.effects = EffectObserver::start(
+            &self.setup,
+            &self.traffic,
+            &self.kafka,
+            servers.scratch.path(),
+            interrupt,
+        )?;
+        design.work.sql.iter().try_for_each(|sql| sql.set_up(interrupt))?;
         Ok(lifecycle)
     }
 

@@ -16,7 +16,7 @@ use crate::base::control::Instruction;
 use crate::consumer::{BeforeStart, ConsumerState, Started, TrialLifecycle};
 use crate::journal::event::Counter;
 use crate::load::Schedule;
-use crate::run::effects::{EffectObserver, EffectProgress};
+use crate::run::effects::EffectProgress;
 use crate::run::facts::{self, FiredFault};
 use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
 
@@ -83,7 +83,7 @@ pub fn watch(
             ..TrialTimeline::default()
         });
     };
-    resources.effects.iter_mut().try_for_each(EffectObserver::check)?;
+    resources.effects.iter_mut().try_for_each(|effects| effects.check(observer.interrupt()))?;
     let load = &plan.case.load;
     let design = &plan.spec.design;
     let length = Schedule::of(load).map(|schedule| schedule.end(resources.setup.seed));

@@ -6,13 +6,13 @@
 mod plan;
 mod query;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{RecvTimeoutError, Sender};
-use tokio_postgres::{Client, Transaction};
+use tokio_postgres::Client;
 
 use super::recorder::EffectRecorder;
 use super::source::EffectSource;
@@ -20,22 +20,23 @@ use crate::analysis::{EffectPlace, EffectView, OrderView};
 use crate::base::clock::{self, Epoch};
 use crate::base::sync::locked;
 use crate::consumer::Output;
-use crate::servers::postgres::{PostgresAddress, without_detail};
+use crate::servers::postgres::{self, PostgresAddress};
 use plan::QueryPlan;
 use query::EffectQuery;
 
-/// For set-up, and for one reading of all rows. Only a lock that somebody holds takes longer.
+/// For the setup statements, and for one reading of all rows.
 const SQL_TIMEOUT: Duration = Duration::from_secs(120);
-/// Between two looks passes this, or that many times as long as a look takes.
+/// The pause between two polls is this, or `POLL_INTERVAL_FACTOR` times as long as a poll takes if that is longer.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const POLL_INTERVAL_FACTOR: i64 = 3;
 
+/// Reads a service's effects with `output.query`.
 pub struct TableSource {
     reader: Arc<TableReader>,
-    /// The thread looks again and again for as long as the sender lives.
-    polling: Option<(Sender<()>, JoinHandle<()>)>,
+    poller: Option<Poller>,
 }
 
+/// Each use has a connection of its own, so that none has been dropped for being idle.
 struct TableReader {
     address: PostgresAddress,
     query: String,
@@ -43,64 +44,49 @@ struct TableReader {
     recorder: Arc<Mutex<EffectRecorder>>,
 }
 
+/// A thread that repeats the query. Dropping it cancels the query and ends the thread.
+struct Poller {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
 fn address(output: &Output) -> Result<PostgresAddress> {
     PostgresAddress::in_variable(output.url_env.as_deref().unwrap_or_default(), "output.url_env")
 }
 
 pub fn reach(output: &Output) -> Result<()> {
-    connected(&address(output)?, async |_| Ok(()))
+    address(output)?.with_client(&AtomicBool::new(false), SQL_TIMEOUT, async |_| Ok(()))
 }
 
-pub fn start(output: &Output, epoch: Epoch, recorder: Arc<Mutex<EffectRecorder>>) -> Result<TableSource> {
+pub fn start(
+    output: &Output,
+    epoch: Epoch,
+    recorder: Arc<Mutex<EffectRecorder>>,
+    interrupt: &AtomicBool,
+) -> Result<TableSource> {
     let address = address(output)?;
-    connected(&address, async |client| {
-        for statement in &output.setup {
-            client
-                .batch_execute(statement)
-                .await
-                .map_err(without_detail)
-                .context("a statement of `output.setup` failed")?;
-        }
-        Ok(())
-    })?;
+    address
+        .with_client(interrupt, SQL_TIMEOUT, async |client| address.run_setup(client, &output.setup).await)
+        .context("a statement of `output.setup` failed")?;
     let query = output.query.clone().unwrap_or_default();
-    Ok(TableSource { reader: Arc::new(TableReader { address, query, epoch, recorder }), polling: None })
+    Ok(TableSource { reader: Arc::new(TableReader { address, query, epoch, recorder }), poller: None })
 }
 
 impl EffectSource for TableSource {
-    fn check(&mut self) -> Result<()> {
-        self.reader.with_query(async |_, _| Ok(()))
+    fn check(&mut self, interrupt: &AtomicBool) -> Result<()> {
+        self.reader.with_query(interrupt, async |_, _| Ok(()))
     }
 
     fn start_polling(&mut self) {
-        self.polling.get_or_insert_with(|| {
-            let (polling, dropped) = crossbeam_channel::bounded(0);
-            let reader = Arc::clone(&self.reader);
-            let thread = std::thread::spawn(move || {
-                loop {
-                    let began = clock::now();
-                    // A look that fails only lets the trial run to its deadline. The last reading names the cause.
-                    reader.preview().ok();
-                    let pause =
-                        MIN_POLL_INTERVAL.max(clock::duration(POLL_INTERVAL_FACTOR * (clock::now() - began)));
-                    if dropped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                        return;
-                    }
-                }
-            });
-            (polling, thread)
-        });
+        self.poller.get_or_insert_with(|| Poller::start(Arc::clone(&self.reader)));
     }
 
-    fn finish(self: Box<Self>) -> Result<EffectView> {
-        if let Some((polling, thread)) = self.polling {
-            drop(polling);
-            thread.join().expect("a look does not panic");
-        }
-        let TableReader { recorder, .. } = &*self.reader;
-        self.reader.with_query(async |transaction, query| {
-            query.each_row(transaction, |own_id, at| locked(recorder).record(own_id, at)).await?;
-            let plan = QueryPlan::of(transaction, &query.text).await?;
+    fn finish(self: Box<Self>, interrupt: &AtomicBool) -> Result<EffectView> {
+        drop(self.poller);
+        let recorder = &self.reader.recorder;
+        self.reader.with_query(interrupt, async |client, query| {
+            query.each_row(client, |own_id, at| locked(recorder).record(own_id, at)).await?;
+            let plan = QueryPlan::of(client, &query.text).await?;
             Ok(EffectView {
                 place: EffectPlace::Table,
                 id_field: query.id_column.clone(),
@@ -115,45 +101,56 @@ impl EffectSource for TableSource {
     }
 }
 
+impl Poller {
+    fn start(reader: Arc<TableReader>) -> Poller {
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = Arc::clone(&stop);
+        let thread = std::thread::spawn(move || {
+            while !stopped.load(Relaxed) {
+                let began = clock::now();
+                // A failed poll only lets the trial run to its deadline. The final reading reports the cause.
+                reader.preview(&stopped).ok();
+                let pause =
+                    MIN_POLL_INTERVAL.max(clock::duration(POLL_INTERVAL_FACTOR * (clock::now() - began)));
+                clock::poll(pause, Duration::from_millis(10), || stopped.load(Relaxed).then_some(()));
+            }
+        });
+        Poller { stop, thread: Some(thread) }
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
 impl TableReader {
-    fn preview(&self) -> Result<()> {
+    fn preview(&self, interrupt: &AtomicBool) -> Result<()> {
         let mut count = 0;
-        self.with_query(async |transaction, query| {
+        self.with_query(interrupt, async |client, query| {
             query
-                .each_row(transaction, |own_id, at| {
-                    count += u64::from(locked(&self.recorder).preview(own_id, at))
-                })
+                .each_row(client, |own_id, at| count += u64::from(locked(&self.recorder).preview(own_id, at)))
                 .await
         })?;
         locked(&self.recorder).set_count(count);
         Ok(())
     }
 
-    /// One transaction also keeps one session of the server, behind a pooler.
+    /// `read` runs in one transaction, which also keeps it on one server session behind a pooler.
     fn with_query<T>(
         &self,
-        read: impl AsyncFnOnce(&Transaction<'_>, &EffectQuery) -> Result<T>,
+        interrupt: &AtomicBool,
+        read: impl AsyncFnOnce(&Client, &EffectQuery) -> Result<T>,
     ) -> Result<T> {
-        connected(&self.address, async |client| {
-            let transaction =
-                client.build_transaction().read_only(true).start().await.map_err(without_detail)?;
-            let query = EffectQuery::prepare(&transaction, &self.query, self.epoch).await?;
-            let outcome = read(&transaction, &query).await;
-            transaction.rollback().await.ok();
-            outcome.context("`output.query` could not be read")
-        })
+        let outcome = self.address.with_client(interrupt, SQL_TIMEOUT, async |client| {
+            postgres::begin(client, "BEGIN READ ONLY").await?;
+            let query = EffectQuery::prepare(client, &self.query, self.epoch).await?;
+            let outcome = read(client, &query).await;
+            postgres::execute(client, "ROLLBACK").await.ok();
+            outcome
+        });
+        outcome.context("`output.query` could not be read")
     }
-}
-
-/// A connection of its own for each use, so that none has been dropped for being idle.
-fn connected<T>(address: &PostgresAddress, act: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut client = address.connect().await?;
-        tokio::time::timeout(SQL_TIMEOUT, act(&mut client)).await.ok().with_context(|| {
-            format!(
-                "PostgreSQL did not answer `output.setup` or `output.query` in {} s: see who holds a lock on the table",
-                SQL_TIMEOUT.as_secs()
-            )
-        })?
-    })
 }

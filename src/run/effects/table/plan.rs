@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use tokio_postgres::{SimpleQueryMessage, Transaction};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use crate::servers::postgres::without_detail;
 
@@ -43,9 +43,9 @@ struct TableColumn {
 }
 
 impl QueryPlan {
-    pub async fn of(transaction: &Transaction<'_>, query: &str) -> Result<QueryPlan> {
+    pub async fn of(client: &Client, query: &str) -> Result<QueryPlan> {
         let explain = format!("EXPLAIN (VERBOSE, FORMAT JSON) {query}");
-        let replies = transaction.simple_query(&explain).await.map_err(without_detail)?;
+        let replies = client.simple_query(&explain).await.map_err(without_detail)?;
         let text = replies.iter().find_map(|reply| match reply {
             SimpleQueryMessage::Row(row) => row.get(0),
             _ => None,
@@ -57,7 +57,7 @@ impl QueryPlan {
             let Some((schema, table)) = step["Schema"].as_str().zip(step["Relation Name"].as_str()) else {
                 continue;
             };
-            for row in transaction.query(COLUMNS, &[&schema, &table]).await.map_err(without_detail)? {
+            for row in client.query(COLUMNS, &[&schema, &table]).await.map_err(without_detail)? {
                 columns.push(TableColumn {
                     name: row.try_get(0)?,
                     is_unique: row.try_get(1)?,

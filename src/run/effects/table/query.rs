@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
-use tokio_postgres::Transaction;
+use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use crate::base::clock::{self, Epoch, MICROSECOND, MILLISECOND, Nanos, SECOND, TrialTime, UnixTime};
@@ -31,9 +31,9 @@ pub struct RowClock {
 }
 
 impl EffectQuery {
-    pub async fn prepare(transaction: &Transaction<'_>, written: &str, epoch: Epoch) -> Result<EffectQuery> {
+    pub async fn prepare(client: &Client, written: &str, epoch: Epoch) -> Result<EffectQuery> {
         let text = written.trim().trim_end_matches(|c: char| c == ';' || c.is_whitespace()).to_owned();
-        let statement = transaction
+        let statement = client
             .prepare(&text)
             .await
             .map_err(without_detail)
@@ -46,7 +46,7 @@ impl EffectQuery {
         };
         let (since_1970, clock) = match *time.type_() {
             Type::TIMESTAMPTZ | Type::TIMESTAMP | Type::TEXT | Type::VARCHAR => {
-                ("extract(epoch FROM at::timestamptz)", RowClock::of_server(transaction, epoch).await?)
+                ("extract(epoch FROM at::timestamptz)", RowClock::of_server(client, epoch).await?)
             }
             // A number comes from the service, which runs here.
             Type::INT8 | Type::FLOAT8 | Type::NUMERIC => ("at", RowClock { epoch, ahead: 0, uncertainty: 0 }),
@@ -64,7 +64,7 @@ impl EffectQuery {
     /// messages were sent, so that a tie never looks like a reordering.
     pub async fn each_row(
         &self,
-        transaction: &Transaction<'_>,
+        client: &Client,
         mut visit: impl FnMut(Option<&str>, Option<TrialTime>),
     ) -> Result<()> {
         let EffectQuery { text, since_1970, .. } = self;
@@ -72,7 +72,7 @@ impl EffectQuery {
         let sorted = format!(
             "SELECT id::text, ({since_1970})::float8 FROM ({text}\n) AS effects (id, at) ORDER BY 2, 1"
         );
-        let mut rows = pin!(transaction.query_raw(&sorted, [""; 0]).await.map_err(without_detail)?);
+        let mut rows = pin!(client.query_raw(&sorted, [""; 0]).await.map_err(without_detail)?);
         while let Some(row) = rows.try_next().await.map_err(without_detail)? {
             let at = row.try_get::<_, Option<f64>>(1)?.map(|number| self.clock.to_trial(unix_time(number)));
             visit(row.try_get(0)?, at);
@@ -82,12 +82,12 @@ impl EffectQuery {
 }
 
 impl RowClock {
-    async fn of_server(transaction: &Transaction<'_>, epoch: Epoch) -> Result<RowClock> {
+    async fn of_server(client: &Client, epoch: Epoch) -> Result<RowClock> {
         const NOW: &str = "SELECT extract(epoch FROM clock_timestamp())::float8";
         let mut best = RowClock { epoch, ahead: 0, uncertainty: Nanos::MAX };
         for _ in 0..CLOCK_SAMPLES {
             let asked = clock::now();
-            let rows = transaction.query_typed(NOW, &[]).await.map_err(without_detail)?;
+            let rows = client.query_typed(NOW, &[]).await.map_err(without_detail)?;
             let uncertainty = (clock::now() - asked) / 2;
             let told_time = unix_time(rows.first().context("PostgreSQL does not tell its time")?.try_get(0)?);
             if uncertainty < best.uncertainty {

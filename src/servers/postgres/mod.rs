@@ -1,5 +1,7 @@
 //! A PostgreSQL URL as providers and frameworks write it, and the connections that it gives.
 
+mod session;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
 use crate::base::text;
+pub use session::{begin, execute};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -134,7 +137,7 @@ fn parse(written: &str) -> Result<(Config, UrlOptions)> {
     Ok((config, options))
 }
 
-/// It may hold a password, so it has no `Debug`.
+/// A PostgreSQL server and how to log in to it. It may hold a password, so it has no `Debug`.
 pub struct PostgresAddress {
     config: Config,
     tls: TlsConnector,

@@ -1,0 +1,128 @@
+//! lagbench's own statements on a user's database, none of which may go on after lagbench has given up.
+//!
+//! PostgreSQL does not notice a closed connection while a statement runs or waits for a lock. So a statement is
+//! cancelled when lagbench is interrupted. For SIGKILL, it runs in a transaction that only a live client can commit,
+//! and the server is asked to watch the connection.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use postgres_native_tls::MakeTlsConnector;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::{PostgresAddress, without_detail};
+
+const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A cancel request does nothing if it overtakes its statement.
+const MAX_CANCEL_ATTEMPTS: usize = 3;
+/// Makes the server end a statement whose client has gone. It is refused before PostgreSQL 14, and on Windows.
+const WATCH_CONNECTION: &str = "client_connection_check_interval = '200ms'";
+
+impl PostgresAddress {
+    /// Runs `act` on a new connection. On `interrupt` or after `timeout`, its statement is cancelled on the server.
+    pub fn with_client<T>(
+        &self,
+        interrupt: &AtomicBool,
+        timeout: Duration,
+        act: impl AsyncFnOnce(&Client) -> Result<T>,
+    ) -> Result<T> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let client = self.connect().await?;
+            // `act` is dropped before the cancellation, so that it cannot go on to commit.
+            let reason = tokio::select! {
+                biased;
+                reason = reason_to_give_up(interrupt, timeout) => reason,
+                outcome = act(&client) => return outcome,
+            };
+            self.cancel(&client).await;
+            Err(reason)
+        })
+    }
+
+    async fn cancel(&self, client: &Client) {
+        for _ in 0..MAX_CANCEL_ATTEMPTS {
+            let attempt = async {
+                client.cancel_token().cancel_query(MakeTlsConnector::new(self.tls.clone())).await.ok();
+                // The reply comes only once the statement has ended.
+                client.batch_execute("ROLLBACK").await.ok();
+            };
+            if tokio::time::timeout(CANCEL_TIMEOUT, attempt).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    /// Runs a scenario's `setup` statements in order, each in a transaction of its own where that is possible.
+    pub async fn run_setup(&self, client: &Client, statements: &[String]) -> Result<()> {
+        let has_own_transaction = statements.iter().any(|statement| begins_transaction(statement));
+        if has_own_transaction {
+            self.watch_session(client).await?;
+        }
+        for statement in statements {
+            if !has_own_transaction {
+                begin(client, "BEGIN").await?;
+                match client.batch_execute(statement).await {
+                    Ok(()) => {
+                        execute(client, "COMMIT").await?;
+                        continue;
+                    }
+                    Err(error) if is_refused_in_transaction(&error) => execute(client, "ROLLBACK").await?,
+                    Err(error) => return Err(without_detail(error)),
+                }
+                self.watch_session(client).await?;
+            }
+            execute(client, statement).await?;
+        }
+        Ok(())
+    }
+
+    /// Behind a pooler the setting would stay on a session that other clients use, so it is left out there.
+    async fn watch_session(&self, client: &Client) -> Result<()> {
+        if !self.has_pooler().await? {
+            execute(client, &format!("SET {WATCH_CONNECTION}")).await.ok();
+        }
+        Ok(())
+    }
+}
+
+/// Starts a transaction with `command`, such as `BEGIN READ ONLY`. Where it can, the server ends the transaction's
+/// statements as soon as lagbench has gone.
+pub async fn begin(client: &Client, command: &str) -> Result<()> {
+    if execute(client, &format!("{command}; SET LOCAL {WATCH_CONNECTION}")).await.is_err() {
+        execute(client, "ROLLBACK").await?;
+        execute(client, command).await?;
+    }
+    Ok(())
+}
+
+pub async fn execute(client: &Client, statement: &str) -> Result<()> {
+    client.batch_execute(statement).await.map_err(without_detail)
+}
+
+async fn reason_to_give_up(interrupt: &AtomicBool, timeout: Duration) -> anyhow::Error {
+    let started = Instant::now();
+    while !interrupt.load(Relaxed) {
+        if started.elapsed() >= timeout {
+            return anyhow!(
+                "PostgreSQL did not answer in {} s: see who holds a lock on the table",
+                timeout.as_secs()
+            );
+        }
+        tokio::time::sleep(INTERRUPT_CHECK_INTERVAL).await;
+    }
+    anyhow!("interrupted")
+}
+
+fn begins_transaction(statement: &str) -> bool {
+    let first_word = statement.trim_start().split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+    ["BEGIN", "START"].iter().any(|keyword| first_word.eq_ignore_ascii_case(keyword))
+}
+
+/// As `VACUUM` is, and a procedure that commits.
+fn is_refused_in_transaction(error: &tokio_postgres::Error) -> bool {
+    let refusals = [SqlState::ACTIVE_SQL_TRANSACTION, SqlState::INVALID_TRANSACTION_TERMINATION];
+    error.code().is_some_and(|code| refusals.contains(code))
+}
