@@ -324,6 +324,8 @@ pub struct ProcessExit {
 #[serde(default)]
 pub struct EnvironmentFacts {
     pub lost_agent: Option<String>,
+    /// An instance whose service went on working after it was killed, stopped or frozen.
+    pub missed_by_signal: Option<String>,
     pub producer_crash: Option<ProcessExit>,
     pub producer_error: Option<String>,
     /// Records in the topic beyond those that were sent once.

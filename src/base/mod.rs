@@ -4,6 +4,7 @@ pub mod async_timer;
 pub mod autoscale;
 pub mod clock;
 pub mod control;
+mod descendants;
 pub mod process;
 pub mod scheduling;
 pub mod seed;

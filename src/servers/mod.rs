@@ -45,8 +45,8 @@ impl ServerProcess {
         self.process.as_ref().map(ProcessGroup::id)
     }
 
-    pub fn signal(&self, signal: Signal) {
-        self.process.iter().for_each(|process| process.signal(signal));
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.iter_mut().for_each(|process| process.signal(signal));
     }
 
     pub fn is_running(&mut self) -> bool {

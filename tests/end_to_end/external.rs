@@ -1,5 +1,8 @@
 //! The user's own programs, sound and broken.
 
+use std::process::Command;
+use std::time::Duration;
+
 use crate::servers::{kafka, on_kafka};
 use crate::support::{Outcome, TestDir, repository};
 
@@ -121,4 +124,67 @@ fn console_log_meets_the_same_wall() {
         outcome.of("every-message").count("lost") == 0
             && outcome.of("every-message").count("pending") > 15_000
     );
+}
+
+const KILLED: &str = "topic.partitions = 2
+    load = { rate = '50/s', duration = '8s', drain = '20s' }
+    fault = [{ at = '2s', kill = 'consumer', restart_after = '500ms' }]
+    [[consumer]]
+    strategy = 'external'";
+
+/// The Python example, with a session that ends soon after a kill.
+fn write_service(dir: &TestDir) {
+    let example = std::fs::read_to_string(repository("examples/python/consumer.py")).unwrap();
+    let quick = r#""auto.commit.interval.ms": 500, "session.timeout.ms": 2000, "heartbeat.interval.ms": 200"#;
+    dir.write("service.py", &example.replace(r#""auto.commit.interval.ms": 1000"#, quick));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs Java and Python"]
+fn a_kill_reaches_a_service_that_its_launcher_has_detached() {
+    let dir = TestDir::new(&format!(
+        "{KILLED}\ncommand = ['sh', '-c', '(setsid python3 service.py &); sleep 600']"
+    ));
+    write_service(&dir);
+    let outcome = dir.run(&["--kafka", kafka()]).exits(0);
+    let row = outcome.of("external");
+    row.assert_complete();
+    // The partitions stay with the dead member until its session ends.
+    assert!(row.number("p99_ms") > 1000.0);
+}
+
+#[test]
+#[ignore = "needs Java and Python"]
+fn a_kill_that_cannot_reach_the_service_makes_the_trial_invalid() {
+    // As with `docker run`, the command only asks a daemon to run the service.
+    let client = "env | grep -E '^LAGBENCH_(BROKERS|TOPIC|GROUP|REPORT|KAFKA_PROPERTIES)=' > $$.tmp; mv $$.tmp $$.env; sleep 600";
+    let daemon = "while [ ! -e stop ]; do
+            for file in *.env; do
+                [ -e $file ] || continue
+                env $(cat $file) $1 $0 service.py & services=\"$services $!\"
+                rm $file
+            done
+            sleep 0.1
+        done
+        kill $services; wait";
+    for (observe, hidden) in [("report", ""), ("commits", "LAGBENCH_REPORT=/dev/null")] {
+        let dir = TestDir::new(&format!("{KILLED}\nobserve = '{observe}'\ncommand = ['sh', 'client.sh']"));
+        write_service(&dir);
+        dir.write("client.sh", client);
+        let mut command = Command::new("sh");
+        command.args(["-c", daemon, &repository(".venv/bin/python3"), hidden]).current_dir(dir.path(""));
+        let mut daemon = command.spawn().unwrap();
+        let mut run = dir.runner(&["--kafka", kafka()]).spawn().unwrap();
+        // The run waits for the group to be empty before it ends.
+        while !dir.path("out/summary.csv").exists() && run.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        dir.write("stop", "");
+        daemon.wait().unwrap();
+        let outcome = dir.finish(run).exits(4).says("the service of instance 1 went on working");
+        assert!(
+            outcome.of("external").text("status") == "invalid" && !outcome.text.contains("tried once more")
+        );
+    }
 }

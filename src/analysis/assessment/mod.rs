@@ -74,10 +74,9 @@ impl Assessment {
     /// Whether it is invalid for a reason that may pass.
     pub fn deserves_another_try(&self) -> bool {
         !self.is_valid()
-            && !self
-                .invalid_reasons
-                .iter()
-                .any(|invalid_reason| matches!(invalid_reason, InvalidReason::Effects(_)))
+            && !self.invalid_reasons.iter().any(|invalid_reason| {
+                matches!(invalid_reason, InvalidReason::Effects(_) | InvalidReason::SignalMissed(_))
+            })
     }
 
     pub fn stalled_or_crashed(&self) -> bool {

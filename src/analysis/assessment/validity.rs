@@ -28,6 +28,8 @@ pub enum InvalidReason {
     LagbenchPaused {
         seconds: f64,
     },
+    /// This instance's service went on working after it was killed, stopped or frozen.
+    SignalMissed(String),
     ServerDied(ServerKind),
     ServerPaused {
         server: ServerKind,
@@ -85,6 +87,7 @@ impl InvalidReason {
             | InvalidReason::DependencyOutOfSockets
             | InvalidReason::LateProducers { .. } => Some(Limit::Host),
             InvalidReason::PrematureCompletions { .. }
+            | InvalidReason::SignalMissed(_)
             | InvalidReason::Effects(_)
             | InvalidReason::Recorded(_) => None,
         }
@@ -113,6 +116,7 @@ pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidRea
         InvalidReason::Unsent { messages: summary.unsent, error: environment.producer_error.clone() };
     let premature = evidence.load.premature;
     let found = [
+        environment.missed_by_signal.clone().map(InvalidReason::SignalMissed),
         environment.producer_crash.clone().map(InvalidReason::ProducerCrashed),
         (!broker_hit).then(|| slow_delivery(summary, evidence)).flatten(),
         (!evidence.was_hit(Disruption::Redis)).then(|| redis_trouble(summary, evidence)).flatten(),

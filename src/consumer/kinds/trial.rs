@@ -26,6 +26,11 @@ pub trait TrialLifecycle {
         false
     }
 
+    /// Whether the work may run where signals to the instance do not reach it, as in a container.
+    fn can_escape_signals(&self) -> bool {
+        false
+    }
+
     /// Records which messages of the trial's own topic are still owed, once all processes have gone.
     fn find_owed(
         &self,

@@ -39,6 +39,10 @@ pub fn invalid_reason(invalid_reason: &InvalidReason) -> String {
         InvalidReason::LagbenchPaused { seconds } => {
             format!("lagbench itself was paused for {}. Keep it and its machine running.", duration(*seconds))
         }
+        InvalidReason::SignalMissed(instance) => format!(
+            "the service of {instance} went on working after it was killed, stopped or frozen, and may still be running. \
+             Signals do not reach what a daemon runs, as with `docker run`: stop it by hand, and let `command` start the service itself."
+        ),
         InvalidReason::ServerDied(kind) => format!(
             "{} died, though no fault had hit it. Check that nothing kills it, such as a lack of memory.",
             server(*kind)

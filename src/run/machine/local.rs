@@ -12,10 +12,10 @@ use nix::sys::signal::Signal;
 use super::child::ChildInput;
 use super::program::ReportFile;
 use super::{
-    CHILD_COMMAND, Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState,
+    CHILD_COMMAND, Downtime, Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState,
     ResourceUsage, ServerAccess, UsageMeter, log_sink,
 };
-use crate::base::clock::{self, Nanos, SECOND};
+use crate::base::clock::{self, Nanos, SECOND, TrialTime};
 use crate::base::control::Instruction;
 use crate::base::process::{ProcessGroup, Scratch};
 use crate::base::text;
@@ -49,6 +49,9 @@ struct SupervisedProcess {
     /// `None` for the dependency, which serves until all others have gone and is then killed.
     grace: Option<Nanos>,
     exit: Option<(String, String)>,
+    /// When a request first sent it SIGTERM.
+    terminated_at: Option<TrialTime>,
+    downtimes: Vec<Downtime>,
 }
 
 impl LocalMachine {
@@ -98,8 +101,8 @@ impl LocalMachine {
             None => command.stdout(output.try_clone()?),
         };
         let program = command.get_program().display().to_string();
-        let mut process =
-            ProcessGroup::spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
+        let spawn = if report.is_some() { ProcessGroup::spawn_tree } else { ProcessGroup::spawn };
+        let mut process = spawn(command.stderr(output)).with_context(|| format!("cannot start {program}"))?;
         let grace = (!matches!(task.part, ProcessPart::Depend(_))).then_some(SHUTDOWN_GRACE + longest_work);
         let input = ChildInput {
             task,
@@ -121,6 +124,8 @@ impl LocalMachine {
             secrets,
             grace,
             exit: None,
+            terminated_at: None,
+            downtimes: Vec::new(),
         });
         Ok(())
     }
@@ -135,7 +140,30 @@ impl LocalMachine {
 impl SupervisedProcess {
     fn read_usage(&mut self) {
         if self.exit.is_none() {
-            self.meter.read(Some(self.process.id()), self.report.as_ref().map(|_| self.process.group()));
+            self.meter.read(self.process.process_ids());
+        }
+    }
+
+    /// Sends a signal that the runner has requested, and records the downtime that it begins or ends.
+    fn signal(&mut self, signal: Signal) {
+        self.read_usage();
+        let signalled = clock::now();
+        self.process.signal(signal);
+        match signal {
+            Signal::SIGKILL | Signal::SIGSTOP => self.begin_downtime(signalled, signal == Signal::SIGKILL),
+            Signal::SIGTERM => _ = self.terminated_at.get_or_insert(signalled),
+            Signal::SIGCONT => self.end_freezes(signalled),
+            _ => {}
+        }
+    }
+
+    fn begin_downtime(&mut self, signalled: TrialTime, exited: bool) {
+        self.downtimes.push(Downtime { signalled, from: clock::now(), until: TrialTime::NEVER, exited });
+    }
+
+    fn end_freezes(&mut self, now: TrialTime) {
+        for freeze in self.downtimes.iter_mut().filter(|downtime| !downtime.exited) {
+            freeze.until = freeze.until.min(now);
         }
     }
 
@@ -153,6 +181,9 @@ impl SupervisedProcess {
         if let Some(status) = self.process.exited().filter(|_| self.exit.is_none()) {
             // What it started goes with it.
             self.process.signal(Signal::SIGKILL);
+            if let Some(signalled) = self.terminated_at {
+                self.begin_downtime(signalled, true);
+            }
             self.exit = Some((status.to_string(), self.output(1200, secrets)));
             self.meter.usage = ResourceUsage { cpu: self.meter.usage.cpu, ..ResourceUsage::default() };
         }
@@ -185,8 +216,7 @@ impl Machine for LocalMachine {
             MachineRequest::Spawn(id, task) => self.spawn(id, *task)?,
             MachineRequest::Signal(id, signal) => {
                 for child in self.children.iter_mut().filter(|child| child.id == id) {
-                    child.read_usage();
-                    child.process.signal(signal.try_into()?);
+                    child.signal(signal.try_into()?);
                 }
             }
             MachineRequest::Tell(order) => {
@@ -196,10 +226,14 @@ impl Machine for LocalMachine {
                     child.read_usage();
                     match order {
                         Instruction::Go(_) => child.meter.start(),
-                        Instruction::Halt if child.report.is_some() => [Signal::SIGCONT, Signal::SIGTERM]
-                            .into_iter()
-                            .for_each(|signal| child.process.signal(signal)),
-                        Instruction::Halt => child.process.signal(Signal::SIGCONT),
+                        Instruction::Halt => {
+                            child.end_freezes(clock::now());
+                            child.process.signal(Signal::SIGCONT);
+                            // A user's program does not read instructions.
+                            if child.report.is_some() {
+                                child.process.signal(Signal::SIGTERM);
+                            }
+                        }
                         Instruction::Flush => {}
                     }
                 }
@@ -230,6 +264,7 @@ impl Machine for LocalMachine {
                 note: journal::note(&journal),
                 output: child.report.as_ref().map(|_| child.output(256 << 10, &secrets)),
                 ignored_sigterm: ignored_sigterm && child.report.is_some(),
+                downtimes: child.downtimes,
                 journal,
             });
         }

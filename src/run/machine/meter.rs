@@ -48,23 +48,20 @@ impl UsageMeter {
         clock::machine() - self.read_at >= READ_INTERVAL
     }
 
-    /// With a `group`, all processes in it count but its leader, which is the guard.
-    pub fn read(&mut self, process: Option<u32>, group: Option<nix::unistd::Pid>) {
-        let own: Vec<Pid> = process.map(Pid::from_u32).into_iter().collect();
-        let which = if group.is_some() { ProcessesToUpdate::All } else { ProcessesToUpdate::Some(&own) };
+    /// Reads the sum over these processes. The CPU time of those that were given earlier still counts.
+    pub fn read(&mut self, process_ids: impl IntoIterator<Item = u32>) {
+        let pids: Vec<Pid> = process_ids.into_iter().map(Pid::from_u32).collect();
+        // A process that has gone is forgotten only if it is refreshed once more.
+        let known = self.system.processes().keys().filter(|pid| !pids.contains(pid));
+        let refreshed: Vec<Pid> = known.chain(&pids).copied().collect();
         let kind = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
-        self.system.refresh_processes_specifics(which, true, kind);
+        self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&refreshed), true, kind);
         self.usage = ResourceUsage::default();
-        for (pid, seen) in self.system.processes() {
-            let raw = nix::unistd::Pid::from_raw(pid.as_u32() as i32);
-            if own.contains(pid)
-                || group.is_some_and(|group| raw != group && nix::unistd::getpgid(Some(raw)) == Ok(group))
-            {
-                self.cpu.insert(*pid, seen.accumulated_cpu_time());
-                let shared = shared_bytes(*pid).unwrap_or(0);
-                self.usage.private_bytes += seen.memory().saturating_sub(shared);
-                self.usage.shared_bytes = self.usage.shared_bytes.max(shared);
-            }
+        for process in pids.iter().filter_map(|pid| self.system.process(*pid)) {
+            self.cpu.insert(process.pid(), process.accumulated_cpu_time());
+            let shared = shared_bytes(process.pid()).unwrap_or(0);
+            self.usage.private_bytes += process.memory().saturating_sub(shared);
+            self.usage.shared_bytes = self.usage.shared_bytes.max(shared);
         }
         self.usage.cpu =
             self.cpu.values().sum::<u64>().saturating_sub(self.before_start) as Nanos * MILLISECOND;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::base::clock::Nanos;
+use crate::base::clock::{Nanos, TrialTime};
 use crate::base::control::Instruction;
 use crate::consumer::{Role, Setup};
 use crate::dependency::DependencyTask;
@@ -88,6 +88,25 @@ pub struct ProcessRecord {
     pub output: Option<String>,
     /// It had to be killed, long after SIGTERM.
     pub ignored_sigterm: bool,
+    pub downtimes: Vec<Downtime>,
+}
+
+/// A period in which a process could do nothing, because a signal had frozen or ended it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Downtime {
+    pub signalled: TrialTime,
+    /// After SIGTERM this is when the process exited, and otherwise when the signal had been sent.
+    pub from: TrialTime,
+    /// `TrialTime::NEVER`, unless the process was thawed.
+    pub until: TrialTime,
+    /// False for a freeze.
+    pub exited: bool,
+}
+
+impl Downtime {
+    pub fn has_exited_by(&self, time: TrialTime) -> bool {
+        self.exited && self.from <= time
+    }
 }
 
 /// An agent stopped answering, which spoils the trial but is no error of the run's.

@@ -272,6 +272,7 @@ impl Sources<'_> {
         let asked = self.totals[Counter::WaitAsked];
         EnvironmentFacts {
             lost_agent: None,
+            missed_by_signal: None,
             producer_crash: self.crashes(is_producer).next(),
             producer_error: self.first_error(is_producer),
             records_written_twice: if timeline.started.is_some() { records_written_twice } else { 0 },

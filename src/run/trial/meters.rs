@@ -38,7 +38,7 @@ struct Pulse {
 impl Meters {
     pub fn start(resources: &TrialResources) -> Meters {
         let mut redis = UsageMeter::default();
-        redis.read(redis_id(resources), None);
+        redis.read(redis_id(resources));
         redis.start();
         let mut host = System::new();
         host.refresh_cpu_usage();
@@ -57,7 +57,7 @@ impl Meters {
 
     pub fn read(&mut self, processes: &ProcessSet<'_>, resources: &TrialResources) {
         if self.redis.is_due() {
-            self.redis.read(redis_id(resources), None);
+            self.redis.read(redis_id(resources));
         }
         let consuming = processes.all.iter().filter(|process| process.is_consumer());
         let memory = ResourceUsage::memory_of(consuming.map(|process| process.state.usage))
@@ -72,7 +72,7 @@ impl Meters {
     }
 
     pub fn finish(mut self, resources: &TrialResources) -> Readings {
-        self.redis.read(redis_id(resources), None);
+        self.redis.read(redis_id(resources));
         self.host.refresh_cpu_usage();
         Readings {
             peak_memory_bytes: self.peak_memory_bytes,

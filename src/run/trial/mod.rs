@@ -4,6 +4,7 @@ mod ending;
 mod evidence;
 mod faults;
 mod meters;
+mod missed_signals;
 mod owed;
 mod processes;
 mod resources;
@@ -19,6 +20,7 @@ use super::machine::AgentLost;
 use super::{Observer, Plan, Servers};
 use crate::analysis::{DiscardedTrial, Trial};
 use crate::consumer::TrialLifecycle;
+use missed_signals::GroupMonitor;
 use processes::ProcessSet;
 use resources::TrialResources;
 
@@ -59,6 +61,10 @@ fn measure(
     observer: &dyn Observer,
 ) -> Result<Option<Trial>> {
     let access = resources.access(servers, plan.case.network)?;
+    let sends_signals = !plan.case.faults.is_empty() || plan.spec.design.autoscale.is_some();
+    let monitor = (sends_signals && lifecycle.can_escape_signals())
+        .then(|| GroupMonitor::start(&resources.kafka, &resources.setup.name, resources.setup.partitions))
+        .transpose()?;
     let mut machines = std::mem::take(&mut servers.machines);
     let mut processes = ProcessSet::new(&mut machines, &resources.setup, plan);
     let watched = processes.begin(&access).and_then(|()| {
@@ -74,5 +80,8 @@ fn measure(
     if observer.is_interrupted() {
         return Ok(None);
     }
-    evidence::gather(timeline, &ended, servers, resources, lifecycle, plan, observer).map(Some)
+    let survivor = monitor.map(|monitor| monitor.find_survivor(&ended, timeline.start)).transpose()?;
+    let mut trial = evidence::gather(timeline, &ended, servers, resources, lifecycle, plan, observer)?;
+    trial.evidence.environment.missed_by_signal = survivor.flatten();
+    Ok(Some(trial))
 }

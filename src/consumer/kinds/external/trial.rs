@@ -53,6 +53,10 @@ impl TrialLifecycle for ProgramTrial {
         }
     }
 
+    fn can_escape_signals(&self) -> bool {
+        true
+    }
+
     fn find_owed(&self, topic: &TopicQuery<'_>, _: &Counters, found: &mut FinalBrokerState) -> Result<()> {
         find_uncommitted(topic, found)
     }
