@@ -44,8 +44,8 @@ public class Consumer {
       }
     }));
     StringDeserializer text = new StringDeserializer();
-    try (KafkaConsumer<String, String> consumer = new KafkaConsumer<>(settings, text, text);
-        Writer report = new FileWriter(System.getenv("LAGBENCH_REPORT"), true)) {
+    KafkaConsumer<String, String> consumer = new KafkaConsumer<>(settings, text, text);
+    try (Writer report = new FileWriter(System.getenv("LAGBENCH_REPORT"), true)) {
       consumer.subscribe(List.of(System.getenv("LAGBENCH_TOPIC")));
       while (!stopping) {
         for (ConsumerRecord<String, String> record : consumer.poll(Duration.ofMillis(100))) {
@@ -56,5 +56,7 @@ public class Consumer {
         }
       }
     }
+    // Not after an exception: closing commits the whole poll, including its unfinished records.
+    consumer.close();
   }
 }

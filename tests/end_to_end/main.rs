@@ -5,6 +5,7 @@ mod advice;
 mod agents;
 mod autoscale;
 mod capture;
+mod client_advice;
 mod cluster;
 mod commands;
 mod dependency;
