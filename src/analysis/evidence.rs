@@ -137,6 +137,13 @@ impl ClassicGroupFacts {
     }
 }
 
+impl ConsumerFacts {
+    /// The calls that the settings make for each message, when batches are full. `None` if they do not say.
+    pub fn planned_calls_per_message(&self) -> Option<f64> {
+        Some(self.scheduling?.batch.map_or(1.0, |batch| 1.0 / batch.size as f64))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogFacts {
     /// The messages whose lines a reader of limited speed takes.

@@ -27,7 +27,7 @@ pub use assessment::{
     Bottleneck, DependencyLimit, EffectWarning, EvictionCause, InvalidEffectsReason, InvalidReason, Recovery,
     ScalingWarning, Warning,
 };
-pub use assessment::{IdleCause, Impossibility, LockExpiryCause, SearchDirection, ShareLimit, ShareWarning};
+pub use assessment::{Impossibility, MeasuredKind, SearchDirection};
 pub use audit::{
     CallHistory, Events, FinalBrokerState, GroupProgress, InstanceHistory, LoadShape, Messages, ScalingStep,
     ServerSample, TrialHistory, add_calls, add_instances, measure,
@@ -47,7 +47,7 @@ pub use expect::{Expect, ExpectationCheck, Goal};
 pub use record::{
     Anomaly, BrokerKind, Capacity, Caveat, DiscardedTrial, Host, Run, TimelineInterval, TimelineMark, Trial,
 };
-pub use share::ShareFacts;
+pub use share::{IdleCause, LockExpiryCause, ShareFacts, ShareLimit, ShareWarning};
 pub use standing::{RankingMetric, Standing, grouped as group_by};
 pub use summary::{CountOf, Limit, Pace, Status, Summary};
 pub use tuning::{Candidate, LoadVariant, TunedSetting, Tuning, TuningEnd, VariantResult};

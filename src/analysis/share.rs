@@ -1,7 +1,8 @@
-//! What is known of a share group's polls and locks.
+//! What `run.json` saves about a share group: its polls and locks, and the causes and warnings found from them.
 
 use serde::{Deserialize, Serialize};
 
+use super::summary::Limit;
 use crate::base::scheduling::ShareGroup;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -25,5 +26,73 @@ impl ShareFacts {
     /// The largest poll that leaves locks for every member.
     pub fn fair_poll(&self, partitions: u64) -> f64 {
         self.settings.max_locks as f64 / self.members.div_ceil(partitions) as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ShareLimit {
+    ExpiredLocks(LockExpiryCause),
+    /// The broker gave up on messages that a later delivery could have done.
+    Archived,
+    /// While messages waited, only so many members were `busy`.
+    IdleMembers {
+        busy: f64,
+        cause: IdleCause,
+    },
+}
+
+/// What takes longer than the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LockExpiryCause {
+    Message,
+    /// The wait before a failed message is released.
+    Backoff,
+    /// A poll that no `poll_records` would shorten enough.
+    Batch,
+    Poll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IdleCause {
+    /// A member takes a produced batch whole.
+    ProducedBatches,
+    /// A few polls take all of a partition's locks.
+    TooFewLocks,
+    /// A few polls take all that waits.
+    LargePolls,
+    /// A partition's locks cannot move past its oldest unfinished message.
+    SlowMessage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ShareWarning {
+    ExpiredLocks { deliveries: u64, in_long_polls: bool },
+    Archived { messages: u64, deliveries: u64 },
+    OutOfOrder { keyed: bool },
+}
+
+impl ShareLimit {
+    pub fn limit(self) -> Limit {
+        match self {
+            ShareLimit::Archived => Limit::Retries,
+            ShareLimit::ExpiredLocks(_) => Limit::Lock,
+            ShareLimit::IdleMembers { cause, .. } => match cause {
+                IdleCause::TooFewLocks | IdleCause::SlowMessage => Limit::Lock,
+                IdleCause::ProducedBatches | IdleCause::LargePolls => Limit::Poll,
+            },
+        }
+    }
+
+    pub fn repeats_work(self) -> bool {
+        matches!(self, ShareLimit::ExpiredLocks(_))
+    }
+
+    /// More members make each poll smaller, so that it may fit within its lock.
+    pub fn more_members_may_help(self) -> bool {
+        matches!(self, ShareLimit::ExpiredLocks(LockExpiryCause::Batch | LockExpiryCause::Poll))
     }
 }

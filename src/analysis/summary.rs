@@ -175,6 +175,11 @@ impl Summary {
         self.skipped - self.without_id.unwrap_or(0)
     }
 
+    /// Whether Redis held more than half of the peak backlog.
+    pub(crate) fn backlog_was_in_redis(&self) -> bool {
+        self.peak_queue_depth.is_some_and(|jobs| 2 * jobs > self.peak_backlog)
+    }
+
     /// Messages that left the backlog without being done.
     pub(crate) fn given_up(&self) -> u64 {
         self.expired + self.dead_lettered + self.skipped + self.lost.unwrap_or(0)

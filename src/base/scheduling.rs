@@ -120,10 +120,6 @@ impl Scheduling {
         }
     }
 
-    pub fn shares_partitions(&self) -> bool {
-        matches!(self.concurrency, Concurrency::Members(_))
-    }
-
     /// The order in force under a load with or without keys.
     pub fn effective_order(&self, keyed: bool) -> Order {
         if self.order == Order::Key && !keyed { Order::Partition } else { self.order }

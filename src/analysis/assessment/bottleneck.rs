@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::evidence::{Activity, Disruption};
+use crate::analysis::share::ShareLimit;
 use crate::analysis::summary::Limit;
 use crate::journal::event::MessageId;
 
@@ -131,45 +132,16 @@ pub enum EvictionCause {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ShareLimit {
-    ExpiredLocks(LockExpiryCause),
-    /// The broker gave up on messages that a later delivery could have done.
-    Archived,
-    /// While messages waited, only so many members were `busy`.
-    IdleMembers {
-        busy: f64,
-        cause: IdleCause,
-    },
-}
-
-/// What takes longer than the lock.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LockExpiryCause {
-    Message,
-    /// The wait before a failed message is released.
-    Backoff,
-    /// A poll that no `poll_records` would shorten enough.
-    Batch,
-    Poll,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum IdleCause {
-    /// A member takes a produced batch whole.
-    ProducedBatches,
-    /// A few polls take all of a partition's locks.
-    TooFewLocks,
-    /// A few polls take all that waits.
-    LargePolls,
-    /// A partition's locks cannot move past its oldest unfinished message.
-    SlowMessage,
-}
-
 impl Bottleneck {
+    /// Whether it makes the consumer do finished work again.
+    pub fn repeats_work(self) -> bool {
+        match self {
+            Bottleneck::Evictions(_) => true,
+            Bottleneck::Share(limit) => limit.repeats_work(),
+            _ => false,
+        }
+    }
+
     pub fn limit(self) -> Limit {
         match self {
             Bottleneck::Fault(Disruption::Broker) => Limit::Broker,
@@ -181,12 +153,7 @@ impl Bottleneck {
             Bottleneck::Fault(Disruption::Outage | Disruption::FrozenDependency)
             | Bottleneck::Dependency { .. }
             | Bottleneck::OwnDependency(_) => Limit::Dependency,
-            Bottleneck::Share(ShareLimit::Archived) => Limit::Retries,
-            Bottleneck::Share(ShareLimit::ExpiredLocks(_)) => Limit::Lock,
-            Bottleneck::Share(ShareLimit::IdleMembers { cause, .. }) => match cause {
-                IdleCause::TooFewLocks | IdleCause::SlowMessage => Limit::Lock,
-                IdleCause::ProducedBatches | IdleCause::LargePolls => Limit::Poll,
-            },
+            Bottleneck::Share(limit) => limit.limit(),
             Bottleneck::ScaledLate => Limit::Autoscale,
             Bottleneck::Fault(Disruption::Producer) | Bottleneck::Host { .. } => Limit::Host,
             Bottleneck::Evictions(_) => Limit::Evictions,

@@ -6,8 +6,6 @@ use crate::base::scheduling::{Concurrency, Order, Scheduling};
 
 /// A partition is hot with this many times its even share.
 pub const HOT_PARTITION: f64 = 1.5;
-/// Members idle needlessly if they work less than this share of the time in which messages wait.
-pub const MOSTLY_AT_WORK: f64 = 0.75;
 
 /// How many calls can be in progress at once, as far as each thing allows.
 #[derive(Clone, Copy)]
@@ -16,7 +14,7 @@ pub struct ConcurrencyLimits {
     pub configured: f64,
     pub by_partitions: f64,
     pub by_keys: f64,
-    /// The instances that have a partition, or the members of a share group.
+    /// The poll loops that can get messages.
     pub instances: f64,
 }
 
@@ -38,18 +36,10 @@ impl ConcurrencyLimits {
             load.pressing_partition_share().or((configured == 1).then(|| 1.0 / partitions as f64))?;
         let hottest_instance =
             hottest_partition.max(partitions.div_ceil(instances) as f64 / partitions as f64);
-        let members_idle =
-            busy_members(evidence).is_some_and(|busy| busy < MOSTLY_AT_WORK * configured as f64);
         let by_assignment = match scheduling.concurrency {
             Concurrency::PollLoop => 1.0 / hottest_instance,
             Concurrency::Threads(each) => each as f64 / hottest_instance,
             Concurrency::PerPartitionQueue(each) => each as f64 / hottest_partition,
-            // The broker gives each partition equally many members.
-            Concurrency::Members(_)
-                if hottest_partition * partitions as f64 > HOT_PARTITION && members_idle =>
-            {
-                configured.div_ceil(partitions) as f64 / hottest_partition
-            }
             Concurrency::SharedQueue(_) | Concurrency::Members(_) => f64::INFINITY,
         };
         let order = scheduling.effective_order(load.hottest_key_share.is_some());
@@ -60,8 +50,7 @@ impl ConcurrencyLimits {
             configured: configured as f64,
             by_partitions: by_assignment.min(by_order),
             by_keys: hottest_key.map_or(f64::INFINITY, f64::recip),
-            instances: if scheduling.shares_partitions() { configured } else { instances.min(partitions) }
-                as f64,
+            instances: instances.min(partitions) as f64,
         })
     }
 
@@ -72,12 +61,6 @@ impl ConcurrencyLimits {
 
 pub fn handler_seconds(evidence: &Evidence) -> f64 {
     Activity::IN_HANDLER.into_iter().map(|activity| evidence.seconds(activity)).sum()
-}
-
-/// How many of a share group's members worked while messages waited.
-pub fn busy_members(evidence: &Evidence) -> Option<f64> {
-    let facts = evidence.share_group.filter(|facts| facts.could_have_worked_s > 0.0)?;
-    Some(facts.members as f64 * handler_seconds(evidence) / facts.could_have_worked_s)
 }
 
 /// The handler's time for each message that it got through.

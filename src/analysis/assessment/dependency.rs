@@ -19,22 +19,18 @@ const NEARLY_FULL: f64 = 0.85;
 const FULL: f64 = 0.95;
 
 /// The calls a second that a paced load needs, if that is more than the dependency serves.
-pub fn needs_too_many(summary: &Summary, evidence: &Evidence) -> Option<f64> {
-    let facts = evidence.dependency?;
-    let calls_each = match evidence.consumer.scheduling {
-        Some(scheduling) => scheduling.batch.map_or(1.0, |batch| 1.0 / batch.size as f64),
-        // A program may call several times for a message, or once for many.
-        None => {
-            let finished = Some(summary.done + summary.duplicates.unwrap_or(0)).filter(|count| *count > 0)?;
-            (facts.all.served - facts.all.wasted) as f64 / finished as f64
-        }
-    };
-    let needs = summary.offered_per_s.filter(|_| evidence.load.paced)? * calls_each;
-    (needs > facts.most_per_s()?).then_some(needs)
+pub fn needs_too_many(summary: &Summary, evidence: &Evidence, calls_each: Option<f64>) -> Option<f64> {
+    let needs = summary.offered_per_s.filter(|_| evidence.load.paced)? * calls_each?;
+    (needs > evidence.dependency?.most_per_s()?).then_some(needs)
 }
 
 /// What the dependency's own counts show. `gave_up` is whether failed calls cost messages.
-pub fn limit(summary: &Summary, evidence: &Evidence, gave_up: bool) -> Option<DependencyLimit> {
+pub fn limit(
+    summary: &Summary,
+    evidence: &Evidence,
+    calls_each: Option<f64>,
+    gave_up: bool,
+) -> Option<DependencyLimit> {
     let facts = evidence.dependency?;
     let calls = facts.steady;
     let is_much = |count: u64, share: f64, most: f64| share > most || gave_up && count > 0;
@@ -42,7 +38,7 @@ pub fn limit(summary: &Summary, evidence: &Evidence, gave_up: bool) -> Option<De
     if is_much(calls.wasted, wasted, MUCH_WASTED) {
         return Some(timeouts(&facts, wasted));
     }
-    let needs_per_s = needs_too_many(summary, evidence);
+    let needs_per_s = needs_too_many(summary, evidence, calls_each);
     let rate_limited = calls.share_of_made(calls.rate_limited);
     if is_much(calls.rate_limited, rate_limited, MANY_REFUSED) {
         return Some(DependencyLimit::RateLimit { refused: rate_limited, needs_per_s });

@@ -3,9 +3,10 @@
 
 use super::bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 use super::calls::{self, ConcurrencyLimits, HOT_PARTITION, handler_seconds, seconds_each};
+use super::dependency;
+use super::kinds::{self, KindRules};
 use super::pace::sheds;
-use super::warning::BUSY_HOST;
-use super::{dependency, share};
+use super::warning_rules::BUSY_HOST;
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::expect::ExpectationCheck;
 use crate::analysis::summary::{Pace, Status, Summary};
@@ -14,8 +15,6 @@ use crate::base::scheduling::{Concurrency, Liveness, OnFailure, Order};
 /// A partition that pauses this long, and for this share of a drain, was stopped and not merely slow.
 const LONG_PAUSE_S: f64 = 1.0;
 const LONG_PAUSE_SHARE: f64 = 0.2;
-/// A fault that stops a consumer with capacity to spare delays no message by much more than the pause.
-const P99_OVER_PAUSE: f64 = 1.5;
 /// A message that is still unfinished after this many retries is taken to be poison.
 const POISON_RETRIES: u64 = 3;
 /// A dependency that fails more than this share of real calls is in trouble.
@@ -54,7 +53,8 @@ pub fn find(
     {
         return None;
     }
-    let diagnosis = Diagnosis { summary, evidence, pace, calls: ConcurrencyLimits::of(summary, evidence) };
+    let kind = kinds::rules(evidence);
+    let diagnosis = Diagnosis { summary, evidence, pace, kind, calls: kind.concurrency(summary, evidence) };
     let too_slow = checks.iter().any(|check| check.goal.is_speed() && !check.passed);
     let held_back =
         !evidence.load.paced || pace > Some(Pace::KeptUp) || too_slow || diagnosis.queued_for_long();
@@ -62,34 +62,46 @@ pub fn find(
     if let Some(server @ Bottleneck::Fault(Disruption::Broker | Disruption::Redis)) = fault {
         return diagnosis.losses().or(Some(server));
     }
-    let expired_locks = || share::expired_locks(summary, evidence).map(Bottleneck::Share);
-    let stopped = diagnosis
-        .evictions()
-        .or_else(expired_locks)
-        .or_else(|| diagnosis.poison())
-        .or_else(|| diagnosis.losses());
-    if stopped.is_some() {
-        return stopped;
+    if let Some(cause) = diagnosis.what_stopped_it() {
+        return Some(cause);
     }
     if !held_back {
-        return diagnosis
-            .idle_members()
-            .filter(|_| summary.p99_ms > Some(QUEUED_MS) && incidents.faults.is_empty());
+        let queued = summary.p99_ms > Some(QUEUED_MS) && incidents.faults.is_empty();
+        return if queued { diagnosis.idle_calls() } else { None };
     }
-    let of_failures =
-        diagnosis.failing_dependency().or_else(|| diagnosis.gave_up()).or_else(|| diagnosis.guard());
-    of_failures.or_else(|| diagnosis.full_retry_topics()).or(fault).or_else(|| diagnosis.slowness())
+    if let Some(cause) = diagnosis.cost_of_failures() {
+        return Some(cause);
+    }
+    fault.or_else(|| diagnosis.slowness())
 }
 
-/// One trial, as it is looked into.
+/// The figures and evidence of the trial whose bottleneck is sought.
 struct Diagnosis<'a> {
     summary: &'a Summary,
     evidence: &'a Evidence,
     pace: Option<Pace>,
+    kind: &'static dyn KindRules,
     calls: Option<ConcurrencyLimits>,
 }
 
 impl Diagnosis<'_> {
+    /// The causes that count even if the consumer kept up. The first that applies is the answer.
+    fn what_stopped_it(&self) -> Option<Bottleneck> {
+        let causes = [
+            self.evictions(),
+            self.kind.repeated_work(self.summary, self.evidence),
+            self.poison(),
+            self.losses(),
+        ];
+        causes.into_iter().flatten().next()
+    }
+
+    /// The causes that come from failed calls. The first that applies is the answer.
+    fn cost_of_failures(&self) -> Option<Bottleneck> {
+        let causes = [self.failing_dependency(), self.gave_up(), self.guard(), self.full_retry_topics()];
+        causes.into_iter().flatten().next()
+    }
+
     /// A burst may come and go without leaving a backlog.
     fn queued_for_long(&self) -> bool {
         let usual_ms = self.summary.work_p99_ms.map(|work| QUEUED_MS.max(QUEUED_OVER_WORK * work));
@@ -135,21 +147,9 @@ impl Diagnosis<'_> {
         });
         let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
         let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
-        let explains = !overloaded && !self.program_is_slow_anyway() && !self.burst_outweighs_faults();
+        let slow_anyway = overloaded || self.kind.is_slow_without_fault(self.summary, self.evidence);
+        let explains = !slow_anyway && !self.burst_outweighs_faults();
         ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
-    }
-
-    /// A program's calls cannot be seen. The signs that it would be too slow without the fault are a queue before
-    /// it, and waits that outlast the pause.
-    fn program_is_slow_anyway(&self) -> bool {
-        let evidence = self.evidence;
-        if evidence.consumer.scheduling.is_some() || !evidence.load.paced {
-            return false;
-        }
-        let queued_before =
-            evidence.effects.as_ref().is_some_and(|effects| effects.queued_before_fault_s * 1e3 > QUEUED_MS);
-        let pause_ms = self.summary.longest_pause_s.unwrap_or(0.0) * 1e3;
-        queued_before || self.summary.p99_ms > Some(P99_OVER_PAUSE * pause_ms)
     }
 
     fn evictions(&self) -> Option<Bottleneck> {
@@ -173,9 +173,10 @@ impl Diagnosis<'_> {
     }
 
     fn poison(&self) -> Option<Bottleneck> {
-        // In a share group, a message is delivered only so often.
-        let (id, retries) =
-            self.evidence.load.most_retried.filter(|_| self.evidence.share_group.is_none())?;
+        if !self.kind.poison_can_block() {
+            return None;
+        }
+        let (id, retries) = self.evidence.load.most_retried?;
         let stuck = self.summary.pending > 0 && self.summary.longest_pause_s > Some(LONG_PAUSE_S);
         let calls_were_hit =
             self.evidence.was_hit(Disruption::Outage) || self.evidence.was_hit(Disruption::FrozenDependency);
@@ -217,7 +218,8 @@ impl Diagnosis<'_> {
     }
 
     fn failing_dependency(&self) -> Option<Bottleneck> {
-        let own = dependency::limit(self.summary, self.evidence, self.gave_up().is_some());
+        let calls_each = self.kind.calls_per_message(self.summary, self.evidence);
+        let own = dependency::limit(self.summary, self.evidence, calls_each, self.gave_up().is_some());
         match own {
             // A guard takes such timeouts for overload, and then costs more than they do.
             Some(DependencyLimit::ShortTimeout { .. }) if self.guard().is_some() => return self.guard(),
@@ -234,8 +236,7 @@ impl Diagnosis<'_> {
     fn gave_up(&self) -> Option<Bottleneck> {
         let summary = self.summary;
         let after_failures = summary.skipped_after_failing() + summary.dead_lettered > summary.expired;
-        (after_failures && sheds(summary, self.evidence) == Some(true))
-            .then(|| share::archived(summary).map_or(Bottleneck::GaveUp, Bottleneck::Share))
+        (after_failures && sheds(summary, self.evidence) == Some(true)).then(|| self.kind.gave_up(summary))
     }
 
     fn full_retry_topics(&self) -> Option<Bottleneck> {
@@ -265,13 +266,16 @@ impl Diagnosis<'_> {
         if buffer_full > STARVED && calls.usable() > CLEARLY_MORE * busy {
             return Some(Bottleneck::Buffer { busy, usable: calls.usable() });
         }
-        if let Some(idle) = self.idle_members() {
+        if let Some(idle) = self.idle_calls() {
             return Some(idle);
         }
-        if self.waited_for_redis(busy / calls.usable()) {
-            return Some(Bottleneck::FarRedis);
+        let handler_use = busy / calls.usable();
+        if handler_use < MOSTLY_BUSY
+            && let Some(cause) = self.kind.starved_handler(self.summary, evidence)
+        {
+            return Some(cause);
         }
-        let (activity, share) = self.busiest_activity(calls, busy / calls.usable())?;
+        let (activity, share) = self.busiest_activity(calls, handler_use)?;
         if let Some(host) = self.short_of_cores(activity, busy) {
             return Some(host);
         }
@@ -279,11 +283,7 @@ impl Diagnosis<'_> {
             Activity::Work | Activity::Queue if self.pace == Some(Pace::KeptUp) && self.hardly_waits() => {
                 Bottleneck::SlowCall { mean_ms: self.summary.work_mean_ms? }
             }
-            Activity::Work | Activity::Parse => self
-                .filled_dependency(calls)
-                .or_else(|| self.filled_cores(calls, busy))
-                .or_else(|| self.scaled_late(calls))
-                .or_else(|| self.too_few_calls(calls, activity))?,
+            Activity::Work | Activity::Parse => self.busy_handler(calls, busy, activity)?,
             Activity::Fetch
             | Activity::Log
             | Activity::Pool
@@ -294,41 +294,42 @@ impl Diagnosis<'_> {
         })
     }
 
-    fn idle_members(&self) -> Option<Bottleneck> {
-        let waits_matter = self.pace != Some(Pace::KeptUp) || !self.hardly_waits();
-        share::idle_members(self.summary, self.evidence, self.calls?)
-            .filter(|_| waits_matter)
-            .map(Bottleneck::Share)
+    fn idle_calls(&self) -> Option<Bottleneck> {
+        if self.pace == Some(Pace::KeptUp) && self.hardly_waits() {
+            return None;
+        }
+        self.kind.idle_calls(self.summary, self.evidence, self.calls?)
     }
 
-    /// Whether jobs piled up in a far Redis while the workers were mostly between two of them.
-    fn waited_for_redis(&self, handler_use: f64) -> bool {
-        let piled_up = self.summary.peak_queue_depth.is_some_and(|jobs| 2 * jobs > self.summary.peak_backlog);
-        let unguarded = self.evidence.incidents.strictest_guard.is_none();
-        self.evidence.environment.added_to_redis_ms > 0.0
-            && piled_up
-            && unguarded
-            && handler_use < MOSTLY_BUSY
+    /// The cause when the handler itself takes most of the time. The first that applies is the answer.
+    fn busy_handler(&self, calls: ConcurrencyLimits, busy: f64, activity: Activity) -> Option<Bottleneck> {
+        let causes = [
+            dependency::filled_by(calls, self.evidence).map(Bottleneck::OwnDependency),
+            self.filled_cores(calls, busy),
+            self.scaled_late(calls),
+            self.too_few_calls(calls, activity),
+        ];
+        causes.into_iter().flatten().next()
     }
 
     /// In the model, threads that share a core add nothing.
     fn filled_cores(&self, calls: ConcurrencyLimits, busy: f64) -> Option<Bottleneck> {
         let consumer = &self.evidence.consumer;
         self.evidence.prediction.filter(|_| calls.scheduling.concurrency != Concurrency::PollLoop)?;
-        let cores = if consumer.workers > 0 { consumer.workers as f64 } else { calls.instances };
+        let cores = self.kind.separate_processes(self.evidence).map_or(calls.instances, |count| count as f64);
         let computing = busy * consumer.cpu_each_s / seconds_each(self.summary, self.evidence)?;
         (CLEARLY_MORE * computing > cores).then_some(Bottleneck::OneCore)
     }
 
-    fn filled_dependency(&self, calls: ConcurrencyLimits) -> Option<Bottleneck> {
-        dependency::filled_by(calls, self.evidence).map(Bottleneck::OwnDependency)
-    }
-
     /// The instances that it came to have, or could yet have had, are enough for the load's peak.
     fn scaled_late(&self, calls: ConcurrencyLimits) -> Option<Bottleneck> {
-        let scaling = self.evidence.scaling.filter(|_| self.evidence.consumer.workers == 0)?;
+        let scaling = self.evidence.scaling?;
+        // The autoscaler adds only instances.
+        if self.kind.separate_processes(self.evidence).is_some() {
+            return None;
+        }
         let at_most = Summary { peak_instances: Some(scaling.settings.max.0), ..self.summary.clone() };
-        let most_calls = ConcurrencyLimits::of(&at_most, self.evidence)?.usable();
+        let most_calls = self.kind.concurrency(&at_most, self.evidence)?.usable();
         let could_grow = most_calls > calls.usable() || scaling.first_rise.is_some();
         let each_s = self.evidence.consumer.least_each_s.or(seconds_each(self.summary, self.evidence))?;
         let is_enough =

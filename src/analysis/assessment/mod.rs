@@ -5,16 +5,17 @@ mod calls;
 mod dependency;
 mod diagnosis;
 mod effects;
+mod kinds;
 mod pace;
 #[cfg(test)]
 mod replay_tests;
 mod scaling;
 mod search_direction;
-mod share;
 #[cfg(test)]
 mod tests;
 mod validity;
 mod warning;
+mod warning_rules;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,11 +23,11 @@ use super::evidence::Evidence;
 use super::expect::ExpectationCheck;
 use super::latency::Latency;
 use super::summary::{Limit, Pace, Status, Summary};
-pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause, IdleCause, LockExpiryCause, ShareLimit};
+pub use bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 pub use effects::{EffectWarning, InvalidEffectsReason};
+pub use kinds::MeasuredKind;
 pub use scaling::{LagThreshold, ScalingWarning};
 pub use search_direction::{Impossibility, SearchDirection, search_direction};
-pub use share::ShareWarning;
 pub use validity::InvalidReason;
 pub use warning::Warning;
 
@@ -116,7 +117,7 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
     }
     let invalid_reasons = validity::invalid_reasons(summary, evidence);
     if !invalid_reasons.is_empty() {
-        let warnings = Vec::from_iter(warning::busy_host(evidence));
+        let warnings = Vec::from_iter(warning_rules::busy_host(evidence));
         return Assessment { status: Status::Invalid, invalid_reasons, warnings, ..Assessment::default() };
     }
     let status = status(summary, evidence);
@@ -135,7 +136,7 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
         keeps_up,
         recovery: recovery(summary, evidence),
         bottleneck,
-        warnings: warning::warnings(summary, evidence, pace, bottleneck, &checks),
+        warnings: warning_rules::warnings(summary, evidence, pace, bottleneck, &checks),
         lag_threshold: scaling::lag_threshold(summary, evidence, pace),
         checks,
     }

@@ -44,9 +44,9 @@ fn is_overloaded(summary: &Summary, evidence: &Evidence) -> bool {
         evidence.consumer.scheduling.filter(|scheduling| scheduling.batch.is_none())?;
         Some(summary.offered_per_s? > evidence.dependency?.most_per_s_with(summary.total_concurrency?))
     };
-    let calls_too_often = evidence.consumer.scheduling.is_some()
-        && summary.given_up() == 0
-        && (needs_too_many(summary, evidence).is_some() || callers_get_too_little() == Some(true));
+    let calls_needed = needs_too_many(summary, evidence, evidence.consumer.planned_calls_per_message());
+    let calls_too_often =
+        summary.given_up() == 0 && (calls_needed.is_some() || callers_get_too_little() == Some(true));
     busy_share(summary, evidence) > Some(1.0) || full_batches_are_too_slow() == Some(true) || calls_too_often
 }
 

@@ -74,7 +74,7 @@ pub fn warning(
     let scaling = evidence.scaling?;
     let to = scaling.max_desired;
     if scaling.first_rise.is_none() {
-        let in_redis = summary.peak_queue_depth.is_some_and(|jobs| 2 * jobs > summary.peak_backlog);
+        let in_redis = summary.backlog_was_in_redis();
         let length_s = evidence.load.active_s.max(evidence.load.load_end_s);
         return if length_s < scaling.settings.every.0.as_secs_f64() {
             Some(ScalingWarning::NeverDecided)

@@ -1,9 +1,10 @@
 //! Which way a search should go from a consumer that does not hold.
 
 use super::Assessment;
-use super::bottleneck::{Bottleneck, DependencyLimit, LockExpiryCause, ShareLimit};
+use super::bottleneck::{Bottleneck, DependencyLimit};
 use super::calls::seconds_each;
 use super::dependency::needs_too_many;
+use super::kinds;
 use crate::analysis::evidence::Evidence;
 use crate::analysis::expect::Goal;
 use crate::analysis::summary::{Limit, Summary};
@@ -32,20 +33,14 @@ pub fn search_direction(summary: &Summary, evidence: &Evidence, assessment: &Ass
     if let Some(why) = impossibility(summary, evidence, assessment) {
         return SearchDirection::Impossible(why);
     }
+    let bound_by_order = matches!(assessment.limit(), Some(Limit::Key | Limit::Partition));
     match assessment.bottleneck {
         Some(Bottleneck::OwnDependency(DependencyLimit::ShortTimeout { .. })) => SearchDirection::ThreadsIdle,
         Some(Bottleneck::OwnDependency(limit)) if limit.failed_share() > 0.0 => SearchDirection::TooMuch,
         Some(Bottleneck::Dependency { .. }) => SearchDirection::TooMuch,
         Some(Bottleneck::OneCore | Bottleneck::GaveUp) => SearchDirection::ThreadsIdle,
-        Some(Bottleneck::Share(
-            ShareLimit::IdleMembers { .. }
-            | ShareLimit::Archived
-            | ShareLimit::ExpiredLocks(LockExpiryCause::Message | LockExpiryCause::Backoff),
-        )) => SearchDirection::ThreadsIdle,
-        // A job queue's order goes with its second job at once.
-        _ if matches!(assessment.limit(), Some(Limit::Key | Limit::Partition))
-            && evidence.consumer.workers == 0 =>
-        {
+        Some(Bottleneck::Share(limit)) if !limit.more_members_may_help() => SearchDirection::ThreadsIdle,
+        _ if bound_by_order && !kinds::rules(evidence).concurrency_gives_up_order() => {
             SearchDirection::ThreadsIdle
         }
         _ => SearchDirection::TooLittle,
@@ -58,7 +53,7 @@ fn impossibility(summary: &Summary, evidence: &Evidence, assessment: &Assessment
     if !evidence.is_measured() || scheduling.is_some_and(|scheduling| scheduling.batch.is_some()) {
         return None;
     }
-    if let Some(needs) = needs_too_many(summary, evidence).filter(|_| scheduling.is_some()) {
+    if let Some(needs) = needs_too_many(summary, evidence, evidence.consumer.planned_calls_per_message()) {
         return Some(Impossibility::Dependency { needs, serves: evidence.dependency?.most_per_s()? });
     }
     hot_key(summary, evidence).or_else(|| slow_call(summary, evidence, assessment))

@@ -8,9 +8,7 @@ use super::prose::method::BRIEF_S;
 use super::prose::words::{self, list, name};
 use super::prose::{advice, problems};
 use super::table::Tone;
-use crate::analysis::{
-    Bottleneck, ExpectationCheck, Goal, Limit, RaceResult, ShareLimit, Standing, Verdict, group_by,
-};
+use crate::analysis::{Bottleneck, ExpectationCheck, Goal, Limit, RaceResult, Standing, Verdict, group_by};
 
 /// In a drain that several ran, one that is within this factor of the fastest needs no advice.
 const NEARLY_AS_FAST: f64 = 1.5;
@@ -92,8 +90,7 @@ fn needs_advice(row: &Standing<'_>, race: &RaceResult<'_>) -> bool {
     }
     let fastest = race.standings.iter().filter_map(|other| other.throughput()).fold(0.0, f64::max);
     let nearly_fastest = row.throughput().is_some_and(|rate| rate * NEARLY_AS_FAST > fastest);
-    let repeats_work = row.limit() == Some(Limit::Evictions)
-        || matches!(assessment.bottleneck, Some(Bottleneck::Share(ShareLimit::ExpiredLocks(_))));
+    let repeats_work = assessment.bottleneck.is_some_and(Bottleneck::repeats_work);
     let merely_drains = !row.is_paced() && row.holds() && !repeats_work;
     // Parsing is what remains when nothing else costs time.
     let without_overhead = row.limit() == Some(Limit::Parse);

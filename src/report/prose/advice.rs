@@ -1,35 +1,34 @@
 //! What held a consumer back, and the change that would lift it.
 
-use super::remedy::{Advice, advice};
+use super::remedy::{Advice, advice, evicted, hot_partition, measured_load, time_spent};
 use super::words::{calls, counted, duration, rate, rough_percent};
-use super::{dependency, scaling, share};
+use super::{dependency, kinds, scaling};
 use crate::analysis::{Activity, Bottleneck, Disruption, EvictionCause, Trial};
-use crate::base::scheduling::{Concurrency, Guard, OnFailure, Order, Scheduling};
+use crate::base::scheduling::{Concurrency, Guard, OnFailure};
 use crate::base::units::{grouped, time_figure};
 
 const FAIL_ALONE: &str = "Let each message fail alone. `on_failure = \"split\"` saves the good ones too, but with many more calls.";
 
 pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
-    let summary = &trial.summary;
-    let scheduling = trial.evidence.consumer.scheduling;
-    let had_a_burst = trial.evidence.load.had_a_burst();
-    let load = if had_a_burst { "the worst burst" } else { "the load" };
+    let lost_an_instance =
+        matches!(bottleneck, Bottleneck::Fault(Disruption::InstanceLost | Disruption::Rebalance));
     let none_was_left = trial.timeline.last().is_some_and(|last| last.instances == Some(0));
-    match bottleneck {
-        Bottleneck::Fault(Disruption::InstanceLost | Disruption::Rebalance) if none_was_left => advice(
+    if lost_an_instance && none_was_left {
+        return advice(
             "the scenario's fault left no instance",
             "Run a second one, or give the fault a `restart_after`.",
-        ),
-        Bottleneck::Fault(Disruption::InstanceLost) if scheduling.is_none() => Advice {
-            remedy: "A shorter session timeout shortens that, and spare capacity clears the backlog sooner."
-                .to_owned(),
-            ..fault(Disruption::InstanceLost)
-        },
-        Bottleneck::Fault(Disruption::InstanceLost) if trial.evidence.share_group.is_some() => advice(
-            "the lost instance's messages waited for their locks to expire, or its partitions for its eviction",
-            "A shorter `lock` and `timeout` shorten that.",
-        ),
-        Bottleneck::Share(limit) => share::limit(limit, trial),
+        );
+    }
+    kinds::of(trial).adapt(general(bottleneck, trial), bottleneck, trial)
+}
+
+fn general(bottleneck: Bottleneck, trial: &Trial) -> Advice {
+    let summary = &trial.summary;
+    let scheduling = trial.evidence.consumer.scheduling;
+    let kind = kinds::of(trial);
+    let load = measured_load(trial);
+    match bottleneck {
+        Bottleneck::Share(limit) => kinds::share::limit(limit, trial),
         Bottleneck::Fault(disruption) => fault(disruption),
         Bottleneck::Evictions(cause) => evictions(cause, trial),
         Bottleneck::Poison { id, retries } => advice(
@@ -72,14 +71,7 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 "it gives a message up after {}",
                 counted(trial.evidence.consumer.attempts.into(), "failed attempt")
             ),
-            match trial.evidence.share_group {
-                Some(_) => share::MORE_ATTEMPTS,
-                None => "Raise `retry.attempts`, with a back-off that outlasts an outage.",
-            },
-        ),
-        Bottleneck::CommittedUnfinished if trial.evidence.effects.is_some() => advice(
-            "it committed messages that never had an effect, and anomalies.csv has their ids",
-            "Unless it drops those on purpose, commit a message only once its effect is written.",
+            "Raise `retry.attempts`, with a back-off that outlasts an outage.",
         ),
         Bottleneck::CommittedUnfinished => advice(
             "it committed messages that it never finished, so they are lost",
@@ -104,30 +96,17 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
             ),
             "Split that key, or give up its order. More threads or instances would not help.",
         ),
-        Bottleneck::HotPartition { share, .. } if trial.evidence.share_group.is_some() => advice(
-            format!(
-                "one partition carries {} of {load}, and has no more of the members than any other",
-                rough_percent(share)
-            ),
-            "Spread the keys over the partitions, use fewer partitions, or raise `concurrency`.",
-        ),
         Bottleneck::HotPartition { share, needs_more_calls } => advice(
-            format!(
-                "one partition carries {} of {load}, and the rest of the consumer idles",
-                rough_percent(share)
-            ),
+            format!("{}, and the rest of the consumer idles", hot_partition(share, trial)),
             use_idle_calls("Spread the keys over the partitions", needs_more_calls, trial),
         ),
-        Bottleneck::FewPartitions { usable, configured, .. } if divides_unevenly(trial) => advice(
+        Bottleneck::FewPartitions { usable, configured, .. } if kind.divides_unevenly(trial) => advice(
             format!(
                 "its instances have uneven shares of {}, so its {configured} calls at once do the work of {}",
                 counted(summary.partitions.unwrap_or(0), "partition"),
                 calls(usable)
             ),
-            format!(
-                "Choose instances that divide the partitions evenly{}.",
-                or_finer_order(scheduling, trial)
-            ),
+            format!("Choose instances that divide the partitions evenly{}.", kind.or_finer_order(trial)),
         ),
         Bottleneck::FewPartitions { usable, configured, needs_more_calls } => advice(
             format!(
@@ -143,7 +122,7 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
         ),
         Bottleneck::Calls { activity, each_ms, needs, partition_bound, key_outgrows_a_thread } => {
             let what = if activity == Activity::Parse { "parsing a message" } else { "a call" };
-            let uneven = if divides_unevenly(trial) {
+            let uneven = if kind.divides_unevenly(trial) {
                 ", and its instances have uneven shares of the partitions"
             } else {
                 ""
@@ -155,13 +134,13 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
                 false => ", and the consumer is never idle",
             };
             let cause = format!("{what} takes {}{}", time_figure(each_ms), needed.unwrap_or(busy.to_owned()));
-            let more = scheduling.map(|scheduling| more_calls(scheduling, partition_bound, trial));
+            let more = kind.more_calls(partition_bound, trial);
             let then = if key_outgrows_a_thread {
                 " One key alone needs more than one call at a time, so split it too."
             } else {
                 ""
             };
-            advice(cause, more.unwrap_or_default() + then + &dependency::bound(trial).unwrap_or_default())
+            advice(cause, more + then + &dependency::bound(trial).unwrap_or_default())
         }
         Bottleneck::SlowCall { mean_ms } => advice(
             format!("little waits, and the call itself takes {} on average", time_figure(mean_ms)),
@@ -181,23 +160,12 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
 /// `first` lets all its calls run at once, which may still be too few.
 fn use_idle_calls(first: &str, needs_more_calls: bool, trial: &Trial) -> String {
     let scheduling = trial.evidence.consumer.scheduling;
-    let finer = or_finer_order(scheduling, trial);
+    let finer = kinds::of(trial).or_finer_order(trial);
     match scheduling.map(|scheduling| scheduling.concurrency).filter(|_| needs_more_calls) {
         Some(Concurrency::PollLoop) => format!("{first} and run more instances{finer}."),
         Some(Concurrency::Threads(_)) => format!("{first}{finer}. Raise `concurrency` too."),
-        Some(Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) | Concurrency::Members(_))
-        | None => {
-            format!("{first}{finer}.")
-        }
+        _ => format!("{first}{finer}."),
     }
-}
-
-/// Whether some of the instances that do the work have a partition more than others.
-fn divides_unevenly(trial: &Trial) -> bool {
-    let counts = trial.evidence.instances(&trial.summary).zip(trial.summary.partitions);
-    let is_uneven =
-        counts.is_some_and(|(instances, partitions)| instances < partitions && partitions % instances != 0);
-    is_uneven && trial.evidence.consumer.workers == 0 && trial.evidence.share_group.is_none()
 }
 
 fn splits_often(trial: &Trial) -> bool {
@@ -248,20 +216,8 @@ fn fault(disruption: Disruption) -> Advice {
 }
 
 fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
-    let summary = &trial.summary;
-    let looping = summary.evictions > Some(1) && summary.pending > 0;
-    let evicted = match trial.evidence.predicted_eviction() {
-        Some(eviction) => {
-            format!("there are no figures: it would be evicted after {}", duration(eviction.time_s))
-        }
-        None if looping => "an eviction loop".to_owned(),
-        None => "it was evicted".to_owned(),
-    };
+    let evicted = evicted(trial);
     match cause {
-        EvictionCause::LongPoll | EvictionCause::LongCall if trial.evidence.share_group.is_some() => advice(
-            format!("{evicted}, as the work of one poll outlasts the client's 5 minutes between polls"),
-            "Lower `poll_records`, and have the producers send smaller batches.",
-        ),
         EvictionCause::LongPoll => advice(
             format!("{evicted}, as the messages of one poll outlast the timeout"),
             "Lower `poll_records`, heartbeat before each message, or raise `timeout`.",
@@ -281,69 +237,10 @@ fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
     }
 }
 
-/// Another way out for a pool that runs each partition's messages one at a time.
-fn or_finer_order(scheduling: Option<Scheduling>, trial: &Trial) -> &'static str {
-    let keyed = trial.evidence.load.hottest_key_share.is_some();
-    let Some(scheduling) =
-        scheduling.filter(|scheduling| scheduling.effective_order(keyed) == Order::Partition)
-    else {
-        return "";
-    };
-    match (scheduling.concurrency, keyed) {
-        (Concurrency::Threads(_), true) => ", or set `order = \"key\"`",
-        (Concurrency::Threads(_), false) => {
-            ", or, as the load has no keys, set `load.keys` or `order = \"none\"`"
-        }
-        (Concurrency::PollLoop, true) => ", or use the parallel strategy, which keeps each key's order",
-        (Concurrency::PollLoop, false) => ", or use the parallel strategy and give up order",
-        (Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_), _) => {
-            ", or raise `concurrency` and give up order"
-        }
-        (Concurrency::Members(_), _) => "",
-    }
-}
-
-fn more_calls(scheduling: Scheduling, partition_bound: bool, trial: &Trial) -> String {
-    let finer = or_finer_order(Some(scheduling), trial);
-    let at_its_most =
-        trial.evidence.scaling.is_some_and(|scaling| scaling.max_desired >= scaling.settings.max.0);
-    let batch_cannot_help = trial.evidence.consumer.each_outweighs_call;
-    match scheduling.concurrency {
-        Concurrency::PollLoop if at_its_most && trial.summary.peak_instances < trial.summary.partitions => {
-            format!("Raise `autoscale.max`{finer}.")
-        }
-        Concurrency::PollLoop if batch_cannot_help => {
-            "Add instances and partitions. Most of a call is the cost of each message, so a larger batch would not help.".to_owned()
-        }
-        Concurrency::PollLoop if scheduling.batch.is_some() => {
-            "Raise `batch_size`, or add instances and partitions.".to_owned()
-        }
-        Concurrency::PollLoop if partition_bound => {
-            format!("Spread the load over more partitions and instances{finer}.")
-        }
-        Concurrency::PollLoop => format!("Add instances{finer}."),
-        Concurrency::Threads(_) if partition_bound => format!("Add partitions and threads{finer}."),
-        Concurrency::PerPartitionQueue(1) => format!("Add partitions{finer}."),
-        Concurrency::Members(_) => share::more_members(trial).to_owned(),
-        Concurrency::SharedQueue(1) => format!("Use a queue for each partition{finer}."),
-        Concurrency::Threads(_) | Concurrency::PerPartitionQueue(_) | Concurrency::SharedQueue(_) => {
-            "Raise `concurrency`.".to_owned()
-        }
-    }
-}
-
 fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
-    let spent = |doing: &str| format!("{} of the time is spent {doing}", rough_percent(share));
+    let spent = |doing: &str| time_spent(share, doing);
     match activity {
         Activity::Log => log(spent("blocked on the log"), trial),
-        Activity::Commit if trial.evidence.share_group.is_some() => advice(
-            spent("waiting for acknowledgements"),
-            "Send them with the next poll, with `commit = \"after-work\"`.",
-        ),
-        Activity::Backoff if trial.evidence.share_group.is_some() => advice(
-            spent("in back-offs, which a member waits out before it releases a message"),
-            "Shorten the back-off, or raise `concurrency`.",
-        ),
         Activity::Commit => {
             advice(spent("waiting for commits"), "Commit periodically, with `commit = \"after-work\"`.")
         }
@@ -357,22 +254,6 @@ fn overhead(activity: Activity, share: f64, trial: &Trial) -> Advice {
         Activity::Pool => {
             advice(spent("waiting for a database connection"), "Raise `work.sql.pool`, or batch the rows.")
         }
-        Activity::Queue if trial.evidence.consumer.workers > 0 => advice(
-            spent("adding jobs to Redis"),
-            format!(
-                "Add {}{}.",
-                if trial.summary.instances < trial.summary.partitions {
-                    "instances"
-                } else {
-                    "partitions and instances"
-                },
-                match trial.evidence.consumer.scheduling.map(|scheduling| scheduling.order) {
-                    Some(Order::Partition) =>
-                        ", or raise `concurrency` above 1, which adds many jobs at a time and gives up order",
-                    _ => "",
-                }
-            ),
-        ),
         Activity::Queue => advice(
             spent("writing failed messages to retry or dead-letter topics"),
             "Run more calls at once, so that other messages go on meanwhile.",
@@ -445,10 +326,8 @@ pub fn without_cause(trial: &Trial) -> String {
     };
     let why = if trial.evidence.recorded.is_some() {
         "The saved run does not show what held it back."
-    } else if trial.evidence.consumer.scheduling.is_none() {
-        "lagbench cannot see where a program spends its time."
     } else {
-        "If one call simply takes that long, raise `load.drain`."
+        kinds::of(trial).unknown_cause()
     };
     left + why
 }

@@ -1,7 +1,7 @@
 //! Why a trial was invalid, which expectations it missed, and its warnings.
 
 use super::words::{counted, duration, percent, rate, rough_percent};
-use super::{effects, scaling, share};
+use super::{effects, kinds, scaling};
 use crate::analysis::{ExpectationCheck, Goal, InvalidReason, ProcessExit, ServerKind, Trial, Warning};
 use crate::base::text::printable;
 use crate::base::units::{Share, Span, grouped, time_figure};
@@ -203,7 +203,7 @@ pub fn warning(warning: &Warning) -> String {
             .to_owned(),
         Warning::Effects(warning) => effects::warning(warning),
         Warning::Scaling(warning) => scaling::warning(*warning),
-        Warning::Share(warning) => share::warning(*warning),
+        Warning::Share(warning) => kinds::share::warning(*warning),
         Warning::PaceUnknown => "it committed too seldom to tell whether it kept up. Make the load longer.".to_owned(),
         Warning::JoinedLate => "some instances began on the backlog before the others had joined, so its rate is too low \
              and includes a rebalance. Use a backlog of at most 200,000 messages and 100 MB."

@@ -1,4 +1,7 @@
-//! The form that all advice takes.
+//! The form that all advice takes, and the phrases that the kinds of consumer share.
+
+use super::words::{duration, rough_percent};
+use crate::analysis::Trial;
 
 pub struct Advice {
     pub cause: String,
@@ -8,4 +11,28 @@ pub struct Advice {
 
 pub fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
     Advice { cause: cause.into(), remedy: remedy.into() }
+}
+
+pub fn time_spent(share: f64, doing: &str) -> String {
+    format!("{} of the time is spent {doing}", rough_percent(share))
+}
+
+/// The part of the traffic that the shares of keys and partitions were measured in.
+pub fn measured_load(trial: &Trial) -> &'static str {
+    if trial.evidence.load.had_a_burst() { "the worst burst" } else { "the load" }
+}
+
+pub fn hot_partition(share: f64, trial: &Trial) -> String {
+    format!("one partition carries {} of {}", rough_percent(share), measured_load(trial))
+}
+
+pub fn evicted(trial: &Trial) -> String {
+    let looping = trial.summary.evictions > Some(1) && trial.summary.pending > 0;
+    match trial.evidence.predicted_eviction() {
+        Some(eviction) => {
+            format!("there are no figures: it would be evicted after {}", duration(eviction.time_s))
+        }
+        None if looping => "an eviction loop".to_owned(),
+        None => "it was evicted".to_owned(),
+    }
 }

@@ -1,16 +1,69 @@
 //! What held a share group back, and the setting that would help.
 
-use super::remedy::{Advice, advice};
-use super::words::{calls, counted, duration};
-use crate::analysis::{IdleCause, LockExpiryCause, ShareFacts, ShareLimit, ShareWarning, Trial};
+use super::KindAdvice;
+use crate::analysis::{
+    Activity, Bottleneck, Disruption, EvictionCause, IdleCause, LockExpiryCause, ShareFacts, ShareLimit,
+    ShareWarning, Trial,
+};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::grouped;
+use crate::report::prose::remedy::{Advice, advice, evicted, hot_partition, time_spent};
+use crate::report::prose::words::{calls, counted, duration};
 
 const SMALLER_BATCHES: &str =
     "Have the producers send smaller batches (`batch.num.messages` in `load.kafka`)";
-pub const MORE_ATTEMPTS: &str = "Raise `max_deliveries` and `retry.attempts`, with back-offs that together outlast an outage and each stay under `lock`.";
+const MORE_ATTEMPTS: &str = "Raise `max_deliveries` and `retry.attempts`, with back-offs that together outlast an outage and each stay under `lock`.";
 /// A poll should take at most this share of its lock, as the work varies.
 const SAFE_SHARE_OF_LOCK: f64 = 0.5;
+
+/// The report's sentences for a share group.
+pub struct ShareAdvice;
+
+impl KindAdvice for ShareAdvice {
+    fn adapt(&self, general: Advice, bottleneck: Bottleneck, trial: &Trial) -> Advice {
+        match bottleneck {
+            Bottleneck::Fault(Disruption::InstanceLost) => advice(
+                "the lost instance's messages waited for their locks to expire, or its partitions for its eviction",
+                "A shorter `lock` and `timeout` shorten that.",
+            ),
+            Bottleneck::GaveUp => advice(general.cause, MORE_ATTEMPTS),
+            Bottleneck::HotPartition { share, .. } => advice(
+                format!("{}, and has no more of the members than any other", hot_partition(share, trial)),
+                "Spread the keys over the partitions, use fewer partitions, or raise `concurrency`.",
+            ),
+            Bottleneck::Evictions(EvictionCause::LongPoll | EvictionCause::LongCall) => advice(
+                format!(
+                    "{}, as the work of one poll outlasts the client's 5 minutes between polls",
+                    evicted(trial)
+                ),
+                "Lower `poll_records`, and have the producers send smaller batches.",
+            ),
+            Bottleneck::Overhead { activity: Activity::Commit, share } => advice(
+                time_spent(share, "waiting for acknowledgements"),
+                "Send them with the next poll, with `commit = \"after-work\"`.",
+            ),
+            Bottleneck::Overhead { activity: Activity::Backoff, share } => advice(
+                time_spent(share, "in back-offs, which a member waits out before it releases a message"),
+                "Shorten the back-off, or raise `concurrency`.",
+            ),
+            _ => general,
+        }
+    }
+
+    fn more_calls(&self, _: bool, trial: &Trial) -> String {
+        let partitions = trial.summary.partitions.unwrap_or(1);
+        let remedy = match trial.evidence.share_group {
+            Some(facts) if facts.members >= ShareGroup::MAX_MEMBERS => {
+                "A share group takes no more members: use the parallel strategy."
+            }
+            Some(facts) if 2.0 * facts.typical_poll > facts.fair_poll(partitions) => {
+                "Raise `concurrency`, and lower `poll_records` or raise `max_locks` so that the new members get locks."
+            }
+            _ => "Raise `concurrency`.",
+        };
+        remedy.to_owned()
+    }
+}
 
 pub fn limit(limit: ShareLimit, trial: &Trial) -> Advice {
     let facts = trial.evidence.share_group.expect("only a share group has such a limit");
@@ -106,20 +159,6 @@ fn idle_members(busy: f64, cause: IdleCause, facts: &ShareFacts, trial: &Trial) 
         format!("{why}, so only {} of {} members worked while messages waited", calls(busy), facts.members),
         remedy,
     )
-}
-
-/// For a group whose members are all busy.
-pub fn more_members(trial: &Trial) -> &'static str {
-    let partitions = trial.summary.partitions.unwrap_or(1);
-    match trial.evidence.share_group {
-        Some(facts) if facts.members >= ShareGroup::MAX_MEMBERS => {
-            "A share group takes no more members: use the parallel strategy."
-        }
-        Some(facts) if 2.0 * facts.typical_poll > facts.fair_poll(partitions) => {
-            "Raise `concurrency`, and lower `poll_records` or raise `max_locks` so that the new members get locks."
-        }
-        _ => "Raise `concurrency`.",
-    }
 }
 
 pub fn warning(warning: ShareWarning) -> String {

@@ -1,13 +1,15 @@
 //! The traps of a share group: idle members, locks that expire, archived messages and order given up.
 
-use serde::{Deserialize, Serialize};
-
-use super::bottleneck::{Bottleneck, IdleCause, LockExpiryCause, ShareLimit};
-use super::calls::{ConcurrencyLimits, MOSTLY_AT_WORK, busy_members, seconds_each};
+use super::KindRules;
+use crate::analysis::assessment::bottleneck::Bottleneck;
+use crate::analysis::assessment::calls::{ConcurrencyLimits, HOT_PARTITION, handler_seconds, seconds_each};
+use crate::analysis::assessment::warning::Warning;
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
-use crate::analysis::share::ShareFacts;
-use crate::analysis::summary::Summary;
+use crate::analysis::share::{IdleCause, LockExpiryCause, ShareFacts, ShareLimit, ShareWarning};
+use crate::analysis::summary::{Pace, Summary};
 
+/// Members idle needlessly if they work less than this share of the time in which messages wait.
+const MOSTLY_AT_WORK: f64 = 0.75;
 /// Locks that expire for fewer of the messages than this are worth a warning, and are not the limit.
 const MANY_EXPIRED: f64 = 0.01;
 /// A member gets through a quicker poll in about the time of a fetch, so others would gain nothing by sharing it.
@@ -20,15 +22,63 @@ const FEW_BATCHES: f64 = 2.0;
 const MORE_THAN_FAIR: f64 = 1.25;
 const MOSTLY: f64 = 0.5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ShareWarning {
-    ExpiredLocks { deliveries: u64, in_long_polls: bool },
-    Archived { messages: u64, deliveries: u64 },
-    OutOfOrder { keyed: bool },
+/// The assessment's rules for a share group.
+pub struct ShareRules;
+
+impl KindRules for ShareRules {
+    fn concurrency(&self, summary: &Summary, evidence: &Evidence) -> Option<ConcurrencyLimits> {
+        let mut limits = ConcurrencyLimits::of(summary, evidence)?;
+        // Each member has a poll loop of its own, whatever the number of partitions.
+        limits.instances = limits.configured;
+        let partitions = summary.partitions? as f64;
+        let hot_share =
+            evidence.load.pressing_partition_share().filter(|share| share * partitions > HOT_PARTITION);
+        let members_idle =
+            busy_members(evidence).is_some_and(|busy| busy < MOSTLY_AT_WORK * limits.configured);
+        if let (Some(share), true) = (hot_share, members_idle) {
+            // The broker gives each partition the same number of members.
+            let members_each = (limits.configured / partitions).ceil();
+            limits.by_partitions = limits.by_partitions.min(members_each / share);
+        }
+        Some(limits)
+    }
+
+    /// The broker archives a message after its last delivery.
+    fn poison_can_block(&self) -> bool {
+        false
+    }
+
+    fn repeated_work(&self, summary: &Summary, evidence: &Evidence) -> Option<Bottleneck> {
+        expired_locks(summary, evidence).map(Bottleneck::Share)
+    }
+
+    fn gave_up(&self, summary: &Summary) -> Bottleneck {
+        let mostly_archived = 2 * summary.archived.unwrap_or(0) > summary.skipped + summary.dead_lettered;
+        if mostly_archived { Bottleneck::Share(ShareLimit::Archived) } else { Bottleneck::GaveUp }
+    }
+
+    fn idle_calls(
+        &self,
+        summary: &Summary,
+        evidence: &Evidence,
+        calls: ConcurrencyLimits,
+    ) -> Option<Bottleneck> {
+        idle_members(summary, evidence, calls).map(Bottleneck::Share)
+    }
+
+    fn warnings(
+        &self,
+        summary: &Summary,
+        evidence: &Evidence,
+        _: Option<Pace>,
+        bottleneck: Option<Bottleneck>,
+    ) -> Vec<Warning> {
+        let own = warnings(summary, evidence, bottleneck).into_iter().map(Warning::Share);
+        own.chain(Warning::first_error(evidence)).collect()
+    }
 }
 
-pub fn expired_locks(summary: &Summary, evidence: &Evidence) -> Option<ShareLimit> {
+fn expired_locks(summary: &Summary, evidence: &Evidence) -> Option<ShareLimit> {
     let facts = evidence.share_group?;
     let lock_s = facts.settings.lock.0.as_secs_f64();
     let planned_s = evidence.consumer.mean_call_s + evidence.dependency.map_or(0.0, |it| it.own_time_s);
@@ -53,12 +103,13 @@ pub fn expired_locks(summary: &Summary, evidence: &Evidence) -> Option<ShareLimi
     }))
 }
 
-/// Of a consumer that gave up too much: whether that was mostly the broker's doing.
-pub fn archived(summary: &Summary) -> Option<ShareLimit> {
-    (2 * summary.archived? > summary.skipped + summary.dead_lettered).then_some(ShareLimit::Archived)
+/// How many of a share group's members worked while messages waited.
+fn busy_members(evidence: &Evidence) -> Option<f64> {
+    let facts = evidence.share_group.filter(|facts| facts.could_have_worked_s > 0.0)?;
+    Some(facts.members as f64 * handler_seconds(evidence) / facts.could_have_worked_s)
 }
 
-pub fn idle_members(summary: &Summary, evidence: &Evidence, calls: ConcurrencyLimits) -> Option<ShareLimit> {
+fn idle_members(summary: &Summary, evidence: &Evidence, calls: ConcurrencyLimits) -> Option<ShareLimit> {
     let busy = busy_members(evidence)?;
     if busy > MOSTLY_AT_WORK * calls.usable() {
         return None;
@@ -92,7 +143,7 @@ fn idling(summary: &Summary, evidence: &Evidence, facts: &ShareFacts) -> Option<
 }
 
 /// All that the limit does not already say.
-pub fn warnings(summary: &Summary, evidence: &Evidence, bottleneck: Option<Bottleneck>) -> Vec<ShareWarning> {
+fn warnings(summary: &Summary, evidence: &Evidence, bottleneck: Option<Bottleneck>) -> Vec<ShareWarning> {
     let Some(facts) = evidence.share_group else { return Vec::new() };
     let locks_are_the_limit = matches!(bottleneck, Some(Bottleneck::Share(ShareLimit::ExpiredLocks(_))));
     let found = [

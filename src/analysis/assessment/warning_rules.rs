@@ -1,0 +1,107 @@
+//! Decides which warnings a trial gets.
+
+use super::bottleneck::Bottleneck;
+use super::calls::busy_share;
+use super::validity::PAUSE_S;
+use super::warning::Warning;
+use super::{kinds, scaling};
+use crate::analysis::evidence::{Disruption, Evidence};
+use crate::analysis::expect::{ExpectationCheck, Goal};
+use crate::analysis::summary::{Pace, Summary};
+
+/// Simulated waits that take this much longer than asked show in the throughput.
+const LONG_WAITS: f64 = 1.05;
+/// Above this share of the CPU, threads wait for a core.
+pub const BUSY_HOST: f64 = 0.9;
+/// With more than this share of its calls busy, a consumer's latency climbs steeply with the load.
+const NEARLY_FULL: f64 = 0.9;
+/// Fewer jobs than this are in Redis whenever a worker is busy.
+const FEW_JOBS: u64 = 10;
+
+pub fn warnings(
+    summary: &Summary,
+    evidence: &Evidence,
+    pace: Option<Pace>,
+    bottleneck: Option<Bottleneck>,
+    checks: &[ExpectationCheck],
+) -> Vec<Warning> {
+    let incidents = &evidence.incidents;
+    let idle = incidents.idle_instances;
+    let over_a_second_of_load = summary.offered_per_s.is_some_and(|rate| summary.peak_backlog as f64 > rate);
+    let absorbed_a_burst = pace == Some(Pace::KeptUp) && over_a_second_of_load && incidents.faults.is_empty();
+    let of_the_design = [
+        latency_holds_for(summary, evidence, checks).filter(|_| pace == Some(Pace::FellBehind)),
+        backlog_in_redis(summary).filter(|_| pace == Some(Pace::FellBehind) || absorbed_a_burst),
+        busy_share(summary, evidence)
+            .filter(|busy| *busy > NEARLY_FULL && pace == Some(Pace::KeptUp))
+            .map(|busy| Warning::LittleHeadroom { busy }),
+        scaling::warning(summary, evidence, pace, bottleneck).map(Warning::Scaling),
+        (idle > 0).then(|| Warning::IdleInstances { idle, of: summary.instances.unwrap_or(idle) }),
+    ];
+    let mut all: Vec<Warning> = of_the_design.into_iter().flatten().collect();
+    match &evidence.recorded {
+        Some(recorded) => all.extend(recorded.warnings.iter().cloned().map(Warning::Note)),
+        None => {
+            all.extend(kinds::rules(evidence).warnings(summary, evidence, pace, bottleneck));
+            all.extend(of_the_processes(evidence));
+            all.extend(of_the_environment(summary, evidence));
+            all.extend(incidents.setup_notes.iter().cloned().map(Warning::Note));
+        }
+    }
+    all
+}
+
+/// Each message waits longer than the one before by the time that the added backlog takes.
+fn latency_holds_for(summary: &Summary, evidence: &Evidence, checks: &[ExpectationCheck]) -> Option<Warning> {
+    let latencies = checks.iter().filter(|check| check.goal.is_latency());
+    let fails_already = checks.iter().any(|check| check.goal == Goal::KeepsUp);
+    // A burst's backlog would not go on growing.
+    if fails_already || latencies.clone().any(|check| !check.passed) || evidence.load.had_a_burst() {
+        return None;
+    }
+    let growth = summary.backlog_growth_per_s.filter(|growth| *growth > 0.0)?;
+    let added_ms_a_second = 1e3 * growth / summary.done_per_s.filter(|rate| *rate > 0.0)?;
+    let spare_ms =
+        latencies.filter_map(|check| Some(check.wanted - check.measured?)).min_by(f64::total_cmp)?;
+    Some(Warning::LatencyHoldsFor { seconds: evidence.load.load_end_s + spare_ms / added_ms_a_second })
+}
+
+fn backlog_in_redis(summary: &Summary) -> Option<Warning> {
+    let jobs = summary.peak_queue_depth.filter(|jobs| *jobs >= FEW_JOBS && summary.backlog_was_in_redis())?;
+    // A backlog that was there at the start is in Kafka first, whatever the design.
+    Some(Warning::BacklogInRedis { jobs, lag: summary.peak_lag.filter(|lag| *lag < jobs) })
+}
+
+fn of_the_processes(evidence: &Evidence) -> impl Iterator<Item = Warning> {
+    let incidents = &evidence.incidents;
+    let found = [
+        (evidence.load.strays > 0).then_some(Warning::Strays { count: evidence.load.strays }),
+        incidents.joined_late.then_some(Warning::JoinedLate),
+        incidents.ignored_sigterm.then_some(Warning::IgnoredSigterm),
+        (!incidents.spared.is_empty()).then(|| Warning::Spared(incidents.spared.clone())),
+    ];
+    found.into_iter().flatten()
+}
+
+fn of_the_environment(summary: &Summary, evidence: &Evidence) -> impl Iterator<Item = Warning> {
+    let environment = &evidence.environment;
+    let silence = environment.broker_silence_s;
+    let maybe_frozen = evidence.was_hit(Disruption::InstanceLost) || evidence.was_hit(Disruption::Worker);
+    let found = [
+        (summary.unsent > 0).then_some(Warning::UnsentDuringFault { messages: summary.unsent }),
+        (environment.records_written_twice > 0).then_some(Warning::WrittenTwice),
+        (silence > PAUSE_S && !evidence.was_hit(Disruption::Broker))
+            .then_some(Warning::BrokerPaused { seconds: silence }),
+        environment
+            .wait_ratio
+            .filter(|ratio| *ratio > LONG_WAITS && !maybe_frozen)
+            .map(|ratio| Warning::LongWaits { ratio }),
+        busy_host(evidence),
+    ];
+    found.into_iter().flatten()
+}
+
+/// The only warning that an invalid trial gets, as it may be the cause.
+pub fn busy_host(evidence: &Evidence) -> Option<Warning> {
+    evidence.environment.host_load.filter(|load| *load > BUSY_HOST).map(|load| Warning::BusyHost { load })
+}

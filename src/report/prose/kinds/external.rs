@@ -1,0 +1,33 @@
+//! Remedies for the user's own program, which has none of lagbench's settings.
+
+use super::KindAdvice;
+use crate::analysis::{Bottleneck, Disruption, Trial};
+use crate::report::prose::remedy::{Advice, advice};
+
+/// The report's sentences for an external program.
+pub struct ExternalAdvice;
+
+impl KindAdvice for ExternalAdvice {
+    fn adapt(&self, general: Advice, bottleneck: Bottleneck, trial: &Trial) -> Advice {
+        match bottleneck {
+            Bottleneck::Fault(Disruption::InstanceLost) => advice(
+                general.cause,
+                "A shorter session timeout shortens that, and spare capacity clears the backlog sooner.",
+            ),
+            Bottleneck::CommittedUnfinished if trial.evidence.effects.is_some() => advice(
+                "it committed messages that never had an effect, and anomalies.csv has their ids",
+                "Unless it drops those on purpose, commit a message only once its effect is written.",
+            ),
+            _ => general,
+        }
+    }
+
+    /// How a program runs its calls is unknown.
+    fn more_calls(&self, _: bool, _: &Trial) -> String {
+        String::new()
+    }
+
+    fn unknown_cause(&self) -> &'static str {
+        "lagbench cannot see where a program spends its time."
+    }
+}
