@@ -226,6 +226,16 @@ pub struct LoadFacts {
     /// Only of a replay that left a backlog.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surge: Option<WorstBacklog>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_rebalance: Option<BlockedRebalance>,
+}
+
+/// A time in which no partition finished a message, while a rebalance waited for a member that was still busy.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedRebalance {
+    pub seconds: f64,
+    /// The message that the member was busy with.
+    pub id: MessageId,
 }
 
 impl LoadFacts {

@@ -83,6 +83,10 @@ pub enum EventKind {
     Assigned {
         generation: i32,
     },
+    /// The instance has finished its work on a partition that the group revoked, and has released it.
+    Revoked {
+        partition: u16,
+    },
     Evicted(Eviction),
     /// The dependency took a call, to serve it now or in its turn.
     CallAccepted,

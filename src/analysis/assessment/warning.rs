@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effects::EffectWarning;
 use super::scaling::ScalingWarning;
-use crate::analysis::evidence::Evidence;
+use crate::analysis::evidence::{BlockedRebalance, Evidence};
 use crate::analysis::share::ShareWarning;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,7 @@ pub enum Warning {
     LittleHeadroom {
         busy: f64,
     },
+    BlockedRebalance(BlockedRebalance),
     Effects(EffectWarning),
     Scaling(ScalingWarning),
     Share(ShareWarning),

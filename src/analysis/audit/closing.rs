@@ -179,6 +179,7 @@ impl Audit<'_> {
                 .iter()
                 .map(|(id, count)| (*id, *count))
                 .max_by_key(|(id, count)| (history.messages.is_poisoned(*id), *count, !id)),
+            blocked_rebalance: self.rebalances.longest_stop(history.end),
             ack_p99_ms: tally.ack_delay.millis_at(99.0),
             ..self.facts
         };

@@ -11,6 +11,7 @@ mod flow;
 mod history;
 mod instances;
 mod level;
+mod rebalance;
 mod surge;
 mod table;
 mod tally;
@@ -34,6 +35,7 @@ use flow::BacklogTracker;
 use history::merge;
 pub use history::{Events, LoadShape, Messages, ServerSample, TrialHistory};
 pub use instances::{InstanceHistory, ScalingStep, add_instances};
+use rebalance::RebalanceTracker;
 use table::{MessageRow, MessageTable, micros, seen};
 use tally::AuditTotals;
 use waiting::WaitTracker;
@@ -57,6 +59,7 @@ pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Tria
         flow: BacklogTracker::new(history.start, history.end, history.partitions),
         waiting: (history.shape == LoadShape::Paced)
             .then(|| WaitTracker::new(history.start, history.end, history.ids)),
+        rebalances: RebalanceTracker::new(history.partitions),
         tally: AuditTotals::default(),
         facts: LoadFacts::default(),
         poisoned: 0,
@@ -97,6 +100,7 @@ struct Audit<'a> {
     flow: BacklogTracker,
     /// Only under a paced load.
     waiting: Option<WaitTracker>,
+    rebalances: RebalanceTracker,
     tally: AuditTotals,
     facts: LoadFacts,
     poisoned: u64,
@@ -179,6 +183,9 @@ impl Audit<'_> {
         if let (Some(effects), EventKind::Done { id, .. }) = (&mut self.effects, kind) {
             effects.note(self.table.get(id)?, at, self.history.end);
         }
+        if at <= self.history.end {
+            self.track_rebalance(at, kind)?;
+        }
         match kind {
             // A consumer that is being stopped may finish more, but at the deadline it had not.
             EventKind::Done { id, .. }
@@ -221,9 +228,29 @@ impl Audit<'_> {
             EventKind::Evicted(cause) => self.evicted(at, cause),
             EventKind::Offered { .. }
             | EventKind::Acked { .. }
+            | EventKind::Revoked { .. }
             | EventKind::CallAccepted
             | EventKind::CallRefused(_)
             | EventKind::CallServed(_) => {}
+        }
+        Ok(())
+    }
+
+    fn track_rebalance(&mut self, at: TrialTime, kind: EventKind) -> io::Result<()> {
+        let rebalances = &mut self.rebalances;
+        match kind {
+            EventKind::Revoked { partition } => rebalances.revoked(partition, at),
+            _ if !rebalances.is_rebalancing() => {}
+            EventKind::Assigned { .. } => rebalances.assigned(at),
+            EventKind::Retried { id } => rebalances.in_progress(id, self.table.get(id)?.partition),
+            EventKind::Done { id, timings } => {
+                let worked = timings.map_or(0, |timings| timings.worked);
+                rebalances.finished(id, self.table.get(id)?.partition, at, worked);
+            }
+            EventKind::Expired { id, .. } | EventKind::Skipped { id } | EventKind::DeadLettered { id } => {
+                rebalances.finished(id, self.table.get(id)?.partition, at, 0);
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -10,9 +10,10 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::events::{Change, GroupEvents};
+use crate::base::clock;
 use crate::base::sync::locked;
 use crate::consumer::Context;
-use crate::journal::event::Counter;
+use crate::journal::event::{Counter, EventKind};
 use crate::kafka::FetchQueue;
 
 pub struct Assignment {
@@ -72,6 +73,9 @@ impl Assignment {
         if let Some(Change::Revoke(partitions)) = changes.front() {
             self.unassign(&self.list(partitions)).context("cannot give up the revoked partitions")?;
             partitions.iter().for_each(|partition| events.revoked[*partition as usize].store(false, Relaxed));
+            for partition in partitions {
+                events.record(clock::now(), EventKind::Revoked { partition: *partition as u16 });
+            }
             self.context.journal.add(Counter::Held, -(partitions.len() as i64));
             changes.pop_front();
         }

@@ -67,7 +67,7 @@ impl GroupEvents {
     }
 
     /// Only instances speak for the consumer under test.
-    fn record(&self, at: TrialTime, kind: EventKind) {
+    pub(super) fn record(&self, at: TrialTime, kind: EventKind) {
         if self.context.role == Role::Instance && !self.silenced.load(Relaxed) {
             self.context.journal.record(at, kind);
         }

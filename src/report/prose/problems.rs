@@ -201,7 +201,8 @@ pub fn warning(warning: &Warning) -> String {
         Warning::SeenByCommits => "seen through commits only, so done means committed, and latency includes the commit \
              interval. Losses, duplicates and order cannot be seen."
             .to_owned(),
-        Warning::Effects(warning) => effects::warning(warning),
+        Warning::BlockedRebalance(stop) => kinds::group::blocked_rebalance(*stop),
+Warning::Effects(warning) => effects::warning(warning),
         Warning::Scaling(warning) => scaling::warning(*warning),
         Warning::Share(warning) => kinds::share::warning(*warning),
         Warning::PaceUnknown => "it committed too seldom to tell whether it kept up. Make the load longer.".to_owned(),

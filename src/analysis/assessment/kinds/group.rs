@@ -3,7 +3,7 @@
 use super::KindRules;
 use crate::analysis::assessment::bottleneck::Bottleneck;
 use crate::analysis::assessment::warning::Warning;
-use crate::analysis::evidence::Evidence;
+use crate::analysis::evidence::{Disruption, Evidence};
 use crate::analysis::summary::{Pace, Summary};
 
 /// The assessment's rules for a consumer group.
@@ -17,6 +17,14 @@ impl KindRules for GroupRules {
         _: Option<Pace>,
         _: Option<Bottleneck>,
     ) -> Vec<Warning> {
-        Vec::from_iter(Warning::first_error(evidence))
+        blocked_rebalance(evidence).into_iter().chain(Warning::first_error(evidence)).collect()
     }
+}
+
+fn blocked_rebalance(evidence: &Evidence) -> Option<Warning> {
+    // After either fault, the rebalance may have waited for the lost instance or the broker instead.
+    if evidence.was_hit(Disruption::InstanceLost) || evidence.was_hit(Disruption::Broker) {
+        return None;
+    }
+    evidence.load.blocked_rebalance.map(Warning::BlockedRebalance)
 }

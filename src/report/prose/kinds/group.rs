@@ -1,9 +1,10 @@
 //! Remedies for a consumer group whose instances do the work themselves.
 
 use super::{KindAdvice, concurrency_in_partition_order};
-use crate::analysis::{Bottleneck, Trial};
+use crate::analysis::{BlockedRebalance, Bottleneck, Trial};
 use crate::base::scheduling::Concurrency;
 use crate::report::prose::remedy::Advice;
+use crate::report::prose::words::duration;
 
 /// The report's sentences for a consumer group.
 pub struct GroupAdvice;
@@ -55,4 +56,12 @@ impl KindAdvice for GroupAdvice {
             (Some(_), false) => ", or, as the load has no keys, set `load.keys` or `order = \"none\"`",
         }
     }
+}
+
+pub fn blocked_rebalance(BlockedRebalance { seconds, id }: BlockedRebalance) -> String {
+    format!(
+        "the group stopped on all partitions for {}: a rebalance waited for one member that was still busy with a \
+         message (id {id}), and so did not rejoin. Limit the time that one message can take, with its retries.",
+        duration(seconds)
+    )
 }

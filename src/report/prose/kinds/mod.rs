@@ -2,7 +2,7 @@
 //! kind it has.
 
 mod external;
-mod group;
+pub mod group;
 mod offload;
 pub mod share;
 
