@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use memmap2::{Mmap, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-const NO_ROOM: &str = "the scratch disk has no room for the audit: point LAGBENCH_SCRATCH at a larger disk";
+const DISK_FULL: &str = "the scratch disk has no room for the audit: point LAGBENCH_SCRATCH at a larger disk";
 
 /// A part of a journal file that only this process writes. The map is raw, because threads store
 /// into its words at once, which a pointer taken from a shared slice does not allow.
@@ -47,7 +47,7 @@ impl ScratchMap {
         let file = tempfile::tempfile_in(folder)?;
         reserve(&file, length.max(1)).map_err(|error| match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                io::Error::new(error.kind(), NO_ROOM)
+                io::Error::new(error.kind(), DISK_FULL)
             }
             _ => error,
         })?;
@@ -75,20 +75,20 @@ pub struct ReadMap {
 }
 
 impl ReadMap {
-    const PART: usize = 1 << 20;
-    const MAX_PARTS: usize = 48;
+    const CHUNK_BYTES: usize = 1 << 20;
+    const MAX_RESIDENT_CHUNKS: usize = 48;
 
     pub fn open(path: &Path) -> io::Result<ReadMap> {
         // SAFETY: the file is in a private folder, and what is mapped of it is never written again or truncated.
         let map = unsafe { Mmap::map(&File::open(path)?) }?;
-        let touched = (0..=map.len() / ReadMap::PART).map(|_| AtomicBool::new(false)).collect();
+        let touched = (0..=map.len() / ReadMap::CHUNK_BYTES).map(|_| AtomicBool::new(false)).collect();
         Ok(ReadMap { map, touched, touched_count: AtomicUsize::new(0) })
     }
 
     pub fn get(&self, range: Range<usize>) -> &[u8] {
-        for part in &self.touched[range.start / ReadMap::PART..=range.end / ReadMap::PART] {
+        for part in &self.touched[range.start / ReadMap::CHUNK_BYTES..=range.end / ReadMap::CHUNK_BYTES] {
             if !part.load(Relaxed) {
-                if self.touched_count.fetch_add(1, Relaxed) >= ReadMap::MAX_PARTS {
+                if self.touched_count.fetch_add(1, Relaxed) >= ReadMap::MAX_RESIDENT_CHUNKS {
                     self.release();
                 }
                 part.store(true, Relaxed);

@@ -22,7 +22,7 @@ pub struct PropertiesFile {
 }
 
 /// These shape the design under test or the audit, so only the scenario decides them.
-const SCENARIO_OWNS: [&str; 15] = [
+const SET_BY_SCENARIO: [&str; 15] = [
     "group.id",
     "group.instance.id",
     "group.protocol",
@@ -86,7 +86,7 @@ impl PropertiesFile {
 
         let (mut owned, mut unknown, mut stray) = (Vec::new(), Vec::new(), 0);
         for (key, value) in given {
-            if SCENARIO_OWNS.contains(&key.as_str()) || (key == "acks" && value == "0") {
+            if SET_BY_SCENARIO.contains(&key.as_str()) || (key == "acks" && value == "0") {
                 owned.push(key);
             } else if !file.adopt(&key, value)? {
                 // A line without a dotted key may be the tail of a broken secret.

@@ -38,9 +38,11 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     // A program that is being stopped may still need the dependency for its last message.
     let obeys_halt = !matches!(task.part, ProcessPart::Depend(_));
     std::thread::spawn(move || {
-        let orders = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        for order in orders.take_while(|order| !(obeys_halt && matches!(order, Instruction::Halt))) {
-            control.apply(order);
+        let instructions = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        for instruction in
+            instructions.take_while(|instruction| !(obeys_halt && matches!(instruction, Instruction::Halt)))
+        {
+            control.apply(instruction);
         }
         consumer::halt(journal, access.leave);
         halted()

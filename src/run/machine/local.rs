@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use super::child::ChildInput;
-use super::program::ReportFile;
+use super::report_file::ReportFile;
 use super::{
     CHILD_COMMAND, Downtime, Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState,
     ResourceUsage, ServerAccess, UsageMeter, log_sink,
@@ -32,7 +32,7 @@ pub struct LocalMachine {
     kafka_config: Option<PathBuf>,
     replay_file: Option<PathBuf>,
     children: Vec<SupervisedProcess>,
-    orders: Vec<Instruction>,
+    instructions: Vec<Instruction>,
     trial: Option<(Scratch, ServerAccess)>,
 }
 
@@ -62,7 +62,7 @@ impl LocalMachine {
             kafka_config,
             replay_file: None,
             children: Vec::new(),
-            orders: Vec::new(),
+            instructions: Vec::new(),
             trial: None,
         }
     }
@@ -112,8 +112,8 @@ impl LocalMachine {
             clock_offset: clock::offset(),
         };
         process.tell(&serde_json::to_string(&input)?);
-        for order in &self.orders {
-            process.tell(&serde_json::to_string(order)?);
+        for instruction in &self.instructions {
+            process.tell(&serde_json::to_string(instruction)?);
         }
         self.children.push(SupervisedProcess {
             id,
@@ -206,7 +206,7 @@ impl Machine for LocalMachine {
 
     fn begin(&mut self, access: &ServerAccess) -> Result<Option<Nanos>> {
         self.children.clear();
-        self.orders.clear();
+        self.instructions.clear();
         self.trial = Some((Scratch::new()?, access.clone()));
         Ok(None)
     }
@@ -219,12 +219,12 @@ impl Machine for LocalMachine {
                     child.signal(signal.try_into()?);
                 }
             }
-            MachineRequest::Tell(order) => {
-                self.orders.push(order);
+            MachineRequest::Tell(instruction) => {
+                self.instructions.push(instruction);
                 for child in &mut self.children {
-                    child.process.tell(&serde_json::to_string(&order)?);
+                    child.process.tell(&serde_json::to_string(&instruction)?);
                     child.read_usage();
-                    match order {
+                    match instruction {
                         Instruction::Go(_) => child.meter.start(),
                         Instruction::Halt => {
                             child.end_freezes(clock::now());

@@ -4,7 +4,7 @@ mod child;
 mod local;
 mod log_sink;
 mod meter;
-mod program;
+mod report_file;
 
 use std::path::{Path, PathBuf};
 

@@ -110,8 +110,8 @@ impl RowClock {
 /// A time since 1970 in seconds, or in thousandths of them down to nanoseconds. Its size tells which.
 fn unix_time(number: f64) -> UnixTime {
     /// In seconds this is the year 5138, and in milliseconds 1973.
-    const BEYOND_SECONDS: f64 = 1e11;
-    let fits = |unit: &Nanos| number.abs() * (*unit as f64) < BEYOND_SECONDS * SECOND as f64;
+    const MAX_UNIX_SECONDS: f64 = 1e11;
+    let fits = |unit: &Nanos| number.abs() * (*unit as f64) < MAX_UNIX_SECONDS * SECOND as f64;
     let unit = [SECOND, MILLISECOND, MICROSECOND].into_iter().find(fits).unwrap_or(1);
     UnixTime((number * unit as f64) as Nanos)
 }
