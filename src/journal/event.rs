@@ -22,12 +22,14 @@ pub fn id_in(payload: &[u8]) -> Option<MessageId> {
     Some(digits.iter().fold(0, |id, digit| id * 10 + u64::from(digit & 15)))
 }
 
+/// One record of a journal: what happened, and when.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event {
     pub at: TrialTime,
     pub kind: EventKind,
 }
 
+/// What a measured process can record.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum EventKind {
     /// `count` consecutive messages were handed to a Kafka client, `late` after they were due.
@@ -102,9 +104,10 @@ pub enum Refusal {
     Outage,
 }
 
+/// The timings of one call that the dependency served.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ServedCall {
-    /// For a slot.
+    /// The time that it waited for a free slot.
     pub waited: Nanos,
     /// How long the scenario makes it take, and how much longer it took.
     pub asked: Nanos,
@@ -130,6 +133,7 @@ pub enum Stage {
     Retry,
 }
 
+/// Why an instance was removed from its group.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Eviction {
     /// The client left the group because it was not polled in time.
@@ -206,7 +210,7 @@ pub enum Counter {
     BufferFull,
     WaitAsked,
     WaitTaken,
-    /// Spent writing the journal.
+    /// Time spent writing the journal.
     Own,
 }
 

@@ -3,7 +3,7 @@
 //! The writer stores into shared memory maps, so a record costs no system call and is in the page
 //! cache, safe from SIGKILL, as soon as it is written. The layout is a page of counters followed by
 //! segments. A segment opens with the length of the whole records in it. A record is the time since
-//! the previous one and a `EventKind`, in postcard's encoding. Journals never outlive their trial.
+//! the previous one and an `EventKind`, in postcard's encoding. Journals never outlive their trial.
 
 pub mod event;
 mod mapped;

@@ -25,6 +25,7 @@ pub fn note(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned()).filter(|text| !text.is_empty())
 }
 
+/// An iterator over the events of a journal file.
 pub struct JournalReader {
     file: File,
     segment: Vec<u8>,

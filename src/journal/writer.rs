@@ -16,6 +16,7 @@ const MAX_RECORD_BYTES: usize = 64;
 /// One record in this many is timed, to learn what the journal costs.
 const TIMING_SAMPLE_INTERVAL: i64 = 256;
 
+/// The writer of a process's journal, which all of its threads share.
 pub struct Journal {
     counters: MappedRegion,
     tail: Mutex<JournalTail>,

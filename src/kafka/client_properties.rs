@@ -9,6 +9,7 @@ use rdkafka::types::RDKafkaType;
 
 use crate::base::units::Problems;
 
+/// Kafka client properties, by name.
 pub type Properties = BTreeMap<String, String>;
 
 pub fn properties<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Properties {
@@ -86,6 +87,7 @@ pub(super) fn property_error(key: &str, value: &str) -> Option<String> {
     }
 }
 
+/// Whether a client produces or consumes, which decides the properties that it accepts.
 #[derive(Clone, Copy)]
 pub enum ClientKind {
     Consumer,

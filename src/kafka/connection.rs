@@ -1,4 +1,4 @@
-//! How to reach a cluster, and the making of every client of it.
+//! A cluster's address and log-in, from which every client is created.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -116,7 +116,7 @@ impl Connection {
         config
     }
 
-    /// What must not be shown, line by line.
+    /// The passwords, keys and tokens that must be masked in output, line by line.
     pub fn secrets(&self) -> Vec<String> {
         let secret = |key: &str| key.contains("password") || key.contains("secret") || key == "ssl.key.pem";
         let given =
@@ -130,7 +130,7 @@ impl Connection {
         self.properties.clone().into_iter().filter(|(key, _)| tunes(key)).collect()
     }
 
-    /// What may be written down: all but credentials and the places they are kept.
+    /// The properties that may be saved: all but credentials and their paths.
     pub fn public_properties(&self) -> Properties {
         let shown = |key: &str| !is_credential(key) || key.starts_with("sasl.mechanism");
         self.properties.clone().into_iter().filter(|(key, _)| shown(key)).collect()

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Kafka's limit for a name is 249, and lagbench adds up to 107.
 const MAX_LENGTH: usize = 100;
 
-/// What the user's ACLs ask for, and then `lagbench-`, so that no name can be one of the user's own.
+/// The prefix of lagbench's topics and groups: the one that the user's ACLs require, and then `lagbench-`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NamePrefix(String);
 
@@ -27,7 +27,7 @@ impl NamePrefix {
         name.starts_with(&self.to_string())
     }
 
-    /// What to tell a user whom the cluster denies something.
+    /// The permissions that lagbench needs, for an error about denied access.
     pub(super) fn required_permissions(&self) -> String {
         format!(
             "This user needs Create, Write, Read, Describe and Delete on topics, and Read, Describe and Delete \

@@ -17,7 +17,7 @@ use crate::base::async_timer;
 use crate::base::clock::{self, Nanos};
 use crate::base::units::{Problems, Span};
 
-/// No place on Earth is further, and clients would time out while they start.
+/// No real network is slower, and clients would time out while they start.
 const MAX_ROUND_TRIP: Span = Span::secs(1);
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -41,7 +41,7 @@ impl Network {
     }
 }
 
-/// It ends, with all its connections, when it is dropped.
+/// A TCP proxy that delays traffic in both directions. Dropping it closes all its connections.
 pub struct DelayRelay {
     pub port: u16,
     round_trip: Arc<AtomicI64>,
@@ -76,7 +76,7 @@ async fn accept(listener: TcpListener, server: SocketAddr, round_trip: Arc<Atomi
     }
 }
 
-/// A server that is away closes the client's connection.
+/// If the server cannot be reached, the client's connection is closed.
 async fn connect(client: TcpStream, server: SocketAddr, one_way: Nanos) -> std::io::Result<()> {
     let server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;

@@ -16,6 +16,7 @@ const KAFKA_VERSION: &str = "4.3.1";
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(900);
 const MAVEN_COPY_GOAL: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 
+/// The Java executable and the folder of jars that run Apache Kafka.
 pub struct KafkaJars {
     java: PathBuf,
     folder: PathBuf,

@@ -19,10 +19,11 @@ use crate::kafka::{Admin, Connection, GroupOffsets, NewTopic, Properties, proper
 
 const LISTENERS: &str = "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}";
 
+/// An Apache Kafka broker that lagbench has started.
 pub struct LocalKafka {
     pub server: ServerProcess,
     pub version: Option<String>,
-    /// The way in for consumers that are to be far from it.
+    /// The proxy through which consumers connect under `[network]`.
     relay: Option<DelayRelay>,
     address: String,
     _folder: Scratch,
@@ -95,7 +96,7 @@ impl LocalKafka {
         Connection::new(&self.address, Properties::new())
     }
 
-    /// Another way in, which is a round trip further away. It needs `start_with_relay`.
+    /// A connection that adds a round trip to each request. It needs `start_with_relay`.
     pub fn far_connection(&self, round_trip: Span) -> Option<Connection> {
         let relay = self.relay.as_ref()?;
         relay.set_round_trip(round_trip);

@@ -1,4 +1,4 @@
-//! The servers that lagbench starts for a run, which listen on loopback only, and the ways to the user's own.
+//! The servers that lagbench starts for a run, which listen on loopback only, and the addresses of the user's own.
 
 mod delay_relay;
 mod embedded;

@@ -28,6 +28,7 @@ pub struct RedisSettings {
     pub persistence: Persistence,
 }
 
+/// How Redis saves its data to disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Persistence {
@@ -39,7 +40,7 @@ pub enum Persistence {
     Aof,
 }
 
-/// It may hold a password, so it has no `Debug` and travels only through pipes.
+/// A Redis server's URL. It may hold a password, so it has no `Debug` and travels only through pipes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RedisAddress {
     pub url: String,
@@ -163,6 +164,7 @@ impl RedisAddress {
     }
 }
 
+/// A Redis server that lagbench has started for one trial.
 pub struct PrivateRedis {
     pub server: ServerProcess,
     pub address: RedisAddress,
@@ -203,7 +205,7 @@ impl PrivateRedis {
         Ok(redis)
     }
 
-    /// Another address, which is a round trip further away.
+    /// An address that adds a round trip to each request.
     pub fn far_address(&mut self, round_trip: Span) -> Result<RedisAddress> {
         let relay = self.relay.insert(DelayRelay::start(self.port)?);
         relay.set_round_trip(round_trip);

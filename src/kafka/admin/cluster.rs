@@ -7,15 +7,16 @@ use super::{Admin, CreateTopicError, FailedDeletion};
 use crate::base::clock::{self, MachineTime, Nanos, SECOND};
 use crate::kafka::{Connection, NewTopic};
 
-/// A cluster that has only just failed to answer is not waited for again.
+/// After the cluster has failed to answer, it counts as unreachable for this long without another request.
 const SILENCE_CACHE_TIME: Nanos = 3 * SECOND;
 
+/// A Kafka cluster, and the topics and groups that lagbench has created on it and must delete.
 pub struct Cluster {
     pub connection: Connection,
     pub admin: Admin,
     topics: Vec<String>,
     groups: Vec<String>,
-    /// Those that are needed until the run ends.
+    /// Topics that are needed until the run ends.
     run_topics: Vec<String>,
     /// Groups, each with a setting of its own that must be reset.
     group_settings: Vec<(String, String)>,
@@ -31,7 +32,7 @@ pub enum CleanupFailure {
     Members,
     /// Asking again will not help.
     Denied(Code),
-    /// It may pass, as when a coordinator moves.
+    /// An error that may be temporary, as when a coordinator moves.
     Failed(Code),
 }
 
@@ -48,12 +49,12 @@ impl Cluster {
         })
     }
 
-    /// The next `clean_up` removes it.
+    /// Creates a topic that the next `clean_up` deletes.
     pub fn create_trial_topic(&mut self, topic: &NewTopic) -> Result<()> {
         create(&self.admin, topic, &mut self.topics)
     }
 
-    /// It stays until `end_run`.
+    /// Creates a topic that stays until `end_run`.
     pub fn create_run_topic(&mut self, topic: &NewTopic) -> Result<()> {
         create(&self.admin, topic, &mut self.run_topics)
     }
@@ -75,7 +76,7 @@ impl Cluster {
         self.topics.append(&mut self.run_topics);
     }
 
-    /// Tries once to remove all that is due. Returns what is in the way, if anything is left.
+    /// Tries once to delete all that is no longer needed. Returns the reason if anything is left.
     pub fn clean_up(&mut self) -> Option<CleanupFailure> {
         if self.topics.is_empty() && self.groups.is_empty() && self.group_settings.is_empty() {
             return None;
@@ -86,13 +87,13 @@ impl Cluster {
         for (group, name) in self.group_settings.drain(..) {
             self.admin.configure_group(&group, &[(&name, None)]).ok();
         }
-        // Groups first: a broker may take a minute over a share group whose topic has only just gone.
+        // Groups are deleted first: a broker may take a minute to delete a share group whose topic has just gone.
         let groups = self.admin.delete_groups(&self.groups);
         let topics = self.admin.delete_topics(&self.topics);
         let names = |left: &[FailedDeletion]| left.iter().map(|(name, _)| name.clone()).collect();
         (self.topics, self.groups) = (names(&topics), names(&groups));
         let obstacles = topics.iter().chain(&groups).map(|(_, code)| CleanupFailure::of(*code));
-        // One that may pass comes first, so that the caller goes on trying for it.
+        // A temporary failure comes first, so that the caller keeps retrying.
         obstacles.min_by_key(|obstacle| !obstacle.is_transient())
     }
 
@@ -101,7 +102,7 @@ impl Cluster {
         (std::mem::take(&mut self.topics), std::mem::take(&mut self.groups))
     }
 
-    /// Takes up to three seconds.
+    /// Whether the cluster fails to answer. Finding out takes up to three seconds.
     pub fn is_silent(&mut self) -> bool {
         if self.silent_at.is_none_or(|at| clock::machine() - at > SILENCE_CACHE_TIME) {
             self.silent_at = (!self.admin.answers()).then(clock::machine);
@@ -132,7 +133,7 @@ impl CleanupFailure {
         }
     }
 
-    /// Whether it is worth waiting for.
+    /// Whether a later attempt may succeed.
     pub fn is_transient(self) -> bool {
         matches!(self, CleanupFailure::Members | CleanupFailure::Failed(_))
     }

@@ -1,4 +1,4 @@
-//! Administers a cluster. It waits as long as a job may need, but only while the cluster answers.
+//! Administers a cluster. A slow request is awaited for as long as the cluster answers metadata requests.
 
 mod cluster;
 mod probe;
@@ -24,21 +24,23 @@ use crate::kafka::{Connection, NamePrefix, Properties};
 pub use cluster::{CleanupFailure, Cluster};
 use probe::ClusterProbe;
 
-/// A reply that takes longer than this raises the question whether the cluster is alive.
+/// While a reply is awaited, the cluster is checked for liveness at this interval.
 const LIVENESS_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// No topic takes longer to delete on a broker that answers.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// An admin client with blocking calls for topics, groups and broker settings.
 pub struct Admin {
     client: Arc<AdminClient<DefaultClientContext>>,
     probe: ClusterProbe,
     prefix: NamePrefix,
-    /// The ids of those that were up at first.
+    /// The ids of the brokers that were up when the client connected.
     brokers: Vec<i32>,
     /// The median time of a metadata request.
     pub round_trip: Nanos,
 }
 
+/// Why a topic could not be created.
 #[derive(Debug, thiserror::Error)]
 pub enum CreateTopicError {
     /// The topic was not made.
@@ -69,17 +71,17 @@ impl Admin {
         self.brokers.len()
     }
 
-    /// The least release of Kafka that its requests imply, as major and minor.
+    /// The oldest Kafka release that has the broker's API versions, as major and minor.
     pub fn release(&self) -> Option<(u32, u32)> {
         self.probe.release()
     }
 
-    /// Takes up to three seconds.
+    /// Whether the cluster answers a metadata request within three seconds.
     pub fn answers(&self) -> bool {
         self.probe.answers()
     }
 
-    /// Asks for a `reply`, with a time to wait, until there is one or the cluster has gone silent.
+    /// Calls `reply` with a timeout again and again, until it returns a value or the cluster stops answering.
     fn while_alive<T>(&self, mut reply: impl FnMut(Duration) -> Option<T>) -> Option<T> {
         let mut heard = clock::machine();
         while clock::machine() - heard < clock::nanos(REQUEST_TIMEOUT) {
@@ -102,7 +104,7 @@ impl Admin {
 
     pub fn create_topic(&self, topic: &NewTopic) -> Result<(), CreateTopicError> {
         let NewTopic { name, partitions, .. } = topic;
-        // Twice over, as giving up leaves the broker at work on a topic that must then be removed.
+        // Doubled, because after a timeout the broker goes on creating a topic that must then be deleted.
         let limit = 2 * timeout_for_partitions(*partitions);
         let creation = CreateTopicRequest::send(self.client.inner(), topic, limit);
         let Some(outcome) = self.while_alive(|timeout| creation.outcome(timeout)) else {
@@ -145,7 +147,7 @@ impl Admin {
         remaining(names, || self.wait(self.client.delete_topics(&asked, &options(DELETE_TIMEOUT))))
     }
 
-    /// One with a killed member stays until its session ends.
+    /// Returns the groups that are left. A group with a killed member cannot be deleted until that member's session expires.
     pub fn delete_groups(&self, names: &[String]) -> Vec<FailedDeletion> {
         let asked: Vec<&str> = names.iter().map(String::as_str).collect();
         let options = AdminOptions::new().request_timeout(Some(COORDINATOR_TIMEOUT));

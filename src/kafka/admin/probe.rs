@@ -1,4 +1,4 @@
-//! First contact with a cluster, and later the question whether it still answers.
+//! Makes the first connection to a cluster, and later checks that the cluster still answers.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,21 +17,21 @@ use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT};
 use crate::kafka::{Connection, properties};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(9);
-/// With no time to spend, a poll would stop at the first log line.
+/// With a timeout of zero, a poll would return after the first log line.
 const POLL_TIMEOUT: Duration = Duration::from_millis(10);
 const ROUND_TRIPS: usize = 9;
 
-/// It has connections of its own, because a broker takes the requests of one connection in turn.
+/// A client for liveness checks. It has its own connections, because a broker serves one connection's requests in order.
 pub struct ClusterProbe {
     client: Arc<BaseConsumer<ProbeContext>>,
-    /// It does not exist, so asking for it costs nothing on a cluster of any size.
+    /// A topic that does not exist, so that its metadata is cheap on a cluster of any size.
     topic: String,
 }
 
-/// What the client reports only in passing.
+/// Collects what the client reports only through its log and error callbacks.
 #[derive(Default)]
 struct ProbeContext {
-    /// The most telling of its connection errors.
+    /// The most specific connection error so far.
     error: Mutex<Option<(Code, String)>>,
     versions: Mutex<ApiVersions>,
 }
@@ -104,7 +104,7 @@ impl ClusterProbe {
         Ok(trips[ROUND_TRIPS / 2])
     }
 
-    /// Kafka's release, as far as its requests tell.
+    /// Kafka's release, as inferred from its API versions.
     pub fn release(&self) -> Option<(u32, u32)> {
         while self.client.poll(POLL_TIMEOUT).is_some() {}
         locked(&self.client.context().versions).release()

@@ -27,7 +27,7 @@ const RELEASES: [((u32, u32), u16, u16); 16] = [
     ((2, 3), FETCH, 11),
 ];
 
-/// The newest version of each request, by its key.
+/// The highest version that a broker supports of each request, by API key.
 #[derive(Default)]
 pub struct ApiVersions(BTreeMap<u16, u16>);
 
@@ -37,7 +37,7 @@ impl ApiVersions {
         self.0.extend(newest_version(line));
     }
 
-    /// Major and minor. A broker that is not Apache's gets the release that it speaks like.
+    /// Major and minor. Another vendor's broker gets the Apache Kafka release whose API versions it has.
     pub fn release(&self) -> Option<(u32, u32)> {
         let serves = |request, version| self.0.get(request).is_some_and(|newest| newest >= version);
         let (release, ..) = RELEASES.iter().find(|(_, request, version)| serves(request, version))?;

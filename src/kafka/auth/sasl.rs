@@ -1,4 +1,4 @@
-//! Turns the SASL part of a properties file into librdkafka's words, and checks that it is whole.
+//! Translates the SASL part of a properties file to librdkafka's names, and checks that it is complete.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ const OAUTHBEARER: &str = "OAUTHBEARER";
 const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAUTHBEARER];
 const BROKEN_LINE: &str = "if it runs over several lines, end each but the last with a backslash";
 
-/// Where tokens are to come from, should the mechanism need them.
+/// Where tokens come from, if the SASL mechanism needs them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TokenOrigin {
     FromIssuer,

@@ -1,7 +1,7 @@
 //! Carries values of any size between machines over one partition of a topic.
 //!
-//! A value travels in pieces, numbered for each party. So the reader takes none twice, and knows
-//! when one is missing.
+//! A value is sent in chunks, which are numbered for each agent. The reader can therefore drop a repeated chunk, and notice
+//! a missing one.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -19,14 +19,15 @@ use crate::base::sync::locked;
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
 use crate::kafka::{Connection, properties};
 
-/// Under the size that any broker accepts. A shorter piece ends a value.
+/// Below the record size that any broker accepts. A shorter chunk ends a value.
 const CHUNK_BYTES: usize = 512 * 1024;
 
+/// Sends values to one partition, in chunks.
 pub struct ChannelWriter {
     producer: Arc<ThreadedProducer<FirstDeliveryFailure>>,
     topic: String,
     partition: i32,
-    /// By party. It is locked for a whole value, so that two threads' pieces do not mix.
+    /// By agent. The lock is held for a whole value, so that the chunks of two threads do not interleave.
     chunks_sent: Mutex<HashMap<String, u64>>,
 }
 
@@ -47,7 +48,7 @@ impl ProducerContext for FirstDeliveryFailure {
 
 impl ChannelWriter {
     pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<ChannelWriter> {
-        // All that idempotence and a piece need is set here, as the user's file may say otherwise.
+        // All settings that idempotence and the chunk size need are set here, because the user's file may differ.
         let own = properties([
             ("enable.idempotence", "true"),
             ("acks", "all"),
@@ -61,7 +62,7 @@ impl ChannelWriter {
         Ok(ChannelWriter { producer, topic: topic.to_owned(), partition, chunks_sent: Mutex::default() })
     }
 
-    /// `party` names the agent that the value is from or for. Fails if any earlier piece has.
+    /// `party` names the agent that the value is from or for. Fails if any earlier chunk could not be delivered.
     pub fn send(&self, party: &str, value: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(value)?;
         let mut chunks_sent = locked(&self.chunks_sent);
@@ -96,10 +97,12 @@ impl ChannelWriter {
     }
 }
 
+/// The error for a gap in the numbers of an agent's chunks.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("a message of the pool's topic was lost on its way, so the records are incomplete")]
 pub struct MissingChunk;
 
+/// Receives the values that a `ChannelWriter` has sent.
 pub struct ChannelReader {
     consumer: Arc<BaseConsumer>,
     parties: HashMap<String, ChunkAssembler>,
@@ -121,7 +124,7 @@ impl ChannelReader {
         Ok(ChannelReader { consumer, parties: HashMap::new() })
     }
 
-    /// A party and its next value. What cannot be understood is passed over.
+    /// An agent's name and its next value. A value that cannot be parsed is skipped.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
         timeout: Duration,
@@ -146,7 +149,7 @@ fn party_and_number(key: &[u8]) -> Option<(&str, u64)> {
     Some((party, number.parse().ok()?))
 }
 
-/// Puts one party's pieces together.
+/// Reassembles one agent's chunks.
 #[derive(Default)]
 struct ChunkAssembler {
     next: u64,
@@ -154,7 +157,7 @@ struct ChunkAssembler {
 }
 
 impl ChunkAssembler {
-    /// Returns a value's bytes with its last piece.
+    /// Returns the value's bytes once its last chunk has been added.
     fn add(&mut self, number: u64, chunk: &[u8]) -> Result<Option<Vec<u8>>, MissingChunk> {
         if number < self.next {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! Asks the broker where a group stands, from a client that is not in the group.
+//! Reads a group's committed offsets and its topic's end offsets, from a client that is not in the group.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use crate::kafka::{Connection, properties};
 /// What a busy broker may take to look up one more partition's offset.
 const LOOKUP_TIME_PER_PARTITION: Duration = Duration::from_millis(5);
 
-/// The wait for the leaders after a failure. An answer that comes later still counts.
+/// The timeout for refreshing the leaders after a failure. The client still uses a reply that comes later.
 const LEADER_REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// One group on one topic.
+/// A client that reads the offsets of one group on one topic.
 pub struct GroupOffsets {
     /// Always there until `drop`.
     client: Option<Arc<BaseConsumer>>,
@@ -95,7 +95,7 @@ impl GroupOffsets {
         self.client().commit(&self.list(Offset::Offset(0))?, CommitMode::Sync)
     }
 
-    /// How long a healthy broker may take over a question about all the partitions.
+    /// The timeout for a request about all the partitions.
     pub fn timeout(&self) -> Duration {
         METADATA_TIMEOUT + LOOKUP_TIME_PER_PARTITION * self.partitions as u32
     }

@@ -12,10 +12,10 @@ use crate::base::clock::{self, Nanos};
 use crate::kafka::timeouts::{REQUEST_TIMEOUT, timeout_for_partitions};
 use crate::kafka::{Ack, Connection, ShareConsumer, properties};
 
-/// A poll that is empty for this long has outlasted a whole fetch.
+/// Longer than a fetch, so an empty poll means that the broker had nothing to deliver.
 const POLL_TIMEOUT: Duration = Duration::from_millis(600);
 
-/// The topic and its group have one name.
+/// A query for the messages that a share group has not finished. The topic and the group have the same name.
 pub struct ShareBacklog<'a> {
     pub name: &'a str,
     /// By partition, the offset after the last message.

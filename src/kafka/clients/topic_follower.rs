@@ -23,6 +23,7 @@ const LOW_LATENCY: [(&str, &str); 5] = [
 ];
 const POLL_TIMEOUT: Duration = Duration::from_millis(20);
 
+/// Kafka's `isolation.level`: whether records of unfinished and aborted transactions are read.
 #[derive(Clone, Copy)]
 pub enum IsolationLevel {
     /// Nothing of an aborted transaction, and nothing behind an open one.
@@ -30,6 +31,7 @@ pub enum IsolationLevel {
     Uncommitted,
 }
 
+/// A consumer outside any group that reads all partitions of a topic as they are written.
 pub struct TopicFollower {
     /// Always there until `drop`.
     client: Option<Arc<BaseConsumer>>,
@@ -80,7 +82,7 @@ impl TopicFollower {
         }))
     }
 
-    /// Visits all that there is to read. A partition's end is told only once, so this must be the first reading.
+    /// Visits all records that can be read now. librdkafka reports a partition's end only once, so call this before `poll`.
     pub fn read_to_end(&mut self, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let mut ended = vec![false; self.next.len()];
         let mut heard = clock::machine();

@@ -10,7 +10,7 @@ use crate::kafka::sys::{PartitionReader, SimpleConsumer};
 use crate::kafka::timeouts::timeout_for_partitions;
 use crate::kafka::{Connection, Properties, properties};
 
-/// By partition, counted from 0.
+/// One offset for each partition, indexed by the partition's number.
 pub type PartitionOffsets = Vec<i64>;
 
 /// A read-only client that looks up a topic's offsets and reads its partitions, leaving no trace on the cluster.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::kafka::client_properties::{Properties, canonical, is_credential};
 
-/// Whom a line is for. Where two set one property, the later kind wins: it is consumers that race.
+/// Which clients a line applies to. If two lines set one property, the later variant wins, because lagbench measures consumers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ClientScope {
     OtherClients,
@@ -67,9 +67,9 @@ const SPRING_NAMES: [(&str, &str); 21] = [
     ("ssl.truststorepassword", "ssl.truststore.password"),
 ];
 
-/// Placeholders that name each other deeper than this are taken for a circle.
+/// Placeholders that are nested deeper than this are taken to be circular.
 const MAX_PLACEHOLDER_DEPTH: usize = 8;
-/// And a few lines that each name another many times would fill the memory.
+/// The limit for an expanded value. A few lines that each repeat another many times could otherwise fill the memory.
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
 type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -159,7 +159,7 @@ fn without_profile(key: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// No profile is active unasked, though Quarkus would take `prod`: that would load production.
+/// No profile is active by default. Quarkus would choose `prod`, which would send the load to production.
 fn in_active_profile(
     lines: &Properties,
     environment: VariableLookup<'_>,

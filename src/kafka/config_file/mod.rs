@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::auth::{TokenOrigin, key_stores, sasl};
 use super::client_properties::{Properties, contradiction, is_credential, layered, property_error, renamed};
 
-/// What a properties file says, in librdkafka's words.
+/// The contents of a client properties file, translated to librdkafka's names.
 #[derive(Clone, Default)]
 pub struct PropertiesFile {
     pub brokers: Option<String>,
@@ -54,7 +54,7 @@ impl PropertiesFile {
         PropertiesFile::parse(&text, tokens, folder).with_context(|| path.display().to_string())
     }
 
-    /// What holds without a file.
+    /// The settings that apply when no file is given.
     pub fn absent(tokens: TokenOrigin) -> Result<PropertiesFile> {
         PropertiesFile::parse("", tokens, Path::new("."))
     }
@@ -107,7 +107,7 @@ impl PropertiesFile {
         Ok(file)
     }
 
-    /// Takes one property over. False if librdkafka has nothing like it.
+    /// Copies one property. False if librdkafka has no equivalent.
     fn adopt(&mut self, key: &str, value: String) -> Result<bool> {
         let value = match key {
             "buffer.memory" => {

@@ -12,7 +12,7 @@ use rdkafka::client::Client;
 /// if such a request times out and the coordinator is then found, so the caller must be the one to give up.
 pub const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// One that has been sent.
+/// An admin request that has been sent, and the queue for its reply.
 pub struct AdminRequest<'a> {
     queue: *mut c::rd_kafka_queue_t,
     client: PhantomData<&'a Client>,

@@ -1,4 +1,4 @@
-//! A producer for one topic that sends and hears back in batches, which the rdkafka crate cannot.
+//! A producer for one topic that sends records and takes delivery reports in batches, which the rdkafka crate cannot.
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_void};
@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 
 use crate::kafka::timeouts::timeout_for_partitions;
 
-/// Lets a record carry its id to its receipt. Receipts are taken by `BatchProducer::receipts` alone.
+/// A producer context that passes each record's message id to its delivery report.
 pub struct MessageIdContext;
 
 impl rdkafka::ClientContext for MessageIdContext {}
@@ -25,6 +25,7 @@ impl ProducerContext for MessageIdContext {
     fn delivery(&self, _: &DeliveryResult<'_>, _: usize) {}
 }
 
+/// A record to produce, with the message id that its delivery report will carry.
 #[derive(Clone, Copy)]
 pub struct OutgoingRecord<'a> {
     pub id: u64,
@@ -32,6 +33,7 @@ pub struct OutgoingRecord<'a> {
     pub payload: &'a [u8],
 }
 
+/// The broker's acknowledgement of one record, or the error for it.
 pub struct DeliveryReport {
     pub id: u64,
     pub place: Result<(i32, i64), RDKafkaErrorCode>,
@@ -59,7 +61,7 @@ pub fn explain(code: RDKafkaErrorCode) -> String {
     }
 }
 
-/// Lives until the process ends: closing hundreds of clients would only delay the exit.
+/// A producer for one topic. It is never closed, because closing hundreds of clients would only delay the exit.
 pub struct BatchProducer {
     producer: &'static BaseProducer<MessageIdContext>,
     name: String,

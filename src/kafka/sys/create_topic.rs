@@ -11,6 +11,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::admin_request::{AdminRequest, c_string};
 use crate::kafka::Properties;
 
+/// The name and settings of a topic to create.
 pub struct NewTopic {
     pub name: String,
     pub partitions: usize,
@@ -29,6 +30,7 @@ impl NewTopic {
 /// A failure's code, and its reason in the broker's words.
 pub type CreateTopicResult = Result<(), (Code, String)>;
 
+/// A CreateTopics request for one topic, which has been sent.
 pub struct CreateTopicRequest<'a>(AdminRequest<'a>);
 
 impl<'a> CreateTopicRequest<'a> {

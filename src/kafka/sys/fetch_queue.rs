@@ -13,6 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::message::Message;
 
+/// The queue to which a consumer's partitions deliver their fetched messages.
 pub struct FetchQueue<C: ConsumerContext> {
     consumer: Arc<BaseConsumer<C>>,
     topic: CString,
@@ -24,7 +25,7 @@ pub struct FetchQueue<C: ConsumerContext> {
 unsafe impl<C: ConsumerContext> Send for FetchQueue<C> {}
 
 impl<C: ConsumerContext> FetchQueue<C> {
-    /// The consumer is never destroyed, so that messages may outlive the inbox.
+    /// The consumer is never destroyed, so that messages may outlive the queue.
     pub fn new(consumer: &Arc<BaseConsumer<C>>, topic: &str) -> FetchQueue<C> {
         std::mem::forget(Arc::clone(consumer));
         // SAFETY: the client lives for the rest of the process.

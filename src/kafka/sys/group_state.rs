@@ -1,4 +1,4 @@
-//! Who is in another application's consumer group, and what it has committed. Both are admin
+//! A consumer group's members and committed offsets. Both are admin
 //! requests, so the client that asks has no `group.id`.
 
 use std::ffi::CStr;
@@ -12,10 +12,11 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::admin_request::{AdminRequest, c_string};
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
+/// A member of a consumer group, and its assignment.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupMember {
     pub id: String,
-    /// Those of the topic that was asked about.
+    /// Its partitions of the topic that was asked about.
     pub partitions: Vec<usize>,
     pub reads_other_topics: bool,
 }

@@ -10,8 +10,8 @@ use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext, ThreadedProducer};
 
-/// What librdkafka is told of a token's life. It uses that only to ask for the next, which comes
-/// unasked. When to log in again, it hears from the broker.
+/// The token lifetime that librdkafka is told. It uses that only to request the next token, which lagbench supplies
+/// by itself. The broker tells the client when to log in again.
 const NOMINAL_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Any of the rdkafka crate's clients.

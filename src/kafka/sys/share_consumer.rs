@@ -40,6 +40,7 @@ pub struct Poll {
     _fetched_by: Arc<ShareHandle>,
 }
 
+/// How a share consumer acknowledges a message.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ack {
     Accept,
@@ -55,6 +56,7 @@ pub struct AckReceipt {
     pub refused: bool,
 }
 
+/// An error from librdkafka's share consumer.
 #[derive(Debug, thiserror::Error)]
 #[error("{text}")]
 pub struct ShareError {
@@ -174,7 +176,7 @@ impl ShareConsumer {
         }
     }
 
-    /// Those that polls and commits have brought since this was last asked.
+    /// The receipts that have arrived since the last call.
     pub fn take_receipts(&mut self) -> Vec<AckReceipt> {
         std::mem::take(&mut locked(&self.0.receipts))
     }

@@ -21,7 +21,7 @@ use crate::base::text;
 use crate::consumer::Output;
 use crate::dependency::ServedRequest;
 
-/// It is read only once the load has ended, when the ids that were sent are known. Any other ten digits in a
+/// Reads effects from the dependency's request log. It starts once the load has ended, when the ids are known. Any other ten digits in a
 /// request, such as a time, could pass for an id until then.
 pub struct CallSource {
     file: NamedTempFile,
@@ -73,7 +73,7 @@ impl EffectSource for CallSource {
     }
 }
 
-/// Each once, in the order that the request has them.
+/// The distinct ids in a request, in their order there.
 fn own_ids(request: &ServedRequest, id_field: Option<&str>, recorder: &EffectRecorder) -> Vec<String> {
     let mut found: Vec<String> = match id_field {
         Some(field) => {

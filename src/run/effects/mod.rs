@@ -33,7 +33,7 @@ pub struct EffectObserver {
     first_awaited: MessageId,
 }
 
-/// It goes with its folder.
+/// The journal file of a trial's effects. Dropping this deletes it.
 pub struct EffectJournal(tempfile::TempDir);
 
 impl EffectJournal {
@@ -51,7 +51,7 @@ pub struct EffectProgress {
     pub awaits_more: bool,
 }
 
-/// Checks, before any trial, that the place of a program's effects lets lagbench in.
+/// Checks, before any trial, that lagbench can connect to the place where a program's effects are.
 pub fn reach(observation: Observation<'_>) -> Result<()> {
     if let Observation::Table(output) = observation { table::reach(output) } else { Ok(()) }
 }
@@ -107,12 +107,12 @@ impl EffectObserver {
             self.first_awaited += 1;
         }
         let recorder = locked(&self.recorder);
-        // Waiting cannot mend a field that is misnamed.
+        // If no effect matches, the id field is misnamed, and waiting longer cannot help.
         let is_hopeless = recorder.matches_nothing() && recorder.count() >= ids;
         EffectProgress { count: recorder.count(), awaits_more: self.first_awaited < ids && !is_hopeless }
     }
 
-    /// Reads what is left, once the service has gone. No message's id reaches `ids`.
+    /// Reads the remaining effects, once the service has exited. All message ids are below `ids`.
     pub fn finish(self, ids: u64, interrupt: &AtomicBool) -> Result<(EffectFacts, EffectJournal)> {
         locked(&self.recorder).limit_ids(ids);
         let view = self.source.finish(interrupt)?;

@@ -12,14 +12,15 @@ use crate::journal::Journal;
 use crate::journal::event::{EventKind, MessageId};
 use crate::load::OwnIdMapping;
 
-/// A time this far outside the trial is not off by rounding or by drift, but on another clock.
+/// A time this far outside the trial comes from another clock: rounding and drift are smaller.
 const MAX_CLOCK_ERROR: Nanos = 2 * SECOND;
 
+/// Matches a service's effects to messages, and writes them to a journal.
 pub struct EffectRecorder {
     own_ids: OwnIdMapping,
     journal: Journal,
     began: TrialTime,
-    /// No message's id reaches this.
+    /// All message ids are below this.
     ids: u64,
     /// A bit for each message that has had an effect. A mangled id may lie far beyond the others.
     seen: HashMap<u64, u64>,
@@ -113,7 +114,7 @@ impl EffectRecorder {
         at.is_some() && !self.is_older(at)
     }
 
-    /// The number of effects that a whole round of glimpses found.
+    /// Sets the number of effects that one whole poll has found.
     pub fn set_count(&mut self, count: u64) {
         self.count = count;
     }

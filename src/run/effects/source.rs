@@ -1,4 +1,4 @@
-//! What a place where effects are found must do.
+//! The interface of a place where effects are found: a topic, a table or the dependency's calls.
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::analysis::EffectView;
 
-/// It gives each effect to the recorder that it was started with, once and in the order that they took place.
+/// A reader of effects. It gives each to its recorder once, in the order that they took place.
 /// Dropping it ends whatever it has running.
 pub trait EffectSource {
     /// Fails if effects could not be read from what the service has set up.

@@ -23,6 +23,7 @@ use crate::kafka::{Connection, IsolationLevel, TopicFollower};
 /// Records without a known id are searched for one up to this many times, to tell the user where it is.
 const MAX_SEARCHES: u32 = 100;
 
+/// Reads effects from the trial's output topic, on a thread of its own.
 pub struct TopicSource {
     name: String,
     kafka: Connection,
@@ -49,7 +50,7 @@ pub fn start(
     let mut records = RecordMatcher { id_field, recorder, searches: 0, found_in: None };
     let mut follower =
         TopicFollower::new(kafka, &name, &vec![0; output.partitions()], IsolationLevel::Committed)?;
-    // So that connecting is in no latency.
+    // Connecting now keeps that time out of the latencies.
     follower.read_to_end(|value| records.take(value))?;
     let (following, dropped) = crossbeam_channel::bounded(0);
     let thread = std::thread::spawn(move || {

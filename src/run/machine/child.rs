@@ -1,7 +1,7 @@
-//! The inside of a producer, instance, worker or dependency process.
+//! The entry point of a producer, instance, worker or dependency process.
 //!
 //! The first line of standard input is the task, which keeps secrets out of the arguments. Each
-//! later line is an order.
+//! later line is an `Instruction`.
 
 use std::path::PathBuf;
 
@@ -17,17 +17,18 @@ use crate::journal::Journal;
 /// The hidden subcommand that leads here.
 pub const CHILD_COMMAND: &str = "play-a-part";
 
+/// The first line of a child process's standard input, which has all that it needs to start.
 #[derive(Serialize, Deserialize)]
 pub struct ChildInput {
     pub task: ProcessSpec,
     pub access: ServerAccess,
     pub journal: PathBuf,
-    /// Of a replay. The machine names it, and not the task, which must not make an agent read its own files.
+    /// The machine supplies this path, because a task from the runner must not make an agent read its own files.
     pub replay_file: Option<PathBuf>,
     pub clock_offset: Nanos,
 }
 
-/// Returns when the part is over. `halted` is called from another thread if the trial ends first.
+/// Returns when the process has done its work. `halted` is called from another thread if the trial ends first.
 pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     let line = std::io::stdin().lines().next().context("this command is for lagbench's own use")??;
     let ChildInput { task, access, journal, replay_file, clock_offset } = serde_json::from_str(&line)?;

@@ -24,9 +24,10 @@ use crate::journal;
 use crate::journal::event::Counter;
 use crate::run::Options;
 
-/// How long a process has to end after the trial, beyond its longest work for an external one.
+/// How long a process has to exit after the trial. A user's program also gets the time of its longest work.
 const SHUTDOWN_GRACE: Nanos = 5 * SECOND;
 
+/// Starts, signals and measures a trial's processes on this machine.
 pub struct LocalMachine {
     binary: PathBuf,
     kafka_config: Option<PathBuf>,
@@ -39,12 +40,12 @@ pub struct LocalMachine {
 struct SupervisedProcess {
     id: usize,
     process: ProcessGroup,
-    /// The stem of its files.
+    /// The path of its files, without an extension.
     files: PathBuf,
     meter: UsageMeter,
     /// Only an external program has one.
     report: Option<ReportFile>,
-    /// Of the scenario, each with what stands in its place.
+    /// The scenario's secrets, each with the text that replaces it in the output.
     secrets: Vec<(String, String)>,
     /// `None` for the dependency, which serves until all others have gone and is then killed.
     grace: Option<Nanos>,
@@ -172,14 +173,14 @@ impl SupervisedProcess {
         let of_the_servers = secrets.iter().map(|secret| (secret, "[secret]"));
         let of_the_scenario = self.secrets.iter().map(|(secret, shown)| (secret, shown.as_str()));
         let mut all: Vec<_> = of_the_servers.chain(of_the_scenario).collect();
-        // One may be a part of another.
+        // The longest comes first, because one secret may contain another.
         all.sort_by_key(|(secret, _)| Reverse(secret.len()));
         all.into_iter().fold(output, |output, (secret, shown)| output.replace(secret, shown))
     }
 
     fn state(&mut self, secrets: &[String]) -> Result<ProcessState> {
         if let Some(status) = self.process.exited().filter(|_| self.exit.is_none()) {
-            // What it started goes with it.
+            // The processes that it started are ended too.
             self.process.signal(Signal::SIGKILL);
             if let Some(signalled) = self.terminated_at {
                 self.begin_downtime(signalled, true);

@@ -33,7 +33,7 @@ pub fn open(log: &Log, file: &Path) -> Result<Stdio> {
     Ok(writer.into())
 }
 
-/// Reads until the writer has gone. An idle reader saves up at most 20 ms of its speed.
+/// Reads until the writer closes the pipe. After an idle time, it may read up to 20 ms' worth of bytes at once.
 fn drain(mut reader: File, bytes_per_second: Option<u64>) {
     let mut buffer =
         vec![0; bytes_per_second.map_or(1 << 16, |speed| (speed / 200).clamp(1, 1 << 16)) as usize];

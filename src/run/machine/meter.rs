@@ -9,6 +9,7 @@ use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos};
 
 const READ_INTERVAL: Nanos = 250 * MILLISECOND;
 
+/// The CPU time and memory of a process, or of a program's processes together.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ResourceUsage {
     /// Since the clock started.
@@ -33,6 +34,7 @@ fn shared_bytes(process: Pid) -> Option<u64> {
     Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
+/// Reads the resource usage of a set of processes from the operating system.
 #[derive(Default)]
 pub struct UsageMeter {
     system: System,

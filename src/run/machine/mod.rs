@@ -32,6 +32,7 @@ pub struct ProcessSpec {
     pub folder: PathBuf,
 }
 
+/// The job of one process in a trial.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum ProcessPart {
     Produce(Box<ProducerTask>),
@@ -44,7 +45,7 @@ pub enum ProcessPart {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ServerAccess {
     pub kafka: Connection,
-    /// The consumers' way to it under `[network]`.
+    /// The connection that consumers use under `[network]`.
     pub far_kafka: Option<Connection>,
     pub redis: Option<RedisAddress>,
     /// Whether members must leave their group at the end, so that it can be removed.
@@ -58,7 +59,7 @@ impl ServerAccess {
     }
 }
 
-/// Processes are numbered by the runner, across all machines.
+/// A request from the runner to a machine. Processes are numbered by the runner, across all machines.
 #[derive(Serialize, Deserialize)]
 pub enum MachineRequest {
     Spawn(usize, Box<ProcessSpec>),
@@ -67,15 +68,16 @@ pub enum MachineRequest {
     Tell(Instruction),
 }
 
+/// The counters, resource usage and exit status of a process, as last read.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ProcessState {
     pub counters: Counters,
     pub usage: ResourceUsage,
-    /// How it ended, and its last words.
+    /// Its exit status, and the end of its output.
     pub exit: Option<(String, String)>,
 }
 
-/// What a process leaves behind.
+/// The final state, journal and output of a process that has ended.
 #[derive(Serialize, Deserialize)]
 pub struct ProcessRecord {
     pub id: usize,
@@ -109,13 +111,14 @@ impl Downtime {
     }
 }
 
-/// An agent stopped answering, which spoils the trial but is no error of the run's.
+/// An agent stopped answering. That makes the trial invalid, but the run goes on.
 #[derive(Debug, thiserror::Error)]
 #[error("agent {0} stopped answering")]
 pub struct AgentLost(pub String);
 
+/// A host that runs a trial's processes: this machine, or an agent.
 pub trait Machine {
-    /// Makes a replay's tape, a file of the caller's machine, the one that producers play from now on.
+    /// Makes a replay file on the caller's machine available to the producers that are started from now on.
     fn provide_replay_file(&mut self, replay_file: &Path) -> Result<()>;
 
     /// Starts a trial. Returns how far the machine's clock may be from the runner's.

@@ -15,7 +15,7 @@ use crate::base::text;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(12);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
-/// Its arguments may hold secrets, so messages name only the program.
+/// A program that prints a token. Its arguments may hold secrets, so messages name only the program.
 pub struct TokenCommand {
     program: String,
     arguments: Vec<String>,
@@ -56,7 +56,7 @@ impl TokenCommand {
     }
 }
 
-/// A script that traces itself repeats on standard error what it printed.
+/// Removes the token from standard error, where a script with `set -x` repeats it.
 fn without(printed: &str, errors: String) -> String {
     let lines = printed.lines().map(str::trim).filter(|line| !line.is_empty());
     lines.fold(errors, |errors, line| errors.replace(line, "[secret]"))

@@ -20,6 +20,7 @@ pub const SCOPE: &str = "sasl.oauthbearer.scope";
 /// The Java client's limit for a log-in.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// An OAuth token endpoint, and the client credentials for it.
 pub struct TokenIssuer {
     endpoint: Url,
     client_id: String,
@@ -29,7 +30,7 @@ pub struct TokenIssuer {
 }
 
 impl TokenIssuer {
-    /// From properties in librdkafka's words.
+    /// Reads the settings from properties that have librdkafka's names.
     pub fn new(properties: &Properties) -> Result<TokenIssuer> {
         let endpoint = properties.get(ENDPOINT).with_context(|| {
             format!("OAUTHBEARER needs tokens: add `{ENDPOINT}`, or pass --kafka-token-command CMD")

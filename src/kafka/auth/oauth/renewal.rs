@@ -14,17 +14,18 @@ use super::token::BearerToken;
 use crate::base::process::Scratch;
 use crate::base::sync::locked;
 
-/// A source that hands out one token until its very end is asked no more often than this.
+/// The minimum time between renewals, for a source that returns the same token until it expires.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 const FILE_NAME: &str = "token";
 
+/// Where new OAuth tokens come from.
 pub enum TokenSource {
     Issuer(Box<TokenIssuer>),
     Command(TokenCommand),
 }
 
-/// Goes on until it is dropped.
+/// A background thread that keeps a valid token in a file, until it is dropped.
 pub struct TokenRenewal {
     history: Arc<Mutex<RenewalHistory>>,
     _stop: Sender<()>,

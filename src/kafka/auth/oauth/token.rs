@@ -7,9 +7,10 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::Value;
 
-/// For a token that does not say. Providers' tokens last five minutes or more; MSK's last fifteen.
+/// The lifetime of a token that states none. Providers' tokens last five minutes or more, and MSK's fifteen.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
 
+/// An OAuth access token and its remaining lifetime.
 pub struct BearerToken {
     pub value: String,
     /// From when it was read.

@@ -28,6 +28,7 @@ pub fn extensions(list: &str) -> Result<Vec<(String, String)>> {
         .context("write OAuth's extensions as name=value, with only letters in a name")
 }
 
+/// The file that holds the current OAuth token, and the SASL extensions that go with it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TokenFile {
     path: PathBuf,

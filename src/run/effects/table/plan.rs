@@ -30,6 +30,7 @@ const COLUMNS: &str = "
     LEFT JOIN pg_attrdef f ON f.adrelid = c.oid AND f.adnum = a.attnum
     WHERE n.nspname::text = $1 AND c.relname::text = $2";
 
+/// PostgreSQL's plan for `output.query`, with the columns of the tables that it reads.
 pub struct QueryPlan {
     root: Value,
     /// Of all the tables that it reads.

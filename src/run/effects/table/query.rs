@@ -14,6 +14,7 @@ use crate::servers::postgres::without_detail;
 /// The quickest of this many exchanges gives the server's clock.
 const CLOCK_SAMPLES: usize = 5;
 
+/// The user's `output.query`, once its columns have been checked.
 pub struct EffectQuery {
     pub text: String,
     pub clock: RowClock,
@@ -22,7 +23,7 @@ pub struct EffectQuery {
     since_1970: &'static str,
 }
 
-/// The clock that wrote the rows' times, against this machine's.
+/// The offset from this machine's clock to the clock that wrote the rows' times.
 #[derive(Clone, Copy)]
 pub struct RowClock {
     epoch: Epoch,
