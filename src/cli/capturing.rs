@@ -13,7 +13,7 @@ use crate::capture::{
 };
 use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
-use crate::run::{Broker, Observer, Options};
+use crate::run::{BrokerChoice, Observer, Options};
 
 /// The arguments of `lagbench capture`.
 #[derive(Args)]
@@ -88,7 +88,7 @@ impl CaptureArgs {
             ..Options::new(PathBuf::new())
         };
         match options.broker(&|note| console.say(note))? {
-            Some(Broker::Own(connection)) => Ok(connection),
+            Some(BrokerChoice::Own(connection)) => Ok(connection),
             _ => Err(CliError::bad_input(
                 "capture reads your own cluster: pass --kafka HOST:PORT, or --kafka-config FILE",
             )),

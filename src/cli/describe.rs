@@ -10,7 +10,7 @@ use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::{figure, grouped, time_figure};
 use crate::load::{PayloadFormat, Payloads};
 use crate::report::terminal::{self, wrap};
-use crate::run::{self, TimeRange};
+use crate::run::{self, DurationEstimate};
 use crate::scenario::{Case, SHIPPED, Scenario, shipped};
 
 /// `check` shows this many swept combinations and items of a list, so that it stays readable.
@@ -44,7 +44,7 @@ pub fn check(scenario: &Scenario) -> String {
         text += &format!("\n== and {} more combinations\n", scenario.cases.len() - MAX_CASES);
     }
     let trials = run::order(scenario);
-    let time: TimeRange = trials.iter().map(|(case, ..)| TimeRange::of(case)).sum();
+    let time: DurationEstimate = trials.iter().map(|(case, ..)| DurationEstimate::of(case)).sum();
     let broker = run::needs_real_kafka(scenario)
         .map_or("embedded, which needs no set-up".to_owned(), |reason| {
             format!("real Kafka (local), because {reason}")

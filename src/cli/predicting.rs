@@ -10,7 +10,7 @@ use crate::analysis::TuningEnd;
 use crate::report::Folder;
 use crate::report::terminal::Detail;
 use crate::run::{self, Observer, TuneMode};
-use crate::scenario::Space;
+use crate::scenario::SearchSpace;
 
 pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Result<u8, CliError> {
     let scenario = choice.load()?;
@@ -29,7 +29,7 @@ pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Res
 
 pub fn tune(args: &RunArgs, predict_only: bool) -> Result<u8, CliError> {
     let scenario = args.scenario.load()?;
-    let space = Space::of(&scenario)?;
+    let space = SearchSpace::of(&scenario)?;
     let (mode, flags) = if predict_only {
         (TuneMode::PredictOnly, &["--predict-only"][..])
     } else {

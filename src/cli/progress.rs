@@ -15,7 +15,7 @@ use crate::base::text::printable;
 use crate::base::units::grouped;
 use crate::report::Folder;
 use crate::report::terminal::{self, Detail};
-use crate::run::{Observer, Phase, Progress};
+use crate::run::{Observer, RunProgress, TrialPhase};
 
 const REDRAW_INTERVAL: Nanos = 200 * MILLISECOND;
 /// Long, because these lines stay on the screen above the result.
@@ -68,13 +68,13 @@ impl Observer for ConsoleObserver {
         self.bar.suspend(|| super::say(&printable(text)));
     }
 
-    fn progress(&self, Progress { label, phase, sent, settled, left }: &Progress<'_>) {
+    fn progress(&self, RunProgress { label, phase, sent, settled, left }: &RunProgress<'_>) {
         self.status(|| {
             let left = left.map(|left| format!(", {left} left")).unwrap_or_default();
             let phase = match phase {
-                Phase::Starting => "starting",
-                Phase::Load => "sending",
-                Phase::Drain => "draining",
+                TrialPhase::Starting => "starting",
+                TrialPhase::Load => "sending",
+                TrialPhase::Drain => "draining",
             };
             format!("{label}: {phase}, {} sent, {} finished{left}", grouped(*sent), grouped(*settled))
         });

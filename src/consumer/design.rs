@@ -15,7 +15,7 @@ use crate::base::units::{Count, Problems, Rate, Span};
 use crate::kafka::{self, Properties};
 
 /// Further attempts share the last retry topic.
-const RETRY_TOPICS: u32 = 5;
+const MAX_RETRY_TOPICS: u32 = 5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -72,7 +72,7 @@ impl Design {
 
     pub fn retry_topics(&self) -> u32 {
         let retry = self.retry.as_ref().filter(|retry| retry.via == Via::Topic);
-        retry.map_or(0, |retry| (retry.attempts.most() - 1).min(RETRY_TOPICS))
+        retry.map_or(0, |retry| (retry.attempts.most() - 1).min(MAX_RETRY_TOPICS))
     }
 
     /// Everything that depends on whether this is a consumer group, a share group, a job queue or a program.
@@ -197,10 +197,10 @@ impl Design {
             "name",
             "must be 1 to 60 printable characters",
         );
-        let sensible = self.timeout.is_none_or(|span| (Span::millis(500)..=Span::secs(3600)).contains(&span));
-        problems.add_if(!sensible, "timeout", "must be from 500ms to 1h");
-        let sensible = self.commit_interval.is_none_or(|span| span >= Span::millis(1));
-        problems.add_if(!sensible, "commit_interval", "must be at least 1ms");
+        let in_range = self.timeout.is_none_or(|span| (Span::millis(500)..=Span::secs(3600)).contains(&span));
+        problems.add_if(!in_range, "timeout", "must be from 500ms to 1h");
+        let in_range = self.commit_interval.is_none_or(|span| span >= Span::millis(1));
+        problems.add_if(!in_range, "commit_interval", "must be at least 1ms");
         self.work.check(problems);
         self.log.iter().for_each(|log| log.check(problems));
         self.retry.iter().for_each(|retry| retry.check(problems));

@@ -27,8 +27,8 @@ pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
 pub use handler::{Log, Next, PlantedFailure, Poison, Sink};
 pub use kinds::external::Variables;
 pub use kinds::{
-    BeforeStart, ConsumerExited, ConsumerState, LaunchContext, Launcher, Measurements, Need, QueueInspector,
-    RemovalDelays, Started, TopicQuery, TrialLifecycle,
+    BeforeStart, ConsumerExited, ConsumerState, LaunchContext, Launcher, Need, QueueInspector, RemovalDelays,
+    Started, TopicQuery, TrialLifecycle, TrialTotals,
 };
 pub use observe::{Observation, Observe, Output};
 pub use strategy::{InFlightTracker, refill_at};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Error, Observer, Options, Plan, keep, mock_limits, with_servers};
+use super::{Error, Observer, Options, Plan, mock_limits, run_and_record, with_servers};
 use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
 use crate::base::clock;
 use crate::base::units::{Count, Rate, Span, figure, time_figure};
@@ -11,11 +11,11 @@ use crate::scenario::{Case, ConsumerSpec, Scenario};
 
 /// The run that confirms a rate lasts this many probes, and at most that long.
 const LONG_RUN_PROBES: u32 = 10;
-const LONGEST_RUN: Span = Span::secs(3600);
+const MAX_LONG_RUN: Span = Span::secs(3600);
 /// Where the search starts for a load without a rate.
-const FIRST_RATE: f64 = 100.0;
-const LEAST_WARMUP: Span = Span::secs(1);
-const LEAST_DRAIN: Span = Span::secs(2);
+const DEFAULT_START_RATE: f64 = 100.0;
+const MIN_WARMUP: Span = Span::secs(1);
+const MIN_DRAIN: Span = Span::secs(2);
 
 /// `length` is the measured part of each short probe.
 pub fn capacity(
@@ -47,7 +47,7 @@ pub fn capacity(
             while let Some(next) = search.next() {
                 let (length, purpose) = match next.kind {
                     ProbeKind::Short => (length, "trying"),
-                    ProbeKind::Long => (Span(length.0 * LONG_RUN_PROBES).min(LONGEST_RUN), "confirming"),
+                    ProbeKind::Long => (Span(length.0 * LONG_RUN_PROBES).min(MAX_LONG_RUN), "confirming"),
                 };
                 let is_served = |probe: &Case| {
                     servers.kind() != BrokerKind::Embedded
@@ -67,7 +67,7 @@ pub fn capacity(
                     later: None,
                 };
                 let index = run.trials.len();
-                let Some(trial) = keep(servers, plan, run, observer)? else { return Ok(()) };
+                let Some(trial) = run_and_record(servers, plan, run, observer)? else { return Ok(()) };
                 search.record(next, trial, index);
             }
             let unscaled_per_s = case.load.replayed.as_ref().map(|replay| replay.unscaled_per_s());
@@ -81,7 +81,7 @@ fn first_rate(load: &Load) -> f64 {
     match Schedule::of(load) {
         Some(Schedule::Replay(replay)) => replay.shape().mean_per_s(),
         Some(schedule) => schedule.peak_rate(),
-        None => FIRST_RATE,
+        None => DEFAULT_START_RATE,
     }
 }
 
@@ -97,7 +97,7 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
         load.replayed = Some(Arc::new(scaled));
         ("load.scale".to_owned(), format!("{scale:.4}"))
     } else {
-        load.warmup = load.warmup.max(LEAST_WARMUP);
+        load.warmup = load.warmup.max(MIN_WARMUP);
         load.rate = Some(LoadRate::Rate(Rate(rate)));
         load.duration = Some(Span(load.warmup.0 + length.0));
         load.steps.clear();
@@ -107,8 +107,8 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
     load.backlog = Count(0);
     if let Some(handling) = design.kind().max_handling_time(design, case.longest_call(spec)) {
         // Long enough for the last messages of a consumer that keeps up, and no longer.
-        let patience = spec.expect.longest_latency().unwrap_or_default().max(LEAST_DRAIN);
-        load.drain = Span(patience.0 + clock::duration(handling));
+        let max_latency = spec.expect.longest_latency().unwrap_or_default().max(MIN_DRAIN);
+        load.drain = Span(max_latency.0 + clock::duration(handling));
     }
     let mut spec = spec.clone();
     // Throughput is what is searched for.

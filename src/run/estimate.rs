@@ -16,28 +16,31 @@ pub const RECORD_BYTES: u64 = 24;
 
 /// From every consumer keeping up, to every drain running out.
 #[derive(Clone, Copy, Default)]
-pub struct TimeRange {
+pub struct DurationEstimate {
     pub least: Nanos,
     pub most: Nanos,
 }
 
-impl TimeRange {
-    pub fn of(case: &Case) -> TimeRange {
+impl DurationEstimate {
+    pub fn of(case: &Case) -> DurationEstimate {
         let load = &case.load;
         let length =
             Schedule::of(load).map(|schedule| schedule.length()).or(load.duration.map(|span| span.nanos()));
         let least = length.unwrap_or(0) + SECOND / 2;
-        TimeRange { least, most: least + load.drain.nanos() + SECOND / 2 }
+        DurationEstimate { least, most: least + load.drain.nanos() + SECOND / 2 }
     }
 }
 
-impl std::iter::Sum for TimeRange {
-    fn sum<I: Iterator<Item = TimeRange>>(all: I) -> TimeRange {
-        all.fold(TimeRange::default(), |a, b| TimeRange { least: a.least + b.least, most: a.most + b.most })
+impl std::iter::Sum for DurationEstimate {
+    fn sum<I: Iterator<Item = DurationEstimate>>(all: I) -> DurationEstimate {
+        all.fold(DurationEstimate::default(), |a, b| DurationEstimate {
+            least: a.least + b.least,
+            most: a.most + b.most,
+        })
     }
 }
 
-impl std::fmt::Display for TimeRange {
+impl std::fmt::Display for DurationEstimate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let shown = |nanos| {
             humantime::format_duration(Duration::from_secs(clock::seconds(nanos).max(0.0).ceil() as u64))

@@ -22,10 +22,10 @@ use std::time::Duration;
 use crate::analysis::{Run, Trial};
 use crate::scenario::{Case, ConsumerSpec, Scenario};
 pub use capacity::capacity;
-pub use estimate::TimeRange;
+pub use estimate::DurationEstimate;
 pub use machine::{CHILD_COMMAND, serve_as_child};
 pub use mock_limits::needs_real_kafka;
-pub use options::{Broker, Options};
+pub use options::{BrokerChoice, Options};
 pub use pool::{AgentPermissions, serve_as_agent};
 pub use prediction::{predict, refusal as model_refusal};
 use servers::Servers;
@@ -53,7 +53,7 @@ impl From<anyhow::Error> for Error {
 pub trait Observer {
     fn say(&self, _text: &str) {}
 
-    fn progress(&self, _progress: &Progress<'_>) {}
+    fn progress(&self, _progress: &RunProgress<'_>) {}
 
     /// How far work without a trial has come. The line is asked for only when it is to be shown.
     fn status(&self, _line: &dyn Fn() -> String) {}
@@ -75,19 +75,19 @@ pub trait Observer {
 }
 
 #[derive(Clone, Copy)]
-pub enum Phase {
+pub enum TrialPhase {
     Starting,
     Load,
     Drain,
 }
 
-pub struct Progress<'a> {
+pub struct RunProgress<'a> {
     pub label: &'a str,
-    pub phase: Phase,
+    pub phase: TrialPhase,
     pub sent: u64,
     pub settled: u64,
     /// Of the whole run, if that is known.
-    pub left: Option<TimeRange>,
+    pub left: Option<DurationEstimate>,
 }
 
 /// One consumer under the load once.
@@ -99,13 +99,19 @@ struct Plan<'a> {
     repeat: u32,
     label: &'a str,
     /// How long the trials after this one will take.
-    later: Option<TimeRange>,
+    later: Option<DurationEstimate>,
 }
 
 impl Plan<'_> {
     /// `left` is the time left in this trial.
-    fn progress(&self, phase: Phase, sent: u64, settled: u64, left: TimeRange) -> Progress<'_> {
-        Progress {
+    fn progress(
+        &self,
+        phase: TrialPhase,
+        sent: u64,
+        settled: u64,
+        left: DurationEstimate,
+    ) -> RunProgress<'_> {
+        RunProgress {
             label: self.label,
             phase,
             sent,
@@ -141,9 +147,9 @@ pub fn run_observed(scenario: &Scenario, options: &Options, observer: &dyn Obser
         for (index, &(case, spec, repeat)) in trials.iter().enumerate() {
             let swept: String = case.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
             let label = format!("[{}/{}] {}{swept}", index + 1, trials.len(), spec.design.name);
-            let later = Some(trials[index + 1..].iter().map(|(case, ..)| TimeRange::of(case)).sum());
+            let later = Some(trials[index + 1..].iter().map(|(case, ..)| DurationEstimate::of(case)).sum());
             let plan = Plan { scenario, case, spec, repeat, label: &label, later };
-            if keep(servers, plan, run, observer)?.is_none() {
+            if run_and_record(servers, plan, run, observer)?.is_none() {
                 break;
             }
         }
@@ -168,7 +174,7 @@ fn with_servers(
 }
 
 /// Runs one trial and adds it to the run. `None` if the run cannot go on.
-fn keep<'a>(
+fn run_and_record<'a>(
     servers: &mut Servers,
     plan: Plan<'_>,
     run: &'a mut Run,

@@ -24,7 +24,7 @@ pub struct Options {
     pub pool: String,
 }
 
-pub enum Broker {
+pub enum BrokerChoice {
     Embedded,
     Local,
     Own(Connection),
@@ -48,15 +48,15 @@ impl Options {
 
     /// The broker that was asked for, if any, with the first token if it takes tokens. `say` hears
     /// what became of the properties file.
-    pub(crate) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<Broker>, Error> {
+    pub(crate) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<BrokerChoice>, Error> {
         let command =
-            self.kafka_token_command.as_deref().map(TokenCommand::parse).transpose().map_err(bad)?;
+            self.kafka_token_command.as_deref().map(TokenCommand::parse).transpose().map_err(bad_input)?;
         let tokens = if command.is_some() { TokenOrigin::FromCommand } else { TokenOrigin::FromIssuer };
         let file = match &self.kafka_config {
             Some(path) => PropertiesFile::read(path, tokens),
             None => PropertiesFile::absent(tokens),
         };
-        let file = file.map_err(bad)?;
+        let file = file.map_err(bad_input)?;
         for note in &file.notes {
             say(&format!("--kafka-config: {note}"));
         }
@@ -64,47 +64,49 @@ impl Options {
         let named = named.map(|text| text.split_whitespace().collect::<String>().to_lowercase());
         let started = match named.as_deref() {
             None => None,
-            Some("embedded") => Some(Broker::Embedded),
-            Some("local") => Some(Broker::Local),
+            Some("embedded") => Some(BrokerChoice::Embedded),
+            Some("local") => Some(BrokerChoice::Local),
             Some(brokers) if brokers.trim_end_matches(',').split(',').all(is_address) => {
                 let mut connection = Connection::new(brokers, file.properties);
                 connection.prefix = self.prefix()?;
                 connection.log_in(command)?;
-                return Ok(Some(Broker::Own(connection)));
+                return Ok(Some(BrokerChoice::Own(connection)));
             }
             Some(_) if self.kafka.is_none() => {
-                return Err(bad(
+                return Err(bad_input(
                     "--kafka-config: write bootstrap.servers as HOST:PORT,HOST:PORT, without quotes",
                 ));
             }
-            Some(_) => return Err(bad("--kafka takes embedded, local, or brokers as HOST:PORT,HOST:PORT")),
+            Some(_) => {
+                return Err(bad_input("--kafka takes embedded, local, or brokers as HOST:PORT,HOST:PORT"));
+            }
         };
         if self.kafka_config.is_some() {
-            return Err(bad(
+            return Err(bad_input(
                 "--kafka-config is for your own cluster: add --kafka HOST:PORT, or bootstrap.servers to the file",
             ));
         }
         if command.is_some() {
-            return Err(bad("--kafka-token-command is for your own cluster: add --kafka HOST:PORT"));
+            return Err(bad_input("--kafka-token-command is for your own cluster: add --kafka HOST:PORT"));
         }
         Ok(started)
     }
 
     pub(super) fn prefix(&self) -> Result<NamePrefix, Error> {
-        NamePrefix::new(&self.prefix).map_err(bad)
+        NamePrefix::new(&self.prefix).map_err(bad_input)
     }
 
     pub(super) fn own_redis(&self) -> Result<Option<RedisAddress>, Error> {
         if self.redis_ca.is_some()
             && !self.redis.as_ref().is_some_and(|url| url.trim().starts_with("rediss:"))
         {
-            return Err(bad("--redis-ca needs --redis rediss://HOST:PORT"));
+            return Err(bad_input("--redis-ca needs --redis rediss://HOST:PORT"));
         }
         self.redis
             .as_ref()
             .map(|url| RedisAddress::parse(url, self.redis_ca.as_deref()))
             .transpose()
-            .map_err(bad)
+            .map_err(bad_input)
     }
 }
 
@@ -113,6 +115,6 @@ fn is_address(text: &str) -> bool {
         .is_some_and(|(host, port)| !host.is_empty() && !host.contains('@') && port.parse::<u16>().is_ok())
 }
 
-pub fn bad(error: impl std::fmt::Display) -> Error {
+pub fn bad_input(error: impl std::fmt::Display) -> Error {
     Error::BadInput(format!("{error:#}"))
 }

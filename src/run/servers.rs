@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 
 use super::machine::{LocalMachine, Machine};
-use super::options::{Broker, bad};
+use super::options::{BrokerChoice, bad_input};
 use super::{Error, Observer, Options, effects, estimate, pool};
 use crate::analysis::BrokerKind;
 use crate::base::clock::{self, Nanos};
@@ -42,30 +42,30 @@ impl Servers {
     ) -> Result<Servers, Error> {
         let say = |text: &str| observer.say(text);
         if let Some(reason) = scenario.specs().find_map(|(case, spec)| case.too_large(&spec.design)) {
-            return Err(bad(format!("{reason}: lower it, or use `lagbench predict`")));
+            return Err(bad_input(format!("{reason}: lower it, or use `lagbench predict`")));
         }
         let prefix = options.prefix()?;
         let redis = options.own_redis()?;
         let broker = match (options.broker(&say)?, needs_real_kafka) {
-            (Some(Broker::Embedded), Some(reason)) => {
-                return Err(bad(format!(
+            (Some(BrokerChoice::Embedded), Some(reason)) => {
+                return Err(bad_input(format!(
                     "the embedded broker cannot serve this: {reason}. Use --kafka local"
                 )));
             }
             (Some(chosen), _) => chosen,
-            (None, None) => Broker::Embedded,
+            (None, None) => BrokerChoice::Embedded,
             (None, Some(reason)) => {
                 say(&format!("Using local Kafka, because {reason}"));
-                Broker::Local
+                BrokerChoice::Local
             }
         };
-        check_options(scenario, options, &broker).map_err(bad)?;
-        if let Broker::Own(connection) = &broker {
-            check_clients(scenario, connection).map_err(bad)?;
+        check_options(scenario, options, &broker).map_err(bad_input)?;
+        if let BrokerChoice::Own(connection) = &broker {
+            check_clients(scenario, connection).map_err(bad_input)?;
         }
 
         let scratch = Scratch::new()?;
-        check_disk(scenario, &scratch, matches!(broker, Broker::Local))?;
+        check_disk(scenario, &scratch, matches!(broker, BrokerChoice::Local))?;
         let redis_round_trip = redis.as_ref().map(RedisAddress::round_trip).transpose()?;
         for (_, spec) in scenario.specs().filter(|_| options.agents == 0) {
             check_tools(&spec.design, &scenario.folder, redis.is_some())?;
@@ -74,9 +74,9 @@ impl Servers {
             effects::reach(spec.design.kind().observation())?;
         }
         let (connection, local) = match broker {
-            Broker::Embedded => (None, None),
-            Broker::Own(connection) => (Some(connection), None),
-            Broker::Local => {
+            BrokerChoice::Embedded => (None, None),
+            BrokerChoice::Own(connection) => (Some(connection), None),
+            BrokerChoice::Local => {
                 let jars = KafkaJars::find(&say, observer.interrupt())?;
                 say("Starting Apache Kafka");
                 let local = if scenario.cases.iter().any(|case| case.network.kafka.is_some()) {
@@ -144,7 +144,7 @@ impl Servers {
     }
 
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.
-    pub fn close(mut self, patience: Duration, observer: &dyn Observer) {
+    pub fn close(mut self, timeout: Duration, observer: &dyn Observer) {
         self.machines.clear();
         let Some(cluster) = &mut self.cluster else { return };
         cluster.end_run();
@@ -156,23 +156,23 @@ impl Servers {
         if let Some(failure) = cluster.connection.renewal_failure() {
             observer.say(&format!("warning: the token for Kafka could not be renewed: {failure}"));
         }
-        let mut obstacle = cluster.clean_up();
-        if obstacle == Some(CleanupFailure::Members) {
+        let mut failure = cluster.clean_up();
+        if failure == Some(CleanupFailure::Members) {
             observer.say("Waiting for the last group members to expire, so that their groups can be removed");
         }
-        let deadline = clock::machine() + clock::nanos(patience);
-        while obstacle.is_some_and(CleanupFailure::is_transient) && clock::machine() < deadline {
+        let deadline = clock::machine() + clock::nanos(timeout);
+        while failure.is_some_and(CleanupFailure::is_transient) && clock::machine() < deadline {
             std::thread::sleep(Duration::from_millis(500));
-            obstacle = cluster.clean_up();
+            failure = cluster.clean_up();
         }
-        if let Some(obstacle) = obstacle {
-            observer.say(&left_behind(obstacle, cluster));
+        if let Some(failure) = failure {
+            observer.say(&left_behind(failure, cluster));
         }
     }
 }
 
-fn left_behind(obstacle: CleanupFailure, cluster: &mut Cluster) -> String {
-    let cause = match obstacle {
+fn left_behind(failure: CleanupFailure, cluster: &mut Cluster) -> String {
+    let cause = match failure {
         CleanupFailure::Silence => format!("Kafka at {} does not answer", cluster.connection.brokers),
         CleanupFailure::Members => "some group members have not expired yet".to_owned(),
         CleanupFailure::Denied(code) | CleanupFailure::Failed(code) => format!("the cluster answers {code}"),
@@ -186,7 +186,7 @@ fn left_behind(obstacle: CleanupFailure, cluster: &mut Cluster) -> String {
     format!("warning: {cause}, so these could not be removed; delete them by hand: {}", lists.join("; "))
 }
 
-fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Result<()> {
+fn check_options(scenario: &Scenario, options: &Options, broker: &BrokerChoice) -> Result<()> {
     let hits = |target| {
         scenario
             .cases
@@ -194,7 +194,7 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &Broker) -> Res
             .flat_map(|case| &case.faults)
             .any(|fault| fault.action().target() == Some(target))
     };
-    let (own_kafka, own_redis) = (matches!(broker, Broker::Own(_)), options.redis.is_some());
+    let (own_kafka, own_redis) = (matches!(broker, BrokerChoice::Own(_)), options.redis.is_some());
     let designs = || scenario.specs().map(|(_, spec)| &spec.design);
     ensure!(
         !(own_kafka && hits(Target::Broker)),

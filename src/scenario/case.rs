@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::consumers::{self, ConsumerSpec};
-use super::diagnostics::Findings;
+use super::diagnostics::Diagnostics;
 use super::fault::{Action, Fault, Targets};
-use super::files::{Files, MAX_PARTITIONS};
+use super::files::{FileCache, MAX_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
 use crate::base::clock::Nanos;
@@ -28,7 +28,7 @@ const MAX_REAL_THREADS: u64 = 20_000;
 /// names and their schema.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Head {
+pub struct TopLevel {
     /// The question that the scenario answers.
     pub about: String,
     pub seed: Option<Count<0, { i64::MAX as u64 }>>,
@@ -55,13 +55,13 @@ pub struct Head {
     tune: Map<String, Value>,
 }
 
-pub fn head(root: &Value, findings: &mut Findings) -> Head {
+pub fn top_level(root: &Value, diagnostics: &mut Diagnostics) -> TopLevel {
     let mut root = root.clone();
     for key in ["consumer", "fault"].into_iter().filter(|key| root[key].is_object()).collect::<Vec<_>>() {
-        findings.add(key, format!("needs double brackets: write [[{key}]]"));
+        diagnostics.add(key, format!("needs double brackets: write [[{key}]]"));
         root[key] = json!([]);
     }
-    findings.read(root, "", &[]).unwrap_or_default()
+    diagnostics.read(root, "", &[]).unwrap_or_default()
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -97,15 +97,15 @@ impl Case {
     pub fn resolve(
         root: &Value,
         swept: Vec<(String, String)>,
-        files: &mut Files<'_>,
-        findings: &mut Findings,
+        files: &mut FileCache<'_>,
+        diagnostics: &mut Diagnostics,
     ) -> Option<Case> {
-        let mut topic: Option<Topic> = findings.read(table(&root["topic"]), "topic", &[]);
-        let mut load: Option<Load> = findings.read(table(&root["load"]), "load", &[]);
+        let mut topic: Option<Topic> = diagnostics.read(table(&root["topic"]), "topic", &[]);
+        let mut load: Option<Load> = diagnostics.read(table(&root["load"]), "load", &[]);
         let mut payloads = None;
         if let Some(load) = &mut load {
             load.apply_scale();
-            findings.check("load", |problems| {
+            diagnostics.check("load", |problems| {
                 load.check(problems);
                 payloads = files.payloads(load, problems);
                 if let Some(topic) = topic.as_mut().filter(|_| load.replay.is_some() && problems.0.is_empty())
@@ -119,13 +119,13 @@ impl Case {
                 }
             });
         }
-        let dependency = root.get("dependency").and_then(|own| read_dependency(own, files, findings));
-        let network: Network = findings.read(table(&root["network"]), "network", &[]).unwrap_or_default();
-        findings.check("network", |problems| network.check(problems));
-        let consumers = consumers::resolve(root, files, findings);
+        let dependency = root.get("dependency").and_then(|own| read_dependency(own, files, diagnostics));
+        let network: Network = diagnostics.read(table(&root["network"]), "network", &[]).unwrap_or_default();
+        diagnostics.check("network", |problems| network.check(problems));
+        let consumers = consumers::resolve(root, files, diagnostics);
         let listed = root["fault"].as_array().into_iter().flatten().enumerate();
         let faults: Vec<Option<Fault>> = listed
-            .map(|(index, fault)| findings.read(table(fault), &format!("fault.{index}"), &[]))
+            .map(|(index, fault)| diagnostics.read(table(fault), &format!("fault.{index}"), &[]))
             .collect();
         let faults = faults.into_iter().collect::<Option<_>>()?;
         let case = Case {
@@ -138,8 +138,8 @@ impl Case {
             faults,
             payloads,
         };
-        if findings.count() == 0 {
-            findings.check("", |problems| case.check(problems));
+        if diagnostics.count() == 0 {
+            diagnostics.check("", |problems| case.check(problems));
         }
         Some(case)
     }
@@ -292,9 +292,13 @@ impl Case {
     }
 }
 
-fn read_dependency(own: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Dependency> {
-    let mut dependency: Dependency = findings.read(table(own), "dependency", &[])?;
-    findings.check("dependency", |problems| {
+fn read_dependency(
+    own: &Value,
+    files: &mut FileCache<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Option<Dependency> {
+    let mut dependency: Dependency = diagnostics.read(table(own), "dependency", &[])?;
+    diagnostics.check("dependency", |problems| {
         dependency.check(problems);
         dependency.samples = files.samples(&dependency.time, "time", problems).unwrap_or_default();
     });

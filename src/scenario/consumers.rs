@@ -7,8 +7,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::diagnostics::{Findings, suggestion};
-use super::files::Files;
+use super::diagnostics::{Diagnostics, suggestion};
+use super::files::FileCache;
 use super::source::{join, table};
 use crate::analysis::Expect;
 use crate::base::clock::Nanos;
@@ -34,7 +34,7 @@ fn without_secrets<S: Serializer>(design: &Design, serializer: S) -> Result<S::O
 }
 
 /// Which keys each strategy has.
-struct Vocabulary {
+struct KeyCatalog {
     strategies: Vec<StrategyKeys>,
     shared: Vec<String>,
 }
@@ -43,12 +43,12 @@ fn key_names(schema: &Schema) -> Vec<String> {
     schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys).cloned().collect()
 }
 
-impl Vocabulary {
-    fn new() -> Vocabulary {
+impl KeyCatalog {
+    fn new() -> KeyCatalog {
         let mut generator = SchemaGenerator::default();
         let mut shared = key_names(&Design::json_schema(&mut generator));
         shared.extend(["strategy", "expect"].map(str::to_owned));
-        Vocabulary { strategies: Strategy::keys(&mut generator), shared }
+        KeyCatalog { strategies: Strategy::keys(&mut generator), shared }
     }
 
     fn strategy(&self, name: &str) -> Option<&StrategyKeys> {
@@ -71,8 +71,8 @@ impl Vocabulary {
 
 /// Whether a consumer of this strategy has a use for a key, given as `top` or `top.inner`.
 pub fn takes_key(strategy: &str, path: &str) -> bool {
-    let vocabulary = Vocabulary::new();
-    vocabulary.strategy(strategy).is_some_and(|keys| vocabulary.why_unused(keys, path).is_none())
+    let catalog = KeyCatalog::new();
+    catalog.strategy(strategy).is_some_and(|keys| catalog.why_unused(keys, path).is_none())
 }
 
 /// A consumer without a name is called after its strategy.
@@ -124,41 +124,45 @@ fn merge(over: &mut Value, under: &Value, path: &str, inherited: &mut Vec<String
     }
 }
 
-pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> Option<Vec<ConsumerSpec>> {
+pub fn resolve(
+    root: &Value,
+    files: &mut FileCache<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Option<Vec<ConsumerSpec>> {
     let listed = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
     if !(1..=MAX_CONSUMERS).contains(&listed.len()) && !root["consumer"].is_object() {
-        findings.add(
+        diagnostics.add(
             "",
             format!("a scenario needs 1 to {MAX_CONSUMERS} [[consumer]] tables, each with a `strategy`"),
         );
         return None;
     }
-    let (vocabulary, defaults) = (Vocabulary::new(), table(&root["defaults"]));
+    let (catalog, defaults) = (KeyCatalog::new(), table(&root["defaults"]));
     let mut unused: BTreeSet<String> = paths(&defaults).into_iter().collect();
     let (mut specs, mut names) = (Vec::new(), BTreeSet::new());
-    findings.read::<Expect>(table(&root["expect"]), "expect", &[]);
+    diagnostics.read::<Expect>(table(&root["expect"]), "expect", &[]);
     for (index, consumer) in listed.iter().enumerate() {
         let (path, mut own, mut inherited) = (format!("consumer.{index}"), table(consumer), Vec::new());
         let strategy = consumer["strategy"].as_str().or(defaults["strategy"].as_str()).unwrap_or_default();
-        let Some(keys) = vocabulary.strategy(strategy) else {
-            let hint = suggestion(strategy, vocabulary.strategies.iter().map(|keys| keys.name));
+        let Some(keys) = catalog.strategy(strategy) else {
+            let hint = suggestion(strategy, catalog.strategies.iter().map(|keys| keys.name));
             let fault =
                 if strategy.is_empty() { "is missing".to_owned() } else { format!("cannot be `{strategy}`") };
-            findings.add(&join(&path, "strategy"), format!("{fault}: {hint}"));
+            diagnostics.add(&join(&path, "strategy"), format!("{fault}: {hint}"));
             unused.clear();
             specs.push(None);
             continue;
         };
-        let mut found = Findings::default();
+        let mut found = Diagnostics::default();
         for key in paths(consumer) {
-            if let Some(reason) = vocabulary.why_unused(keys, &key) {
+            if let Some(reason) = catalog.why_unused(keys, &key) {
                 found.add(&join(&path, &key), format!("is not used by {strategy}: it {reason}. Remove it"));
                 remove(&mut own, &key);
             }
         }
         let mut usable = defaults.clone();
         for key in paths(&defaults) {
-            match vocabulary.why_unused(keys, &key) {
+            match catalog.why_unused(keys, &key) {
                 Some(_) => remove(&mut usable, &key),
                 None => _ = unused.remove(&key),
             }
@@ -189,14 +193,15 @@ pub fn resolve(root: &Value, files: &mut Files<'_>, findings: &mut Findings) -> 
         }
         specs.push(read(own, &name, (strategy, &key_names(&keys.own)), &path, files, &mut found));
         // Twice, because a strategy's own key loses its tag before it is found among the defaults.
-        let mut untagged = Findings::default();
+        let mut untagged = Diagnostics::default();
         untagged.absorb(found, &moved[moved.len() - 1..]);
-        findings.absorb(untagged, &moved);
+        diagnostics.absorb(untagged, &moved);
     }
     for key in unused {
-        let reason = vocabulary.strategies.iter().find_map(|keys| vocabulary.why_unused(keys, &key));
+        let reason = catalog.strategies.iter().find_map(|keys| catalog.why_unused(keys, &key));
         let reason = reason.unwrap_or_default();
-        findings.add(&join("defaults", &key), format!("is used by no consumer here: it {reason}. Remove it"));
+        diagnostics
+            .add(&join("defaults", &key), format!("is used by no consumer here: it {reason}. Remove it"));
     }
     specs.into_iter().collect()
 }
@@ -206,21 +211,21 @@ fn read(
     name: &str,
     (strategy, keys): (&str, &[String]),
     path: &str,
-    files: &mut Files<'_>,
-    findings: &mut Findings,
+    files: &mut FileCache<'_>,
+    diagnostics: &mut Diagnostics,
 ) -> Option<ConsumerSpec> {
     let table = Arc::new(all.clone());
     let shared = all.as_object_mut()?;
     let own: Map<String, Value> = keys.iter().filter_map(|key| shared.shift_remove_entry(key)).collect();
     shared.shift_remove("strategy");
-    let expect = findings.read(shared.shift_remove("expect")?, &join(path, "expect"), &[]);
-    let strategy = findings.read(json!({ strategy: own }), path, &[]);
+    let expect = diagnostics.read(shared.shift_remove("expect")?, &join(path, "expect"), &[]);
+    let strategy = diagnostics.read(json!({ strategy: own }), path, &[]);
     let siblings: Vec<&str> = keys.iter().map(String::as_str).chain(["expect"]).collect();
-    let shared: Design = findings.read(all, path, &siblings)?;
+    let shared: Design = diagnostics.read(all, path, &siblings)?;
     let instances = shared.autoscale.map_or(shared.instances, |scaled| scaled.min.max(shared.instances));
     let design = Design { name: name.to_owned(), strategy: strategy?, instances, ..shared };
     let mut samples = None;
-    findings.check(path, |problems| {
+    diagnostics.check(path, |problems| {
         design.check(problems);
         samples = design.work.wait.as_ref().and_then(|wait| files.samples(wait, "work.wait", problems));
     });

@@ -6,20 +6,20 @@ use serde_path_to_error::Segment;
 
 use super::BadScenario;
 use super::snippet::render;
-use super::source::{Source, join};
+use super::source::{ScenarioSource, join};
 use crate::base::text;
 use crate::base::units::{Problem, Problems};
 
 const MAX_SHOWN: usize = 20;
 
 /// The search for problems ends here, so that a file that is all wrong is refused as fast as any.
-const MAX_KEPT: usize = 200;
+const MAX_PROBLEMS: usize = 200;
 
 /// Problems by their whole dotted path.
 #[derive(Default)]
-pub struct Findings(Vec<Problem>);
+pub struct Diagnostics(Vec<Problem>);
 
-impl Findings {
+impl Diagnostics {
     pub fn add(&mut self, path: &str, text: impl Into<String>) {
         let problem = Problem { key: path.to_owned(), text: text.into() };
         if !self.is_full() && !self.0.contains(&problem) {
@@ -28,7 +28,7 @@ impl Findings {
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() == MAX_KEPT
+        self.0.len() == MAX_PROBLEMS
     }
 
     pub fn count(&self) -> usize {
@@ -50,7 +50,7 @@ impl Findings {
     }
 
     /// Takes over other findings. One under the first path of a `moved` pair goes to the second.
-    pub fn absorb(&mut self, other: Findings, moved: &[(String, String)]) {
+    pub fn absorb(&mut self, other: Diagnostics, moved: &[(String, String)]) {
         for problem in other.0 {
             let home = moved.iter().find(|(from, _)| is_within(&problem.key, from));
             self.add(
@@ -93,7 +93,7 @@ impl Findings {
         }
     }
 
-    pub fn verdict(mut self, source: &Source) -> Result<(), BadScenario> {
+    pub fn into_result(mut self, source: &ScenarioSource) -> Result<(), BadScenario> {
         if self.0.is_empty() {
             return Ok(());
         }

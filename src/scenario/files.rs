@@ -13,7 +13,7 @@ use crate::load::{Load, Payloads, Replay, ReplaySettings};
 pub const MAX_PARTITIONS: u64 = 2000;
 
 /// Each is read once, however often it is swept.
-pub struct Files<'a> {
+pub struct FileCache<'a> {
     folder: &'a Path,
     payloads: HashMap<String, Result<Arc<Payloads>, String>>,
     recordings: HashMap<String, Result<Arc<Recording>, String>>,
@@ -21,9 +21,9 @@ pub struct Files<'a> {
     samples: HashMap<String, Result<Arc<Vec<Nanos>>, String>>,
 }
 
-impl Files<'_> {
-    pub fn new(folder: &Path) -> Files<'_> {
-        Files {
+impl FileCache<'_> {
+    pub fn new(folder: &Path) -> FileCache<'_> {
+        FileCache {
             folder,
             payloads: HashMap::new(),
             recordings: HashMap::new(),
@@ -38,7 +38,7 @@ impl Files<'_> {
         let read = self
             .payloads
             .entry(format!("{path:?}{field:?}{id_field:?}"))
-            .or_insert_with(|| kept(Payloads::read(&path, field, id_field)));
+            .or_insert_with(|| cacheable(Payloads::read(&path, field, id_field)));
         read.clone().map_err(|error| problems.add("payloads", error)).ok()
     }
 
@@ -55,7 +55,7 @@ impl Files<'_> {
         let read = self
             .recordings
             .entry(name.clone())
-            .or_insert_with(|| kept(Recording::read(&path, load.window(), id_field)));
+            .or_insert_with(|| cacheable(Recording::read(&path, load.window(), id_field)));
         let recording = read.clone().map_err(|error| problems.add("replay", error)).ok()?;
         let partitions = partitions.or(recording.metadata.source.partitions).unwrap_or(1);
         if partitions as u64 > MAX_PARTITIONS {
@@ -77,12 +77,14 @@ impl Files<'_> {
     /// The times of a wait that names a file. `key` is where it stands.
     pub fn samples(&mut self, wait: &Wait, key: &str, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {
         let Wait::Samples(samples) = wait else { return None };
-        let read =
-            self.samples.entry(format!("{samples:?}")).or_insert_with(|| kept(samples.read(self.folder)));
+        let read = self
+            .samples
+            .entry(format!("{samples:?}"))
+            .or_insert_with(|| cacheable(samples.read(self.folder)));
         read.clone().map_err(|error| problems.add(&format!("{key}.samples"), error)).ok()
     }
 }
 
-fn kept<T>(read: anyhow::Result<T>) -> Result<Arc<T>, String> {
+fn cacheable<T>(read: anyhow::Result<T>) -> Result<Arc<T>, String> {
     read.map(Arc::new).map_err(|error| format!("cannot be used: {error:#}"))
 }

@@ -24,14 +24,14 @@ use crate::base::units::Problems;
 use crate::load::PayloadFormat;
 pub use case::Case;
 pub use consumers::ConsumerSpec;
-use diagnostics::Findings;
+use diagnostics::Diagnostics;
 pub use facts::{consumer_facts, dependency_facts};
 pub use fault::{Action, Fault, Target};
 pub use overrides::without_secret;
 pub use schema::schema;
 pub use shipped::{SHIPPED, shipped};
-use source::Source;
-pub use tuning::{Knob, Point, Space};
+use source::ScenarioSource;
+pub use tuning::{AxisKind, SearchPoint, SearchSpace};
 
 /// The most trials that one run may have.
 const MAX_TRIALS: usize = 10_000;
@@ -49,7 +49,7 @@ pub struct Scenario {
     pub(crate) cases: Vec<Case>,
     /// As it was written, with its overrides.
     root: Value,
-    tune: tuning::Tune,
+    tune: tuning::TuneSettings,
 }
 
 /// Why a scenario cannot run: each cause with its line and its fix.
@@ -82,22 +82,22 @@ impl Scenario {
         folder: &Path,
         overrides: &[String],
     ) -> Result<Scenario, BadScenario> {
-        let mut source = Source::parse(origin, text)?;
-        let mut findings = Findings::default();
+        let mut source = ScenarioSource::parse(origin, text)?;
+        let mut diagnostics = Diagnostics::default();
         for assignment in overrides {
-            overrides::set(&mut source, assignment, &mut findings);
+            overrides::set(&mut source, assignment, &mut diagnostics);
         }
-        let head = case::head(&source.root, &mut findings);
+        let top_level = case::top_level(&source.root, &mut diagnostics);
         let folder =
-            std::path::absolute(head.folder.as_ref().map_or(folder.to_owned(), |own| folder.join(own)));
+            std::path::absolute(top_level.folder.as_ref().map_or(folder.to_owned(), |own| folder.join(own)));
         let folder = folder.unwrap_or_default();
-        if head.folder.is_some() && !folder.is_dir() {
-            findings.add("folder", "is not a folder on this machine: correct it");
+        if top_level.folder.is_some() && !folder.is_dir() {
+            diagnostics.add("folder", "is not a folder on this machine: correct it");
         }
-        let mut files = files::Files::new(&folder);
+        let mut files = files::FileCache::new(&folder);
         let mut cases = Vec::new();
-        for combination in overrides::combinations(&source.root, &mut findings) {
-            let (mut root, mut own) = (source.root.clone(), Findings::default());
+        for combination in overrides::combinations(&source.root, &mut diagnostics) {
+            let (mut root, mut own) = (source.root.clone(), Diagnostics::default());
             let mut paths = Vec::new();
             for (key, value) in &combination {
                 match overrides::assign(&mut root, key, value.clone()) {
@@ -110,25 +110,25 @@ impl Scenario {
                 own.check("load", |problems| check_payloads_parse(&case, problems));
                 cases.push(case);
             }
-            findings.absorb(own, &paths);
-            if findings.is_full() {
+            diagnostics.absorb(own, &paths);
+            if diagnostics.is_full() {
                 break;
             }
         }
-        let trials = cases.iter().map(|case| case.consumers.len()).sum::<usize>() * head.repeats.get();
+        let trials = cases.iter().map(|case| case.consumers.len()).sum::<usize>() * top_level.repeats.get();
         if trials > MAX_TRIALS {
-            findings
+            diagnostics
                 .add("repeats", format!("makes {trials} trials, and a run may have {MAX_TRIALS}: use fewer"));
         }
-        let tune = tuning::Tune::read(&source.root, &mut files, &mut findings);
-        findings.verdict(&source)?;
+        let tune = tuning::TuneSettings::read(&source.root, &mut files, &mut diagnostics);
+        diagnostics.into_result(&source)?;
         let name = Path::new(origin).file_stem().unwrap_or_default().to_string_lossy();
-        let (name, about) = (text::printable(&name), text::printable(head.about.trim()));
+        let (name, about) = (text::printable(&name), text::printable(top_level.about.trim()));
         Ok(Scenario {
             name,
             about,
-            seed: head.seed.map_or(1, |seed| seed.0),
-            repeats: head.repeats.0 as u32,
+            seed: top_level.seed.map_or(1, |seed| seed.0),
+            repeats: top_level.repeats.0 as u32,
             folder,
             cases,
             root: source.root,

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::diagnostics::{Findings, suggestion};
+use super::diagnostics::{Diagnostics, suggestion};
 use super::snippet::{may_hold_secret, mentions_env};
-use super::source::{self, Source, spelling};
+use super::source::{self, ScenarioSource, normalize_key};
 use crate::consumer::Variables;
 
 const MAX_COMBINATIONS: usize = 1000;
@@ -13,7 +13,7 @@ const MAX_COMBINATIONS: usize = 1000;
 const MAX_PARTS: usize = 32;
 
 /// Keys of `[load]` that cannot stand together, so that setting the first removes the others.
-const RIVALS: [(&str, &[&str]); 11] = [
+const CONFLICTING_KEYS: [(&str, &[&str]); 11] = [
     ("rate", &["steps"]),
     ("steps", &["rate", "duration", "messages"]),
     ("replay", &["rate", "steps", "messages", "arrivals", "size", "payloads", "key_field", "keys"]),
@@ -27,9 +27,9 @@ const RIVALS: [(&str, &[&str]); 11] = [
     ("key_field", &["keys"]),
 ];
 
-pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
+pub fn set(source: &mut ScenarioSource, assignment: &str, diagnostics: &mut Diagnostics) {
     let Some((key, value)) = assignment.split_once('=') else {
-        return findings
+        return diagnostics
             .add("", format!("--set takes KEY=VALUE, such as load.rate=500/s, not `{assignment}`"));
     };
     let key = source::lower_case(key.trim());
@@ -44,7 +44,7 @@ pub fn set(source: &mut Source, assignment: &str, findings: &mut Findings) {
             let shown = if may_hold_secret(assignment) { &key } else { assignment };
             source.overridden.push((path, shown.to_owned()));
         }
-        Err(text) => findings.add("", format!("--set `{}` {text}", crate::base::text::excerpt(&key))),
+        Err(text) => diagnostics.add("", format!("--set `{}` {text}", crate::base::text::excerpt(&key))),
     }
 }
 
@@ -91,11 +91,11 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, Strin
         if table == "load" && key == "replay" && load.contains_key("rate") {
             load.shift_remove("duration");
         }
-        let rivals = RIVALS
+        let conflicting = CONFLICTING_KEYS
             .iter()
-            .filter(|(rival, _)| table == "load" && rival == key)
+            .filter(|(own, _)| table == "load" && own == key)
             .flat_map(|(_, others)| *others);
-        rivals.for_each(|other| _ = load.shift_remove(*other));
+        conflicting.for_each(|other| _ = load.shift_remove(*other));
     }
     let mut place = root;
     for part in &parts {
@@ -142,7 +142,7 @@ pub fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
         (parts, rest) = (vec!["consumer".to_owned(), index.to_string()], after);
     }
     while let Some((part, after)) = rest.split_once('.') {
-        parts.push(spelling(part));
+        parts.push(normalize_key(part));
         rest = after;
         if matches!(part, "kafka" | "sweep" | "tune" | "headers" | "headers_env" | "env") {
             // A scenario file puts such a key in quotes, and users paste it so.
@@ -150,12 +150,12 @@ pub fn parts(root: &Value, key: &str) -> Result<Vec<String>, String> {
             return Ok([parts, vec![unquoted.to_owned()]].concat());
         }
     }
-    parts.push(spelling(rest));
+    parts.push(normalize_key(rest));
     Ok(parts)
 }
 
 /// Every combination of the swept values. Without a sweep there is one, which is empty.
-pub fn combinations(root: &Value, findings: &mut Findings) -> Vec<Vec<(String, Value)>> {
+pub fn combinations(root: &Value, diagnostics: &mut Diagnostics) -> Vec<Vec<(String, Value)>> {
     let mut all = vec![Vec::new()];
     for (key, values) in root["sweep"].as_object().into_iter().flatten() {
         let path = format!("sweep.{key}");
@@ -165,21 +165,21 @@ pub fn combinations(root: &Value, findings: &mut Findings) -> Vec<Vec<(String, V
             .contains(&table)
             || key.ends_with(".name")
         {
-            findings.add(
+            diagnostics.add(
                 &path,
                 "cannot be swept: name a key such as \"load.rate\" or \"consumer.NAME.concurrency\"",
             );
         } else if values.is_empty() {
-            findings.add(&path, "must be a list of values, such as [\"100/s\", \"400/s\"]");
+            diagnostics.add(&path, "must be a list of values, such as [\"100/s\", \"400/s\"]");
         } else if sweeps_a_secret(key, values) {
-            findings.add(
+            diagnostics.add(
                 &path,
                 "looks like a secret, and swept values are shown in the results: use a consumer for each",
             );
         } else if all.len() * values.len() > MAX_COMBINATIONS {
-            findings.add(&path, format!("makes over {MAX_COMBINATIONS} combinations: sweep fewer values"));
+            diagnostics.add(&path, format!("makes over {MAX_COMBINATIONS} combinations: sweep fewer values"));
         } else if (1..values.len()).any(|at| values[..at].contains(&values[at])) {
-            findings.add(&path, "lists a value twice: remove one, and use `repeats`");
+            diagnostics.add(&path, "lists a value twice: remove one, and use `repeats`");
         } else {
             let with = |before: &Vec<_>, value: &Value| {
                 [before.clone(), vec![(key.clone(), value.clone())]].concat()

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::case::Head;
+use super::case::TopLevel;
 use crate::analysis::Expect;
 use crate::consumer::{Design, Strategy, StrategyKeys};
 
@@ -20,7 +20,7 @@ pub fn schema() -> Value {
             consumer["properties"][key] = schema.clone();
         }
     }
-    let mut schema = generator.into_root_schema_for::<Head>().to_value();
+    let mut schema = generator.into_root_schema_for::<TopLevel>().to_value();
     schema["title"] = "lagbench scenario".into();
     schema["definitions"]["Consumer"] = consumer;
     schema["properties"]["defaults"] = json!({ "$ref": "#/definitions/Consumer" });

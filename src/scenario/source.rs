@@ -34,7 +34,7 @@ const KEYWORDS: [&str; 18] = [
 /// Far more than any table takes. Finding the faults of one costs the square of its keys.
 const MAX_KEYS: usize = 1000;
 
-pub struct Source {
+pub struct ScenarioSource {
     pub origin: String,
     pub text: String,
     pub root: Value,
@@ -44,27 +44,27 @@ pub struct Source {
     pub overridden: Vec<(String, String)>,
 }
 
-impl Source {
-    pub fn parse(origin: &str, text: String) -> Result<Source, BadScenario> {
+impl ScenarioSource {
+    pub fn parse(origin: &str, text: String) -> Result<ScenarioSource, BadScenario> {
         let mut spans = HashMap::new();
         let table = DeTable::parse(&text).map_err(|error| {
             let message =
                 format!("this is not TOML: {}. Text needs quotes, and a comment needs #", error.message());
             BadScenario(render(origin, &text, &message, error.span()))
         })?;
-        let mut reader = Reader { spans: &mut spans, refusal: None };
+        let mut reader = TomlReader { spans: &mut spans, refusal: None };
         let root = reader.value(&DeValue::Table(table.into_inner()), "");
         if let Some((message, span)) = reader.refusal {
             return Err(BadScenario(render(origin, &text, &message, Some(span))));
         }
-        Ok(Source { origin: origin.to_owned(), text, root, spans, overridden: Vec::new() })
+        Ok(ScenarioSource { origin: origin.to_owned(), text, root, spans, overridden: Vec::new() })
     }
 }
 
 /// A value as `--set` gives it: TOML if it is that, or else bare text.
 pub fn typed(text: &str, path: &str) -> Value {
     let value = DeValue::parse(text).map_or_else(|_| DeValue::String(text.into()), toml::Spanned::into_inner);
-    Reader { spans: &mut HashMap::new(), refusal: None }.value(&value, path)
+    TomlReader { spans: &mut HashMap::new(), refusal: None }.value(&value, path)
 }
 
 pub fn join(path: &str, key: &str) -> String {
@@ -76,7 +76,7 @@ pub fn table(value: &Value) -> Value {
     if value.is_object() { value.clone() } else { Map::new().into() }
 }
 
-pub fn spelling(key: &str) -> String {
+pub fn normalize_key(key: &str) -> String {
     key.trim().to_lowercase().replace(['-', ' '], "_")
 }
 
@@ -109,8 +109,8 @@ pub fn conform(value: Value, path: &str) -> Value {
     let is_property = (is_variable || path.contains(".kafka.")) && !is_searched;
     let is_verbatim = is_property || is_variable || path.contains(".where.");
     match value {
-        Value::String(text) if !is_verbatim && KEYWORDS.contains(&spelling(last(path)).as_str()) => {
-            let word = Value::String(spelling(&text).replace('_', "-"));
+        Value::String(text) if !is_verbatim && KEYWORDS.contains(&normalize_key(last(path)).as_str()) => {
+            let word = Value::String(normalize_key(&text).replace('_', "-"));
             if path.ends_with(".check") { Value::Array(vec![word]) } else { word }
         }
         Value::Number(_) | Value::Bool(_) if is_property || path.ends_with(".name") => {
@@ -120,13 +120,13 @@ pub fn conform(value: Value, path: &str) -> Value {
     }
 }
 
-struct Reader<'a> {
+struct TomlReader<'a> {
     spans: &'a mut HashMap<String, Range<usize>>,
     /// What makes the text unfit to be read further, and where.
     refusal: Option<(String, Range<usize>)>,
 }
 
-impl Reader<'_> {
+impl TomlReader<'_> {
     fn value(&mut self, value: &DeValue<'_>, path: &str) -> Value {
         let read = match value {
             DeValue::String(text) => Value::from(&**text),
@@ -166,7 +166,7 @@ impl Reader<'_> {
                 "headers" | "headers_env" => key.get_ref().to_string(),
                 "env" => join(prefix, key.get_ref()),
                 _ if is_flat => lower_case(&join(prefix, key.get_ref().trim())),
-                _ => spelling(key.get_ref()),
+                _ => normalize_key(key.get_ref()),
             };
             let is_range =
                 path == "tune" && ["from", "to"].iter().any(|end| value.get_ref().get(*end).is_some());

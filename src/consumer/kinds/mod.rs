@@ -26,7 +26,7 @@ use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties
 pub use needs::{LaunchContext, Need, Needs, UserCommand};
 pub use queues::{QueueInspector, QueueLayout};
 pub use trial::{
-    BeforeStart, ConsumerExited, ConsumerState, Launcher, Measurements, Started, TopicQuery, TrialLifecycle,
+    BeforeStart, ConsumerExited, ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle, TrialTotals,
 };
 
 /// The time from the end of an instance until its group has removed the member.
@@ -182,7 +182,7 @@ pub trait ConsumerKind {
     fn add_facts(&self, _facts: &mut ConsumerFacts) {}
 
     /// Adds what only this kind measures to an audited trial, and removes what it cannot know.
-    fn add_measurements(&self, measured: &Measurements<'_>, trial: &mut Trial) {
+    fn add_measurements(&self, measured: &TrialTotals<'_>, trial: &mut Trial) {
         group::add_measurements(measured, trial);
     }
 

@@ -190,7 +190,7 @@ impl TopicQuery<'_> {
 }
 
 /// The raw results of a finished trial, from which a kind takes its own figures.
-pub struct Measurements<'a> {
+pub struct TrialTotals<'a> {
     pub design: &'a Design,
     pub partitions: usize,
     /// The counters of all the trial's processes.
@@ -199,7 +199,7 @@ pub struct Measurements<'a> {
     pub public_properties: &'a Properties,
 }
 
-impl Measurements<'_> {
+impl TrialTotals<'_> {
     pub fn count(&self, counter: Counter) -> u64 {
         self.totals[counter] as u64
     }

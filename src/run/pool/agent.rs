@@ -20,7 +20,7 @@ use crate::base::process::Scratch;
 use crate::base::units::Problems;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
 use crate::run::machine::{LocalMachine, Machine, MachineRequest, ProcessPart, ProcessSpec, ServerAccess};
-use crate::run::options::{Broker, bad};
+use crate::run::options::{BrokerChoice, bad_input};
 use crate::run::{Error, Observer, Options};
 
 /// What an agent lets a run do on its machine, beyond talking to Kafka and Redis.
@@ -38,9 +38,9 @@ pub fn serve_as_agent(
     once: bool,
     observer: &dyn Observer,
 ) -> Result<(), Error> {
-    check_name(&options.pool).map_err(bad)?;
-    let Some(Broker::Own(kafka)) = options.broker(&|text| observer.say(text))? else {
-        return Err(bad("an agent needs the run's broker: pass --kafka HOST:PORT"));
+    check_name(&options.pool).map_err(bad_input)?;
+    let Some(BrokerChoice::Own(kafka)) = options.broker(&|text| observer.say(text))? else {
+        return Err(bad_input("an agent needs the run's broker: pass --kafka HOST:PORT"));
     };
     let access = ServerAccess { kafka, far_kafka: None, redis: options.own_redis()?, leave: true };
     access.redis.iter().try_for_each(|redis| redis.round_trip().map(drop))?;

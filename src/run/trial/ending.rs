@@ -3,7 +3,7 @@
 use crate::base::clock::TrialTime;
 
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct TrialState {
     pub now: TrialTime,
     /// When the last message was acknowledged, once the load has ended.
     pub all_sent: Option<TrialTime>,
@@ -32,26 +32,26 @@ pub enum Faults {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum End {
+pub enum EndReason {
     Finished,
     Deadline,
-    NobodyLeft,
+    AllProcessesExited,
     Broken,
 }
 
-impl Moment {
-    pub fn end(&self) -> Option<End> {
+impl TrialState {
+    pub fn end(&self) -> Option<EndReason> {
         if self.broken {
-            return Some(End::Broken);
+            return Some(EndReason::Broken);
         }
         let all_sent = self.all_sent?;
         let nothing_owed = self.servers_empty.is_some_and(|at| at > all_sent) && self.consumer_is_idle;
         if nothing_owed && self.faults != Faults::InProgress {
-            Some(End::Finished)
+            Some(EndReason::Finished)
         } else if self.now >= self.deadline {
-            Some(End::Deadline)
+            Some(EndReason::Deadline)
         } else if self.every_process_ended && matches!(self.faults, Faults::NoneInScenario | Faults::Over) {
-            Some(End::NobodyLeft)
+            Some(EndReason::AllProcessesExited)
         } else {
             None
         }
@@ -64,7 +64,7 @@ impl Moment {
 
     /// Whether instances may be told to commit now, so that the trial need not wait for their timers. That
     /// must change no result: nothing can have been repeated, so all is really settled, and no fault is to come.
-    pub fn may_hurry_commits(&self) -> bool {
+    pub fn may_flush_commits(&self) -> bool {
         let undisturbed = self.faults == Faults::NoneInScenario && !self.rebalanced;
         undisturbed && self.all_sent.is_some() && self.all_settled
     }
@@ -80,8 +80,8 @@ mod tests {
     }
 
     /// 2 s after a load that ended at 10 s, with nothing left.
-    fn finished() -> Moment {
-        Moment {
+    fn finished() -> TrialState {
+        TrialState {
             now: at(12),
             all_sent: Some(at(10)),
             deadline: at(40),
@@ -97,46 +97,46 @@ mod tests {
 
     #[test]
     fn a_trial_is_finished_only_when_nothing_is_owed_and_no_fault_is_going_on() {
-        assert_eq!(finished().end(), Some(End::Finished));
-        for moment in [
-            Moment { all_sent: None, ..finished() },
-            Moment { servers_empty: None, ..finished() },
-            Moment { servers_empty: Some(at(9)), ..finished() },
-            Moment { consumer_is_idle: false, ..finished() },
-            Moment { faults: Faults::InProgress, ..finished() },
+        assert_eq!(finished().end(), Some(EndReason::Finished));
+        for state in [
+            TrialState { all_sent: None, ..finished() },
+            TrialState { servers_empty: None, ..finished() },
+            TrialState { servers_empty: Some(at(9)), ..finished() },
+            TrialState { consumer_is_idle: false, ..finished() },
+            TrialState { faults: Faults::InProgress, ..finished() },
         ] {
-            assert_eq!(moment.end(), None);
+            assert_eq!(state.end(), None);
         }
     }
 
     #[test]
     fn the_deadline_holds_however_late_it_is_noticed() {
-        let late = Moment { now: at(46), servers_empty: None, ..finished() };
-        assert_eq!((late.end(), late.ended_at()), (Some(End::Deadline), at(40)));
-        assert_eq!(Moment { now: at(46), ..finished() }.ended_at(), at(40));
+        let late = TrialState { now: at(46), servers_empty: None, ..finished() };
+        assert_eq!((late.end(), late.ended_at()), (Some(EndReason::Deadline), at(40)));
+        assert_eq!(TrialState { now: at(46), ..finished() }.ended_at(), at(40));
     }
 
     #[test]
     fn a_trial_without_processes_ends_unless_a_fault_may_start_one() {
-        let deserted = Moment { every_process_ended: true, servers_empty: None, ..finished() };
-        assert_eq!(deserted.end(), Some(End::NobodyLeft));
-        assert_eq!(Moment { faults: Faults::SomeToCome, ..deserted }.end(), None);
+        let deserted = TrialState { every_process_ended: true, servers_empty: None, ..finished() };
+        assert_eq!(deserted.end(), Some(EndReason::AllProcessesExited));
+        assert_eq!(TrialState { faults: Faults::SomeToCome, ..deserted }.end(), None);
     }
 
     #[test]
     fn a_dead_producer_or_server_ends_it_during_the_load() {
-        assert_eq!(Moment { broken: true, all_sent: None, ..finished() }.end(), Some(End::Broken));
+        assert_eq!(TrialState { broken: true, all_sent: None, ..finished() }.end(), Some(EndReason::Broken));
     }
 
     #[test]
-    fn commits_are_hurried_only_where_that_can_hide_nothing() {
-        assert!(finished().may_hurry_commits());
-        for moment in [
-            Moment { all_settled: false, now: at(30), ..finished() },
-            Moment { faults: Faults::SomeToCome, ..finished() },
-            Moment { rebalanced: true, ..finished() },
+    fn commits_are_flushed_only_where_that_can_hide_nothing() {
+        assert!(finished().may_flush_commits());
+        for state in [
+            TrialState { all_settled: false, now: at(30), ..finished() },
+            TrialState { faults: Faults::SomeToCome, ..finished() },
+            TrialState { rebalanced: true, ..finished() },
         ] {
-            assert!(!moment.may_hurry_commits());
+            assert!(!state.may_flush_commits());
         }
     }
 }

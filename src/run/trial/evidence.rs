@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::{Context, Result};
 
-use super::processes::{self, EndedProcesses, Process, ProcessKind};
+use super::processes::{self, EndedProcesses, ProcessKind, TrialProcess};
 use super::resources::TrialResources;
 use super::watch::TrialTimeline;
 use crate::analysis::{
@@ -14,7 +14,7 @@ use crate::analysis::{
     Trial, TrialHistory,
 };
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
-use crate::consumer::{BeforeStart, Measurements, Observation, TrialLifecycle};
+use crate::consumer::{BeforeStart, Observation, TrialLifecycle, TrialTotals};
 use crate::journal::JournalReader;
 use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
@@ -26,7 +26,7 @@ use crate::scenario::dependency_facts;
 /// librdkafka's `linger.ms`.
 const DEFAULT_LINGER_MS: f64 = 5.0;
 
-struct Sources<'a> {
+struct EvidenceSources<'a> {
     timeline: TrialTimeline,
     ended: &'a EndedProcesses,
     totals: Counters,
@@ -53,7 +53,7 @@ pub fn gather(
     let effects = resources.effects.take().filter(|_| timeline.started.is_some());
     let effects =
         effects.map(|effects| effects.finish(ids_offered(ended), observer.interrupt())).transpose()?;
-    let sources = Sources { timeline, ended, totals, effects, servers, resources, plan };
+    let sources = EvidenceSources { timeline, ended, totals, effects, servers, resources, plan };
     let mut audited = sources.audit(final_state).context("cannot read the trial's journals")?;
     sources.audit_calls(&mut audited).context("cannot read the dependency's journal")?;
     sources.audit_instances(&mut audited);
@@ -82,8 +82,7 @@ pub fn gather(
     };
     let design = &plan.spec.design;
     let partitions = resources.setup.partitions;
-    let measured =
-        Measurements { design, partitions, totals: &totals, public_properties: &public_properties };
+    let measured = TrialTotals { design, partitions, totals: &totals, public_properties: &public_properties };
     design.kind().add_measurements(&measured, &mut trial);
     Ok(trial)
 }
@@ -99,9 +98,9 @@ pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: Pl
     }
 }
 
-impl Sources<'_> {
+impl EvidenceSources<'_> {
     /// A process that was killed before it made its journal has none.
-    fn journals(&self, of: impl Fn(&Process) -> bool) -> io::Result<Vec<Events<'static>>> {
+    fn journals(&self, of: impl Fn(&TrialProcess) -> bool) -> io::Result<Vec<Events<'static>>> {
         let kept = self.ended.all.iter().filter(|(process, record)| of(process) && record.journal.exists());
         kept.map(|(_, record)| Ok(Box::new(JournalReader::open(&record.journal)?) as Events<'_>)).collect()
     }
@@ -115,7 +114,7 @@ impl Sources<'_> {
         match &self.effects {
             Some((_, journal)) => Ok(vec![Box::new(JournalReader::open(&journal.path())?)]),
             None if self.counts_commits() => Ok(Vec::new()),
-            None => self.journals(Process::is_consumer),
+            None => self.journals(TrialProcess::is_consumer),
         }
     }
 
@@ -225,20 +224,20 @@ impl Sources<'_> {
         facts::named(summary, self.servers.kind(), self.plan)
     }
 
-    fn crashes(&self, of: impl Fn(&Process) -> bool) -> impl Iterator<Item = ProcessExit> {
+    fn crashes(&self, of: impl Fn(&TrialProcess) -> bool) -> impl Iterator<Item = ProcessExit> {
         self.ended.all.iter().filter(move |(process, _)| of(process)).filter_map(|(process, _)| {
             let (status, last_output) = process.crash()?.clone();
             Some(ProcessExit { process: process.name(), status, last_output })
         })
     }
 
-    fn first_error(&self, of: impl Fn(&Process) -> bool) -> Option<String> {
+    fn first_error(&self, of: impl Fn(&TrialProcess) -> bool) -> Option<String> {
         self.ended.all.iter().filter(|(process, _)| of(process)).find_map(|(_, record)| record.note.clone())
     }
 
     fn incidents(&self) -> Incidents {
         let timeline = &self.timeline;
-        let crashes: Vec<ProcessExit> = self.crashes(Process::is_consumer).collect();
+        let crashes: Vec<ProcessExit> = self.crashes(TrialProcess::is_consumer).collect();
         let last_output = || {
             let output =
                 self.ended.all.iter().find_map(|(_, record)| record.output.as_deref()).unwrap_or_default();
@@ -252,7 +251,7 @@ impl Sources<'_> {
             crashes,
             joined_late: started.joined_late,
             idle_instances: started.idle_instances,
-            first_error: self.first_error(Process::is_consumer),
+            first_error: self.first_error(TrialProcess::is_consumer),
             calls: self.count(Counter::Calls),
             failed_calls: self.count(Counter::FailedCalls),
             throttled_calls: self.count(Counter::ThrottledCalls),
@@ -304,7 +303,7 @@ fn ids_offered(ended: &EndedProcesses) -> u64 {
     ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids] as u64).max().unwrap_or(0)
 }
 
-fn is_producer(process: &Process) -> bool {
+fn is_producer(process: &TrialProcess) -> bool {
     process.kind == ProcessKind::Producer
 }
 

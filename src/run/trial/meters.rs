@@ -10,10 +10,10 @@ use super::resources::TrialResources;
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::run::machine::{ResourceUsage, UsageMeter};
 
-const PULSE: Nanos = 20 * MILLISECOND;
+const WAKE_INTERVAL: Nanos = 20 * MILLISECOND;
 
 #[derive(Clone, Copy, Default)]
-pub struct Readings {
+pub struct MeterReadings {
     pub peak_memory_bytes: u64,
     pub redis_cpu: Nanos,
     /// `None` for a trial that was too short to tell.
@@ -26,11 +26,11 @@ pub struct Meters {
     redis: UsageMeter,
     host: System,
     peak_memory_bytes: u64,
-    pulse: Arc<Pulse>,
+    pauses: Arc<PauseDetector>,
 }
 
 /// A thread that does nothing else, so that only a stopped process makes it late.
-struct Pulse {
+struct PauseDetector {
     last: AtomicI64,
     longest_gap: AtomicI64,
 }
@@ -42,17 +42,17 @@ impl Meters {
         redis.start();
         let mut host = System::new();
         host.refresh_cpu_usage();
-        let pulse = Arc::new(Pulse { last: clock::now().0.into(), longest_gap: 0.into() });
-        let beating = Arc::downgrade(&pulse);
+        let pauses = Arc::new(PauseDetector { last: clock::now().0.into(), longest_gap: 0.into() });
+        let weak_pauses = Arc::downgrade(&pauses);
         std::thread::spawn(move || {
-            while let Some(pulse) = beating.upgrade() {
+            while let Some(pauses) = weak_pauses.upgrade() {
                 let now = clock::now().0;
-                pulse.longest_gap.fetch_max(now - pulse.last.load(Relaxed), Relaxed);
-                pulse.last.store(now, Relaxed);
-                std::thread::sleep(clock::duration(PULSE));
+                pauses.longest_gap.fetch_max(now - pauses.last.load(Relaxed), Relaxed);
+                pauses.last.store(now, Relaxed);
+                std::thread::sleep(clock::duration(WAKE_INTERVAL));
             }
         });
-        Meters { started: clock::now(), redis, host, peak_memory_bytes: 0, pulse }
+        Meters { started: clock::now(), redis, host, peak_memory_bytes: 0, pauses }
     }
 
     pub fn read(&mut self, processes: &ProcessSet<'_>, resources: &TrialResources) {
@@ -67,14 +67,14 @@ impl Meters {
 
     /// The longest that this process has not run, counting a pause that has only just ended.
     pub fn own_pause(&self) -> Nanos {
-        let open_gap = clock::now().0 - self.pulse.last.load(Relaxed);
-        (open_gap.max(self.pulse.longest_gap.load(Relaxed)) - PULSE).max(0)
+        let open_gap = clock::now().0 - self.pauses.last.load(Relaxed);
+        (open_gap.max(self.pauses.longest_gap.load(Relaxed)) - WAKE_INTERVAL).max(0)
     }
 
-    pub fn finish(mut self, resources: &TrialResources) -> Readings {
+    pub fn finish(mut self, resources: &TrialResources) -> MeterReadings {
         self.redis.read(redis_id(resources));
         self.host.refresh_cpu_usage();
-        Readings {
+        MeterReadings {
             peak_memory_bytes: self.peak_memory_bytes,
             redis_cpu: self.redis.usage.cpu,
             host_load: (clock::now() - self.started > SECOND)

@@ -39,7 +39,7 @@ impl ProcessKind {
 }
 
 /// One process. A restart is a new one of the same kind and index.
-pub struct Process {
+pub struct TrialProcess {
     pub kind: ProcessKind,
     pub index: usize,
     pub state: ProcessState,
@@ -50,7 +50,7 @@ pub struct Process {
     machine: usize,
 }
 
-impl Process {
+impl TrialProcess {
     /// Whether it is a part of the consumer, whose CPU and memory it then counts for.
     pub fn is_consumer(&self) -> bool {
         self.kind.role().is_some()
@@ -87,7 +87,7 @@ impl Process {
 }
 
 pub struct ProcessSet<'a> {
-    pub all: Vec<Process>,
+    pub all: Vec<TrialProcess>,
     machines: &'a mut [Box<dyn Machine>],
     setup: Setup,
     plan: Plan<'a>,
@@ -96,7 +96,7 @@ pub struct ProcessSet<'a> {
 
 /// The processes once they have gone. A process's state is its last before the end.
 pub struct EndedProcesses {
-    pub all: Vec<(Process, ProcessRecord)>,
+    pub all: Vec<(TrialProcess, ProcessRecord)>,
     pub clock_uncertainty: Option<Nanos>,
 }
 
@@ -185,7 +185,7 @@ impl<'a> ProcessSet<'a> {
         let task = ProcessSpec { setup: self.setup.clone(), part, folder: self.plan.scenario.folder.clone() };
         self.machines[machine].request(MachineRequest::Spawn(id, Box::new(task)))?;
         let lifetime = clock::now()..TrialTime::NEVER;
-        self.all.push(Process {
+        self.all.push(TrialProcess {
             kind,
             index,
             state: ProcessState::default(),
@@ -227,7 +227,7 @@ impl<'a> ProcessSet<'a> {
         Ok(())
     }
 
-    pub fn of_kind(&self, kind: ProcessKind) -> impl Iterator<Item = (usize, &Process)> + Clone {
+    pub fn of_kind(&self, kind: ProcessKind) -> impl Iterator<Item = (usize, &TrialProcess)> + Clone {
         self.all.iter().enumerate().filter(move |(_, process)| process.kind == kind)
     }
 

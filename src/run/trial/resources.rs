@@ -21,9 +21,9 @@ use crate::scenario::{Action, Case};
 use crate::servers::{EmbeddedBroker, Network, PrivateRedis, RedisAddress};
 
 /// How long a local broker may take to serve again after a fault.
-const RESTARTING: Duration = Duration::from_secs(60);
+const LOCAL_BROKER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the user's cluster may take: enough to replace a dead leader, which takes 9 s by default.
-const SILENCE: Duration = Duration::from_secs(15);
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct TrialResources {
     pub setup: Setup,
@@ -177,7 +177,7 @@ impl TrialResources {
                 name: self.setup.topic(*role),
                 offsets,
                 kafka: &self.kafka,
-                timeout: if servers.local.is_some() { RESTARTING } else { SILENCE },
+                timeout: if servers.local.is_some() { LOCAL_BROKER_TIMEOUT } else { CLUSTER_TIMEOUT },
                 is_interrupted: &|| observer.is_interrupted(),
                 show_status: &|line| observer.status(&|| line.clone()),
             };

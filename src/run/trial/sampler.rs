@@ -11,12 +11,12 @@ use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::consumer::{Design, Observation, QueueInspector, Role};
 use crate::kafka::{GroupOffsets, GroupPositions};
 
-const USUAL: Nanos = 250 * MILLISECOND;
+const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
 /// Near the end of a trial, and where commits are all that is seen of a consumer.
-const HURRIED: Nanos = 20 * MILLISECOND;
+const FAST_SAMPLE_INTERVAL: Nanos = 20 * MILLISECOND;
 /// How long the broker has for one answer, and how much more for each partition.
-const PATIENCE: Nanos = SECOND;
-const PATIENCE_EACH: Nanos = 5 * MILLISECOND;
+const REQUEST_TIMEOUT: Nanos = SECOND;
+const REQUEST_TIMEOUT_PER_PARTITION: Nanos = 5 * MILLISECOND;
 
 /// How long a server has taken to answer.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +53,7 @@ impl Responsiveness {
 }
 
 #[derive(Clone, Default)]
-pub struct Round {
+pub struct ServerReading {
     pub sample: ServerSample,
     /// When it began, if it found nothing left in any topic or queue.
     pub empty_at: Option<TrialTime>,
@@ -61,22 +61,22 @@ pub struct Round {
     pub redis: Responsiveness,
 }
 
-struct Asker {
+struct ServerPoller {
     offsets: Arc<Vec<(Role, GroupOffsets)>>,
     queues: Option<QueueInspector>,
-    patience: Nanos,
+    timeout: Nanos,
     by_commits: bool,
     design: Design,
-    round: Round,
+    reading: ServerReading,
 }
 
-impl Asker {
+impl ServerPoller {
     /// Upstream first: a message is in the next place before it leaves the last.
     fn ask(&mut self) {
         let began = clock::now();
-        let Round { sample, empty_at, broker, redis } = &mut self.round;
-        let patience = clock::duration(self.patience);
-        let answer = broker.ask(|| self.design.kind().positions(&self.offsets[0].1, patience).ok());
+        let ServerReading { sample, empty_at, broker, redis } = &mut self.reading;
+        let timeout = clock::duration(self.timeout);
+        let answer = broker.ask(|| self.design.kind().positions(&self.offsets[0].1, timeout).ok());
         // Where the broker keeps no position, the consumer's kind decides when the topic is done.
         let in_topic = answer.as_ref().map(|positions| positions.as_ref().map_or(0, GroupPositions::lag));
         let positions = answer.flatten();
@@ -86,7 +86,7 @@ impl Asker {
         }
         sample.at = clock::now();
         let relayed: Option<u64> =
-            self.offsets[1..].iter().map(|(_, relay)| Some(relay.positions(patience).ok()?.lag())).sum();
+            self.offsets[1..].iter().map(|(_, relay)| Some(relay.positions(timeout).ok()?.lag())).sum();
         let mut in_redis = Some(0);
         if let Some(queues) = &mut self.queues {
             sample.queue_depth = redis.ask(|| queues.depth().ok());
@@ -100,11 +100,11 @@ impl Asker {
 
 pub struct Sampler {
     pub samples: Vec<ServerSample>,
-    pub latest: Round,
-    rounds: Receiver<Round>,
-    hurry: Arc<AtomicBool>,
+    pub latest: ServerReading,
+    readings: Receiver<ServerReading>,
+    sample_fast: Arc<AtomicBool>,
     by_commits: bool,
-    keeping: bool,
+    recording: bool,
 }
 
 impl Sampler {
@@ -116,51 +116,61 @@ impl Sampler {
             committed: vec![0; if by_commits { partitions } else { 0 }],
             ..ServerSample::default()
         };
-        let mut asker = Asker {
+        let mut poller = ServerPoller {
             offsets: Arc::clone(&resources.offsets),
             queues: resources.queues(),
-            patience: PATIENCE + PATIENCE_EACH * partitions as Nanos,
+            timeout: REQUEST_TIMEOUT + REQUEST_TIMEOUT_PER_PARTITION * partitions as Nanos,
             by_commits,
             design,
-            round: Round { sample, ..Round::default() },
+            reading: ServerReading { sample, ..ServerReading::default() },
         };
-        let (sender, rounds) = unbounded();
-        let hurry = Arc::new(AtomicBool::new(by_commits));
-        let hurried = Arc::clone(&hurry);
+        let (sender, readings) = unbounded();
+        let sample_fast = Arc::new(AtomicBool::new(by_commits));
+        let is_fast = Arc::clone(&sample_fast);
         std::thread::spawn(move || {
             loop {
-                asker.ask();
-                if sender.send(asker.round.clone()).is_err() {
+                poller.ask();
+                if sender.send(poller.reading.clone()).is_err() {
                     return;
                 }
-                clock::poll(clock::duration(USUAL), clock::duration(HURRIED), || {
-                    (hurried.load(Relaxed) && clock::now() - asker.round.sample.at >= HURRIED).then_some(())
+                clock::poll(clock::duration(SAMPLE_INTERVAL), clock::duration(FAST_SAMPLE_INTERVAL), || {
+                    (is_fast.load(Relaxed) && clock::now() - poller.reading.sample.at >= FAST_SAMPLE_INTERVAL)
+                        .then_some(())
                 });
             }
         });
-        Sampler { samples: Vec::new(), latest: Round::default(), rounds, hurry, by_commits, keeping: true }
+        Sampler {
+            samples: Vec::new(),
+            latest: ServerReading::default(),
+            readings,
+            sample_fast,
+            by_commits,
+            recording: true,
+        }
     }
 
-    pub fn hurry(&self, hurry: bool) {
-        self.hurry.store(hurry || self.by_commits, Relaxed);
+    pub fn sample_fast(&self, sample_fast: bool) {
+        self.sample_fast.store(sample_fast || self.by_commits, Relaxed);
     }
 
     /// Later samples would show commits that lagbench asked for, and the consumer would not have made.
-    pub fn stop_keeping(&mut self) {
-        self.keeping = false;
+    pub fn stop_recording(&mut self) {
+        self.recording = false;
     }
 
     pub fn collect(&mut self) {
-        for round in self.rounds.try_iter() {
-            let sample = &round.sample;
-            let is_news = self.samples.last().is_none_or(|last| {
-                let newly_empty = round.empty_at.is_some() && last.lag != sample.lag;
-                newly_empty || last.committed != sample.committed || sample.at - last.at >= USUAL / 2
+        for reading in self.readings.try_iter() {
+            let sample = &reading.sample;
+            let is_worth_recording = self.samples.last().is_none_or(|last| {
+                let newly_empty = reading.empty_at.is_some() && last.lag != sample.lag;
+                newly_empty
+                    || last.committed != sample.committed
+                    || sample.at - last.at >= SAMPLE_INTERVAL / 2
             });
-            if is_news && self.keeping {
+            if is_worth_recording && self.recording {
                 self.samples.push(sample.clone());
             }
-            self.latest = round;
+            self.latest = reading;
         }
     }
 }

@@ -3,12 +3,12 @@
 use anyhow::{Result, bail};
 use nix::sys::signal::Signal;
 
-use super::processes::{Process, ProcessKind, ProcessSet};
+use super::processes::{ProcessKind, ProcessSet, TrialProcess};
 use super::resources::TrialResources;
 use crate::base::clock::{self, Nanos, SECOND};
 use crate::consumer::{ConsumerExited, Launcher, Setup, Started, TrialLifecycle};
 use crate::journal::event::{Counter, Counters};
-use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
+use crate::run::{DurationEstimate, Observer, Plan, Servers, TrialPhase};
 
 struct TrialLauncher<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
@@ -75,7 +75,12 @@ impl Launcher for TrialLauncher<'_, '_> {
     fn tick(&mut self) -> Result<()> {
         self.processes.tick()?;
         let sent = self.processes.totals()[Counter::Acked] as u64;
-        self.observer.progress(&self.plan.progress(Phase::Starting, sent, 0, TimeRange::of(self.plan.case)));
+        self.observer.progress(&self.plan.progress(
+            TrialPhase::Starting,
+            sent,
+            0,
+            DurationEstimate::of(self.plan.case),
+        ));
         for process in &self.processes.all {
             let Some((status, output)) = process.crash() else { continue };
             let (consumer, output) = (&self.plan.spec.design.name, output.trim_start_matches("error: "));
@@ -118,6 +123,6 @@ impl Launcher for TrialLauncher<'_, '_> {
     }
 }
 
-fn is_ready(process: &Process) -> bool {
+fn is_ready(process: &TrialProcess) -> bool {
     process.state.counters[Counter::Ready] > 0
 }

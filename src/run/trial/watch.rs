@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
-use super::ending::{Faults, Moment};
+use super::ending::{Faults, TrialState};
 use super::faults::{Injector, StartedServers};
-use super::meters::{Meters, Readings};
+use super::meters::{MeterReadings, Meters};
 use super::processes::{ProcessKind, ProcessSet};
 use super::resources::TrialResources;
 use super::sampler::{Responsiveness, Sampler};
@@ -18,14 +18,14 @@ use crate::journal::event::Counter;
 use crate::load::Schedule;
 use crate::run::effects::EffectProgress;
 use crate::run::facts::{self, FiredFault};
-use crate::run::{Observer, Phase, Plan, Servers, TimeRange};
+use crate::run::{DurationEstimate, Observer, Plan, Servers, TrialPhase};
 
 /// A broker that is silent this long has gone. A new leader is elected sooner.
-const BROKER_GONE: Nanos = 15 * SECOND;
+const BROKER_SILENCE_TIMEOUT: Nanos = 15 * SECOND;
 /// Time for the start to be known to every process: here, for each of them, and on agents.
-const NOTICE: Nanos = 10 * MILLISECOND;
-const NOTICE_EACH: Nanos = MILLISECOND;
-const NOTICE_FOR_AGENTS: Nanos = 500 * MILLISECOND;
+const START_DELAY: Nanos = 10 * MILLISECOND;
+const START_DELAY_PER_PROCESS: Nanos = MILLISECOND;
+const START_DELAY_WITH_AGENTS: Nanos = 500 * MILLISECOND;
 
 /// What was seen of a trial while it ran.
 #[derive(Default)]
@@ -43,10 +43,10 @@ pub struct TrialTimeline {
     pub dead_server: Option<ServerKind>,
     pub broker: Responsiveness,
     pub redis: Responsiveness,
-    pub readings: Readings,
+    pub readings: MeterReadings,
 }
 
-struct Watch<'a, 'b> {
+struct TrialMonitor<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
     lifecycle: &'a mut dyn TrialLifecycle,
     plan: Plan<'a>,
@@ -61,7 +61,7 @@ struct Watch<'a, 'b> {
     last_settled: TrialTime,
     longest_call: Nanos,
     dead_server: Option<ServerKind>,
-    commits_hurried: bool,
+    commits_flushed: bool,
 }
 
 pub fn watch(
@@ -91,7 +91,7 @@ pub fn watch(
     let meters = Meters::start(resources);
     let sampler = Sampler::start(resources);
     let start = start_clock(processes, plan, before_start)?;
-    let mut watch = Watch {
+    let mut watch = TrialMonitor {
         assignments_at_start: assignments(processes),
         processes,
         lifecycle,
@@ -107,13 +107,13 @@ pub fn watch(
         last_settled: start,
         longest_call: plan.case.longest_call(plan.spec),
         dead_server: None,
-        commits_hurried: false,
+        commits_flushed: false,
     };
     let last = loop {
-        let moment = watch.step(servers, resources)?;
-        watch.show_progress(&moment, resources, observer);
-        if moment.end().is_some() || observer.is_interrupted() {
-            break moment;
+        let state = watch.step(servers, resources)?;
+        watch.show_progress(&state, resources, observer);
+        if state.end().is_some() || observer.is_interrupted() {
+            break state;
         }
     };
     Ok(TrialTimeline {
@@ -139,14 +139,14 @@ fn start_clock(
     before_start: BeforeStart,
 ) -> Result<TrialTime> {
     let already_at_work = before_start == BeforeStart::Working && !plan.case.load.is_paced();
-    let notice = if already_at_work {
+    let delay = if already_at_work {
         0
     } else if processes.is_spread() {
-        NOTICE_FOR_AGENTS
+        START_DELAY_WITH_AGENTS
     } else {
-        NOTICE + NOTICE_EACH * processes.all.len() as Nanos
+        START_DELAY + START_DELAY_PER_PROCESS * processes.all.len() as Nanos
     };
-    let start = clock::now() + notice;
+    let start = clock::now() + delay;
     processes.tell(Instruction::Go(start))?;
     if before_start == BeforeStart::Suspended {
         std::thread::sleep(clock::duration(start - clock::now()));
@@ -162,9 +162,9 @@ fn assignments(processes: &ProcessSet<'_>) -> i64 {
         .sum()
 }
 
-impl Watch<'_, '_> {
+impl TrialMonitor<'_, '_> {
     /// Lets a little time pass, does what is due, and tells how things stand.
-    fn step(&mut self, servers: &mut Servers, resources: &mut TrialResources) -> Result<Moment> {
+    fn step(&mut self, servers: &mut Servers, resources: &mut TrialResources) -> Result<TrialState> {
         self.processes.tick()?;
         self.sampler.collect();
         self.meters.read(self.processes, resources);
@@ -178,28 +178,28 @@ impl Watch<'_, '_> {
         self.dead_server = self.injector.unplanned_death(&mut started).or(dead_dependency);
         self.check_broker()?;
         // Once commits are hurried, the lag is no longer the consumer's own.
-        if let Some(scaler) = self.scaler.as_mut().filter(|_| !self.commits_hurried) {
+        if let Some(scaler) = self.scaler.as_mut().filter(|_| !self.commits_flushed) {
             scaler.advance(self.sampler.latest.sample.lag, self.processes)?;
         }
 
         let effects = self.effect_progress(resources);
-        let moment = self.moment(effects);
-        self.sampler.hurry(moment.all_sent.is_some() && moment.all_settled);
-        if moment.may_hurry_commits() && self.lifecycle.can_flush_commits() && !self.commits_hurried {
-            self.commits_hurried = true;
-            self.sampler.stop_keeping();
+        let state = self.state(effects);
+        self.sampler.sample_fast(state.all_sent.is_some() && state.all_settled);
+        if state.may_flush_commits() && self.lifecycle.can_flush_commits() && !self.commits_flushed {
+            self.commits_flushed = true;
+            self.sampler.stop_recording();
             self.processes.tell(Instruction::Flush)?;
         }
-        Ok(moment)
+        Ok(state)
     }
 
     fn check_broker(&self) -> Result<()> {
         let planned = self.injector.fired.iter().any(|fault| fault.disruption == Disruption::Broker);
         let silent_for = self.sampler.latest.broker.silent_for() - self.meters.own_pause();
         ensure!(
-            planned || silent_for < BROKER_GONE,
+            planned || silent_for < BROKER_SILENCE_TIMEOUT,
             "the broker stopped answering {} s ago, in the middle of a trial. Check that it is running and can be reached",
-            BROKER_GONE / SECOND
+            BROKER_SILENCE_TIMEOUT / SECOND
         );
         Ok(())
     }
@@ -212,7 +212,7 @@ impl Watch<'_, '_> {
         Some(effects.progress(ids.filter(|_| all_committed), &resources.traffic))
     }
 
-    fn moment(&mut self, effects: Option<EffectProgress>) -> Moment {
+    fn state(&mut self, effects: Option<EffectProgress>) -> TrialState {
         let now = clock::now();
         let totals = self.processes.totals();
         let settled = effects.map_or(totals[Counter::Settled], |effects| effects.count as i64);
@@ -237,7 +237,7 @@ impl Watch<'_, '_> {
             longest_call: self.longest_call,
         };
         let mut working = self.processes.all.iter().filter(|process| process.kind != ProcessKind::Dependency);
-        Moment {
+        TrialState {
             now,
             all_sent: consumer.all_sent,
             deadline: load_end + self.plan.case.load.drain.nanos(),
@@ -251,11 +251,13 @@ impl Watch<'_, '_> {
         }
     }
 
-    fn show_progress(&self, moment: &Moment, resources: &TrialResources, observer: &dyn Observer) {
-        let load_end = moment.deadline - self.plan.case.load.drain.nanos();
-        let left =
-            TimeRange { least: (load_end - moment.now).max(0), most: (moment.deadline - moment.now).max(0) };
-        let phase = if moment.all_sent.is_some() { Phase::Drain } else { Phase::Load };
+    fn show_progress(&self, state: &TrialState, resources: &TrialResources, observer: &dyn Observer) {
+        let load_end = state.deadline - self.plan.case.load.drain.nanos();
+        let left = DurationEstimate {
+            least: (load_end - state.now).max(0),
+            most: (state.deadline - state.now).max(0),
+        };
+        let phase = if state.all_sent.is_some() { TrialPhase::Drain } else { TrialPhase::Load };
         let sent = self.processes.totals()[Counter::Acked];
         let sample = &self.sampler.latest.sample;
         let committed: i64 = match sample.lag {

@@ -10,9 +10,10 @@ use crate::base::process::Scratch;
 use crate::base::units::{Count, Rate};
 use crate::load::Load;
 use crate::run::{
-    Error, Observer, Options, Plan, Servers, TimeRange, estimate, keep, mock_limits, prediction, provenance,
+    DurationEstimate, Error, Observer, Options, Plan, Servers, estimate, mock_limits, prediction, provenance,
+    run_and_record,
 };
-use crate::scenario::{Case, Point, Scenario, Space};
+use crate::scenario::{Case, Scenario, SearchPoint, SearchSpace};
 
 /// A load with more messages than this is long enough, and gets no longer variant.
 const MAX_MESSAGES_FOR_LONGER: u64 = 250_000;
@@ -62,10 +63,10 @@ impl Evaluation {
 
 /// Predicts or runs a setting under a load variant, and caches each result.
 pub struct Evaluator<'a> {
-    pub space: Space<'a>,
+    pub space: SearchSpace<'a>,
     pub observer: &'a dyn Observer,
-    pub predicted: HashMap<(Point, LoadVariant), Evaluation>,
-    pub measured: HashMap<(Point, LoadVariant), (Evaluation, Vec<Trial>)>,
+    pub predicted: HashMap<(SearchPoint, LoadVariant), Evaluation>,
+    pub measured: HashMap<(SearchPoint, LoadVariant), (Evaluation, Vec<Trial>)>,
     /// The real trials that the search still expects to make.
     pub trials_ahead: usize,
     scenario: &'a Scenario,
@@ -78,7 +79,7 @@ pub struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn new(
-        space: Space<'a>,
+        space: SearchSpace<'a>,
         scenario: &'a Scenario,
         options: &'a Options,
         observer: &'a dyn Observer,
@@ -98,7 +99,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// `None` if the load has no such variant, or the setting's values cannot stand together.
-    pub fn case(&mut self, point: &Point, stress: LoadVariant) -> Option<Case> {
+    pub fn case(&mut self, point: &SearchPoint, stress: LoadVariant) -> Option<Case> {
         let headroom = self.space.headroom;
         let given = self.space.case(point)?;
         let mut case = match stress {
@@ -128,7 +129,11 @@ impl<'a> Evaluator<'a> {
         (1..=self.scenario.repeats).map(repeat).collect()
     }
 
-    pub fn predict(&mut self, point: &Point, stress: LoadVariant) -> Result<Option<Evaluation>, SearchStop> {
+    pub fn predict(
+        &mut self,
+        point: &SearchPoint,
+        stress: LoadVariant,
+    ) -> Result<Option<Evaluation>, SearchStop> {
         let key = (point.clone(), stress);
         if !self.predicted.contains_key(&key) {
             let Some(case) = self.case(point, stress) else { return Ok(None) };
@@ -140,7 +145,11 @@ impl<'a> Evaluator<'a> {
         Ok(self.predicted.get(&key).copied())
     }
 
-    pub fn measure(&mut self, point: &Point, stress: LoadVariant) -> Result<Option<Evaluation>, SearchStop> {
+    pub fn measure(
+        &mut self,
+        point: &SearchPoint,
+        stress: LoadVariant,
+    ) -> Result<Option<Evaluation>, SearchStop> {
         let key = (point.clone(), stress);
         if !self.measured.contains_key(&key) {
             let Some(case) = self.case(point, stress) else { return Ok(None) };
@@ -217,8 +226,9 @@ impl<'a> Evaluator<'a> {
         let first = run.trials.len();
         for repeat in 1..=repeats {
             let to_come = self.trials_ahead * repeats as usize + (repeats - repeat) as usize;
-            let later = std::iter::repeat_n(TimeRange::of(case), to_come).sum();
-            let kept = keep(servers, self.plan(case, repeat, label, Some(later)), run, self.observer);
+            let later = std::iter::repeat_n(DurationEstimate::of(case), to_come).sum();
+            let kept =
+                run_and_record(servers, self.plan(case, repeat, label, Some(later)), run, self.observer);
             if self.observer.is_interrupted() {
                 return Err(SearchStop::Early(TuningEnd::Interrupted));
             }
@@ -227,11 +237,17 @@ impl<'a> Evaluator<'a> {
         Ok(run.trials[first..].to_vec())
     }
 
-    fn plan<'b>(&'b self, case: &'b Case, repeat: u32, label: &'b str, later: Option<TimeRange>) -> Plan<'b> {
+    fn plan<'b>(
+        &'b self,
+        case: &'b Case,
+        repeat: u32,
+        label: &'b str,
+        later: Option<DurationEstimate>,
+    ) -> Plan<'b> {
         Plan { scenario: self.scenario, case, spec: &case.consumers[0], repeat, label, later }
     }
 
-    fn label(&self, point: &Point, stress: LoadVariant) -> String {
+    fn label(&self, point: &SearchPoint, stress: LoadVariant) -> String {
         let setting = self.space.setting(point);
         let short =
             |(key, value): &(String, String)| format!(" {}={value}", key.rsplit('.').next().unwrap_or(key));

@@ -10,7 +10,7 @@ use super::{Error, Observer, Options, provenance};
 use crate::analysis::{Candidate, LoadVariant, Run, Standing, Trial, Tuning, TuningEnd, VariantResult};
 use crate::base::units::{Count, Rate, Span};
 use crate::load::{Load, LoadRate};
-use crate::scenario::{Case, Point, Scenario, Space};
+use crate::scenario::{Case, Scenario, SearchPoint, SearchSpace};
 use evaluator::{Evaluator, SearchStop, longer, with_more_load};
 use tuner::Tuner;
 
@@ -42,7 +42,7 @@ pub struct TuneOutput {
 
 pub fn tune(
     scenario: &Scenario,
-    space: Space<'_>,
+    space: SearchSpace<'_>,
     options: &Options,
     mode: TuneMode,
     observer: &dyn Observer,
@@ -102,24 +102,24 @@ fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<TuningEnd, SearchStop
 }
 
 /// Whether the model also found `choice` the cheapest of its family, so that its predictions for it are credible.
-fn agrees_with_model(tuner: &Tuner<'_>, choice: &Point) -> bool {
+fn agrees_with_model(tuner: &Tuner<'_>, choice: &SearchPoint) -> bool {
     tuner.proposals.iter().any(|(proposal, _)| proposal == choice)
 }
 
 /// The cheapest confirmed setting, or else the model's proposal if no real trial has tested that.
-fn choice(tuner: &Tuner<'_>) -> Option<Point> {
-    let is_untried = |point: &&Point| tuner.evaluator.measured.keys().all(|(tried, _)| tried != *point);
+fn choice(tuner: &Tuner<'_>) -> Option<SearchPoint> {
+    let is_untried = |point: &&SearchPoint| tuner.evaluator.measured.keys().all(|(tried, _)| tried != *point);
     let proposal = tuner.proposals.first().map(|(point, _)| point).filter(is_untried);
     tuner.confirmed().map(|(point, _)| point).or(proposal.cloned())
 }
 
 fn describe(
     tuner: &mut Tuner<'_>,
-    choice: Option<&Point>,
+    choice: Option<&SearchPoint>,
     ending: TuningEnd,
     refusal: Option<String>,
 ) -> Result<Tuning<Trial>, SearchStop> {
-    let failing: Vec<Point> = match choice {
+    let failing: Vec<SearchPoint> = match choice {
         Some(choice) => tuner.next_cheaper(choice).into_iter().collect(),
         None => tuner.closest().into_iter().map(|(point, _)| point).collect(),
     };
@@ -172,7 +172,7 @@ fn describe(
 /// A setting's real trials, each with its prediction, and its predictions under the `wanted` loads.
 fn candidate(
     tuner: &mut Tuner<'_>,
-    point: &Point,
+    point: &SearchPoint,
     wanted: &[LoadVariant],
 ) -> Result<Candidate<Trial>, SearchStop> {
     let mut results = Vec::new();
@@ -218,7 +218,7 @@ fn predict_clearing(evaluator: &Evaluator<'_>, case: Case) -> Result<Vec<Trial>,
 }
 
 /// The highest multiple of the given load that the setting holds in the model.
-fn max_load_factor(evaluator: &mut Evaluator<'_>, point: &Point) -> Result<Option<f64>, SearchStop> {
+fn max_load_factor(evaluator: &mut Evaluator<'_>, point: &SearchPoint) -> Result<Option<f64>, SearchStop> {
     let Some(given) = evaluator.space.case(point).filter(|case| case.load.is_paced()) else {
         return Ok(None);
     };

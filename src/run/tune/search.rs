@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::analysis::SearchDirection;
-use crate::scenario::Knob;
+use crate::scenario::AxisKind;
 
 /// [`StepPattern::Dense`] tries every place up to this one, and then grows by a quarter at each step.
 const MAX_DENSE_PLACE: usize = 24;
@@ -39,14 +39,14 @@ impl StepPattern {
 
 /// `axes` has each one's knob and length. An earlier axis is kept low at the cost of any later one.
 pub fn lowest<E>(
-    axes: &[(Knob, usize)],
+    axes: &[(AxisKind, usize)],
     steps: StepPattern,
     probe: ProbeFn<'_, Vec<usize>, (), E>,
 ) -> Result<ProbeResult<Vec<usize>>, E> {
-    let Some(((knob, length), later)) = axes.split_first() else {
+    let Some(((kind, length), later)) = axes.split_first() else {
         return Ok(probe(Vec::new())?.map(|()| Vec::new()));
     };
-    scan(0..*length, *knob, steps, &mut |place| {
+    scan(0..*length, *kind, steps, &mut |place| {
         let found = lowest(later, steps, &mut |rest| probe([vec![place], rest].concat()))?;
         Ok(found.map(|rest| [vec![place], rest].concat()))
     })
@@ -55,14 +55,14 @@ pub fn lowest<E>(
 /// Scans upward, and returns the probe's result at the lowest place that holds.
 pub fn scan<T, E>(
     places: Range<usize>,
-    knob: Knob,
+    kind: AxisKind,
     steps: StepPattern,
     probe: ProbeFn<'_, usize, T, E>,
 ) -> Result<ProbeResult<T>, E> {
     let mut below = None;
     for place in steps.places_in(places) {
-        match (probe(place)?, knob) {
-            (Err(direction), _) if higher_may_hold(direction, knob) => below = Some((place, direction)),
+        match (probe(place)?, kind) {
+            (Err(direction), _) if higher_may_hold(direction, kind) => below = Some((place, direction)),
             (answer @ (Ok(_) | Err(SearchDirection::TooMuch)), _) => {
                 let Some((low, _)) = below else { return Ok(answer) };
                 return Ok(bisect(low..place, answer.ok(), probe)?.ok_or(SearchDirection::TooLittle));
@@ -74,10 +74,10 @@ pub fn scan<T, E>(
 }
 
 /// Whether a higher place may hold.
-pub fn higher_may_hold(direction: SearchDirection, knob: Knob) -> bool {
-    match (direction, knob) {
-        (SearchDirection::TooLittle, _) | (_, Knob::Other) => true,
-        (SearchDirection::ThreadsIdle, knob) => knob != Knob::Concurrency,
+pub fn higher_may_hold(direction: SearchDirection, kind: AxisKind) -> bool {
+    match (direction, kind) {
+        (SearchDirection::TooLittle, _) | (_, AxisKind::Other) => true,
+        (SearchDirection::ThreadsIdle, kind) => kind != AxisKind::Concurrency,
         (SearchDirection::TooMuch | SearchDirection::Impossible(_), _) => false,
     }
 }
@@ -123,7 +123,7 @@ mod tests {
 
     /// The lowest places, and how many were asked about.
     fn search(
-        axes: &[(Knob, usize)],
+        axes: &[(AxisKind, usize)],
         steps: StepPattern,
         truth: impl Fn(&[usize]) -> ProbeResult<()>,
     ) -> (ProbeResult<Vec<usize>>, usize) {
@@ -148,7 +148,7 @@ mod tests {
         for steps in [StepPattern::Dense, StepPattern::Doubling] {
             for only in 0..300 {
                 let (found, asked) =
-                    search(&[(Knob::Concurrency, 300)], steps, |it| window(only..only + 1, it[0]));
+                    search(&[(AxisKind::Concurrency, 300)], steps, |it| window(only..only + 1, it[0]));
                 assert!(found == Ok(vec![only]) && asked < 45, "{only}");
             }
         }
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn fewer_processes_win_over_less_concurrency() {
-        let axes = [(Knob::Processes, 64), (Knob::Concurrency, 10)];
+        let axes = [(AxisKind::Processes, 64), (AxisKind::Concurrency, 10)];
         let (found, _) =
             search(&axes, StepPattern::Doubling, |it| window(47..999, (it[0] + 1) * (it[1] + 1)));
         assert_eq!(found, Ok(vec![4, 9]));
@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn idle_threads_end_the_search_for_threads_but_not_for_instances() {
-        let axes = [(Knob::Processes, 8), (Knob::Concurrency, 1000)];
+        let axes = [(AxisKind::Processes, 8), (AxisKind::Concurrency, 1000)];
         let (found, asked) = search(&axes, StepPattern::Dense, |it| {
             if it[0] < 5 { Err(SearchDirection::ThreadsIdle) } else { Ok(()) }
         });

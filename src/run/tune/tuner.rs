@@ -5,7 +5,7 @@ use super::search::{self, ProbeResult, StepPattern};
 use crate::analysis::{DeploymentCost, LoadVariant, SearchDirection};
 use crate::consumer::Role;
 use crate::run::{estimate, prediction};
-use crate::scenario::{Knob, Point};
+use crate::scenario::{AxisKind, SearchPoint};
 
 /// A setting must hold under each of these loads. The first is the most likely to fail.
 const STRESSES: [LoadVariant; 3] = [LoadVariant::Headroom, LoadVariant::AsGiven, LoadVariant::Longer];
@@ -29,9 +29,9 @@ struct FailureRank {
 pub struct Tuner<'a> {
     pub evaluator: Evaluator<'a>,
     /// The cheapest that the model found of each family that has one, cheapest first.
-    pub proposals: Vec<(Point, DeploymentCost)>,
+    pub proposals: Vec<(SearchPoint, DeploymentCost)>,
     /// Points that real trials have ruled out, each with the axis along which they were searched, if any.
-    searched: Vec<(Point, Option<usize>)>,
+    searched: Vec<(SearchPoint, Option<usize>)>,
 }
 
 impl<'a> Tuner<'a> {
@@ -39,12 +39,12 @@ impl<'a> Tuner<'a> {
         Tuner { evaluator, proposals: Vec::new(), searched: Vec::new() }
     }
 
-    fn axes(&self, family: usize) -> Vec<(Knob, usize)> {
-        self.evaluator.space.families[family].axes.iter().map(|axis| (axis.knob, axis.values.len())).collect()
+    fn axes(&self, family: usize) -> Vec<(AxisKind, usize)> {
+        self.evaluator.space.families[family].axes.iter().map(|axis| (axis.kind, axis.values.len())).collect()
     }
 
-    fn first_of(&self, family: usize) -> Point {
-        Point { family, places: vec![0; self.axes(family).len()] }
+    fn first_of(&self, family: usize) -> SearchPoint {
+        SearchPoint { family, places: vec![0; self.axes(family).len()] }
     }
 
     /// What the model does not cover of a family, with or without the faults that it can leave out.
@@ -61,7 +61,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// The cheapest setting that has failed no real trial, and has held one with the headroom.
-    pub fn confirmed(&self) -> Option<(Point, DeploymentCost)> {
+    pub fn confirmed(&self) -> Option<(SearchPoint, DeploymentCost)> {
         let measured = self.evaluator.measured.iter();
         let held = measured.filter(|((point, stress), _)| {
             *stress == LoadVariant::Headroom && self.real_failure(point).is_none()
@@ -70,7 +70,7 @@ impl<'a> Tuner<'a> {
         costed.min_by_key(|(point, cost)| (*cost, point.family, point.places.clone()))
     }
 
-    fn real_failure(&self, point: &Point) -> Option<SearchDirection> {
+    fn real_failure(&self, point: &SearchPoint) -> Option<SearchDirection> {
         STRESSES
             .into_iter()
             .find_map(|stress| self.evaluator.measured.get(&(point.clone(), stress))?.0.direction)
@@ -79,7 +79,7 @@ impl<'a> Tuner<'a> {
     /// The first load under which the model finds that it does not hold.
     pub fn predicted_failure(
         &mut self,
-        point: &Point,
+        point: &SearchPoint,
     ) -> Result<Option<(LoadVariant, SearchDirection)>, SearchStop> {
         for stress in STRESSES {
             let direction = match self.evaluator.predict(point, stress)? {
@@ -93,8 +93,8 @@ impl<'a> Tuner<'a> {
         Ok(None)
     }
 
-    fn ask_model(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
-        let lies_on = |(through, axis): &(Point, Option<usize>)| match *axis {
+    fn ask_model(&mut self, point: &SearchPoint) -> Result<ProbeResult<()>, SearchStop> {
+        let lies_on = |(through, axis): &(SearchPoint, Option<usize>)| match *axis {
             Some(axis) if through.family == point.family => through.moved(axis, point.places[axis]) == *point,
             _ => through == point,
         };
@@ -108,7 +108,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// Where the model expects a failure, the real trial has the load that should show it.
-    fn ask_real_trials(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
+    fn ask_real_trials(&mut self, point: &SearchPoint) -> Result<ProbeResult<()>, SearchStop> {
         let is_modelled = self.refusal(point.family, false).is_none();
         let failure = if is_modelled { self.predicted_failure(point)? } else { None };
         for stress in failure.map(|(stress, _)| stress).into_iter().chain([LoadVariant::Headroom]) {
@@ -123,17 +123,17 @@ impl<'a> Tuner<'a> {
     }
 
     /// The cheapest setting of each family that the model expects to hold and that no real trial has ruled out.
-    fn propose(&mut self) -> Result<Vec<(Point, DeploymentCost)>, SearchStop> {
+    fn propose(&mut self) -> Result<Vec<(SearchPoint, DeploymentCost)>, SearchStop> {
         let mut proposals = Vec::new();
         for family in self.families(true) {
             let case = self.evaluator.case(&self.first_of(family), LoadVariant::Headroom);
             let is_quick = case.is_none_or(|case| estimate::messages(&case) <= FEW_MESSAGES);
             let steps = if is_quick { StepPattern::Dense } else { StepPattern::Doubling };
             let found = search::lowest(&self.axes(family), steps, &mut |places| {
-                self.ask_model(&Point { family, places })
+                self.ask_model(&SearchPoint { family, places })
             })?;
             if let Ok(places) = found {
-                let point = Point { family, places };
+                let point = SearchPoint { family, places };
                 let cost = self.evaluator.predicted[&(point.clone(), LoadVariant::Headroom)].cost;
                 proposals.push((point, cost));
             }
@@ -170,8 +170,9 @@ impl<'a> Tuner<'a> {
     fn check_proposals(&mut self) -> Result<(), SearchStop> {
         loop {
             let proposals = self.propose()?;
-            let is_cheaper =
-                |(_, cost): &&(Point, DeploymentCost)| self.confirmed().is_none_or(|(_, best)| *cost < best);
+            let is_cheaper = |(_, cost): &&(SearchPoint, DeploymentCost)| {
+                self.confirmed().is_none_or(|(_, best)| *cost < best)
+            };
             let Some((proposal, _)) = proposals.first().filter(is_cheaper) else { return Ok(()) };
             let Err(direction) = self.try_and_descend(proposal)? else {
                 // Its cost may have been higher than predicted, as under an autoscaler.
@@ -189,7 +190,7 @@ impl<'a> Tuner<'a> {
         }
     }
 
-    fn try_and_descend(&mut self, point: &Point) -> Result<ProbeResult<()>, SearchStop> {
+    fn try_and_descend(&mut self, point: &SearchPoint) -> Result<ProbeResult<()>, SearchStop> {
         if let Err(direction) = self.ask_real_trials(point)? {
             return Ok(Err(direction));
         }
@@ -208,18 +209,18 @@ impl<'a> Tuner<'a> {
     /// Searches along `axis` with real trials, after `point` failed one with this `direction`.
     fn search_along(
         &mut self,
-        point: &Point,
+        point: &SearchPoint,
         axis: usize,
         direction: SearchDirection,
     ) -> Result<(), SearchStop> {
-        let (knob, length) = self.axes(point.family)[axis];
+        let (kind, length) = self.axes(point.family)[axis];
         let places = match direction {
             SearchDirection::TooMuch => 0..point.places[axis],
-            _ if search::higher_may_hold(direction, knob) => point.places[axis] + 1..length,
+            _ if search::higher_may_hold(direction, kind) => point.places[axis] + 1..length,
             _ => return Ok(()),
         };
         self.evaluator.trials_ahead = USUAL_TRIALS;
-        search::scan(places, knob, StepPattern::Doubling, &mut |place| {
+        search::scan(places, kind, StepPattern::Doubling, &mut |place| {
             self.ask_real_trials(&point.moved(axis, place))
         })
         .map(drop)
@@ -231,7 +232,7 @@ impl<'a> Tuner<'a> {
         self.evaluator.trials_ahead = bisection_steps + USUAL_TRIALS;
         let of_another = self.confirmed().filter(|(point, _)| point.family != family).map(|(_, cost)| cost);
         let mut ask = |places| {
-            let point = Point { family, places };
+            let point = SearchPoint { family, places };
             // Nothing is learnt from a setting that could not be chosen.
             let is_too_costly = of_another.is_some() && self.min_cost(&point) >= of_another;
             if is_too_costly { Ok(Err(SearchDirection::TooMuch)) } else { self.ask_real_trials(&point) }
@@ -239,7 +240,7 @@ impl<'a> Tuner<'a> {
         search::lowest(&axes, StepPattern::Doubling, &mut ask).map(drop)
     }
 
-    fn min_cost(&mut self, point: &Point) -> Option<DeploymentCost> {
+    fn min_cost(&mut self, point: &SearchPoint) -> Option<DeploymentCost> {
         let case = self.evaluator.space.case(point)?;
         let design = &case.consumers[0].design;
         let concurrency =
@@ -252,22 +253,22 @@ impl<'a> Tuner<'a> {
     }
 
     /// The axis that changes the cost in the smallest steps, among those on which the point has at least this place.
-    fn main_axis(&self, point: &Point, min_place: usize) -> Option<usize> {
+    fn main_axis(&self, point: &SearchPoint, min_place: usize) -> Option<usize> {
         let axes = self.axes(point.family);
-        let fits = |axis: &usize, knob| {
-            axes[*axis].0 == knob && axes[*axis].1 > 1 && point.places[*axis] >= min_place
+        let fits = |axis: &usize, kind| {
+            axes[*axis].0 == kind && axes[*axis].1 > 1 && point.places[*axis] >= min_place
         };
-        [Knob::Concurrency, Knob::Processes, Knob::Partitions]
+        [AxisKind::Concurrency, AxisKind::Processes, AxisKind::Partitions]
             .into_iter()
-            .find_map(|knob| (0..axes.len()).find(|axis| fits(axis, knob)))
+            .find_map(|kind| (0..axes.len()).find(|axis| fits(axis, kind)))
     }
 
-    pub fn next_cheaper(&self, point: &Point) -> Option<Point> {
+    pub fn next_cheaper(&self, point: &SearchPoint) -> Option<SearchPoint> {
         self.main_axis(point, 1).map(|axis| point.moved(axis, point.places[axis] - 1))
     }
 
     /// Of each consumer, the setting that came nearest to holding, or that shows why none can.
-    pub fn closest(&self) -> Vec<(Point, Evaluation)> {
+    pub fn closest(&self) -> Vec<(SearchPoint, Evaluation)> {
         let measured = self.evaluator.measured.iter().map(|(key, (evaluation, _))| (key, evaluation, false));
         let predicted = self.evaluator.predicted.iter().map(|(key, evaluation)| (key, evaluation, true));
         let mut failed: Vec<_> =
@@ -280,8 +281,8 @@ impl<'a> Tuner<'a> {
             cost: evaluation.cost,
             tie_break: (point.family, point.places.clone()),
         });
-        let mut closest: Vec<(Point, Evaluation)> = Vec::new();
-        let name = |point: &Point| self.evaluator.space.setting(point).consumer;
+        let mut closest: Vec<(SearchPoint, Evaluation)> = Vec::new();
+        let name = |point: &SearchPoint| self.evaluator.space.setting(point).consumer;
         for ((point, _), evaluation, _) in failed {
             if closest.iter().all(|(other, _)| name(other) != name(point)) {
                 closest.push((point.clone(), *evaluation));
@@ -290,7 +291,7 @@ impl<'a> Tuner<'a> {
         closest
     }
 
-    fn closest_that_may_hold(&self) -> Option<Point> {
+    fn closest_that_may_hold(&self) -> Option<SearchPoint> {
         self.closest().into_iter().find(|(_, evaluation)| evaluation.is_possible()).map(|(point, _)| point)
     }
 }

@@ -2,28 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::{Values, export};
+use super::{TunedValues, export};
 use crate::analysis::TunedSetting;
 use crate::scenario::case::Case;
 use crate::scenario::consumers::{self, ConsumerSpec};
-use crate::scenario::diagnostics::Findings;
-use crate::scenario::files::Files;
+use crate::scenario::diagnostics::Diagnostics;
+use crate::scenario::files::FileCache;
 use crate::scenario::{BadScenario, Scenario, overrides, shown};
 
-pub struct Space<'a> {
+pub struct SearchSpace<'a> {
     pub headroom: f64,
     pub max_trials: u64,
-    pub families: Vec<Family>,
+    pub families: Vec<SettingFamily>,
     /// Of all families, so that all trials have the same columns.
     keys: Vec<String>,
     scenario: &'a Scenario,
-    files: Files<'a>,
+    files: FileCache<'a>,
 }
 
 /// One consumer, with one value for each key that has no order.
-pub struct Family {
+pub struct SettingFamily {
     /// Those that cost most come first.
-    pub axes: Vec<Axis>,
+    pub axes: Vec<SearchAxis>,
     name: String,
     fixed: Vec<(String, String)>,
     /// A scenario with this consumer alone.
@@ -31,8 +31,8 @@ pub struct Family {
 }
 
 /// A key whose values are numbers.
-pub struct Axis {
-    pub knob: Knob,
+pub struct SearchAxis {
+    pub kind: AxisKind,
     /// Ascending.
     pub values: Vec<u64>,
     /// As the user wrote it, and as the family's own scenario has it.
@@ -42,7 +42,7 @@ pub struct Axis {
 
 /// What an axis adds, in the order that it counts for the cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Knob {
+pub enum AxisKind {
     Processes,
     Concurrency,
     Partitions,
@@ -52,21 +52,21 @@ pub enum Knob {
 
 /// One setting: a family, and a place on each of its axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Point {
+pub struct SearchPoint {
     pub family: usize,
     pub places: Vec<usize>,
 }
 
-impl Point {
-    pub fn moved(&self, axis: usize, place: usize) -> Point {
+impl SearchPoint {
+    pub fn moved(&self, axis: usize, place: usize) -> SearchPoint {
         let mut moved = self.clone();
         moved.places[axis] = place;
         moved
     }
 }
 
-impl<'a> Space<'a> {
-    pub fn of(scenario: &'a Scenario) -> Result<Space<'a>, BadScenario> {
+impl<'a> SearchSpace<'a> {
+    pub fn of(scenario: &'a Scenario) -> Result<SearchSpace<'a>, BadScenario> {
         let refusal = |text: &str| Err(BadScenario(format!("error: {text}")));
         let [case] = &scenario.cases[..] else {
             return refusal(
@@ -80,7 +80,7 @@ impl<'a> Space<'a> {
                 spec.design.name
             ));
         }
-        let families: Vec<Family> =
+        let families: Vec<SettingFamily> =
             case.consumers.iter().flat_map(|spec| families(scenario, case, spec)).collect();
         let mut keys: Vec<String> = Vec::new();
         for family in &families {
@@ -88,11 +88,18 @@ impl<'a> Space<'a> {
             keys.extend(own.filter(|key| !keys.contains(key)).cloned().collect::<Vec<_>>());
         }
         let tune = &scenario.tune;
-        let files = Files::new(&scenario.folder);
-        Ok(Space { headroom: tune.headroom.0, max_trials: tune.max_trials, families, keys, scenario, files })
+        let files = FileCache::new(&scenario.folder);
+        Ok(SearchSpace {
+            headroom: tune.headroom.0,
+            max_trials: tune.max_trials,
+            families,
+            keys,
+            scenario,
+            files,
+        })
     }
 
-    pub fn setting(&self, point: &Point) -> TunedSetting {
+    pub fn setting(&self, point: &SearchPoint) -> TunedSetting {
         let family = &self.families[point.family];
         let placed = family.axes.iter().zip(&point.places);
         let numbers = placed.map(|(axis, place)| (axis.key.clone(), axis.values[*place].to_string()));
@@ -103,14 +110,14 @@ impl<'a> Space<'a> {
     }
 
     /// `None` if its values cannot stand together. A key that it lacks has an empty value.
-    pub fn case(&mut self, point: &Point) -> Option<Case> {
+    pub fn case(&mut self, point: &SearchPoint) -> Option<Case> {
         let values = self.setting(point).values;
         let value_of =
             |key: &String| values.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone());
         let swept = self.keys.iter().map(|key| (key.clone(), value_of(key).unwrap_or_default())).collect();
-        let mut findings = Findings::default();
-        Case::resolve(&self.root(point), swept, &mut self.files, &mut findings)
-            .filter(|_| findings.count() == 0)
+        let mut diagnostics = Diagnostics::default();
+        Case::resolve(&self.root(point), swept, &mut self.files, &mut diagnostics)
+            .filter(|_| diagnostics.count() == 0)
     }
 
     pub fn ranges(&self) -> Vec<(String, u64, u64)> {
@@ -122,11 +129,11 @@ impl<'a> Space<'a> {
     }
 
     /// The text of `tuned.toml`.
-    pub fn scenario_text(&self, point: &Point) -> String {
+    pub fn scenario_text(&self, point: &SearchPoint) -> String {
         export::text(self.root(point), &self.scenario.folder)
     }
 
-    fn root(&self, point: &Point) -> Value {
+    fn root(&self, point: &SearchPoint) -> Value {
         let family = &self.families[point.family];
         let mut root = family.root.clone();
         for (axis, place) in family.axes.iter().zip(&point.places) {
@@ -140,19 +147,19 @@ fn set(root: &mut Value, own_key: &str, value: Value) {
     overrides::assign(root, own_key, value).expect("the key was tried when the scenario was read");
 }
 
-fn families(scenario: &Scenario, case: &Case, spec: &ConsumerSpec) -> Vec<Family> {
+fn families(scenario: &Scenario, case: &Case, spec: &ConsumerSpec) -> Vec<SettingFamily> {
     let name = &spec.design.name;
-    let tuned: Vec<(String, String, Values)> = if scenario.tune.keys.is_empty() {
-        usual_keys(case, spec)
+    let tuned: Vec<(String, String, TunedValues)> = if scenario.tune.keys.is_empty() {
+        default_keys(case, spec)
     } else {
-        let own = |(key, values): &(String, Values)| {
+        let own = |(key, values): &(String, TunedValues)| {
             Some((key.clone(), own_key(scenario, spec, key)?, values.clone()))
         };
         scenario.tune.keys.iter().filter_map(own).collect()
     };
     let mut variants = vec![(alone(&scenario.root, case, spec), Vec::new())];
     for (key, own_key, values) in &tuned {
-        let Values::Others(list) = values else { continue };
+        let TunedValues::Others(list) = values else { continue };
         let with = |(root, fixed): &(Value, Vec<(String, String)>), value: &Value| {
             let mut root = root.clone();
             set(&mut root, own_key, value.clone());
@@ -162,37 +169,37 @@ fn families(scenario: &Scenario, case: &Case, spec: &ConsumerSpec) -> Vec<Family
             variants.iter().flat_map(|variant| list.iter().map(|value| with(variant, value))).collect();
     }
     let family = |(root, fixed)| {
-        let axis = |(key, own_key, values): &(String, String, Values)| match values {
-            Values::Numbers(values) => Some(Axis {
-                knob: knob(own_key),
+        let axis = |(key, own_key, values): &(String, String, TunedValues)| match values {
+            TunedValues::Numbers(values) => Some(SearchAxis {
+                kind: axis_kind(own_key),
                 values: values.clone(),
                 key: key.clone(),
                 own_key: own_key.clone(),
             }),
-            Values::Others(_) => None,
+            TunedValues::Others(_) => None,
         };
-        let mut axes: Vec<Axis> = tuned.iter().filter_map(axis).collect();
-        axes.sort_by_key(|axis| axis.knob);
-        Family { axes, name: name.clone(), fixed, root }
+        let mut axes: Vec<SearchAxis> = tuned.iter().filter_map(axis).collect();
+        axes.sort_by_key(|axis| axis.kind);
+        SettingFamily { axes, name: name.clone(), fixed, root }
     };
     variants.into_iter().map(family).collect()
 }
 
-fn knob(own_key: &str) -> Knob {
+fn axis_kind(own_key: &str) -> AxisKind {
     match own_key.rsplit('.').next() {
-        Some("instances" | "workers") => Knob::Processes,
-        Some("concurrency") => Knob::Concurrency,
-        Some("partitions") => Knob::Partitions,
-        _ => Knob::Other,
+        Some("instances" | "workers") => AxisKind::Processes,
+        Some("concurrency") => AxisKind::Concurrency,
+        Some("partitions") => AxisKind::Partitions,
+        _ => AxisKind::Other,
     }
 }
 
-fn usual_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, Values)> {
+fn default_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, TunedValues)> {
     let design = &spec.design;
     let limits = design.kind().tuning_limits(design, case.partitions() as u64);
     let keyed = |(key, most)| {
         let own_key = format!("consumer.{}.{key}", design.name.to_lowercase());
-        (format!("defaults.{key}"), own_key, Values::Numbers((1..=most).collect()))
+        (format!("defaults.{key}"), own_key, TunedValues::Numbers((1..=most).collect()))
     };
     limits
         .into_iter()

@@ -11,7 +11,7 @@ use crate::base::clock::Nanos;
 use crate::base::text;
 use crate::consumer::kinds::group::trial::SILENT_REJOIN_TIMEOUT;
 use crate::consumer::kinds::{
-    ConsumerKind, LaunchContext, Measurements, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle,
+    ConsumerKind, LaunchContext, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle, TrialTotals,
     UserCommand,
 };
 use crate::consumer::{Design, Observation, Observe, Role, Setup};
@@ -107,7 +107,7 @@ impl ConsumerKind for External {
 
     /// A program need not report retries or evictions, so a count of zero means "unknown". One that reports its
     /// rebalances is taken to report its evictions too.
-    fn add_measurements(&self, _: &Measurements<'_>, trial: &mut Trial) {
+    fn add_measurements(&self, _: &TrialTotals<'_>, trial: &mut Trial) {
         let summary = &mut trial.summary;
         summary.retries = summary.retries.filter(|count| *count > 0);
         summary.evictions = summary.evictions.filter(|count| *count > 0 || summary.rebalances.is_some());

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::analysis::FinalBrokerState;
 use crate::base::clock::{Nanos, SECOND};
 use crate::consumer::Observe;
-use crate::consumer::kinds::group::trial::{Assignment, find_uncommitted};
+use crate::consumer::kinds::group::trial::{PartitionCounts, find_uncommitted};
 use crate::consumer::kinds::{
     BeforeStart, ConsumerExited, ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle,
 };
@@ -72,7 +72,7 @@ impl ProgramTrial {
         launcher.spawn_consumers()?;
         let working = Started { before_start: BeforeStart::Working, ..Started::default() };
         launcher.wait(self.join_timeout, |launcher| {
-            if let Some(assignment) = assignment(launcher).filter(Assignment::is_balanced) {
+            if let Some(assignment) = assignment(launcher).filter(PartitionCounts::is_balanced) {
                 return Some(Started { idle_instances: assignment.idle_instances(), ..working });
             }
             let is_working = launcher.instance_total(Counter::Settled) > 0 || launcher.has_committed();
@@ -95,8 +95,8 @@ impl ProgramTrial {
     }
 }
 
-fn assignment(launcher: &(dyn Launcher + '_)) -> Option<Assignment> {
-    Assignment::complete(launcher.setup(), launcher.partitions_per_member()?)
+fn assignment(launcher: &(dyn Launcher + '_)) -> Option<PartitionCounts> {
+    PartitionCounts::complete(launcher.setup(), launcher.partitions_per_member()?)
 }
 
 #[cfg(test)]

@@ -26,9 +26,9 @@ const PLACEHOLDERS: [&str; 13] = [
     "LAGBENCH_DEPENDENCY_URL",
 ];
 /// A number up to this long is a setting, such as a pool's size or a timeout.
-const LONGEST_SETTING: usize = 6;
+const MAX_SETTING_DIGITS: usize = 6;
 /// Shorter text turns up in a log by chance, and is removed only under a name that hints at a secret.
-const SHORTEST_SECRET: usize = 8;
+const MIN_SECRET_LENGTH: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -64,7 +64,7 @@ impl Variables {
     pub fn secrets(&self) -> Vec<(String, &str)> {
         let mut secrets = Vec::new();
         for (name, value) in self.0.iter().filter(|(name, value)| !Variables::is_plain(name, value)) {
-            let shortest = if names_a_secret(name) { 1 } else { SHORTEST_SECRET };
+            let shortest = if names_a_secret(name) { 1 } else { MIN_SECRET_LENGTH };
             let written =
                 fill_placeholders(value, |name| PLACEHOLDERS.contains(&name).then(|| "\n".to_owned()));
             let pieces = written.lines().map(str::trim).filter(|piece| piece.len() >= shortest);
@@ -89,7 +89,7 @@ impl Variables {
     /// Whether the value is one that cannot be a secret.
     pub fn is_plain(name: &str, value: &str) -> bool {
         let written = fill_placeholders(value, |name| PLACEHOLDERS.contains(&name).then(String::new));
-        let is_setting = written.len() <= LONGEST_SETTING && written.parse::<f64>().is_ok();
+        let is_setting = written.len() <= MAX_SETTING_DIGITS && written.parse::<f64>().is_ok();
         matches!(written.as_str(), "" | "true" | "false") || is_setting && !names_a_secret(name)
     }
 

@@ -5,7 +5,7 @@
 mod properties;
 pub(super) mod trial;
 
-use super::{ConsumerKind, Measurements, RemovalDelays};
+use super::{ConsumerKind, RemovalDelays, TrialTotals};
 use crate::analysis::{BrokerKind, Caveat, Trial};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::Problems;
@@ -71,7 +71,7 @@ pub(super) fn client_error(design: &Design, shared: &Properties) -> Option<Strin
     kafka::client_error(ClientKind::Consumer, &layered([shared, &instance_properties(design, 0)]))
 }
 
-pub(super) fn add_measurements(measured: &Measurements<'_>, trial: &mut Trial) {
+pub(super) fn add_measurements(measured: &TrialTotals<'_>, trial: &mut Trial) {
     trial.summary.failed_commits = Some(measured.count(Counter::FailedCommits));
     let mut properties = measured.public_properties.clone();
     properties.extend(measured.design.client_properties(0));

@@ -44,7 +44,7 @@ impl TrialLifecycle for GroupTrial {
         launcher.spawn_producers()?;
         launcher.spawn_consumers()?;
         await_join(launcher, |launcher| {
-            let assignment = Assignment::complete(launcher.setup(), held_partitions(launcher)?)?;
+            let assignment = PartitionCounts::complete(launcher.setup(), held_partitions(launcher)?)?;
             let is_stable = assignment.is_balanced() && launcher.all_are_ready();
             is_stable.then(|| Started { idle_instances: assignment.idle_instances(), ..Started::default() })
         })
@@ -93,13 +93,13 @@ fn held_partitions(launcher: &dyn Launcher) -> Option<Vec<usize>> {
 }
 
 /// The number of partitions of each instance, in a group that all have joined and in which every partition has an owner.
-pub struct Assignment(Vec<usize>);
+pub struct PartitionCounts(Vec<usize>);
 
-impl Assignment {
-    pub fn complete(setup: &Setup, partitions_per_member: Vec<usize>) -> Option<Assignment> {
+impl PartitionCounts {
+    pub fn complete(setup: &Setup, partitions_per_member: Vec<usize>) -> Option<PartitionCounts> {
         let all_joined = partitions_per_member.len() == setup.design.instances.get();
         let all_owned = partitions_per_member.iter().sum::<usize>() == setup.partitions;
-        (all_joined && all_owned).then_some(Assignment(partitions_per_member))
+        (all_joined && all_owned).then_some(PartitionCounts(partitions_per_member))
     }
 
     /// Whether no further rebalance is needed to even it out.
@@ -138,8 +138,8 @@ mod tests {
 
     #[test]
     fn an_assignment_is_balanced_when_no_instance_has_two_partitions_more_than_another() {
-        assert!(Assignment(vec![2, 1, 2]).is_balanced());
-        assert!(!Assignment(vec![3, 1]).is_balanced());
-        assert_eq!(Assignment(vec![1, 0, 0]).idle_instances(), 2);
+        assert!(PartitionCounts(vec![2, 1, 2]).is_balanced());
+        assert!(!PartitionCounts(vec![3, 1]).is_balanced());
+        assert_eq!(PartitionCounts(vec![1, 0, 0]).idle_instances(), 2);
     }
 }

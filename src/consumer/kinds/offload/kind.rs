@@ -2,7 +2,7 @@
 
 use super::{Layout, Offload};
 use crate::analysis::{ConsumerFacts, Trial};
-use crate::consumer::kinds::{ConsumerKind, Measurements, Needs, QueueLayout, group};
+use crate::consumer::kinds::{ConsumerKind, Needs, QueueLayout, TrialTotals, group};
 use crate::consumer::{Design, Role};
 use crate::journal::event::Counter;
 
@@ -60,7 +60,7 @@ impl ConsumerKind for Offload {
         facts.workers = self.workers.0;
     }
 
-    fn add_measurements(&self, measured: &Measurements<'_>, trial: &mut Trial) {
+    fn add_measurements(&self, measured: &TrialTotals<'_>, trial: &mut Trial) {
         group::add_measurements(measured, trial);
         trial.summary.refused_enqueues = Some(measured.count(Counter::Refused));
     }

@@ -11,7 +11,7 @@ use crate::analysis::{BrokerKind, Caveat, ShareFacts, TimelineInterval, Trial};
 use crate::base::clock::{self, Nanos};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::Problems;
-use crate::consumer::kinds::{ConsumerKind, Measurements, Needs, RemovalDelays, TrialLifecycle, group};
+use crate::consumer::kinds::{ConsumerKind, Needs, RemovalDelays, TrialLifecycle, TrialTotals, group};
 use crate::consumer::{Design, Setup};
 use crate::journal::event::Counter;
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties, layered, properties};
@@ -86,7 +86,7 @@ impl ConsumerKind for Share {
         offsets.ends(timeout).map(|_| None)
     }
 
-    fn add_measurements(&self, measured: &Measurements<'_>, trial: &mut Trial) {
+    fn add_measurements(&self, measured: &TrialTotals<'_>, trial: &mut Trial) {
         group::add_measurements(measured, trial);
         let Some(members) = measured.design.slots(measured.partitions) else { return };
         let mean = |sum, count| measured.count(sum) as f64 / measured.count(count).max(1) as f64;
