@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::units::Span;
 
+/// How many calls a strategy makes at once, in which order, and when it polls.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scheduling {
     pub concurrency: Concurrency,
@@ -14,12 +15,12 @@ pub struct Scheduling {
     /// Unfinished messages that an instance may hold for its threads to choose from.
     pub buffer: Option<u64>,
     pub liveness: Liveness,
-    /// Whether it finds its own limit on calls at once, below its concurrency.
+    /// Whether an adaptive limit may keep the calls in progress below `concurrency`.
     #[serde(default)]
     pub adaptive: bool,
 }
 
-/// The calls that may be in progress at once.
+/// What limits the number of calls that are in progress at once.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Concurrency {
@@ -35,13 +36,13 @@ pub enum Concurrency {
     Members(u64),
 }
 
-/// A group whose broker locks each message for one member, until that acknowledges it.
+/// The settings of a share group, whose broker locks each message for one member until the member acknowledges it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShareGroup {
     pub poll_records: u64,
     pub lock: Span,
     pub max_deliveries: u64,
-    /// For each partition.
+    /// The maximum number of locked messages in each partition.
     pub max_locks: u64,
 }
 
@@ -66,6 +67,7 @@ pub enum Order {
     None,
 }
 
+/// The maximum size of a batch, how long it waits to fill, and how it fails.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batching {
     pub size: u64,
@@ -85,7 +87,7 @@ pub enum Liveness {
     Throughout,
 }
 
-/// What may make a call wait, to protect the dependency.
+/// A mechanism that delays calls to protect the dependency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Guard {
@@ -104,7 +106,7 @@ pub enum OnFailure {
     Message,
     /// They all fail.
     Batch,
-    /// They all fail, and each half is then called for by itself.
+    /// They all fail, and each half is then retried as a batch of its own.
     Split,
 }
 
@@ -125,7 +127,7 @@ impl Scheduling {
         if self.order == Order::Key && !keyed { Order::Partition } else { self.order }
     }
 
-    /// The slots that the order ever lets work.
+    /// The slots that can be busy at once. Partition order allows only one for each partition.
     pub fn usable_slots(&self, instances: u64, partitions: u64, keyed: bool) -> u64 {
         let slots = self.slots(instances, partitions);
         if self.effective_order(keyed) == Order::Partition { slots.min(partitions) } else { slots }

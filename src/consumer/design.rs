@@ -17,6 +17,7 @@ use crate::kafka::{self, Properties};
 /// Further attempts share the last retry topic.
 const MAX_RETRY_TOPICS: u32 = 5;
 
+/// The settings of one competing consumer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Design {
@@ -34,15 +35,16 @@ pub struct Design {
     pub work: Work,
     pub log: Option<Log>,
     pub retry: Option<Retry>,
-    /// The most calls that each instance or worker makes.
+    /// The maximum rate of calls of each instance or worker.
     pub max_rate: Option<Rate>,
     pub breaker: Option<Breaker>,
     pub dead_letter: Option<DeadLetter>,
     pub expiry: Option<Expiry>,
-    /// Consumer properties for librdkafka. They win over `timeout`.
+    /// Consumer properties for librdkafka. They take precedence over `timeout`.
     pub kafka: Properties,
 }
 
+/// When a consumer commits its offsets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Commit {
@@ -55,6 +57,7 @@ pub enum Commit {
     BeforeWork,
 }
 
+/// The session timeout, heartbeat interval and maximum poll interval of a group's member.
 #[derive(Clone, Copy)]
 pub struct GroupTimeouts {
     pub session: Nanos,
@@ -93,7 +96,7 @@ impl Design {
         self.autoscale.map_or(self.instances.0, |autoscale| autoscale.max.0)
     }
 
-    /// As it may be printed and saved.
+    /// A copy that is safe to print and save.
     pub fn without_secrets(&self) -> Design {
         Design { strategy: self.strategy.without_secrets(), ..self.clone() }
     }
@@ -102,7 +105,7 @@ impl Design {
         self.strategy.declare().scheduling
     }
 
-    /// How often a message that fails is tried.
+    /// The maximum number of attempts for one message.
     pub fn attempts(&self) -> u32 {
         let asked = self.retry.as_ref().map(|retry| retry.attempts.most());
         asked.into_iter().chain(self.kind().max_deliveries()).min().unwrap_or(1)
@@ -112,18 +115,18 @@ impl Design {
         self.strategy.declare().intake
     }
 
-    /// For one process with so many threads.
+    /// The guards of one process that has `threads` threads.
     pub fn call_guards(&self, threads: u64) -> Option<CallGuards> {
         let is_adaptive = self.scheduling().is_some_and(|scheduling| scheduling.adaptive);
         CallGuards::new(self.max_rate, self.breaker, is_adaptive.then_some(threads))
     }
 
-    /// The dead-letter worker has none, as it makes no first attempt that could earn it any.
+    /// The dead-letter worker has no budget, because only first attempts earn one.
     pub fn retry_budget(&self, role: Role) -> Option<RetryBudget> {
         self.retry.as_ref()?.budget.filter(|_| role != Role::DeadLetters).map(RetryBudget::new)
     }
 
-    /// As its client has them, with librdkafka's defaults.
+    /// The timeouts in the client's properties, or else librdkafka's defaults.
     pub fn group_timeouts(&self) -> GroupTimeouts {
         let set = self.client_properties(0);
         let of = |key, unset: Nanos| {
@@ -179,7 +182,7 @@ impl Design {
         self.scheduling()?.batch
     }
 
-    /// A time that a message's own call rarely passes, with the wait for its batch to fill.
+    /// A time that one call rarely exceeds, including the wait for its batch to fill.
     pub fn longest_call(&self, samples: &[Nanos]) -> Nanos {
         let (size, linger) = self.batching().map_or((1, 0), |batch| (batch.size, batch.linger.nanos()));
         linger + self.work.longest(samples) + self.work.time_each() * size as Nanos

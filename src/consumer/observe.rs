@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::text;
 use crate::base::units::{Count, Problems};
 
+/// How lagbench learns that the program has finished a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Observe {
@@ -38,7 +39,7 @@ pub enum Observation<'a> {
 }
 
 impl Observe {
-    /// Whether a message is done when something that the program wrote has its own id.
+    /// Whether a message counts as done when its id appears in something that the program wrote.
     pub fn is_by_effects(self) -> bool {
         match self {
             Observe::Report | Observe::Commits => false,
@@ -47,13 +48,14 @@ impl Observe {
     }
 }
 
+/// Where the program's effects are, and how to find a message's id in them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Output {
     /// For "topic": the field of a record that holds the id. Unset, as `load.id_field`. For "calls": the only
     /// field of a body in which to look for it.
     pub id_field: Option<String>,
-    /// Of the output topic. Unset, 1: with more, order cannot be seen.
+    /// Partitions of the output topic. Unset, 1: with more, order cannot be checked.
     pub partitions: Option<Count<1, 2000>>,
     /// For "table": the environment variable that holds the connection URL.
     pub url_env: Option<String>,

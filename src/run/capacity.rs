@@ -9,7 +9,7 @@ use crate::base::units::{Count, Rate, Span, figure, time_figure};
 use crate::load::{Load, LoadRate, Schedule};
 use crate::scenario::{Case, ConsumerSpec, Scenario};
 
-/// The run that confirms a rate lasts this many probes, and at most that long.
+/// The run that confirms a rate lasts as long as this many short probes, up to `MAX_LONG_RUN`.
 const LONG_RUN_PROBES: u32 = 10;
 const MAX_LONG_RUN: Span = Span::secs(3600);
 /// Where the search starts for a load without a rate.
@@ -86,7 +86,7 @@ fn first_rate(load: &Load) -> f64 {
 }
 
 /// One consumer at one steady rate, without the scenario's faults and backlog. A replay is played whole, scaled
-/// to that mean rate, as only its own bursts and lulls show what is absorbed. `None` if it cannot be scaled so far.
+/// to that mean rate, because its bursts decide whether the consumer keeps up. `None` if it cannot be scaled that far.
 fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Option<Case> {
     let design = &spec.design;
     let mut load = case.load.clone();
@@ -111,7 +111,7 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
         load.drain = Span(max_latency.0 + clock::duration(handling));
     }
     let mut spec = spec.clone();
-    // Throughput is what is searched for.
+    // The search varies the throughput, so a probe must not fail for being slow.
     spec.expect.min_throughput = None;
     let mut swept = case.swept.clone();
     swept.retain(|(key, _)| *key != probed.0);

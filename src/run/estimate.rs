@@ -7,14 +7,14 @@ use crate::consumer::{Log, Observation, Sink};
 use crate::load::{LoadRate, Schedule};
 use crate::scenario::{Case, ConsumerSpec};
 
-/// Journals and the audit's table.
+/// The disk that one message takes in the journals and the audit's table.
 const SCRATCH_BYTES: u64 = 64;
 /// What the dependency records of a call.
 const CALL_BYTES: u64 = 64;
-/// A record's own bytes and a generated key.
+/// The overhead of one Kafka record, including a generated key.
 pub const RECORD_BYTES: u64 = 24;
 
-/// From every consumer keeping up, to every drain running out.
+/// How long trials will take: `least` if every consumer keeps up, and `most` if every drain times out.
 #[derive(Clone, Copy, Default)]
 pub struct DurationEstimate {
     pub least: Nanos,
@@ -49,7 +49,7 @@ impl std::fmt::Display for DurationEstimate {
     }
 }
 
-/// For a flat-out load of a given duration, what a small machine can send.
+/// The messages of one trial. For `rate = "max"` with a duration, it is what a small machine can send.
 pub fn messages(case: &Case) -> u64 {
     let load = &case.load;
     let sent = match (Schedule::of(load), load.rate, load.messages, load.duration) {

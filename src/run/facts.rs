@@ -25,9 +25,10 @@ const ACTIVITIES: [(Activity, Counter); 8] = [
 ];
 const GUARDS: [Guard; 4] = [Guard::MaxRate, Guard::RetryBudget, Guard::Breaker, Guard::AdaptiveLimit];
 
+/// A fault of the scenario that took place, with its times.
 pub struct FiredFault {
     pub at: TrialTime,
-    /// When the scenario has it undone.
+    /// When the fault ends, according to the scenario.
     pub until: TrialTime,
     pub text: String,
     pub disruption: Disruption,
@@ -41,7 +42,7 @@ impl FiredFault {
     }
 }
 
-/// A fault that did not take place, as the scenario has it.
+/// Describes a fault that did not take place.
 pub fn spared(fault: &Fault) -> String {
     format!("{} at {}", fault.action(), fault.at)
 }

@@ -6,7 +6,7 @@ use crate::load::Schedule;
 use crate::scenario::{Case, Scenario, Target};
 use crate::servers::EmbeddedBroker;
 
-/// It serves one produced batch for each partition and fetch, about 3,000 a second.
+/// The mock broker returns one produced batch for each partition and fetch, about 3,000 a second in all.
 const MAX_BATCHES: f64 = 3000.0;
 const MAX_RATE: f64 = 5000.0;
 const BATCH_BYTES: f64 = 61.0;

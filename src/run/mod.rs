@@ -49,16 +49,16 @@ impl From<anyhow::Error> for Error {
     }
 }
 
-/// Hears how a run goes.
+/// Receives a run's messages, progress and results, and can interrupt the run.
 pub trait Observer {
     fn say(&self, _text: &str) {}
 
     fn progress(&self, _progress: &RunProgress<'_>) {}
 
-    /// How far work without a trial has come. The line is asked for only when it is to be shown.
+    /// Shows the progress of work other than a trial. `line` is called only if the text will be shown.
     fn status(&self, _line: &dyn Fn() -> String) {}
 
-    /// After each trial, which is the last of the run.
+    /// Called after each trial, which is then the last in `run.trials`.
     fn record(&self, _run: &mut Run) -> anyhow::Result<()> {
         Ok(())
     }
@@ -74,6 +74,7 @@ pub trait Observer {
     }
 }
 
+/// The stage that a running trial is in.
 #[derive(Clone, Copy)]
 pub enum TrialPhase {
     Starting,
@@ -81,16 +82,17 @@ pub enum TrialPhase {
     Drain,
 }
 
+/// How far the current trial has come, for the progress line.
 pub struct RunProgress<'a> {
     pub label: &'a str,
     pub phase: TrialPhase,
     pub sent: u64,
     pub settled: u64,
-    /// Of the whole run, if that is known.
+    /// The time left in the whole run, if it is known.
     pub left: Option<DurationEstimate>,
 }
 
-/// One consumer under the load once.
+/// One trial to run or predict: a consumer, its case and its repeat.
 #[derive(Clone, Copy)]
 struct Plan<'a> {
     scenario: &'a Scenario,

@@ -10,7 +10,7 @@ use crate::servers::RedisAddress;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// The `lagbench` binary, which plays the producers and consumers.
+    /// The `lagbench` binary, which is started for the producers and consumers.
     pub binary: PathBuf,
     /// `embedded`, `local` or `HOST:PORT,..`. Unset, the scenario decides.
     pub kafka: Option<String>,
@@ -24,6 +24,7 @@ pub struct Options {
     pub pool: String,
 }
 
+/// The broker that a run uses: librdkafka's mock, a local Kafka, or the user's own cluster.
 pub enum BrokerChoice {
     Embedded,
     Local,
@@ -46,8 +47,8 @@ impl Options {
         }
     }
 
-    /// The broker that was asked for, if any, with the first token if it takes tokens. `say` hears
-    /// what became of the properties file.
+    /// The broker that was asked for, if any, already logged in if it uses OAuth. `say` receives
+    /// notes on how the properties file was read.
     pub(crate) fn broker(&self, say: &dyn Fn(&str)) -> Result<Option<BrokerChoice>, Error> {
         let command =
             self.kafka_token_command.as_deref().map(TokenCommand::parse).transpose().map_err(bad_input)?;

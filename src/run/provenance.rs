@@ -85,7 +85,7 @@ fn millis(length: Nanos) -> f64 {
     length as f64 / MILLISECOND as f64
 }
 
-/// A private Redis is first seen in a trial.
+/// Adds Redis's round trip after a trial, because a private Redis does not exist before the first.
 pub fn note_redis(run: &mut Run, servers: &Servers) {
     let noted = run.caveats.iter().any(|caveat| matches!(caveat, Caveat::RedisRoundTrip { .. }));
     let round_trip = servers.redis_round_trip.filter(|_| !noted);
@@ -126,7 +126,7 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
     caveats
 }
 
-/// What a lost instance repeats depends on how often it committed, more than on its strategy.
+/// Whether consumers with different commit intervals lose an instance. The interval then decides their duplicates.
 fn races_commit_intervals(case: &Case) -> bool {
     let loses_an_instance = |fault: &Fault| {
         matches!(fault.action(), Action::Kill(Target::Consumer) | Action::Freeze(Target::Consumer))

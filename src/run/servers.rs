@@ -19,6 +19,7 @@ use crate::kafka::{Admin, CleanupFailure, Cluster, Connection, NamePrefix};
 use crate::scenario::{Case, Scenario, Target};
 use crate::servers::{EmbeddedBroker, KafkaJars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
 
+/// The broker, Redis, machines and scratch folder that all trials of a run share.
 pub struct Servers {
     /// Dropped first, so that no process outlives its servers.
     pub machines: Vec<Box<dyn Machine>>,
@@ -132,7 +133,7 @@ impl Servers {
         self.cluster.as_ref().map_or(1, |cluster| cluster.admin.broker_count())
     }
 
-    /// Exact for local Kafka. Of the user's own, only the least that its requests imply.
+    /// Exact for local Kafka. For the user's cluster, the minimum version that its supported requests imply.
     pub fn kafka_version(&self) -> Option<String> {
         let exact = self.local.as_ref().and_then(|local| local.version.clone());
         let implied = || self.cluster.as_ref()?.admin.release();
@@ -149,7 +150,7 @@ impl Servers {
         let Some(cluster) = &mut self.cluster else { return };
         cluster.end_run();
         if self.local.is_some() {
-            // They go with the broker.
+            // A local broker's topics and groups are deleted with it.
             cluster.abandon();
             return;
         }
@@ -239,7 +240,7 @@ fn check_options(scenario: &Scenario, options: &Options, broker: &BrokerChoice) 
     Ok(())
 }
 
-/// The scenario's client properties were tried alone, and may yet clash with the file's.
+/// The scenario's client properties were checked alone, and may still conflict with those of `--kafka-config`.
 fn check_clients(scenario: &Scenario, connection: &Connection) -> Result<()> {
     let shared = connection.tuning();
     let mut problems = Problems::default();

@@ -38,6 +38,7 @@ pub fn draw(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> (Setup, Traf
     (setup, traffic)
 }
 
+/// Tells the audit each message's key, planned work time and whether it is poison.
 pub struct Workload<'a> {
     setup: &'a Setup,
     pub traffic: &'a Traffic,

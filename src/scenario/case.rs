@@ -24,8 +24,8 @@ use crate::servers::Network;
 const MAX_REAL_INSTANCES: u64 = 200;
 const MAX_REAL_THREADS: u64 = 20_000;
 
-/// The top level of a scenario file. Its tables are read on their own, and stand here for their
-/// names and their schema.
+/// A scenario file.
+// The tables are parsed separately. They are listed here only for their names and their schema.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TopLevel {
@@ -64,6 +64,7 @@ pub fn top_level(root: &Value, diagnostics: &mut Diagnostics) -> TopLevel {
     diagnostics.read(root, "", &[]).unwrap_or_default()
 }
 
+/// The topic that the load is sent to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Topic {
@@ -76,6 +77,7 @@ pub struct Topic {
     pub kafka: Properties,
 }
 
+/// A scenario with one value chosen for each swept key.
 #[derive(Clone, Serialize)]
 pub struct Case {
     pub swept: Vec<(String, String)>,
@@ -158,7 +160,7 @@ impl Case {
         self.dependency.as_ref().filter(|_| design.needs().dependency != Need::Never)
     }
 
-    /// A time that a message's own call rarely passes, while the dependency has a slot for it.
+    /// A time that one call rarely exceeds, if the dependency has a free slot.
     pub fn longest_call(&self, spec: &ConsumerSpec) -> Nanos {
         let served = self.dependency_of(&spec.design).map_or(0, |it| it.time.longest(&it.samples));
         spec.design.longest_call(&spec.samples) + served
@@ -267,7 +269,7 @@ impl Case {
         }
     }
 
-    /// `[dependency]` and `[network]` must be there for those that need them, and must bear on someone.
+    /// `[dependency]` and `[network]` must be present if a consumer needs them, and must affect at least one.
     fn check_surroundings(&self, problems: &mut Problems) {
         let designs = || self.consumers.iter().map(|spec| &spec.design);
         for (index, design) in designs().enumerate().filter(|_| self.dependency.is_none()) {

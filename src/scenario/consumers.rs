@@ -1,4 +1,4 @@
-//! Reads the `[[consumer]]` tables, each over the `[defaults]` that its strategy has.
+//! Reads the `[[consumer]]` tables, each merged with the `[defaults]` that apply to its strategy.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -105,8 +105,8 @@ fn remove(table: &mut Value, path: &str) {
     }
 }
 
-/// Tables merge and `over` wins, but the forms of one quantity do not mix. Gathers in `inherited`
-/// the paths that only `under` gave.
+/// Merges `under` into `over`, where `over` takes precedence. Two forms of `work.wait` or `work.poison` are never
+/// mixed. The paths that came only from `under` are added to `inherited`.
 fn merge(over: &mut Value, under: &Value, path: &str, inherited: &mut Vec<String>) {
     let (Some(over), Some(under)) = (over.as_object_mut(), under.as_object()) else { return };
     let is_form = matches!(path, "work.wait" | "work.poison");
@@ -192,7 +192,7 @@ pub fn resolve(
             found.add(&join(&path, "name"), "is another consumer's too: give each its own");
         }
         specs.push(read(own, &name, (strategy, &key_names(&keys.own)), &path, files, &mut found));
-        // Twice, because a strategy's own key loses its tag before it is found among the defaults.
+        // Two steps: `consumer.0.batch.linger` first becomes `consumer.0.linger`, and then `defaults.linger`.
         let mut untagged = Diagnostics::default();
         untagged.absorb(found, &moved[moved.len() - 1..]);
         diagnostics.absorb(untagged, &moved);

@@ -15,7 +15,7 @@ const MAX_SHOWN: usize = 20;
 /// The search for problems ends here, so that a file that is all wrong is refused as fast as any.
 const MAX_PROBLEMS: usize = 200;
 
-/// Problems by their whole dotted path.
+/// A scenario's errors, each with the full dotted path of its key.
 #[derive(Default)]
 pub struct Diagnostics(Vec<Problem>);
 
@@ -42,14 +42,14 @@ impl Diagnostics {
         problems.0.into_iter().for_each(|problem| self.add(&join(path, &problem.key), problem.text));
     }
 
-    /// Each consumer may have its own word on one key. One that guesses what was meant says most.
+    /// The most helpful error under `path`. Each consumer may have one, and an error with a suggestion is preferred.
     pub fn likeliest_at(self, path: &str) -> Option<String> {
         let texts =
             self.0.into_iter().filter(|problem| is_within(&problem.key, path)).map(|problem| problem.text);
         texts.min_by_key(|text| !text.contains("did you mean"))
     }
 
-    /// Takes over other findings. One under the first path of a `moved` pair goes to the second.
+    /// Adds the errors of `other`. For each `(from, to)` in `moved`, an error under `from` is moved under `to`.
     pub fn absorb(&mut self, other: Diagnostics, moved: &[(String, String)]) {
         for problem in other.0 {
             let home = moved.iter().find(|(from, _)| is_within(&problem.key, from));

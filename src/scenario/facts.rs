@@ -5,7 +5,7 @@ use crate::base::clock::{self, Nanos};
 use crate::consumer::{Commit, Design, Log};
 use crate::dependency::Dependency;
 
-/// Where a message's own time is this many times its share of the call, no batch gains more than a quarter.
+/// If the time for each message is this many times its share of the call, larger batches gain at most 25%.
 const OUTWEIGHS: f64 = 4.0;
 
 pub fn consumer_facts(design: &Design, samples: &[Nanos]) -> ConsumerFacts {

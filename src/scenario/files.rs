@@ -12,7 +12,7 @@ use crate::load::{Load, Payloads, Replay, ReplaySettings};
 
 pub const MAX_PARTITIONS: u64 = 2000;
 
-/// Each is read once, however often it is swept.
+/// Reads the files that a scenario names, each only once however many cases use it.
 pub struct FileCache<'a> {
     folder: &'a Path,
     payloads: HashMap<String, Result<Arc<Payloads>, String>>,
@@ -74,7 +74,7 @@ impl FileCache<'_> {
         replay.clone().map_err(|error| problems.add("replay", error)).ok()
     }
 
-    /// The times of a wait that names a file. `key` is where it stands.
+    /// The samples of a wait that names a file. Errors are reported under `key`.
     pub fn samples(&mut self, wait: &Wait, key: &str, problems: &mut Problems) -> Option<Arc<Vec<Nanos>>> {
         let Wait::Samples(samples) = wait else { return None };
         let read = self

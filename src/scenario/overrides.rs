@@ -12,7 +12,7 @@ const MAX_COMBINATIONS: usize = 1000;
 /// Far more than any key has. Each part is a level of a tree that is copied and dropped by recursion.
 const MAX_PARTS: usize = 32;
 
-/// Keys of `[load]` that cannot stand together, so that setting the first removes the others.
+/// Keys of `[load]` that exclude each other: setting the first removes the others.
 const CONFLICTING_KEYS: [(&str, &[&str]); 11] = [
     ("rate", &["steps"]),
     ("steps", &["rate", "duration", "messages"]),
@@ -87,7 +87,7 @@ pub fn assign(root: &mut Value, key: &str, value: Value) -> Result<String, Strin
         );
     }
     if let ([table, key], Some(load)) = (&parts[..], root.get_mut("load").and_then(Value::as_object_mut)) {
-        // The length of a rate says nothing of a recording.
+        // A duration that was written for a rate does not apply to a recording.
         if table == "load" && key == "replay" && load.contains_key("rate") {
             load.shift_remove("duration");
         }

@@ -1,4 +1,4 @@
-//! A scenario's text as a tree in one spelling, which remembers where each key stood.
+//! Parses a scenario's TOML into a tree with normalized keys, and keeps each key's position for error messages.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -31,9 +31,10 @@ const KEYWORDS: [&str; 18] = [
     "outage",
 ];
 
-/// Far more than any table takes. Finding the faults of one costs the square of its keys.
+/// Far more than any table takes. Checking a table takes quadratic time in its keys.
 const MAX_KEYS: usize = 1000;
 
+/// A scenario's text, its parsed tree, and the position of each key in the text.
 pub struct ScenarioSource {
     pub origin: String,
     pub text: String,
@@ -120,9 +121,10 @@ pub fn conform(value: Value, path: &str) -> Value {
     }
 }
 
+/// Converts TOML to JSON values with normalized keys, and records their positions.
 struct TomlReader<'a> {
     spans: &'a mut HashMap<String, Range<usize>>,
-    /// What makes the text unfit to be read further, and where.
+    /// An error that ends parsing, with its position.
     refusal: Option<(String, Range<usize>)>,
 }
 

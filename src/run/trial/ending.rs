@@ -2,19 +2,20 @@
 
 use crate::base::clock::TrialTime;
 
+/// A snapshot of a running trial, with everything that decides whether it is over.
 #[derive(Clone, Copy)]
 pub struct TrialState {
     pub now: TrialTime,
     /// When the last message was acknowledged, once the load has ended.
     pub all_sent: Option<TrialTime>,
     pub deadline: TrialTime,
-    /// The producers' process or a server has ended by itself.
+    /// The producers' process or a server has exited unexpectedly.
     pub broken: bool,
     pub every_process_ended: bool,
     pub faults: Faults,
     /// Whether the group has given out partitions since the start.
     pub rebalanced: bool,
-    /// There are as many outcomes as messages, though some may be repeats.
+    /// There are as many outcomes as messages, though some may be duplicates.
     pub all_settled: bool,
     /// When the servers were last found to hold nothing, if they still do not.
     pub servers_empty: Option<TrialTime>,
@@ -22,15 +23,17 @@ pub struct TrialState {
     pub consumer_is_idle: bool,
 }
 
+/// How far the scenario's faults have come.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Faults {
     NoneInScenario,
     SomeToCome,
-    /// One is going on, or has only just ended.
+    /// A fault is in progress, or has only just ended.
     InProgress,
     Over,
 }
 
+/// Why a trial ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EndReason {
     Finished,
@@ -63,7 +66,7 @@ impl TrialState {
     }
 
     /// Whether instances may be told to commit now, so that the trial need not wait for their timers. That
-    /// must change no result: nothing can have been repeated, so all is really settled, and no fault is to come.
+    /// must not change a result. Without faults or rebalances there are no duplicates, so every message is settled.
     pub fn may_flush_commits(&self) -> bool {
         let undisturbed = self.faults == Faults::NoneInScenario && !self.rebalanced;
         undisturbed && self.all_sent.is_some() && self.all_settled

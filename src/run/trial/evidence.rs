@@ -26,11 +26,12 @@ use crate::scenario::dependency_facts;
 /// librdkafka's `linger.ms`.
 const DEFAULT_LINGER_MS: f64 = 5.0;
 
+/// Everything from which a finished trial's evidence is gathered.
 struct EvidenceSources<'a> {
     timeline: TrialTimeline,
     ended: &'a EndedProcesses,
     totals: Counters,
-    /// Of a service that is observed by them. Its instances' own reports then do not count.
+    /// Set for a service that is observed by its effects. Its instances' own reports are then ignored.
     effects: Option<(EffectFacts, EffectJournal)>,
     servers: &'a Servers,
     resources: &'a TrialResources,
@@ -49,7 +50,7 @@ pub fn gather(
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
     let final_state = resources.final_state(servers, lifecycle, &totals, observer)?;
     let records_in_topic = final_state.records;
-    // A service that never began may not have made its table.
+    // A service that never started may not have created its table.
     let effects = resources.effects.take().filter(|_| timeline.started.is_some());
     let effects =
         effects.map(|effects| effects.finish(ids_offered(ended), observer.interrupt())).transpose()?;
@@ -87,7 +88,7 @@ pub fn gather(
     Ok(trial)
 }
 
-/// All that is known of a trial whose records went with an agent.
+/// The result of a trial whose journals were lost with an agent.
 pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: Plan<'_>) -> Trial {
     let environment = EnvironmentFacts { lost_agent: Some(agent), ..EnvironmentFacts::default() };
     Trial {
@@ -298,7 +299,7 @@ impl EvidenceSources<'_> {
     }
 }
 
-/// No message's id reaches this.
+/// One more than the highest message id.
 fn ids_offered(ended: &EndedProcesses) -> u64 {
     ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids] as u64).max().unwrap_or(0)
 }

@@ -12,6 +12,7 @@ use crate::run::machine::{ResourceUsage, UsageMeter};
 
 const WAKE_INTERVAL: Nanos = 20 * MILLISECOND;
 
+/// A trial's peak memory, Redis's CPU time, the host's load and lagbench's own longest pause.
 #[derive(Clone, Copy, Default)]
 pub struct MeterReadings {
     pub peak_memory_bytes: u64,
@@ -21,6 +22,7 @@ pub struct MeterReadings {
     pub own_pause: Nanos,
 }
 
+/// Collects `MeterReadings` while a trial runs.
 pub struct Meters {
     started: TrialTime,
     redis: UsageMeter,
@@ -29,7 +31,7 @@ pub struct Meters {
     pauses: Arc<PauseDetector>,
 }
 
-/// A thread that does nothing else, so that only a stopped process makes it late.
+/// The wake-up times of a thread that only sleeps. It wakes late only if the whole process was paused.
 struct PauseDetector {
     last: AtomicI64,
     longest_gap: AtomicI64,

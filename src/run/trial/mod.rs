@@ -71,7 +71,7 @@ fn measure(
         let started = startup::start(&mut processes, servers, resources, lifecycle, plan, observer)?;
         watch::watch(started, &mut processes, servers, resources, lifecycle, plan, observer)
     });
-    // Whatever happened, the processes must go before their topic does.
+    // Whatever happened, the processes must be stopped before their topic is deleted.
     let ended = processes.stop_all();
     servers.machines = machines;
     servers.scratch.require_room()?;

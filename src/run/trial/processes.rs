@@ -20,6 +20,7 @@ use crate::scenario::Target;
 
 const TICK: Duration = Duration::from_millis(10);
 
+/// What a process does in a trial.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProcessKind {
     Producer,
@@ -38,12 +39,12 @@ impl ProcessKind {
     }
 }
 
-/// One process. A restart is a new one of the same kind and index.
+/// One process of a trial. A restart creates a new one with the same kind and index.
 pub struct TrialProcess {
     pub kind: ProcessKind,
     pub index: usize,
     pub state: ProcessState,
-    /// A fault or the autoscaler has told it to go.
+    /// A fault or the autoscaler has sent it SIGTERM or SIGKILL.
     pub told_to_exit: bool,
     /// When it was started, and when it ended or was told to.
     pub lifetime: Range<TrialTime>,
@@ -60,7 +61,7 @@ impl TrialProcess {
         self.state.exit.is_none() && !self.told_to_exit
     }
 
-    /// How it ended, if nothing told it to. A producer ends when its load has.
+    /// The exit status and last output, if it exited unexpectedly. A producer is expected to exit after its load.
     pub fn crash(&self) -> Option<&(String, String)> {
         self.state
             .exit
@@ -86,6 +87,7 @@ impl TrialProcess {
     }
 }
 
+/// All processes of a running trial, on this machine or on agents.
 pub struct ProcessSet<'a> {
     pub all: Vec<TrialProcess>,
     machines: &'a mut [Box<dyn Machine>],
@@ -94,7 +96,7 @@ pub struct ProcessSet<'a> {
     clock_uncertainty: Option<Nanos>,
 }
 
-/// The processes once they have gone. A process's state is its last before the end.
+/// The processes of a finished trial. Each `TrialProcess` has its last state from before the trial was stopped.
 pub struct EndedProcesses {
     pub all: Vec<(TrialProcess, ProcessRecord)>,
     pub clock_uncertainty: Option<Nanos>,
@@ -133,7 +135,7 @@ impl<'a> ProcessSet<'a> {
         }
         let mut uncertainties =
             self.machines.iter_mut().map(|machine| machine.begin(access)).collect::<Result<Vec<_>>>()?;
-        // A latency joins the clocks of two machines.
+        // A latency is measured between the clocks of two machines, so the two largest uncertainties add up.
         uncertainties.sort_unstable();
         self.clock_uncertainty = uncertainties.into_iter().rev().take(2).sum();
         Ok(())
@@ -160,7 +162,7 @@ impl<'a> ProcessSet<'a> {
         self.spawn_part(ProcessPart::Consume(role, index))
     }
 
-    /// Starts one more in this role, with a number that none has had.
+    /// Starts one more in this role, with an index that has not been used.
     pub fn add(&mut self, role: Role) -> Result<usize> {
         let index = self.of_kind(ProcessKind::Consumer(role)).map(|(_, process)| process.index + 1).max();
         self.spawn(role, index.unwrap_or(0))

@@ -1,4 +1,4 @@
-//! What one trial has on the servers: its topics, groups and queues, from making to removal.
+//! What one trial has on the servers: its topics, groups and queues, from creation to removal.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,6 +25,7 @@ const LOCAL_BROKER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the user's cluster may take: enough to replace a dead leader, which takes 9 s by default.
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// One trial's topics, groups, Redis and observers.
 pub struct TrialResources {
     pub setup: Setup,
     pub traffic: Traffic,
@@ -33,12 +34,12 @@ pub struct TrialResources {
     pub private_redis: Option<PrivateRedis>,
     /// The trial's own topic, and then each relay's, in the order that a message passes them.
     pub offsets: Arc<Vec<(Role, GroupOffsets)>>,
-    /// Of the trial's own topic, as the broker reports it.
+    /// The replication factor of the trial's own topic, as the broker reports it.
     pub replication: Option<usize>,
     pub warnings: Vec<String>,
-    /// Of a service that is observed by them.
+    /// Set for a service that is observed by its effects.
     pub effects: Option<EffectObserver>,
-    /// If this consumer is given one.
+    /// The scenario's `[dependency]`, if this consumer is given it.
     pub dependency: Option<Dependency>,
     embedded: Option<EmbeddedBroker>,
 }
@@ -76,7 +77,7 @@ impl TrialResources {
             self.kafka = cluster.connection.clone();
             for (_, topic) in &topics {
                 cluster.create_trial_topic(topic)?;
-                // A local broker's groups go with it, and asking again for each would only cost time.
+                // A local broker's groups are deleted with it, so they need no clean-up.
                 if servers.local.is_none() {
                     cluster.expect_group(&topic.name);
                 }
@@ -196,7 +197,7 @@ impl TrialResources {
     pub fn remove(mut self, servers: &mut Servers, observer: &dyn Observer) {
         self.effects = None;
         if let Some(cluster) = &mut servers.cluster {
-            // What stays is tried again, and named, when the run ends.
+            // Whatever cannot be removed now is retried when the run ends, and reported if it still fails.
             cluster.clean_up();
         }
         if let Err(error) = self.remove_redis_keys() {
@@ -215,7 +216,7 @@ impl TrialResources {
     }
 }
 
-/// For a trial that ends by a panic. Its topics and groups go when the `Cluster` does.
+/// Cleans up after a panic. The topics and groups are removed when the `Cluster` is dropped.
 impl Drop for TrialResources {
     fn drop(&mut self) {
         self.remove_redis_keys().ok();

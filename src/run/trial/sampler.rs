@@ -12,7 +12,7 @@ use crate::consumer::{Design, Observation, QueueInspector, Role};
 use crate::kafka::{GroupOffsets, GroupPositions};
 
 const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
-/// Near the end of a trial, and where commits are all that is seen of a consumer.
+/// Used near the end of a trial, and throughout for a consumer that is observed only by its commits.
 const FAST_SAMPLE_INTERVAL: Nanos = 20 * MILLISECOND;
 /// How long the broker has for one answer, and how much more for each partition.
 const REQUEST_TIMEOUT: Nanos = SECOND;
@@ -52,15 +52,17 @@ impl Responsiveness {
     }
 }
 
+/// The result of asking every server once.
 #[derive(Clone, Default)]
 pub struct ServerReading {
     pub sample: ServerSample,
-    /// When it began, if it found nothing left in any topic or queue.
+    /// When the reading began, if it found nothing left in any topic or queue.
     pub empty_at: Option<TrialTime>,
     pub broker: Responsiveness,
     pub redis: Responsiveness,
 }
 
+/// The sampling thread's clients and its latest reading.
 struct ServerPoller {
     offsets: Arc<Vec<(Role, GroupOffsets)>>,
     queues: Option<QueueInspector>,
@@ -71,7 +73,7 @@ struct ServerPoller {
 }
 
 impl ServerPoller {
-    /// Upstream first: a message is in the next place before it leaves the last.
+    /// Asks upstream first. A message reaches its next topic or queue before it leaves the last, so none is missed.
     fn ask(&mut self) {
         let began = clock::now();
         let ServerReading { sample, empty_at, broker, redis } = &mut self.reading;
@@ -98,6 +100,7 @@ impl ServerPoller {
     }
 }
 
+/// Collects the sampling thread's readings while a trial runs.
 pub struct Sampler {
     pub samples: Vec<ServerSample>,
     pub latest: ServerReading,

@@ -54,7 +54,7 @@ fn own_settings(case: &Case) -> Properties {
 
 fn relay_settings(case: &Case) -> Properties {
     let mut settings = case.topic.kafka.clone();
-    // A message keeps its first timestamp, or each retry would make it young again.
+    // A message keeps its first timestamp, or each retry would reset its age.
     if has_expiry(case) {
         settings.insert(TIMESTAMP_TYPE.to_owned(), CREATE_TIME.to_owned());
     }

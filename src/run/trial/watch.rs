@@ -20,9 +20,9 @@ use crate::run::effects::EffectProgress;
 use crate::run::facts::{self, FiredFault};
 use crate::run::{DurationEstimate, Observer, Plan, Servers, TrialPhase};
 
-/// A broker that is silent this long has gone. A new leader is elected sooner.
+/// A broker that does not answer for this long is considered dead. A leader election takes less.
 const BROKER_SILENCE_TIMEOUT: Nanos = 15 * SECOND;
-/// Time for the start to be known to every process: here, for each of them, and on agents.
+/// The clock starts after this delay, so that every process hears of the start time before it passes.
 const START_DELAY: Nanos = 10 * MILLISECOND;
 const START_DELAY_PER_PROCESS: Nanos = MILLISECOND;
 const START_DELAY_WITH_AGENTS: Nanos = 500 * MILLISECOND;
@@ -46,6 +46,7 @@ pub struct TrialTimeline {
     pub readings: MeterReadings,
 }
 
+/// Drives a running trial: it samples the servers, applies faults and autoscaling, and detects the end.
 struct TrialMonitor<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
     lifecycle: &'a mut dyn TrialLifecycle,
@@ -163,7 +164,7 @@ fn assignments(processes: &ProcessSet<'_>) -> i64 {
 }
 
 impl TrialMonitor<'_, '_> {
-    /// Lets a little time pass, does what is due, and tells how things stand.
+    /// Lets a little time pass, applies the faults and scaling that are due, and returns the new state.
     fn step(&mut self, servers: &mut Servers, resources: &mut TrialResources) -> Result<TrialState> {
         self.processes.tick()?;
         self.sampler.collect();
@@ -177,7 +178,7 @@ impl TrialMonitor<'_, '_> {
             self.processes.has_crashed(ProcessKind::Dependency).then_some(ServerKind::Dependency);
         self.dead_server = self.injector.unplanned_death(&mut started).or(dead_dependency);
         self.check_broker()?;
-        // Once commits are hurried, the lag is no longer the consumer's own.
+        // Once commits are flushed, the lag is no longer the consumer's own.
         if let Some(scaler) = self.scaler.as_mut().filter(|_| !self.commits_flushed) {
             scaler.advance(self.sampler.latest.sample.lag, self.processes)?;
         }

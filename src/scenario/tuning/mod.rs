@@ -17,17 +17,19 @@ pub use space::{AxisKind, SearchPoint, SearchSpace};
 const DEFAULT_HEADROOM: Share = Share(0.2);
 const DEFAULT_MAX_TRIALS: u64 = 30;
 const MAX_LIST_LENGTH: usize = 100;
-/// Of the keys whose values are no numbers, and so have no order. Each combination is searched by itself.
+/// The limit on combinations of non-numeric values. They have no order, so each combination is searched separately.
 const MAX_COMBINATIONS: usize = 100;
 
+/// The parsed `[tune]` table.
 #[derive(Clone)]
 pub struct TuneSettings {
     headroom: Share,
     max_trials: u64,
-    /// Empty for each consumer's instances and concurrency.
+    /// If this is empty, each consumer's kind chooses the keys.
     keys: Vec<(String, TunedValues)>,
 }
 
+/// The values that `tune` may choose for one key.
 #[derive(Clone)]
 enum TunedValues {
     /// Ascending.

@@ -10,6 +10,7 @@ use crate::scenario::diagnostics::Diagnostics;
 use crate::scenario::files::FileCache;
 use crate::scenario::{BadScenario, Scenario, overrides, shown};
 
+/// All the settings that `tune` may choose from.
 pub struct SearchSpace<'a> {
     pub headroom: f64,
     pub max_trials: u64,
@@ -20,7 +21,7 @@ pub struct SearchSpace<'a> {
     files: FileCache<'a>,
 }
 
-/// One consumer, with one value for each key that has no order.
+/// One consumer with a fixed value for each non-numeric key. Its settings differ only in their numbers.
 pub struct SettingFamily {
     /// Those that cost most come first.
     pub axes: Vec<SearchAxis>,
@@ -30,27 +31,27 @@ pub struct SettingFamily {
     root: Value,
 }
 
-/// A key whose values are numbers.
+/// A tuned key whose values are numbers.
 pub struct SearchAxis {
     pub kind: AxisKind,
     /// Ascending.
     pub values: Vec<u64>,
-    /// As the user wrote it, and as the family's own scenario has it.
+    /// The key as the user wrote it. `own_key` is the same key in the family's own scenario.
     key: String,
     own_key: String,
 }
 
-/// What an axis adds, in the order that it counts for the cost.
+/// The resource that an axis adds, with the most expensive first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AxisKind {
     Processes,
     Concurrency,
     Partitions,
-    /// It costs nothing, and nothing is known of which way it helps.
+    /// A key that costs nothing. Whether a higher value helps is unknown.
     Other,
 }
 
-/// One setting: a family, and a place on each of its axes.
+/// One setting: a family, and an index into the values of each of its axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SearchPoint {
     pub family: usize,
@@ -109,7 +110,7 @@ impl<'a> SearchSpace<'a> {
         }
     }
 
-    /// `None` if its values cannot stand together. A key that it lacks has an empty value.
+    /// `None` if the setting's values conflict. A key that the setting lacks is swept with an empty value.
     pub fn case(&mut self, point: &SearchPoint) -> Option<Case> {
         let values = self.setting(point).values;
         let value_of =
@@ -208,7 +209,7 @@ fn default_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, TunedV
         .collect()
 }
 
-/// The key in a scenario with this consumer alone. `None` if it does not bear on this one.
+/// The key in a scenario with this consumer alone. `None` if it does not affect this consumer.
 fn own_key(scenario: &Scenario, spec: &ConsumerSpec, key: &str) -> Option<String> {
     let root = &scenario.root;
     let name = spec.design.name.to_lowercase();
@@ -228,7 +229,7 @@ fn own_key(scenario: &Scenario, spec: &ConsumerSpec, key: &str) -> Option<String
     Some(format!("consumer.{name}.{inner}"))
 }
 
-/// The scenario with this consumer, and without all that does not bear on it.
+/// The scenario with this consumer, and without everything that does not affect it.
 fn alone(root: &Value, case: &Case, spec: &ConsumerSpec) -> Value {
     let design = &spec.design;
     let mut consumer = json!({ "name": design.name, "strategy": design.strategy.name() });

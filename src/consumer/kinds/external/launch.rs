@@ -68,7 +68,7 @@ pub fn command(external: &External, context: &LaunchContext<'_>) -> Result<UserC
     Ok(UserCommand { command, secrets: secrets(external), extra_grace })
 }
 
-/// What the scenario gives the program that must not be saved with its output, each with what stands in its place.
+/// The scenario's values that must be removed from the program's output, each with its replacement.
 fn secrets(external: &External) -> Vec<(String, String)> {
     let url_env = external.output.url_env.as_deref();
     let password = url_env.and_then(|name| Some((text::password_in(&std::env::var(name).ok()?)?, name)));

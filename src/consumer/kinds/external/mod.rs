@@ -13,6 +13,7 @@ use crate::consumer::strategy::{Declaration, Intake, KAFKA_COMMIT_INTERVAL, Shar
 use crate::consumer::{Observe, Output};
 pub use variables::Variables;
 
+/// The settings of the user's own program.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct External {

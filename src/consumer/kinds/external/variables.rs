@@ -30,6 +30,7 @@ const MAX_SETTING_DIGITS: usize = 6;
 /// Shorter text turns up in a log by chance, and is removed only under a name that hints at a secret.
 const MIN_SECRET_LENGTH: usize = 8;
 
+/// Environment variables for the program, by name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Variables(#[schemars(with = "BTreeMap<String, serde_json::Value>")] BTreeMap<String, String>);
@@ -43,13 +44,13 @@ impl Variables {
         self.0.values()
     }
 
-    /// With each placeholder replaced. One whose variable this trial lacks becomes empty.
+    /// The variables with each placeholder replaced. A placeholder that has no value in this trial becomes empty.
     pub fn filled(&self, own: impl Fn(&str) -> Option<String>) -> Vec<(&str, String)> {
         let known = |name: &str| PLACEHOLDERS.contains(&name).then(|| own(name).unwrap_or_default());
         self.0.iter().map(|(name, value)| (name.as_str(), fill_placeholders(value, known))).collect()
     }
 
-    /// As they may be printed and saved: only placeholders, short numbers and truth values are kept.
+    /// A copy that is safe to print and save: only placeholders, short numbers and booleans are kept.
     pub fn without_secrets(&self) -> Variables {
         let shown = |(name, value): (&String, &String)| {
             (
