@@ -18,7 +18,6 @@ mod dependency;
 mod journal;
 mod kafka;
 mod load;
-mod model;
 mod report;
 mod run;
 mod scenario;

@@ -81,6 +81,9 @@ impl UnixTime {
 pub struct Epoch(Nanos);
 
 impl Epoch {
+    /// For a prediction, whose wall clock is its trial clock.
+    pub const ZERO: Epoch = Epoch(0);
+
     pub fn now() -> Epoch {
         Epoch(unix().0 - now().0)
     }

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::guards::{Breaker, CallGuards, RetryBudget};
-use super::handler::{DeadLetter, Expiry, Log, Retry, Then, Via, Work};
+use super::engine::{Breaker, CallGuards, DeadLetter, Expiry, Retry, RetryBudget, Then, Via};
 use super::kinds::{ConsumerKind, Needs};
-use super::strategy::Intake;
+use super::work::Work;
+use super::work::log::Log;
 use super::{Role, Strategy};
 use crate::base::autoscale::{Autoscale, MAX_INSTANCES};
 use crate::base::clock::{MILLISECOND, Nanos};
@@ -75,7 +75,7 @@ impl Design {
 
     pub fn retry_topics(&self) -> u32 {
         let retry = self.retry.as_ref().filter(|retry| retry.via == Via::Topic);
-        retry.map_or(0, |retry| (retry.attempts.most() - 1).min(MAX_RETRY_TOPICS))
+        retry.map_or(0, |retry| (retry.attempts.max() - 1).min(MAX_RETRY_TOPICS))
     }
 
     /// Everything that depends on whether this is a consumer group, a share group, a job queue or a program.
@@ -107,12 +107,8 @@ impl Design {
 
     /// The maximum number of attempts for one message.
     pub fn attempts(&self) -> u32 {
-        let asked = self.retry.as_ref().map(|retry| retry.attempts.most());
+        let asked = self.retry.as_ref().map(|retry| retry.attempts.max());
         asked.into_iter().chain(self.kind().max_deliveries()).min().unwrap_or(1)
-    }
-
-    pub fn intake(&self) -> Intake {
-        self.strategy.declare().intake
     }
 
     /// The guards of one process that has `threads` threads.
@@ -217,7 +213,7 @@ impl Design {
             "dead_letter",
             "is not used while `retry.then` is \"skip\": remove one of them",
         );
-        self.strategy.check(self, problems);
+        self.strategy.behaviour().check(self, problems);
         kafka::check_properties(&self.kafka, problems);
         self.kind().check_session(self, problems);
     }

@@ -1,38 +1,35 @@
-//! The competing consumers. A strategy only schedules: `feed` owns polling, rebalances and commits,
-//! and `handler` owns work, logging, retries and expiry.
+//! The competing consumers: their settings, the engine that they share, and its real and simulated drivers.
 
 mod design;
-mod feed;
-mod guards;
-mod handler;
+mod drivers;
+mod engine;
 mod kinds;
 mod observe;
-mod relay;
 mod strategy;
+mod work;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Epoch, Nanos};
-use crate::base::control::Control;
 use crate::base::seed::Seed;
 use crate::journal::Journal;
-use crate::kafka::Connection;
-use crate::servers::RedisAddress;
 pub use design::GroupTimeouts;
 pub use design::{Commit, Design};
-pub use guards::{CallGuards, CallOutcome, Hold, RetryBudget};
-pub use handler::{Log, Next, PlantedFailure, Poison, Sink};
+pub use drivers::real::RealDriver;
+pub use drivers::simulated;
 pub use kinds::external::Variables;
 pub use kinds::{
     BeforeStart, ConsumerExited, ConsumerState, LaunchContext, Launcher, Need, QueueInspector, RemovalDelays,
     Started, TopicQuery, TrialLifecycle, TrialTotals,
 };
 pub use observe::{Observation, Observe, Output};
-pub use strategy::{InFlightTracker, refill_at};
 pub use strategy::{SharedKeys, Strategy, StrategyKeys};
+pub use work::Poison;
+pub use work::log::{Log, Sink};
 
 /// What a process does for its consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +60,7 @@ pub struct Setup {
     pub idempotent_load: bool,
     /// Which own ids the messages get under `load.id_field`. Each trial draws its own.
     pub id_series: u32,
-    pub poison_keys: Vec<Vec<u8>>,
+    pub poison_keys: HashSet<Vec<u8>>,
     /// When the work fails, from the start of the clock.
     pub outages: Vec<(Nanos, Nanos)>,
     /// Where the scenario's `[dependency]` answers, once it does.
@@ -87,29 +84,25 @@ impl Setup {
             Role::DeadLetters => format!("{}-dead-letters", self.name),
         }
     }
+
+    /// When a role commits. Only the instances follow the design's `commit`.
+    pub fn commit_mode(&self, role: Role) -> Commit {
+        if role == Role::Instance { self.design.commit } else { Commit::AfterWork }
+    }
 }
 
-/// One process's view of the trial.
-pub struct Context {
-    pub setup: Setup,
-    pub role: Role,
-    /// Which of the processes in this role it is. A restarted one keeps its number.
-    pub index: usize,
-    pub kafka: Connection,
-    pub redis: Option<RedisAddress>,
-    pub journal: &'static Journal,
-    pub control: &'static Control,
-}
-
-/// Does the role's job until SIGTERM.
-pub fn run(context: &'static Context) -> Result<()> {
-    let design = &context.setup.design;
-    if design.relays().contains(&context.role) { relay::run(context) } else { design.strategy.run(context) }
+/// Does the role's job in this process until SIGTERM.
+pub fn run(driver: &'static RealDriver) -> Result<()> {
+    let design = &driver.setup.design;
+    if design.relays().contains(&driver.role) {
+        return drivers::real::block_on(drivers::real::relay::run(driver));
+    }
+    design.strategy.behaviour().run(driver)
 }
 
 /// Ends this process's part in the trial, whatever its other threads are doing. With `leave`, it leaves its group.
 pub fn halt(journal: &Journal, leave: bool) {
     if !kinds::share::halt(journal) {
-        feed::halt(journal, leave);
+        drivers::real::halt(journal, leave);
     }
 }

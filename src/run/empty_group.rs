@@ -6,7 +6,7 @@
 use crate::analysis::ClassicGroupFacts;
 use crate::base::clock::Nanos;
 use crate::consumer::{Design, RemovalDelays};
-use crate::scenario::{Action, Fault, Target};
+use crate::scenario::{Fault, FaultStep, Target};
 
 /// `None` for a group whose first rebalance no broker delays.
 pub fn facts(design: &Design, faults: &[Fault]) -> Option<ClassicGroupFacts> {
@@ -27,14 +27,16 @@ pub fn facts(design: &Design, faults: &[Fault]) -> Option<ClassicGroupFacts> {
 /// When the fault makes the group lose a member (-1) or gain one (1).
 fn membership_changes(fault: &Fault, delays: RemovalDelays) -> Vec<(Nanos, i64)> {
     let at = fault.at.nanos();
-    let away = fault.length().map(|span| span.nanos());
-    let (removed_after, back_after) = match fault.action() {
-        Action::Kill(Target::Consumer) | Action::Freeze(Target::Consumer) => (delays.when_lost, away),
-        Action::Stop(Target::Consumer) => (delays.when_stopped, away),
-        Action::RollingRestart(Target::Consumer) => (delays.when_stopped, Some(away.unwrap_or(0))),
-        Action::Add(Target::Consumer) => return vec![(at, 1)],
-        _ => return Vec::new(),
-    };
+    let steps = fault.steps();
+    if fault.target() != Some(Target::Consumer) {
+        return Vec::new();
+    }
+    if steps.contains(&FaultStep::Add) {
+        return vec![(at, 1)];
+    }
+    let removed_after = if steps.contains(&FaultStep::Stop) { delays.when_stopped } else { delays.when_lost };
+    let comes_back = steps.contains(&FaultStep::Restart) || steps.contains(&FaultStep::Thaw);
+    let back_after = comes_back.then(|| fault.length().map_or(0, |span| span.nanos()));
     match back_after {
         None => vec![(at + removed_after, -1)],
         // The instance is back while the group still counts its old member.

@@ -36,15 +36,14 @@ pub struct FiredFault {
 
 impl FiredFault {
     pub fn new(fault: &Fault, at: TrialTime) -> FiredFault {
-        let action = fault.action();
         let until = at + fault.length().unwrap_or(Span::MAX).nanos();
-        FiredFault { at, until, text: action.to_string(), disruption: action.disruption() }
+        FiredFault { at, until, text: fault.to_string(), disruption: fault.disruption() }
     }
 }
 
 /// Describes a fault that did not take place.
 pub fn spared(fault: &Fault) -> String {
-    format!("{} at {}", fault.action(), fault.at)
+    format!("{fault} at {}", fault.at)
 }
 
 pub fn windows(faults: &[FiredFault], of: Disruption) -> Vec<Range<TrialTime>> {
@@ -62,7 +61,7 @@ pub fn named(summary: Summary, broker: BrokerKind, plan: Plan<'_>) -> Summary {
     Summary {
         scenario: plan.scenario.name.clone(),
         consumer: design.name.clone(),
-        strategy: design.strategy.name(),
+        strategy: design.strategy.name().to_owned(),
         repeat: plan.repeat,
         broker: broker.to_string(),
         instances: Some(design.instances.0),

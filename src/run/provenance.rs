@@ -6,12 +6,12 @@ use std::time::SystemTime;
 use sysinfo::{CpuRefreshKind, System};
 
 use super::servers::Servers;
-use crate::analysis::{BrokerKind, Caveat, Host, Run};
+use crate::analysis::{BrokerKind, Caveat, Disruption, Host, Run};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::consumer::Design;
+use crate::consumer::simulated::costs;
 use crate::load::recording::info::ReplayInfo;
-use crate::model;
-use crate::scenario::{Action, Case, Fault, Scenario, Target};
+use crate::scenario::{Case, Fault, Scenario, Target};
 
 pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
     let mut run = Run {
@@ -29,10 +29,10 @@ pub fn describe_prediction(scenario: &Scenario) -> Run {
     let any = |holds: fn(&Design) -> bool| scenario.specs().any(|(_, spec)| holds(&spec.design));
     let mut faults = scenario.cases.iter().flat_map(|case| &case.faults);
     let rebalances = any(|design| design.autoscale.is_some())
-        || faults.any(|fault| fault.action().target() == Some(Target::Consumer));
+        || faults.any(|fault| fault.target() == Some(Target::Consumer));
     let caveats = [
         (Caveat::OneCoreEach, any(|design| design.work.cpu.is_some())),
-        (Caveat::RebalancePause { millis: millis(model::REBALANCE) }, rebalances),
+        (Caveat::RebalancePause { millis: millis(costs::REBALANCE) }, rebalances),
         (Caveat::FreeBatches, any(has_free_batches)),
         (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
     ];
@@ -128,9 +128,7 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
 
 /// Whether consumers with different commit intervals lose an instance. The interval then decides their duplicates.
 fn races_commit_intervals(case: &Case) -> bool {
-    let loses_an_instance = |fault: &Fault| {
-        matches!(fault.action(), Action::Kill(Target::Consumer) | Action::Freeze(Target::Consumer))
-    };
+    let loses_an_instance = |fault: &Fault| fault.disruption() == Disruption::InstanceLost;
     let designs = case.consumers.iter().map(|spec| &spec.design);
     let intervals: BTreeSet<Nanos> =
         designs.filter_map(|design| design.kind().periodic_commit_interval(design)).collect();

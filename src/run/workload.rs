@@ -8,7 +8,7 @@ use crate::consumer::Setup;
 use crate::dependency::Dependency;
 use crate::journal::event::MessageId;
 use crate::load::Traffic;
-use crate::scenario::Action;
+use crate::scenario::Outage;
 
 pub fn draw(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> (Setup, Traffic) {
     let seed = Seed::new(scenario.seed, repeat);
@@ -30,7 +30,7 @@ pub fn draw(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> (Setup, Traf
         idempotent_load: false,
         id_series,
         poison_keys: (0..spec.design.work.poisoned_keys()).map(key).collect(),
-        outages: case.windows(Action::WorkOutage),
+        outages: case.outages(Outage::Work),
         dependency_url: None,
         samples: spec.samples.clone(),
         epoch: Epoch::now(),

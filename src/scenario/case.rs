@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::consumers::{self, ConsumerSpec};
 use super::diagnostics::Diagnostics;
-use super::fault::{Action, Fault, Targets};
+use super::fault::{Fault, Outage, Targets};
 use super::files::{FileCache, MAX_PARTITIONS};
 use super::source::table;
 use crate::analysis::Expect;
@@ -151,8 +151,8 @@ impl Case {
     }
 
     /// When each fault of this kind begins and ends, from the start of the clock.
-    pub fn windows(&self, action: Action) -> Vec<(Nanos, Nanos)> {
-        self.faults.iter().filter(|fault| fault.action() == action).map(Fault::window).collect()
+    pub fn outages(&self, of: Outage) -> Vec<(Nanos, Nanos)> {
+        self.faults.iter().filter(|fault| fault.outage == Some(of)).map(Fault::window).collect()
     }
 
     /// The dependency, if this consumer is given it.

@@ -84,11 +84,6 @@ pub trait ConsumerKind {
         group::tuning_limits(design, partitions)
     }
 
-    /// What to call this consumer in the message that refuses a prediction, if the model cannot play it.
-    fn model_refusal(&self) -> Option<&'static str> {
-        None
-    }
-
     // Processes
 
     /// The roles of the processes to start, each with their number.

@@ -4,14 +4,12 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Declaration;
-use crate::base::clock;
+use super::{Declaration, GroupStrategy};
 use crate::base::scheduling::{Batching, Concurrency, Liveness, OnFailure, Order, Scheduling};
 use crate::base::units::{Count, Span};
-use crate::consumer::Context;
-use crate::consumer::feed::{Delivery, Feed, PATIENCE};
-use crate::consumer::handler::{Claim, Handler};
+use crate::consumer::engine::{Claim, Delivery, Driver, Feed, Handler};
 
+/// The `batch` strategy: the poll loop gathers messages, and makes one call for all of them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Batch {
@@ -28,48 +26,49 @@ impl Default for Batch {
     }
 }
 
-impl Batch {
-    pub fn declare(&self) -> Declaration<'static> {
-        Declaration::in_instances(
-            self.batch_size.0,
-            Scheduling {
-                concurrency: Concurrency::PollLoop,
-                order: Order::Partition,
-                batch: Some(Batching {
-                    size: self.batch_size.0,
-                    linger: self.linger,
-                    on_failure: self.on_failure.unwrap_or_default(),
-                }),
-                buffer: None,
-                liveness: Liveness::BeforeEachCall,
-                adaptive: false,
-            },
-        )
+impl GroupStrategy for Batch {
+    fn declare(&self) -> Declaration<'static> {
+        Declaration::in_instances(Scheduling {
+            concurrency: Concurrency::PollLoop,
+            order: Order::Partition,
+            batch: Some(Batching {
+                size: self.batch_size.0,
+                linger: self.linger,
+                on_failure: self.on_failure.unwrap_or_default(),
+            }),
+            buffer: None,
+            liveness: Liveness::BeforeEachCall,
+            adaptive: false,
+        })
     }
 
-    pub fn run(&self, context: &'static Context) -> Result<()> {
-        let handler = Handler::new(context, 1)?;
-        let mut feed = Feed::join(context)?;
-        let (member, size) = (feed.member, self.batch_size.get());
+    async fn consume<D: Driver>(&self, driver: D) -> Result<()> {
+        let handler = Handler::new(&driver, 1)?;
+        let mut feed = Feed::join(&driver)?;
+        let member = feed.member();
+        let size = self.batch_size.get();
         let mut batch = Vec::new();
-        while feed.poll(size, &mut batch)? {
+        while feed.poll(size, &mut batch).await? {
             let Some(first) = batch.first() else { continue };
-            let until = first.fetched + self.linger.nanos();
-            while batch.len() < size && !member.assignment.must_release() && !context.control.stopping() {
-                let (before, left) = (batch.len(), clock::duration(until - clock::now()));
-                feed.take(size - before, left.min(PATIENCE), &mut batch)?;
-                if left.is_zero() && batch.len() == before {
+            let linger_end = first.fetched + self.linger.nanos();
+            while batch.len() < size && !member.is_interrupted() {
+                let before = batch.len();
+                feed.take(size - before, linger_end, &mut batch).await?;
+                if batch.len() == before && feed.polled_at() >= linger_end {
                     break;
                 }
             }
-            let jobs: Vec<_> =
-                batch.iter().map(Delivery::job).filter(|job| !job.expires_at_fetch(context)).collect();
-            // A batch is given up only whole, so only when none of it is wanted.
-            let is_wanted = || batch.iter().any(|delivery| member.wants(delivery.message.partition()));
-            if handler.process(&jobs, Claim { is_wanted: &is_wanted, signal: &|| member.signal() }) {
-                member.commits.finished(&batch);
+            let mut jobs: Vec<_> = batch.iter().map(Delivery::job).collect();
+            jobs.retain(|job| !job.expires_at_fetch(&driver));
+            // A batch is given up only as a whole, so only when none of it is wanted.
+            let is_wanted = || batch.iter().any(|delivery| member.wants(delivery.partition()));
+            let claim = Claim { is_wanted: &is_wanted, signal: &|| member.signal() };
+            if handler.process(&jobs, claim, D::now()).await {
+                member.commits.finish(&batch).await;
             }
         }
-        super::close(&feed, Some(handler))
+        member.leave();
+        handler.flush();
+        Ok(())
     }
 }

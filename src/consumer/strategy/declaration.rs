@@ -17,26 +17,8 @@ pub struct Declaration<'a> {
     pub kind: &'a dyn ConsumerKind,
     /// `None` where lagbench cannot know it.
     pub scheduling: Option<Scheduling>,
-    pub intake: Intake,
     /// Unless the consumer sets `commit_interval`.
     pub commit_interval: Span,
-}
-
-/// How an instance takes messages from Kafka.
-#[derive(Clone, Copy)]
-pub struct Intake {
-    /// The maximum number of messages in one poll.
-    pub records: u64,
-    /// The instance stops polling while this many jobs are unfinished.
-    pub max_depth: Option<u64>,
-    /// Whether a redelivered message is dropped while its job still exists.
-    pub deduplicates: bool,
-}
-
-impl Intake {
-    pub fn of(records: u64) -> Intake {
-        Intake { records, max_depth: None, deduplicates: false }
-    }
 }
 
 /// Which scenario keys a strategy takes. It is known before its settings are read.
@@ -56,11 +38,10 @@ pub enum SharedKeys {
 
 impl<'a> Declaration<'a> {
     /// For a strategy that does all its work inside the members of a consumer group.
-    pub fn in_instances(records: u64, scheduling: Scheduling) -> Declaration<'a> {
+    pub fn in_instances(scheduling: Scheduling) -> Declaration<'a> {
         Declaration {
             kind: &ConsumerGroup,
             scheduling: Some(scheduling),
-            intake: Intake::of(records),
             commit_interval: KAFKA_COMMIT_INTERVAL,
         }
     }

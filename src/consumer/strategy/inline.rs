@@ -1,19 +1,20 @@
 //! Work inside the poll loop. `inline`, `early-heartbeat` and `keep-alive` differ only in when they
 //! signal that they are alive.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Declaration;
+use super::{Declaration, GroupStrategy};
+use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::base::units::Count;
-use crate::consumer::Context;
-use crate::consumer::feed::Feed;
-use crate::consumer::handler::{Claim, Handler};
+use crate::consumer::engine::{Claim, Driver, Feed, Handler};
 
+/// How often `keep-alive` signals from its second thread.
+const KEEP_ALIVE_INTERVAL: Nanos = 100 * MILLISECOND;
+
+/// The `inline` strategy: the instance signals only when it polls.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Inline {
@@ -21,52 +22,92 @@ pub struct Inline {
     poll_records: Count<1, 100_000>,
 }
 
+/// The `early-heartbeat` strategy: the instance also signals before each message.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct EarlyHeartbeat(Inline);
+
+/// The `keep-alive` strategy: a second thread signals while the first works.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct KeepAlive(Inline);
+
+impl GroupStrategy for Inline {
+    fn declare(&self) -> Declaration<'static> {
+        self.declare_with(Liveness::AtPoll(self.poll_records.0))
+    }
+
+    async fn consume<D: Driver>(&self, driver: D) -> Result<()> {
+        self.poll_loop(driver, Liveness::AtPoll(self.poll_records.0)).await
+    }
+}
+
+impl GroupStrategy for EarlyHeartbeat {
+    fn declare(&self) -> Declaration<'static> {
+        self.0.declare_with(Liveness::BeforeEachCall)
+    }
+
+    async fn consume<D: Driver>(&self, driver: D) -> Result<()> {
+        self.0.poll_loop(driver, Liveness::BeforeEachCall).await
+    }
+}
+
+impl GroupStrategy for KeepAlive {
+    fn declare(&self) -> Declaration<'static> {
+        self.0.declare_with(Liveness::Throughout)
+    }
+
+    async fn consume<D: Driver>(&self, driver: D) -> Result<()> {
+        self.0.poll_loop(driver, Liveness::Throughout).await
+    }
+}
+
 impl Inline {
-    pub fn at_poll(&self) -> Liveness {
-        Liveness::AtPoll(self.poll_records.0)
+    fn declare_with(&self, liveness: Liveness) -> Declaration<'static> {
+        Declaration::in_instances(Scheduling {
+            concurrency: Concurrency::PollLoop,
+            order: Order::Partition,
+            batch: None,
+            buffer: None,
+            liveness,
+            adaptive: false,
+        })
     }
 
-    pub fn declare(&self, liveness: Liveness) -> Declaration<'static> {
-        Declaration::in_instances(
-            self.poll_records.0,
-            Scheduling {
-                concurrency: Concurrency::PollLoop,
-                order: Order::Partition,
-                batch: None,
-                buffer: None,
-                liveness,
-                adaptive: false,
-            },
-        )
-    }
-
-    pub fn run(&self, context: &'static Context, liveness: Liveness) -> Result<()> {
-        let handler = Handler::new(context, 1)?;
-        let mut feed = Feed::join(context)?;
-        let member = feed.member;
+    async fn poll_loop<D: Driver>(&self, driver: D, liveness: Liveness) -> Result<()> {
+        let handler = Handler::new(&driver, 1)?;
+        let mut feed = Feed::join(&driver)?;
+        let member = feed.member();
         if liveness == Liveness::Throughout {
-            std::thread::spawn(move || {
+            let member = feed.member();
+            driver.spawn(async move || {
                 loop {
-                    std::thread::sleep(Duration::from_millis(100));
+                    member.idle(KEEP_ALIVE_INTERVAL).await;
                     member.signal();
                 }
-            });
+            })?;
         }
         let mut polled = Vec::new();
-        while feed.poll(self.poll_records.get(), &mut polled)? {
+        while feed.poll(self.poll_records.get(), &mut polled).await? {
             for (index, delivery) in polled.iter().enumerate() {
-                // The poll itself was the signal for the first.
-                if liveness == Liveness::BeforeEachCall && index > 0 {
+                // For the first message, the poll has just signalled and read the clock.
+                if index > 0 && liveness == Liveness::BeforeEachCall {
                     member.signal();
                 }
+                let now = if index > 0 { D::now() } else { feed.polled_at() };
                 let job = delivery.job();
                 let is_wanted = || member.wants(job.partition);
+                if !is_wanted() {
+                    continue;
+                }
                 let claim = Claim { is_wanted: &is_wanted, signal: &|| member.signal() };
-                if is_wanted() && (job.expires_at_fetch(context) || handler.process(&[job], claim)) {
-                    member.commits.finished(std::slice::from_ref(delivery));
+                if job.expires_at_fetch(&driver) || handler.process(&[job], claim, now).await {
+                    member.commits.finish(std::slice::from_ref(delivery)).await;
                 }
             }
         }
-        super::close(&feed, Some(handler))
+        member.leave();
+        handler.flush();
+        Ok(())
     }
 }

@@ -5,117 +5,137 @@ mod declaration;
 mod inline;
 mod parallel;
 
-use std::time::Duration;
+use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use super::feed::Feed;
-use super::handler::Handler;
-use super::kinds::external::External;
-use super::kinds::offload::Offload;
-use super::kinds::share::Share;
-use super::{Context, Design};
-use crate::base::scheduling::Liveness;
+use super::drivers::real::block_on;
+use super::engine::Driver;
+use super::kinds::{external, offload, share};
+use super::simulated::{SimulatedConsumer, SimulatedDriver, Unsupported};
+use super::{Design, RealDriver};
 use crate::base::units::Problems;
-pub use declaration::{Declaration, Intake, KAFKA_COMMIT_INTERVAL, SharedKeys, StrategyKeys};
-use inline::Inline;
-pub use parallel::{InFlightTracker, refill_at};
+pub use declaration::{Declaration, KAFKA_COMMIT_INTERVAL, SharedKeys, StrategyKeys};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Strategy {
-    Inline(Inline),
-    EarlyHeartbeat(Inline),
-    KeepAlive(Inline),
-    Offload(Offload),
-    Parallel(parallel::Parallel),
-    Batch(batch::Batch),
-    Share(Share),
-    External(External),
+/// Defines `Strategy` from a list of `"name in a scenario" => Variant(settings)`.
+macro_rules! strategies {
+    ($($name:literal => $variant:ident($settings:ty),)*) => {
+        /// A consumer's strategy, with the settings that only this strategy has.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum Strategy {
+            $(#[serde(rename = $name)] $variant($settings),)*
+        }
+
+        impl Strategy {
+            pub fn keys(generator: &mut SchemaGenerator) -> Vec<StrategyKeys> {
+                vec![$(StrategyKeys {
+                    name: $name,
+                    own: <$settings>::json_schema(generator),
+                    shared: <$settings>::shared_keys(),
+                },)*]
+            }
+
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Strategy::$variant(_) => $name,)*
+                }
+            }
+
+            pub(super) fn behaviour(&self) -> &dyn StrategyBehaviour {
+                match self {
+                    $(Strategy::$variant(settings) => settings,)*
+                }
+            }
+
+            /// As it may be printed and saved.
+            pub(super) fn without_secrets(&self) -> Strategy {
+                match self {
+                    $(Strategy::$variant(settings) => Strategy::$variant(settings.without_secrets()),)*
+                }
+            }
+        }
+    };
+}
+
+strategies! {
+    "inline" => Inline(inline::Inline),
+    "early-heartbeat" => EarlyHeartbeat(inline::EarlyHeartbeat),
+    "keep-alive" => KeepAlive(inline::KeepAlive),
+    "offload" => Offload(offload::Offload),
+    "parallel" => Parallel(parallel::Parallel),
+    "batch" => Batch(batch::Batch),
+    "share" => Share(share::Share),
+    "external" => External(external::External),
 }
 
 impl Default for Strategy {
     fn default() -> Strategy {
-        Strategy::Inline(Inline::default())
+        Strategy::Inline(inline::Inline::default())
     }
 }
 
 impl Strategy {
-    pub fn keys(generator: &mut SchemaGenerator) -> Vec<StrategyKeys> {
-        let keys = |name, own, shared| StrategyKeys { name, own, shared };
-        let all = SharedKeys::AllButDefaults(&[]);
-        vec![
-            keys("inline", Inline::json_schema(generator), all),
-            keys("early-heartbeat", Inline::json_schema(generator), all),
-            keys("keep-alive", Inline::json_schema(generator), all),
-            keys("offload", Offload::json_schema(generator), Offload::SHARED_KEYS),
-            keys("parallel", parallel::Parallel::json_schema(generator), all),
-            keys("batch", batch::Batch::json_schema(generator), all),
-            keys("share", Share::json_schema(generator), Share::SHARED_KEYS),
-            keys("external", External::json_schema(generator), External::SHARED_KEYS),
-        ]
-    }
-
-    pub fn name(&self) -> String {
-        let tagged = serde_json::to_value(self).unwrap_or_default();
-        tagged.as_object().and_then(|tagged| tagged.keys().next().cloned()).unwrap_or_default()
-    }
-
-    /// As it may be printed and saved.
-    pub(super) fn without_secrets(&self) -> Strategy {
-        match self {
-            Strategy::External(external) => {
-                Strategy::External(External { env: external.env.without_secrets(), ..external.clone() })
-            }
-            built_in => built_in.clone(),
-        }
-    }
-
     pub(super) fn declare(&self) -> Declaration<'_> {
-        match self {
-            Strategy::Inline(inline) => inline.declare(inline.at_poll()),
-            Strategy::EarlyHeartbeat(inline) => inline.declare(Liveness::BeforeEachCall),
-            Strategy::KeepAlive(inline) => inline.declare(Liveness::Throughout),
-            Strategy::Offload(offload) => offload.declare(),
-            Strategy::Parallel(parallel) => parallel.declare(),
-            Strategy::Batch(batch) => batch.declare(),
-            Strategy::Share(share) => share.declare(),
-            Strategy::External(external) => external.declare(),
-        }
-    }
-
-    pub(super) fn run(&'static self, context: &'static Context) -> Result<()> {
-        match self {
-            Strategy::Inline(inline) => inline.run(context, inline.at_poll()),
-            Strategy::EarlyHeartbeat(inline) => inline.run(context, Liveness::BeforeEachCall),
-            Strategy::KeepAlive(inline) => inline.run(context, Liveness::Throughout),
-            Strategy::Offload(offload) => offload.run(context),
-            Strategy::Parallel(parallel) => parallel.run(context),
-            Strategy::Batch(batch) => batch.run(context),
-            Strategy::Share(share) => share.run(context),
-            Strategy::External(_) => bail!("an external consumer is the user's own program"),
-        }
-    }
-
-    pub(super) fn check(&self, design: &Design, problems: &mut Problems) {
-        match self {
-            Strategy::Offload(offload) => offload.check(design, problems),
-            Strategy::Share(share) => share.check(design, problems),
-            Strategy::External(external) => external.check(problems),
-            Strategy::Inline(_)
-            | Strategy::EarlyHeartbeat(_)
-            | Strategy::KeepAlive(_)
-            | Strategy::Parallel(_)
-            | Strategy::Batch(_) => {}
-        }
+        self.behaviour().declare()
     }
 }
 
-/// The graceful end of an instance that has nothing in progress.
-pub fn close(feed: &Feed, handler: Option<&Handler>) -> Result<()> {
-    feed.member.leave(Duration::from_secs(30));
-    handler.into_iter().for_each(Handler::close);
-    Ok(())
+/// A strategy that runs wholly inside the members of a consumer group. It is written once, for any `Driver`,
+/// and so works in real and predicted trials alike. Most new strategies need only this trait.
+pub trait GroupStrategy: Clone + 'static {
+    fn declare(&self) -> Declaration<'static>;
+
+    /// The whole life of one instance, until it has left its group after SIGTERM.
+    async fn consume<D: Driver>(&self, driver: D) -> Result<()>;
+}
+
+/// Everything that a strategy does. Only a strategy with servers or processes of its own implements this directly.
+pub trait StrategyBehaviour {
+    fn declare(&self) -> Declaration<'_>;
+
+    /// Runs one real process.
+    fn run(&'static self, driver: &'static RealDriver) -> Result<()>;
+
+    /// Prepares one predicted trial, or names the setting that the model cannot honour.
+    fn simulate(&self, has_rebalances: bool) -> Result<Rc<dyn SimulatedConsumer>, Unsupported>;
+
+    fn check(&self, _design: &Design, _problems: &mut Problems) {}
+
+    /// Which of the keys of `Design` it takes.
+    fn shared_keys() -> SharedKeys
+    where
+        Self: Sized,
+    {
+        SharedKeys::AllButDefaults(&[])
+    }
+
+    fn without_secrets(&self) -> Self
+    where
+        Self: Sized + Clone,
+    {
+        self.clone()
+    }
+}
+
+impl<S: GroupStrategy> StrategyBehaviour for S {
+    fn declare(&self) -> Declaration<'_> {
+        GroupStrategy::declare(self)
+    }
+
+    fn run(&'static self, driver: &'static RealDriver) -> Result<()> {
+        block_on(self.consume(driver))
+    }
+
+    fn simulate(&self, _: bool) -> Result<Rc<dyn SimulatedConsumer>, Unsupported> {
+        Ok(Rc::new(self.clone()))
+    }
+}
+
+impl<S: GroupStrategy> SimulatedConsumer for S {
+    fn run(self: Rc<Self>, driver: SimulatedDriver) -> LocalBoxFuture<'static, Result<()>> {
+        Box::pin(async move { self.consume(driver).await })
+    }
 }

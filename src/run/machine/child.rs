@@ -5,13 +5,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{ProcessPart, ProcessSpec, ServerAccess};
 use crate::base::clock::{self, Nanos};
 use crate::base::control::{Control, Instruction};
-use crate::consumer::{self, Context};
+use crate::consumer::{self, RealDriver};
 use crate::journal::Journal;
 
 /// The hidden subcommand that leads here.
@@ -59,9 +59,9 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
         }
         ProcessPart::Depend(task) => crate::dependency::serve(*task, setup.seed, journal, control),
         ProcessPart::Consume(role, index) => {
-            let context =
-                Context { setup, role, index, kafka: access.kafka, redis: access.redis, journal, control };
-            consumer::run(Box::leak(Box::new(context)))
+            let driver =
+                RealDriver { setup, role, index, kafka: access.kafka, redis: access.redis, journal, control };
+            consumer::run(Box::leak(Box::new(driver)))
         }
     }
 }

@@ -1,68 +1,97 @@
-//! What the model does not cover. It refuses that by name, and never guesses.
+//! Which scenarios the model covers. It refuses the rest by name, and never guesses.
+//!
+//! The patterns here have no `..`, so a new setting does not compile until it is honoured or refused.
 
-use crate::base::units::{Span, grouped};
-use crate::consumer::{Commit, Design};
+use std::rc::Rc;
+
+use super::control::covers;
+use crate::base::units::grouped;
+use crate::consumer::Design;
+use crate::consumer::simulated::{self, SimulatedConsumer, Unsupported};
+use crate::dependency::Dependency;
 use crate::load::{Load, LoadRate};
-use crate::model::{Change, GroupFault};
 use crate::run::estimate;
-use crate::scenario::{Action, Case, Fault, Target};
+use crate::scenario::{Case, Target, Topic};
+use crate::servers::Network;
 
-/// So many take some minutes, and 20 GB of scratch disk.
+/// Upper limit for a prediction: 500 million messages take minutes and 20 GB of scratch disk.
 const MAX_MESSAGES: u64 = 500_000_000;
 
-/// The first thing of this consumer's trial that the model does not cover.
+/// The first thing in this consumer's trial that the model does not cover.
 pub fn refusal(case: &Case, design: &Design) -> Option<String> {
-    let fault = case.faults.iter().find(|fault| fault.applies_to(design) && !covers(fault));
-    let of_design = of_design(case, design).map(|what| format!("{what} (consumer `{}`)", design.name));
-    of_design.or_else(|| of_load(case)).or_else(|| Some(format!("the fault `{}`", fault?.action())))
+    consumer(case, design).err().map(|unsupported| unsupported.0)
 }
 
-pub fn covers(fault: &Fault) -> bool {
-    let of_calls = matches!(fault.action().target(), None | Some(Target::Dependency));
-    of_calls || group_fault(fault).is_some()
+/// The consumer to simulate, if the model covers all of its trial.
+pub fn consumer(case: &Case, design: &Design) -> Result<Rc<dyn SimulatedConsumer>, Unsupported> {
+    let Case {
+        swept: _,
+        consumers: _,
+        // Only the keys and the mean size of the payloads matter to a consumer that the model covers.
+        payloads: _,
+        topic,
+        load,
+        faults,
+        network: Network { kafka: _, redis: _ },
+        // The stand-in uses the real dependency's code for all of these.
+        dependency:
+            None | Some(Dependency { time: _, slots: _, queue: _, slowdown: _, rate_limit: _, samples: _ }),
+    } = case;
+    let hits_instances = faults.iter().any(|fault| fault.target() == Some(Target::Consumer));
+    let consumer = simulated::consumer(design, hits_instances || design.autoscale.is_some())
+        .map_err(|Unsupported(what)| Unsupported(format!("{what} (consumer `{}`)", design.name)))?;
+    check_load(load)?;
+    check_topic(topic)?;
+    let is_too_large = estimate::messages(case) > MAX_MESSAGES;
+    Unsupported::check(is_too_large, &format!("a load of over {} messages", grouped(MAX_MESSAGES)))?;
+    match faults.iter().find(|fault| fault.applies_to(design) && !covers(fault)) {
+        Some(fault) => Err(Unsupported(format!("the fault `{fault}`"))),
+        None => Ok(consumer),
+    }
 }
 
-pub fn group_fault(fault: &Fault) -> Option<GroupFault> {
-    let change = match fault.action() {
-        Action::Add(Target::Consumer) => Change::Add,
-        Action::Stop(Target::Consumer) => Change::Stop,
-        Action::Kill(Target::Consumer) => Change::Kill,
-        _ => return None,
-    };
-    let instance = fault.instance.map(|which| which.get() - 1);
-    Some(GroupFault {
-        at: fault.at.nanos(),
-        change,
-        instance,
-        restart_after: fault.length().map(Span::nanos),
-    })
+fn check_load(load: &Load) -> Result<(), Unsupported> {
+    let Load {
+        rate,
+        kafka,
+        // `Schedule` and `Traffic` read these, for real and predicted trials alike.
+        steps: _,
+        replay: _,
+        replayed: _,
+        busiest: _,
+        from: _,
+        speed: _,
+        scale: _,
+        duration: _,
+        messages: _,
+        arrivals: _,
+        size: _,
+        payloads: _,
+        key_field: _,
+        id_field: _,
+        keys: _,
+        // The prediction and its audit read these.
+        warmup: _,
+        backlog: _,
+        drain: _,
+        // The producers share one schedule, and are never late in the model.
+        producers: _,
+    } = load;
+    Unsupported::check(
+        *rate == Some(LoadRate::Max),
+        "`load.rate = \"max\"`, which this machine's speed decides",
+    )?;
+    match kafka.keys().find(|key| !Load::LINGER_KEYS.contains(&key.as_str())) {
+        Some(key) => Err(Unsupported(format!("the producer property `load.kafka.{key}`"))),
+        None => Ok(()),
+    }
 }
 
-fn of_design(case: &Case, design: &Design) -> Option<String> {
-    let rebalances =
-        design.autoscale.is_some() || case.faults.iter().any(|fault| group_fault(fault).is_some());
-    let uncovered = [
-        (design.work.http.is_some(), "the real calls in `work.http`"),
-        (design.work.sql.is_some(), "the real calls in `work.sql`"),
-        (design.log.is_some(), "the real writes in `log`"),
-        (rebalances && design.commit == Commit::BeforeWork, "`commit = \"before-work\"` in a rebalance"),
-        (rebalances && design.intake().deduplicates, "`deduplicate` in a rebalance"),
-    ];
-    let setting = uncovered.into_iter().find_map(|(applies, what)| applies.then_some(what));
-    let named = design.kind().model_refusal().or(setting).map(str::to_owned);
-    named.or_else(|| Some(format!("the client property `kafka.{}`", design.kafka.keys().next()?)))
-}
-
-fn of_load(case: &Case) -> Option<String> {
-    let load = &case.load;
-    let property = load.kafka.keys().find(|key| !Load::LINGER_KEYS.contains(&key.as_str()));
-    let uncovered = [
-        (load.rate == Some(LoadRate::Max))
-            .then(|| "`load.rate = \"max\"`, which this machine's speed decides".to_owned()),
-        property.map(|key| format!("the producer property `load.kafka.{key}`")),
-        case.topic.kafka.keys().next().map(|key| format!("the topic setting `topic.kafka.{key}`")),
-        (estimate::messages(case) > MAX_MESSAGES)
-            .then(|| format!("a load of over {} messages", grouped(MAX_MESSAGES))),
-    ];
-    uncovered.into_iter().flatten().next()
+fn check_topic(topic: &Topic) -> Result<(), Unsupported> {
+    // Replication adds to the delivery time on a real cluster, as its network does. `[network]` stands for both.
+    let Topic { partitions: _, replication: _, kafka } = topic;
+    match kafka.keys().next() {
+        Some(key) => Err(Unsupported(format!("the topic setting `topic.kafka.{key}`"))),
+        None => Ok(()),
+    }
 }

@@ -1,28 +1,34 @@
 //! A run in the model. Its journals go through the same audit and judge as a real one's.
 
+mod arrivals;
+mod control;
 mod coverage;
+mod play;
 
 use std::path::Path;
-use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
-use super::facts::{self, FiredFault};
+use super::facts;
 use super::workload::{self, Workload};
 use super::{Error, Observer, Plan, estimate, order, provenance};
 use crate::analysis::{
-    self, BrokerKind, CallHistory, Disruption, EnvironmentFacts, Evidence, FinalBrokerState, GroupProgress,
-    Incidents, InstanceHistory, LoadShape, Prediction, Run, Summary, Trial, TrialHistory,
+    self, BrokerKind, CallHistory, Disruption, EnvironmentFacts, Evidence, Incidents, InstanceHistory,
+    LoadShape, Prediction, Run, Summary, Trial, TrialHistory,
 };
 use crate::base::clock;
 use crate::base::process::Scratch;
+use crate::base::units::Span;
 use crate::base::units::grouped;
-use crate::journal::{self, JournalReader};
-use crate::model::{self, Experiment, Outcome, START};
-use crate::scenario::{Action, Scenario, Target, dependency_facts};
-pub use coverage::{covers, refusal};
+use crate::consumer::simulated::{RoundTrips, START, SimulatedDependency, Simulation, SimulationSettings};
+use crate::journal::{self, Journal, JournalReader};
+use crate::scenario::{Outage, Scenario, dependency_facts};
+use arrivals::Arrivals;
+pub use control::covers;
+pub use coverage::refusal;
+use play::PredictedTimeline;
 
-/// A trial of so many messages takes long enough to be announced.
+/// A trial with more messages than this takes long enough to be announced.
 const MANY_MESSAGES: u64 = 5_000_000;
 
 pub fn predict(scenario: &Scenario, observer: &dyn Observer) -> Result<Run, Error> {
@@ -61,49 +67,52 @@ pub fn predict(scenario: &Scenario, observer: &dyn Observer) -> Result<Run, Erro
 pub(super) fn trial(plan: Plan<'_>, scratch: &Path, observer: &dyn Observer) -> Result<Option<Trial>> {
     let Plan { case, spec, .. } = plan;
     let (setup, traffic) = workload::draw(plan);
-    let traffic = Rc::new(traffic);
     let dependency = case.dependency_of(&spec.design);
     let folder = tempfile::tempdir_in(scratch)?;
     let journals = Journals(folder.path());
-    let experiment = Experiment {
-        setup: &setup,
-        load: &case.load,
-        traffic: Rc::clone(&traffic),
-        message_bytes: case.message_bytes(),
-        network: case.network,
-        dependency,
-        outages: case.windows(Action::DependencyOutage),
-        freezes: case.windows(Action::Freeze(Target::Dependency)),
-        group_faults: case.faults.iter().filter_map(coverage::group_fault).collect(),
-        journal: &journals.of_consumer(),
-        dependency_journal: &journals.of_dependency(),
+    let simulate_dependency = |settings| -> Result<_> {
+        let journal = Journal::create(&journals.of_dependency())?;
+        Ok(SimulatedDependency::new(settings, setup.seed, case.outages(Outage::Dependency), journal))
     };
-    let mut outcome = model::play(experiment, observer.interrupt())?;
+    let simulation = Simulation::start(SimulationSettings {
+        setup: setup.clone(),
+        consumer: coverage::consumer(case, &spec.design)?,
+        dependency: dependency.map(simulate_dependency).transpose()?,
+        message_bytes: case.message_bytes(),
+        round_trips: RoundTrips {
+            kafka: case.network.kafka.map_or(0, Span::nanos),
+            redis: case.network.redis.map_or(0, Span::nanos),
+        },
+        journal: Journal::create(&journals.of_consumer())?,
+    });
+    let arrivals = Arrivals::new(case, &traffic, setup.seed);
+    let timeline = play::play(simulation, &arrivals, plan, observer)?;
     if observer.is_interrupted() {
         return Ok(None);
     }
-    let audited = match outcome.eviction {
+    let eviction = timeline.eviction;
+    let audited = match eviction {
         Some(_) => Trial::default(),
         None => {
             let workload = Workload::new(&setup, &traffic, dependency);
-            audit(&mut outcome, &workload, &journals, plan).context("cannot audit the prediction")?
+            audit(timeline, &arrivals, &workload, &journals, plan).context("cannot audit the prediction")?
         }
     };
     let evidence = Evidence {
         expect: spec.expect.clone(),
         consumer: facts::consumer(plan),
         environment: EnvironmentFacts {
-            usual_ack_ms: clock::seconds(outcome.delivery) * 1e3,
+            usual_ack_ms: clock::seconds(arrivals.delay) * 1e3,
             ..facts::environment(plan)
         },
-        prediction: Some(Prediction { eviction: outcome.eviction }),
+        prediction: Some(Prediction { eviction }),
         ..audited.evidence
     };
     let summary = facts::named(audited.summary, BrokerKind::Model, plan);
     Ok(Some(Trial { summary, swept: case.swept.clone(), evidence, ..audited }.assessed()))
 }
 
-/// The folder that holds them.
+/// The scratch folder with the journals of one predicted trial.
 struct Journals<'a>(&'a Path);
 
 impl Journals<'_> {
@@ -117,32 +126,20 @@ impl Journals<'_> {
 }
 
 fn audit(
-    outcome: &mut Outcome,
+    timeline: PredictedTimeline,
+    arrivals: &Arrivals<'_>,
     workload: &Workload<'_>,
     journals: &Journals<'_>,
     plan: Plan<'_>,
 ) -> Result<Trial> {
     let Plan { case, spec, .. } = plan;
     let design = &spec.design;
-    let applied = case.faults.iter().filter(|fault| fault.applies_to(design));
-    let (mut fired, spared): (Vec<_>, Vec<_>) =
-        applied.partition(|fault| START + fault.at.nanos() <= outcome.end);
-    fired.sort_by_key(|fault| fault.at);
-    let faults: Vec<FiredFault> =
-        fired.iter().map(|fault| FiredFault::new(fault, START + fault.at.nanos())).collect();
-    // The model loses nothing, so all that is unfinished counts as uncommitted.
-    let final_state = FinalBrokerState {
-        progress: GroupProgress::Committed(vec![0; case.partitions()]),
-        starts: vec![0; case.partitions()],
-        queued: std::mem::take(&mut outcome.relayed),
-        dead: std::mem::take(&mut outcome.dead_letters),
-        ..FinalBrokerState::default()
-    };
+    let faults = &timeline.faults;
     let history = TrialHistory {
-        samples: std::mem::take(&mut outcome.samples),
-        producers: vec![outcome.sending(workload.traffic)],
+        samples: timeline.samples,
+        producers: vec![Box::new(arrivals.all().flat_map(|arrival| arrival.events().map(Ok)))],
         consumers: vec![Box::new(JournalReader::open(&journals.of_consumer())?)],
-        ids: outcome.sent,
+        ids: timeline.sent,
         backlog: case.load.backlog.0,
         partitions: case.partitions(),
         messages: workload,
@@ -150,15 +147,15 @@ fn audit(
         start: START,
         released: START,
         warmup: case.load.warmup.nanos(),
-        load_end: outcome.load_end,
-        deadline: outcome.deadline,
-        end: outcome.end,
+        load_end: timeline.load_end,
+        deadline: timeline.deadline,
+        end: timeline.end,
         clock_uncertainty: 0,
         expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
-        faults: facts::marks(&faults),
+        faults: facts::marks(faults),
         by_commits: false,
         effects: None,
-        final_state,
+        final_state: timeline.final_state,
     };
     let mut trial = analysis::measure(history, journals.0)?;
     if let Some(dependency) = case.dependency_of(design) {
@@ -166,28 +163,28 @@ fn audit(
             events: Box::new(JournalReader::open(&journals.of_dependency())?),
             settings: dependency_facts(dependency, design),
             start: START,
-            load_end: outcome.load_end,
-            end: outcome.end,
-            freezes: facts::windows(&faults, Disruption::FrozenDependency),
-            outages: facts::windows(&faults, Disruption::Outage),
+            load_end: timeline.load_end,
+            end: timeline.end,
+            freezes: facts::windows(faults, Disruption::FrozenDependency),
+            outages: facts::windows(faults, Disruption::Outage),
         };
         analysis::add_calls(&mut trial, history)?;
     }
     let instances = InstanceHistory {
-        lifetimes: std::mem::take(&mut outcome.lifetimes),
+        lifetimes: timeline.lifetimes,
         autoscale: design.autoscale,
-        steps: &outcome.scaling,
+        steps: &timeline.scaling,
         start: START,
-        end: outcome.end,
+        end: timeline.end,
     };
     analysis::add_instances(&mut trial, &instances);
 
     let totals = journal::counters(&journals.of_consumer());
     trial.evidence.time = facts::time(&totals);
     trial.evidence.incidents = Incidents {
-        spared: spared.into_iter().map(facts::spared).collect(),
+        spared: timeline.spared,
         idle_instances: design.instances.0.saturating_sub(case.partitions() as u64),
-        ..facts::incidents(&totals, &faults)
+        ..facts::incidents(&totals, faults)
     };
     // Nothing is late in the model.
     trial.summary = Summary {

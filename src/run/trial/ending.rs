@@ -1,6 +1,7 @@
 //! Decides when a trial is over, from what can be seen of it at one moment.
 
 use crate::base::clock::TrialTime;
+use crate::run::injector::FaultProgress;
 
 /// A snapshot of a running trial, with everything that decides whether it is over.
 #[derive(Clone, Copy)]
@@ -12,7 +13,7 @@ pub struct TrialState {
     /// The producers' process or a server has exited unexpectedly.
     pub broken: bool,
     pub every_process_ended: bool,
-    pub faults: Faults,
+    pub faults: FaultProgress,
     /// Whether the group has given out partitions since the start.
     pub rebalanced: bool,
     /// There are as many outcomes as messages, though some may be duplicates.
@@ -21,16 +22,6 @@ pub struct TrialState {
     pub servers_empty: Option<TrialTime>,
     /// Whether the consumer has no work left beyond what the servers hold.
     pub consumer_is_idle: bool,
-}
-
-/// How far the scenario's faults have come.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Faults {
-    NoneInScenario,
-    SomeToCome,
-    /// A fault is in progress, or has only just ended.
-    InProgress,
-    Over,
 }
 
 /// Why a trial ended.
@@ -49,11 +40,13 @@ impl TrialState {
         }
         let all_sent = self.all_sent?;
         let nothing_owed = self.servers_empty.is_some_and(|at| at > all_sent) && self.consumer_is_idle;
-        if nothing_owed && self.faults != Faults::InProgress {
+        if nothing_owed && self.faults != FaultProgress::InProgress {
             Some(EndReason::Finished)
         } else if self.now >= self.deadline {
             Some(EndReason::Deadline)
-        } else if self.every_process_ended && matches!(self.faults, Faults::NoneInScenario | Faults::Over) {
+        } else if self.every_process_ended
+            && matches!(self.faults, FaultProgress::NoneInScenario | FaultProgress::Over)
+        {
             Some(EndReason::AllProcessesExited)
         } else {
             None
@@ -68,7 +61,7 @@ impl TrialState {
     /// Whether instances may be told to commit now, so that the trial need not wait for their timers. That
     /// must not change a result. Without faults or rebalances there are no duplicates, so every message is settled.
     pub fn may_flush_commits(&self) -> bool {
-        let undisturbed = self.faults == Faults::NoneInScenario && !self.rebalanced;
+        let undisturbed = self.faults == FaultProgress::NoneInScenario && !self.rebalanced;
         undisturbed && self.all_sent.is_some() && self.all_settled
     }
 }
@@ -90,7 +83,7 @@ mod tests {
             deadline: at(40),
             broken: false,
             every_process_ended: false,
-            faults: Faults::NoneInScenario,
+            faults: FaultProgress::NoneInScenario,
             rebalanced: false,
             all_settled: true,
             servers_empty: Some(at(11)),
@@ -106,7 +99,7 @@ mod tests {
             TrialState { servers_empty: None, ..finished() },
             TrialState { servers_empty: Some(at(9)), ..finished() },
             TrialState { consumer_is_idle: false, ..finished() },
-            TrialState { faults: Faults::InProgress, ..finished() },
+            TrialState { faults: FaultProgress::InProgress, ..finished() },
         ] {
             assert_eq!(state.end(), None);
         }
@@ -123,7 +116,7 @@ mod tests {
     fn a_trial_without_processes_ends_unless_a_fault_may_start_one() {
         let deserted = TrialState { every_process_ended: true, servers_empty: None, ..finished() };
         assert_eq!(deserted.end(), Some(EndReason::AllProcessesExited));
-        assert_eq!(TrialState { faults: Faults::SomeToCome, ..deserted }.end(), None);
+        assert_eq!(TrialState { faults: FaultProgress::SomeToCome, ..deserted }.end(), None);
     }
 
     #[test]
@@ -136,7 +129,7 @@ mod tests {
         assert!(finished().may_flush_commits());
         for state in [
             TrialState { all_settled: false, now: at(30), ..finished() },
-            TrialState { faults: Faults::SomeToCome, ..finished() },
+            TrialState { faults: FaultProgress::SomeToCome, ..finished() },
             TrialState { rebalanced: true, ..finished() },
         ] {
             assert!(!state.may_flush_commits());

@@ -1,15 +1,14 @@
 //! One trial, from an empty topic to an assessed result.
 
+mod control;
 mod ending;
 mod evidence;
-mod faults;
 mod meters;
 mod missed_signals;
 mod owed;
 mod processes;
 mod resources;
 mod sampler;
-mod scaler;
 mod startup;
 mod topics;
 mod watch;

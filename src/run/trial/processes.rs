@@ -117,7 +117,7 @@ pub fn producer_task(plan: Plan<'_>, setup: &Setup, process_index: u64, process_
         headers: setup.headers,
         stamped: case.consumers.iter().any(|spec| spec.design.expiry.is_some()),
         idempotent: setup.idempotent_load
-            || case.faults.iter().any(|fault| fault.action().target() == Some(Target::Broker)),
+            || case.faults.iter().any(|fault| fault.target() == Some(Target::Broker)),
         epoch: setup.epoch,
     }
 }

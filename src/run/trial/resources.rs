@@ -17,7 +17,7 @@ use crate::run::effects::EffectObserver;
 use crate::run::machine::ServerAccess;
 use crate::run::workload::{self, Workload};
 use crate::run::{Observer, Plan, Servers};
-use crate::scenario::{Action, Case};
+use crate::scenario::{Case, Outage};
 use crate::servers::{EmbeddedBroker, Network, PrivateRedis, RedisAddress};
 
 /// How long a local broker may take to serve again after a fault.
@@ -148,7 +148,7 @@ impl TrialResources {
         Some(DependencyTask {
             samples: settings.samples.to_vec(),
             settings,
-            outages: case.windows(Action::DependencyOutage),
+            outages: case.outages(Outage::Dependency),
             request_log: self.effects.as_ref().and_then(EffectObserver::request_log),
         })
     }

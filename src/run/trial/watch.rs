@@ -3,13 +3,12 @@
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
-use super::ending::{Faults, TrialState};
-use super::faults::{Injector, StartedServers};
+use super::control::RealProcesses;
+use super::ending::TrialState;
 use super::meters::{MeterReadings, Meters};
 use super::processes::{ProcessKind, ProcessSet};
 use super::resources::TrialResources;
 use super::sampler::{Responsiveness, Sampler};
-use super::scaler::Scaler;
 use crate::analysis::{Disruption, ScalingStep, ServerKind, ServerSample};
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::control::Instruction;
@@ -17,7 +16,9 @@ use crate::consumer::{BeforeStart, ConsumerState, Started, TrialLifecycle};
 use crate::journal::event::Counter;
 use crate::load::Schedule;
 use crate::run::effects::EffectProgress;
-use crate::run::facts::{self, FiredFault};
+use crate::run::facts::FiredFault;
+use crate::run::injector::{FaultInjector, FaultProgress};
+use crate::run::scaler::Scaler;
 use crate::run::{DurationEstimate, Observer, Plan, Servers, TrialPhase};
 
 /// A broker that does not answer for this long is considered dead. A leader election takes less.
@@ -53,7 +54,7 @@ struct TrialMonitor<'a, 'b> {
     plan: Plan<'a>,
     sampler: Sampler,
     meters: Meters,
-    injector: Injector<'a>,
+    injector: FaultInjector<'a>,
     scaler: Option<Scaler>,
     /// `None` for a flat-out load, which ends when it has been sent.
     planned_load_end: Option<TrialTime>,
@@ -99,10 +100,8 @@ pub fn watch(
         plan,
         sampler,
         meters,
-        injector: Injector::new(&plan.case.faults, design, start),
-        scaler: design
-            .autoscale
-            .map(|settings| Scaler::new(settings, design.instances.0, plan.case.partitions(), start)),
+        injector: FaultInjector::new(&plan.case.faults, design, start),
+        scaler: Scaler::of(design, plan.case.partitions(), start),
         planned_load_end: length.map(|length| start + length),
         settled: 0,
         last_settled: start,
@@ -124,7 +123,7 @@ pub fn watch(
         deadline: last.deadline,
         end: last.ended_at(),
         samples: watch.sampler.samples,
-        spared: watch.injector.spared().map(|fault| facts::spared(fault)).collect(),
+        spared: watch.injector.spared(),
         faults: watch.injector.fired,
         scaling: watch.scaler.map(|scaler| scaler.steps).unwrap_or_default(),
         dead_server: watch.dead_server,
@@ -169,19 +168,22 @@ impl TrialMonitor<'_, '_> {
         self.processes.tick()?;
         self.sampler.collect();
         self.meters.read(self.processes, resources);
-        let mut started = StartedServers {
+        let has_dependency_crashed = self.processes.has_crashed(ProcessKind::Dependency);
+        let mut control = RealProcesses {
+            design: &self.plan.spec.design,
+            processes: self.processes,
             broker: servers.local.as_mut().map(|local| &mut local.server),
             redis: resources.private_redis.as_mut().map(|redis| &mut redis.server),
         };
-        self.injector.advance(self.processes, &mut started)?;
-        let dead_dependency =
-            self.processes.has_crashed(ProcessKind::Dependency).then_some(ServerKind::Dependency);
-        self.dead_server = self.injector.unplanned_death(&mut started).or(dead_dependency);
-        self.check_broker()?;
+        self.injector.advance(&mut control)?;
+        self.dead_server = control
+            .unplanned_death(&self.injector)
+            .or(has_dependency_crashed.then_some(ServerKind::Dependency));
         // Once commits are flushed, the lag is no longer the consumer's own.
         if let Some(scaler) = self.scaler.as_mut().filter(|_| !self.commits_flushed) {
-            scaler.advance(self.sampler.latest.sample.lag, self.processes)?;
+            scaler.advance(self.sampler.latest.sample.lag, &mut control)?;
         }
+        self.check_broker()?;
 
         let effects = self.effect_progress(resources);
         let state = self.state(effects);
@@ -232,7 +234,7 @@ impl TrialMonitor<'_, '_> {
             last_settled: self.last_settled,
             servers_empty: self.sampler.latest.empty_at,
             holds_messages: running.any(|process| process.state.counters[Counter::Holding] > 0),
-            is_disrupted: self.injector.state() == Faults::InProgress
+            is_disrupted: self.injector.progress(now) == FaultProgress::InProgress
                 || self.sampler.latest.broker.silent_for() > 0,
             totals,
             longest_call: self.longest_call,
@@ -244,7 +246,7 @@ impl TrialMonitor<'_, '_> {
             deadline: load_end + self.plan.case.load.drain.nanos(),
             broken: self.processes.has_crashed(ProcessKind::Producer) || self.dead_server.is_some(),
             every_process_ended: working.all(|process| process.state.exit.is_some()),
-            faults: self.injector.state(),
+            faults: self.injector.progress(now),
             rebalanced: assignments(self.processes) != self.assignments_at_start,
             all_settled: consumer.all_settled,
             servers_empty: consumer.servers_empty,

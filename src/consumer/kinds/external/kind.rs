@@ -42,10 +42,6 @@ impl ConsumerKind for External {
         None
     }
 
-    fn model_refusal(&self) -> Option<&'static str> {
-        Some("an external program")
-    }
-
     fn launch(&self, context: &LaunchContext<'_>) -> Result<Option<UserCommand>> {
         launch::command(self, context).map(Some)
     }

@@ -5,12 +5,16 @@ mod launch;
 mod trial;
 mod variables;
 
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::units::{Problems, Span};
-use crate::consumer::strategy::{Declaration, Intake, KAFKA_COMMIT_INTERVAL, SharedKeys};
-use crate::consumer::{Observe, Output};
+use crate::consumer::simulated::{SimulatedConsumer, Unsupported};
+use crate::consumer::strategy::{Declaration, KAFKA_COMMIT_INTERVAL, SharedKeys, StrategyBehaviour};
+use crate::consumer::{Design, Observe, Output, RealDriver};
 pub use variables::Variables;
 
 /// The settings of the user's own program.
@@ -39,38 +43,26 @@ fn half_a_minute() -> Span {
     Span::secs(30)
 }
 
-impl External {
+impl StrategyBehaviour for External {
     /// The shared keys that mean something for a program that lagbench does not control.
-    pub const SHARED_KEYS: SharedKeys = SharedKeys::Only(&[
-        "name",
-        "strategy",
-        "instances",
-        "autoscale",
-        "work.wait",
-        "work.stall",
-        "log.to",
-        "log.reader",
-    ]);
-
-    pub fn declare(&self) -> Declaration<'_> {
-        Declaration {
-            kind: self,
-            scheduling: None,
-            intake: Intake::of(1),
-            commit_interval: KAFKA_COMMIT_INTERVAL,
-        }
+    fn shared_keys() -> SharedKeys {
+        SharedKeys::Only(&[
+            "name",
+            "strategy",
+            "instances",
+            "autoscale",
+            "work.wait",
+            "work.stall",
+            "log.to",
+            "log.reader",
+        ])
     }
 
-    fn mentions(&self, variable: &str) -> bool {
-        self.command.iter().chain(self.env.values()).any(|word| word.contains(variable))
+    fn declare(&self) -> Declaration<'_> {
+        Declaration { kind: self, scheduling: None, commit_interval: KAFKA_COMMIT_INTERVAL }
     }
 
-    /// A program that is observed in another way may still need a topic to write to.
-    fn has_output_topic(&self) -> bool {
-        self.observe == Observe::Topic || self.mentions("LAGBENCH_OUTPUT_TOPIC")
-    }
-
-    pub fn check(&self, problems: &mut Problems) {
+    fn check(&self, _: &Design, problems: &mut Problems) {
         self.env.check(problems);
         self.output.check(self.observe, problems);
         let named = self.command.first().is_some_and(|program| !program.trim().is_empty());
@@ -86,5 +78,28 @@ impl External {
             "would put Redis's password in the process list: set `uses_redis = true`, and read LAGBENCH_REDIS_URL \
              from the environment",
         );
+    }
+
+    fn run(&self, _: &'static RealDriver) -> Result<()> {
+        bail!("an external consumer is the user's own program")
+    }
+
+    fn simulate(&self, _: bool) -> Result<Rc<dyn SimulatedConsumer>, Unsupported> {
+        Err(Unsupported::new("an external program"))
+    }
+
+    fn without_secrets(&self) -> External {
+        External { env: self.env.without_secrets(), ..self.clone() }
+    }
+}
+
+impl External {
+    fn mentions(&self, variable: &str) -> bool {
+        self.command.iter().chain(self.env.values()).any(|word| word.contains(variable))
+    }
+
+    /// A program that is observed in another way may still need a topic to write to.
+    fn has_output_topic(&self) -> bool {
+        self.observe == Observe::Topic || self.mentions("LAGBENCH_OUTPUT_TOPIC")
     }
 }

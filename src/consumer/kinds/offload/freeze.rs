@@ -9,26 +9,26 @@ use std::time::Duration;
 
 use bullmq::redis_connection::RedisConnection;
 
-use crate::consumer::Context;
+use crate::consumer::RealDriver;
 
 /// A reply that is this late is taken as a sign of a freeze. Twice this is well under the crate's limit.
-pub const SUSPICIOUS: Duration = Duration::from_secs(2);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The time for Redis to answer all that reached it while it was frozen.
 const CATCH_UP: Duration = Duration::from_millis(100);
 
 /// Blocks the thread until Redis has woken or gone, or this process is told to stop.
-pub fn wait_out(context: &Context) {
-    while !context.control.stopping() && context.redis.as_ref().is_some_and(|redis| redis.is_frozen()) {}
+pub fn wait_out(driver: &RealDriver) {
+    while !driver.control.stopping() && driver.redis.as_ref().is_some_and(|redis| redis.is_frozen()) {}
     std::thread::sleep(CATCH_UP);
 }
 
 /// Holds up a runtime of one thread, and so all of BullMQ's workers on it, during each freeze.
-pub async fn hold_workers(context: &Context, connection: RedisConnection) {
+pub async fn hold_workers(driver: &RealDriver, connection: RedisConnection) {
     loop {
-        tokio::time::sleep(SUSPICIOUS).await;
-        if tokio::time::timeout(SUSPICIOUS, connection.ping()).await.is_err() {
-            wait_out(context);
+        tokio::time::sleep(REPLY_TIMEOUT).await;
+        if tokio::time::timeout(REPLY_TIMEOUT, connection.ping()).await.is_err() {
+            wait_out(driver);
         }
     }
 }

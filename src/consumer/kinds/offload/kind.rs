@@ -33,10 +33,6 @@ impl ConsumerKind for Offload {
         limits
     }
 
-    fn model_refusal(&self) -> Option<&'static str> {
-        self.redis.max_memory.map(|_| "`redis.max_memory`")
-    }
-
     fn roles(&self, design: &Design) -> Vec<(Role, u64)> {
         let mut roles = group::roles(design);
         roles.insert(1, (Role::Worker, self.workers.0));

@@ -1,28 +1,31 @@
 //! The instance hands each message to BullMQ and commits; worker processes do the work.
 
+mod bullmq_client;
+mod bullmq_producer;
 mod enqueue;
 mod freeze;
 mod kind;
+mod simulated;
 mod worker;
 
-use anyhow::{Context as _, Result};
-use bullmq::options::{RedisConnectionOptions, TlsCerts};
-use bullmq::redis_connection::RedisConnection;
-use bullmq::{Queue, QueueOptions};
+use std::rc::Rc;
+
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::runtime::Runtime;
 
-use crate::base::clock::TrialTime;
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling};
 use crate::base::units::{Count, Problems, Span};
-use crate::consumer::handler::{Job, Via};
-use crate::consumer::strategy::{Declaration, Intake, SharedKeys};
-use crate::consumer::{Context, Design, Role};
-use crate::journal::event::MessageId;
-use crate::load::recording::capture_format::JsonBytes;
+use crate::consumer::drivers::real::block_on;
+use crate::consumer::engine::Via;
+use crate::consumer::simulated::{SimulatedConsumer, Unsupported};
+use crate::consumer::strategy::{Declaration, SharedKeys, StrategyBehaviour};
+use crate::consumer::{Design, RealDriver, Role};
 use crate::servers::RedisSettings;
+use bullmq_producer::BullMqProducer;
+use simulated::SimulatedOffload;
 
+/// The `offload` strategy: instances move messages into BullMQ queues, and worker processes do the work.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Offload {
@@ -65,11 +68,13 @@ enum Layout {
     Shared,
 }
 
-impl Offload {
+impl StrategyBehaviour for Offload {
     /// BullMQ does the retries, so a default that sends them through topics is not meant for it.
-    pub const SHARED_KEYS: SharedKeys = SharedKeys::AllButDefaults(&["retry.via"]);
+    fn shared_keys() -> SharedKeys {
+        SharedKeys::AllButDefaults(&["retry.via"])
+    }
 
-    pub fn declare(&self) -> Declaration<'_> {
+    fn declare(&self) -> Declaration<'_> {
         let concurrency = match self.queues {
             Layout::PerPartition => Concurrency::PerPartitionQueue(self.concurrency.0),
             Layout::Shared => Concurrency::SharedQueue(self.concurrency.0),
@@ -84,17 +89,12 @@ impl Offload {
                 liveness: Liveness::Throughout,
                 adaptive: false,
             }),
-            intake: Intake {
-                records: enqueue::AT_ONCE as u64,
-                max_depth: self.max_depth.map(|depth| depth.0),
-                deduplicates: self.deduplicate,
-            },
             // The design is to commit as soon as Redis has the message.
             commit_interval: Span::millis(100),
         }
     }
 
-    pub fn check(&self, design: &Design, problems: &mut Problems) {
+    fn check(&self, design: &Design, problems: &mut Problems) {
         let by_topic = design.retry.as_ref().is_some_and(|retry| retry.via == Via::Topic);
         problems.add_if(
             by_topic,
@@ -110,90 +110,14 @@ impl Offload {
         );
     }
 
-    pub fn run(&'static self, context: &'static Context) -> Result<()> {
-        match context.role {
-            Role::Instance => enqueue::run(self, context),
-            _ => worker::run(self, context),
-        }
-    }
-}
-
-/// A job's data.
-#[derive(Serialize, Deserialize)]
-struct JobData {
-    id: MessageId,
-    /// Text where they are UTF-8, as a replay's need not be.
-    key: Option<JsonBytes>,
-    payload: JsonBytes,
-    timestamp_ms: i64,
-    partition: i32,
-    offset: i64,
-    fetched: TrialTime,
-    /// Attempts before it came to this queue, and why the last one failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    failed: Option<(u32, String)>,
-}
-
-impl JobData {
-    fn of(job: &Job<'_>) -> JobData {
-        let copy = |bytes: &[u8]| JsonBytes(bytes.to_vec());
-        let Job { id, timestamp_ms, partition, offset, fetched, .. } = *job;
-        JobData {
-            id,
-            key: job.key.map(copy),
-            payload: copy(job.payload),
-            timestamp_ms,
-            partition,
-            offset,
-            fetched,
-            failed: None,
+    fn run(&'static self, driver: &'static RealDriver) -> Result<()> {
+        match driver.role {
+            Role::Instance => block_on(enqueue::run(self, driver, &BullMqProducer::connect(self, driver)?)),
+            Role::Worker | Role::Retry(_) | Role::DeadLetters => worker::run(self, driver),
         }
     }
 
-    fn job(&self, attempts_made: u32) -> Job<'_> {
-        let JobData { id, timestamp_ms, partition, offset, fetched, .. } = *self;
-        let attempt = self.failed.as_ref().map_or(0, |(attempts, _)| *attempts) + attempts_made + 1;
-        let (key, payload) = (self.key.as_ref().map(|key| &key.0[..]), &self.payload.0[..]);
-        Job { id, key, payload, timestamp_ms, partition, offset, fetched, attempt }
-    }
-}
-
-fn runtime(blocking_threads: usize) -> std::io::Result<Runtime> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.max_blocking_threads(blocking_threads + 4).thread_stack_size(512 << 10).enable_all().build()
-}
-
-fn connection_options(context: &Context) -> Result<RedisConnectionOptions> {
-    let redis = context.redis.as_ref().context("offloading needs Redis: start the agent with --redis URL")?;
-    let options = RedisConnectionOptions::new().url(&redis.url);
-    Ok(match redis.authority.clone() {
-        Some(pem) => options.tls_certs(TlsCerts { root_cert: Some(pem.into_bytes()), ..TlsCerts::default() }),
-        None => options,
-    })
-}
-
-/// For all queues of a process: each connection holds its own copy of BullMQ's scripts.
-async fn connect(context: &Context) -> Result<RedisConnection> {
-    let options = connection_options(context)?;
-    patiently(context, async || RedisConnection::new_managed_only(&options).await).await
-}
-
-async fn open(context: &Context, connection: &RedisConnection, name: &str) -> Result<Queue> {
-    let options = QueueOptions::new().prefix(&context.setup.name);
-    patiently(context, async || Queue::with_connection(name, connection.clone(), options.clone()).await).await
-}
-
-/// Keeps trying, because a restarted process may find Redis away or full.
-async fn patiently<T>(context: &Context, attempt: impl AsyncFn() -> Result<T, bullmq::Error>) -> Result<T> {
-    loop {
-        match attempt().await {
-            Err(_) if context.control.started() => {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await
-            }
-            outcome => return outcome.context(
-                "BullMQ cannot use Redis. Each worker needs two connections for each queue, within `ulimit -n` \
-                 and Redis's maxclients",
-            ),
-        }
+    fn simulate(&self, has_rebalances: bool) -> Result<Rc<dyn SimulatedConsumer>, Unsupported> {
+        Ok(Rc::new(SimulatedOffload::new(self, has_rebalances)?))
     }
 }

@@ -12,29 +12,31 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{JobData, Offload, connect, freeze, open, patiently};
-use crate::base::clock::{self, MILLISECOND, Nanos};
+use super::bullmq_client::{JobData, connect, connection_options, open, runtime, with_retries};
+use super::{Offload, freeze};
+use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::sync::locked;
-use crate::consumer::handler::{Claim, Handler, Next};
+use crate::consumer::drivers::real::block_on;
+use crate::consumer::engine::{AfterFailure, Driver, Handler};
 use crate::consumer::kinds::queues::DEAD_LETTERS;
-use crate::consumer::{Context, Role};
+use crate::consumer::{RealDriver, Role};
 use crate::journal::event::{Counter, EventKind, MessageId};
 
-pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
-    let (names, concurrency) = match context.role {
+pub fn run(offload: &Offload, driver: &'static RealDriver) -> Result<()> {
+    let (names, concurrency) = match driver.role {
         Role::DeadLetters => (vec![DEAD_LETTERS.to_owned()], 1),
-        _ => (offload.queue_names(context.setup.partitions), offload.concurrency.get()),
+        _ => (offload.queue_names(driver.setup.partitions), offload.concurrency.get()),
     };
-    let handler = Handler::new(context, names.len() * concurrency)?;
-    super::runtime(names.len() * concurrency)?.block_on(async {
-        let connection = connect(context).await?;
-        tokio::spawn(freeze::hold_workers(context, connection.clone()));
-        let dead = match context.setup.design.dead_letters() {
-            true => Some(open(context, &connection, DEAD_LETTERS).await?),
+    let handler = Handler::new(&driver, names.len() * concurrency)?;
+    runtime(names.len() * concurrency)?.block_on(async {
+        let connection = connect(driver).await?;
+        tokio::spawn(freeze::hold_workers(driver, connection.clone()));
+        let dead = match driver.setup.design.dead_letters() {
+            true => Some(open(driver, &connection, DEAD_LETTERS).await?),
             false => None,
         };
         let processor: &JobProcessor = Box::leak(Box::new(JobProcessor {
-            context,
+            driver,
             handler,
             dead,
             lock: offload.lock.0,
@@ -43,25 +45,26 @@ pub fn run(offload: &Offload, context: &'static Context) -> Result<()> {
         let options = options(processor, concurrency)?;
         let mut workers = Vec::new();
         for name in &names {
-            if context.role == Role::Worker && (offload.workers.0 > 1 || context.index > 0) {
-                let queue = open(context, &connection, name).await?;
-                patiently(context, async || queue.set_global_concurrency(concurrency as u64).await).await?;
+            if driver.role == Role::Worker && (offload.workers.0 > 1 || driver.index > 0) {
+                let queue = open(driver, &connection, name).await?;
+                with_retries(driver, async || queue.set_global_concurrency(concurrency as u64).await).await?;
                 tokio::spawn(keep_limit(queue, concurrency as u64));
             }
             let work = move |job: bullmq::Job, _| processor.process_locked(job);
             let worker =
-                patiently(context, async || Worker::with_options(name, work, options.clone()).await).await?;
+                with_retries(driver, async || Worker::with_options(name, work, options.clone()).await)
+                    .await?;
             let worker: &Worker = Box::leak(Box::new(worker));
             // Events pile up unless they are read.
             tokio::spawn(async { while worker.next_event().await.is_some() {} });
             workers.push(worker);
         }
-        context.journal.set(Counter::Ready, 1);
-        while !context.control.stopping() {
+        driver.journal.set(Counter::Ready, 1);
+        while !driver.control.stopping() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         join_all(workers.iter().map(|worker| worker.close(30_000))).await;
-        handler.close();
+        processor.handler.flush();
         Ok(())
     })
 }
@@ -75,11 +78,11 @@ async fn keep_limit(queue: Queue, concurrency: u64) {
 }
 
 fn options(processor: &'static JobProcessor, concurrency: usize) -> Result<WorkerOptions> {
-    let context = processor.context;
+    let driver = processor.driver;
     let lock = processor.lock.as_millis() as u64;
     Ok(WorkerOptions {
-        connection: super::connection_options(context)?,
-        prefix: context.setup.name.clone(),
+        connection: connection_options(driver)?,
+        prefix: driver.setup.name.clone(),
         concurrency,
         lock_duration: lock,
         // The crate renews one lock after another, and no job can start or end meanwhile.
@@ -98,8 +101,8 @@ fn options(processor: &'static JobProcessor, concurrency: usize) -> Result<Worke
 }
 
 struct JobProcessor {
-    context: &'static Context,
-    handler: &'static Handler,
+    driver: &'static RealDriver,
+    handler: Handler<&'static RealDriver>,
     dead: Option<Queue>,
     lock: Duration,
     /// For each job that has just failed, until BullMQ asks how long it should wait.
@@ -125,24 +128,22 @@ impl JobProcessor {
 
     async fn process(&'static self, job: &bullmq::Job) -> Result<Value, Error> {
         let (mut data, made) = (JobData::deserialize(job.data())?, job.attempts_made());
-        if self.context.role == Role::DeadLetters {
+        if self.driver.role == Role::DeadLetters {
             // A corrupted message stays in the queue's failed set.
-            let recovered = self.blocking(move || self.handler.rescue(data.job(made))).await;
+            let recovered = self.blocking(move || block_on(self.handler.recover(data.job(made)))).await;
             return recovered.then_some(Value::Null).ok_or(Error::Unrecoverable("corrupted".to_owned()));
         }
         let failed = self.blocking(move || {
-            let job = data.job(made);
-            let (_, failure) = self.handler.attempt(&[job], Claim::LASTING)?.pop()?;
-            let next = self.handler.next(&job, &failure, job.id);
-            data.failed = Some((job.attempt, failure.error));
+            let (failed, next) = block_on(self.handler.attempt_for_queue(data.job(made)))?;
+            data.failed = Some((failed.job.attempt, failed.failure.error));
             Some((next, data))
         });
         match (failed.await, &self.dead) {
-            (Some((Next::Retry(pause), data)), _) => {
+            (Some((AfterFailure::Retry(pause), data)), _) => {
                 locked(&self.pauses).insert(data.id, pause);
                 Err(Error::ProcessingError(data.failed.unwrap_or_default().1))
             }
-            (Some((Next::DeadLetter, data)), Some(dead)) => self.dead_letter(dead, &data).await,
+            (Some((AfterFailure::DeadLetter, data)), Some(dead)) => self.dead_letter(dead, &data).await,
             _ => Ok(Value::Null),
         }
     }
@@ -155,17 +156,18 @@ impl JobProcessor {
     }
 
     async fn dead_letter(&self, dead: &Queue, data: &JobData) -> Result<Value, Error> {
-        let delay = Some(self.handler.dead_letter().backoff.0.as_millis() as u64);
+        let delay =
+            Some(self.driver.setup.design.dead_letter.unwrap_or_default().backoff.0.as_millis() as u64);
         let options = JobOptions {
             delay,
             remove_on_complete: Some(RemoveOnFinish::Bool(true)),
             ..JobOptions::default()
         };
         while dead.add("dead-letter", data).options(options.clone()).await.is_err() {
-            self.context.journal.add(Counter::Refused, 1);
+            self.driver.journal.add(Counter::Refused, 1);
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        self.context.journal.record(clock::now(), EventKind::DeadLettered { id: data.id });
+        self.driver.record(EventKind::DeadLettered { id: data.id });
         Ok(Value::Null)
     }
 }

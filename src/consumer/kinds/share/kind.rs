@@ -54,10 +54,6 @@ impl ConsumerKind for Share {
         vec![("concurrency", ShareGroup::MAX_MEMBERS / design.instances.0)]
     }
 
-    fn model_refusal(&self) -> Option<&'static str> {
-        Some("the `share` strategy")
-    }
-
     fn removal_delays(&self, _: &Design) -> Option<RemovalDelays> {
         None
     }

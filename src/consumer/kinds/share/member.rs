@@ -9,33 +9,38 @@ use super::client::Client;
 use super::membership::{Locks, Membership, POLL};
 use crate::base::clock::{self, TrialTime};
 use crate::base::scheduling::ShareGroup;
-use crate::consumer::handler::{Claim, Handler, Job, Outcome};
-use crate::consumer::{Commit, Context};
+use crate::consumer::drivers::real::{block_on, first_attempt};
+use crate::consumer::engine::{Claim, DeliveryOutcome, Handler, Job};
+use crate::consumer::{Commit, RealDriver};
 use crate::journal::event::{Counter, EventKind, Eviction, ID_HEADER, MessageId, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
 
 pub struct Member {
-    context: &'static Context,
-    handler: &'static Handler,
+    driver: &'static RealDriver,
+    handler: &'static Handler<&'static RealDriver>,
     group: ShareGroup,
     membership: &'static Membership,
 }
 
 impl Member {
-    pub fn join(context: &'static Context, handler: &'static Handler, group: ShareGroup) -> Result<Member> {
-        let setup = &context.setup;
-        let mut own = setup.design.client_properties(context.index);
+    pub fn join(
+        driver: &'static RealDriver,
+        handler: &'static Handler<&'static RealDriver>,
+        group: ShareGroup,
+    ) -> Result<Member> {
+        let setup = &driver.setup;
+        let mut own = setup.design.client_properties(driver.index);
         own.insert("group.id".to_owned(), setup.name.clone());
-        let mut consumer = context.kafka.share_consumer(&own)?;
+        let mut consumer = driver.kafka.share_consumer(&own)?;
         consumer.subscribe(&setup.name)?;
-        let membership = Membership::new(Client::new(consumer, group, context.journal));
-        Ok(Member { context, handler, group, membership })
+        let membership = Membership::new(Client::new(consumer, group, driver.journal));
+        Ok(Member { driver, handler, group, membership })
     }
 
     /// Before the clock starts. Returns its partitions.
     pub fn stand_by(&self) -> Result<Vec<i32>> {
         // The broker sets a partition up at the first fetch, which no first message should pay for.
-        if !self.context.setup.hold && self.context.control.start().is_none() {
+        if !self.driver.setup.hold && self.driver.control.start().is_none() {
             let poll = self.membership.client().poll(Duration::ZERO);
             match poll {
                 Ok(poll) => self.work_through(poll)?,
@@ -47,7 +52,7 @@ impl Member {
 
     /// Until SIGTERM.
     pub fn work(self) -> Result<()> {
-        let Context { control, journal, .. } = self.context;
+        let RealDriver { control, journal, .. } = self.driver;
         std::thread::sleep(clock::duration(control.start().unwrap_or_default() - clock::now()));
         let mut idle_since = None;
         while !control.stopping() {
@@ -71,7 +76,7 @@ impl Member {
     }
 
     fn work_through(&self, mut poll: Poll) -> Result<()> {
-        let journal = self.context.journal;
+        let journal = self.driver.journal;
         let fetched = clock::now();
         let until = fetched + self.group.lock.nanos();
         let ids = self.ids(&mut poll);
@@ -80,7 +85,7 @@ impl Member {
         journal.add(Counter::Polled, count);
         journal.add(Counter::PolledSquares, count * count);
 
-        let commits_each = self.context.setup.design.commit == Commit::Each;
+        let commits_each = self.driver.setup.design.commit == Commit::Each;
         let messages: Vec<_> = ids.into_iter().zip(poll.messages()).collect();
         let mut expired_locks = 0;
         for together in messages.chunks(if commits_each { 1 } else { messages.len().max(1) }) {
@@ -104,7 +109,7 @@ impl Member {
     }
 
     fn ids(&self, poll: &mut Poll) -> Vec<MessageId> {
-        let found = match self.context.setup.headers {
+        let found = match self.driver.setup.headers {
             true => poll.numbers(ID_HEADER),
             false => poll.messages().map(|message| id_in(message.payload())).collect(),
         };
@@ -113,20 +118,20 @@ impl Member {
 
     /// A member knows only how often a message was delivered, so that is the number of its attempt.
     fn handle(&self, id: MessageId, message: &Message, fetched: TrialTime) -> Ack {
-        let context = self.context;
-        let job = Job { attempt: message.delivery_count(), ..Job::of(id, message, fetched) };
-        let is_wanted = || !context.control.stopping();
+        let driver = self.driver;
+        let job = Job { attempt: message.delivery_count(), ..first_attempt(id, message, fetched) };
+        let is_wanted = || !driver.control.stopping();
         if !is_wanted() {
             return Ack::Release;
         }
-        if job.expires_at_fetch(context) {
+        if job.expires_at_fetch(&driver) {
             return Ack::Reject;
         }
         let claim = Claim { is_wanted: &is_wanted, signal: &|| () };
-        match self.handler.deliver(job, claim, self.group.is_last(job.attempt)) {
-            Outcome::Settled => Ack::Accept,
-            Outcome::Again => Ack::Release,
-            Outcome::GivenUp => Ack::Reject,
+        match block_on(self.handler.deliver(job, claim, self.group.is_last(job.attempt))) {
+            DeliveryOutcome::Settled => Ack::Accept,
+            DeliveryOutcome::Redeliver => Ack::Release,
+            DeliveryOutcome::GivenUp => Ack::Reject,
         }
     }
 
@@ -134,7 +139,7 @@ impl Member {
         let all = messages.iter().zip(acks);
         for ((id, message), ack) in all.clone() {
             if (is_late || *ack == Ack::Release) && self.group.is_last(message.delivery_count()) {
-                self.context.journal.record(clock::now(), EventKind::Archived { id: *id });
+                self.driver.journal.record(clock::now(), EventKind::Archived { id: *id });
             }
         }
         self.membership.client().acknowledge(all.map(|((_, message), ack)| (*message, *ack)));
@@ -143,7 +148,7 @@ impl Member {
     fn commit(&self) -> Result<()> {
         let began = clock::now();
         let outcome = self.membership.client().commit();
-        self.context.journal.add(Counter::Commit, clock::now() - began);
+        self.driver.journal.add(Counter::Commit, clock::now() - began);
         outcome.or_else(|error| self.survive(error))
     }
 
@@ -151,11 +156,11 @@ impl Member {
     fn survive(&self, error: ShareError) -> Result<()> {
         match error.code {
             Code::PollExceeded => {
-                self.context.journal.record(clock::now(), EventKind::Evicted(Eviction::PollInterval))
+                self.driver.journal.record(clock::now(), EventKind::Evicted(Eviction::PollInterval))
             }
             Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed => return Err(explained(error)),
             _ if error.fatal => return Err(explained(error)),
-            _ => self.context.journal.note(&format!("a fetch failed: {error}")),
+            _ => self.driver.journal.note(&format!("a fetch failed: {error}")),
         }
         Ok(())
     }

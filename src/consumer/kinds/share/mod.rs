@@ -7,6 +7,7 @@ mod member;
 mod membership;
 mod trial;
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,9 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::scheduling::{Concurrency, Liveness, Order, Scheduling, ShareGroup};
 use crate::base::units::{Count, Problems, Span};
-use crate::consumer::handler::{Handler, Via};
-use crate::consumer::strategy::{Declaration, SharedKeys};
-use crate::consumer::{Commit, Context, Design};
+use crate::consumer::drivers::real::THREAD_STACK_BYTES;
+use crate::consumer::engine::{Handler, Via};
+use crate::consumer::simulated::{SimulatedConsumer, Unsupported};
+use crate::consumer::strategy::{Declaration, SharedKeys, StrategyBehaviour};
+use crate::consumer::{Commit, Design, RealDriver};
 use crate::journal::event::Counter;
 use crate::kafka;
 use member::Member;
@@ -52,8 +55,6 @@ impl Default for Share {
 }
 
 impl Share {
-    pub const SHARED_KEYS: SharedKeys = SharedKeys::AllButDefaults(&["retry.via", "commit_interval"]);
-
     fn group(&self) -> ShareGroup {
         ShareGroup {
             poll_records: self.poll_records.0,
@@ -62,8 +63,14 @@ impl Share {
             max_locks: self.max_locks.0,
         }
     }
+}
 
-    pub fn declare(&self) -> Declaration<'_> {
+impl StrategyBehaviour for Share {
+    fn shared_keys() -> SharedKeys {
+        SharedKeys::AllButDefaults(&["retry.via", "commit_interval"])
+    }
+
+    fn declare(&self) -> Declaration<'_> {
         let scheduling = Scheduling {
             concurrency: Concurrency::Members(self.concurrency.0),
             order: Order::None,
@@ -72,10 +79,10 @@ impl Share {
             liveness: Liveness::AtPoll(self.poll_records.0),
             adaptive: false,
         };
-        Declaration { kind: self, ..Declaration::in_instances(self.poll_records.0, scheduling) }
+        Declaration { kind: self, ..Declaration::in_instances(scheduling) }
     }
 
-    pub fn check(&self, design: &Design, problems: &mut Problems) {
+    fn check(&self, design: &Design, problems: &mut Problems) {
         let sensible = (Span::secs(1)..=Span::secs(3600)).contains(&self.lock);
         problems.add_if(!sensible, "lock", "must be from 1s to 1h");
         let members = design.instances.0 * self.concurrency.0;
@@ -111,36 +118,42 @@ impl Share {
         }
     }
 
-    pub fn run(&self, context: &'static Context) -> Result<()> {
+    fn simulate(&self, _: bool) -> Result<Rc<dyn SimulatedConsumer>, Unsupported> {
+        Err(Unsupported::new("the `share` strategy"))
+    }
+
+    fn run(&self, driver: &'static RealDriver) -> Result<()> {
         let count = self.concurrency.get();
-        let handler = Handler::new(context, count)?;
+        let handler = &*Box::leak(Box::new(Handler::new(&driver, count)?));
         let mut members = Vec::new();
         for _ in 0..count {
-            members.push(Member::join(context, handler, self.group())?);
+            members.push(Member::join(driver, handler, self.group())?);
         }
         let mut assignments = vec![Vec::new(); count];
-        while !context.control.started() && !context.control.stopping() {
+        while !driver.control.started() && !driver.control.stopping() {
             for (member, known) in members.iter().zip(&mut assignments) {
                 let partitions = member.stand_by()?;
-                context.journal.add(Counter::Assignments, i64::from(partitions != *known));
+                driver.journal.add(Counter::Assignments, i64::from(partitions != *known));
                 *known = partitions;
             }
             let all_have_some = assignments.iter().all(|partitions| !partitions.is_empty());
-            context.journal.set(Counter::Ready, all_have_some.into());
+            driver.journal.set(Counter::Ready, all_have_some.into());
             // Once the start is known, the members' own threads wait for it.
-            if context.control.start().is_some() {
+            if driver.control.start().is_some() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        context.journal.set(Counter::Ready, 1);
+        driver.journal.set(Counter::Ready, 1);
         let (ended, ends) = crossbeam_channel::unbounded();
         for member in members {
             let ended = ended.clone();
-            std::thread::Builder::new().stack_size(512 << 10).spawn(move || ended.send(member.work()))?;
+            std::thread::Builder::new()
+                .stack_size(THREAD_STACK_BYTES)
+                .spawn(move || ended.send(member.work()))?;
         }
         ends.iter().take(count).collect::<Result<()>>()?;
-        handler.close();
+        handler.flush();
         Ok(())
     }
 }

@@ -1,0 +1,53 @@
+//! What the model takes the servers and clients to cost.
+//!
+//! `benches/model.py costs` measures each in a trial of its own, on local Kafka and Redis, and saves them in
+//! `results/reference/model-costs.csv`. None is fitted to the scenarios by which the model's error is measured.
+
+use crate::base::clock::{MICROSECOND, MILLISECOND, Nanos};
+
+/// librdkafka's `linger.ms`, unless the load sets it.
+pub const LINGER: Nanos = 5 * MILLISECOND;
+/// From the end of the linger until an idle consumer has the message.
+pub const DELIVERY: Nanos = 1900 * MICROSECOND;
+/// One request to the broker that is awaited: a commit, or a write to a retry topic.
+pub const BROKER_REQUEST: Nanos = 2000 * MICROSECOND;
+/// Taking a message in, parsing it and recording its fate.
+pub const HANDLING: Nanos = 5 * MICROSECOND;
+/// What each megabyte of payload adds to `HANDLING`, with and without `work.parse`.
+pub const HANDLING_PER_MB: Nanos = 2000 * MICROSECOND;
+pub const FETCH_PER_MB: Nanos = 1000 * MICROSECOND;
+/// What each megabyte adds to `DELIVERY`. It includes `FETCH_PER_MB`.
+pub const DELIVERY_PER_MB: Nanos = 5000 * MICROSECOND;
+/// An HTTP request on loopback, beyond the dependency's own time.
+pub const CALL: Nanos = 500 * MICROSECOND;
+/// What Redis's one thread spends on a request of BullMQ's, and what the client and the way add.
+pub const REDIS_SCRIPT: Nanos = 100 * MICROSECOND;
+pub const REDIS_REQUEST: Nanos = 1000 * MICROSECOND;
+/// From the start of an instance's process until it asks to join.
+pub const PROCESS_START: Nanos = 75 * MILLISECOND;
+/// From when the last member has given up its partitions until all work again.
+pub const REBALANCE: Nanos = 35 * MILLISECOND;
+/// The round trips in that: to join, to sync, for the offsets, and for the first messages.
+pub const REBALANCE_ROUND_TRIPS: Nanos = 4;
+
+/// librdkafka's `max.partition.fetch.bytes`. A backlog comes in such parts, from each partition in turn.
+pub const FETCH_BYTES: u64 = 1 << 20;
+
+/// From when a message of this size is due until it is in its partition.
+pub fn delivery(linger: Nanos, message_bytes: u64) -> Nanos {
+    linger + DELIVERY + for_bytes(DELIVERY_PER_MB - FETCH_PER_MB, message_bytes)
+}
+
+/// The processor time that an instance spends on a message of this size, beyond the scenario's work.
+pub fn handling(message_bytes: u64, is_parsed: bool) -> Nanos {
+    HANDLING + for_bytes(if is_parsed { HANDLING_PER_MB } else { FETCH_PER_MB }, message_bytes)
+}
+
+/// The fixed pause of a rebalance, with a broker at this distance.
+pub fn rebalance(round_trip: Nanos) -> Nanos {
+    REBALANCE + REBALANCE_ROUND_TRIPS * round_trip
+}
+
+fn for_bytes(per_megabyte: Nanos, bytes: u64) -> Nanos {
+    per_megabyte * bytes as Nanos / 1_000_000
+}

@@ -1,0 +1,72 @@
+//! Which consumer settings the simulated driver honours. It refuses the others by name.
+//!
+//! The patterns here have no `..`, so a new setting does not compile until it is honoured or refused.
+
+use std::rc::Rc;
+
+use super::SimulatedConsumer;
+use crate::consumer::Design;
+use crate::consumer::work::Work;
+use crate::consumer::work::call::Call;
+
+/// Something that the model cannot play, in words that follow "the model does not cover".
+#[derive(Debug, thiserror::Error)]
+#[error("the model does not cover {0}")]
+pub struct Unsupported(pub String);
+
+impl Unsupported {
+    pub fn new(what: impl Into<String>) -> Unsupported {
+        Unsupported(what.into())
+    }
+
+    /// Refuses `what` if the scenario has it.
+    pub fn check(is_present: bool, what: &str) -> Result<(), Unsupported> {
+        if is_present { Err(Unsupported::new(what)) } else { Ok(()) }
+    }
+}
+
+/// The only way to get a consumer that a `Simulation` can play.
+pub fn consumer(design: &Design, has_rebalances: bool) -> Result<Rc<dyn SimulatedConsumer>, Unsupported> {
+    let Design {
+        name: _,
+        strategy,
+        work,
+        log,
+        kafka,
+        // The engine carries these out, with either driver.
+        commit: _,
+        retry: _,
+        max_rate: _,
+        breaker: _,
+        dead_letter: _,
+        expiry: _,
+        // The simulated client and coordinator read these.
+        timeout: _,
+        commit_interval: _,
+        // Real and predicted trials start processes by the same code.
+        instances: _,
+        autoscale: _,
+    } = design;
+    let Work {
+        http,
+        sql,
+        // The engine draws these.
+        wait: _,
+        wait_each: _,
+        stall: _,
+        fail: _,
+        poison: _,
+        // `SimulatedWork` lets time pass for these.
+        cpu: _,
+        parse: _,
+        call: None | Some(Call { timeout: _ }),
+    } = work;
+    let consumer = strategy.behaviour().simulate(has_rebalances)?;
+    Unsupported::check(http.is_some(), "the real calls in `work.http`")?;
+    Unsupported::check(sql.is_some(), "the real calls in `work.sql`")?;
+    Unsupported::check(log.is_some(), "the real writes in `log`")?;
+    match kafka.keys().next() {
+        Some(key) => Err(Unsupported(format!("the client property `kafka.{key}`"))),
+        None => Ok(consumer),
+    }
+}

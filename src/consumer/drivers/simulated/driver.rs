@@ -1,0 +1,176 @@
+//! The engine's view of one simulated process, and the cost of its work.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+
+use super::client::SimulatedClient;
+use super::topic::SimulatedRecord;
+use super::world::with_world;
+use super::{ProcessId, START, StoredJob, costs, executor, relay};
+use crate::base::clock::{Nanos, TrialTime};
+use crate::base::units::Span;
+use crate::consumer::engine::{CommittedEarly, Driver, Failure, Job, WorkIo};
+use crate::consumer::{Role, Setup};
+use crate::journal::Journal;
+use crate::journal::event::Counter;
+
+/// A handle to one simulated consumer process.
+#[derive(Clone)]
+pub struct SimulatedDriver {
+    id: ProcessId,
+    role: Role,
+    index: usize,
+    setup: Arc<Setup>,
+    /// All processes of a prediction share one journal.
+    journal: Arc<Journal>,
+    is_stopping: Arc<AtomicBool>,
+}
+
+impl SimulatedDriver {
+    pub(super) fn new(
+        id: ProcessId,
+        role: Role,
+        index: usize,
+        setup: Arc<Setup>,
+        journal: Arc<Journal>,
+    ) -> SimulatedDriver {
+        SimulatedDriver { id, role, index, setup, journal, is_stopping: Arc::default() }
+    }
+
+    pub(super) fn id(&self) -> ProcessId {
+        self.id
+    }
+
+    /// Which of the processes in its role it is. A restarted one keeps its number.
+    pub(super) fn index(&self) -> usize {
+        self.index
+    }
+
+    pub(super) fn stop(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+}
+
+impl Driver for SimulatedDriver {
+    type Record = SimulatedRecord;
+    type Group = SimulatedClient;
+    type Io = SimulatedWork;
+
+    const PRESTARTS_THREADS: bool = false;
+
+    fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    fn role(&self) -> Role {
+        self.role
+    }
+
+    fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn start(&self) -> Option<TrialTime> {
+        Some(START)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
+    fn now() -> TrialTime {
+        executor::now()
+    }
+
+    fn sleep_until(deadline: TrialTime) -> impl Future<Output = ()> {
+        executor::sleep_until(deadline)
+    }
+
+    async fn sleep(length: Nanos) {
+        executor::sleep(length).await;
+    }
+
+    fn spawn<F>(&self, task: impl FnOnce() -> F + Send + 'static) -> Result<()>
+    where
+        F: Future<Output = ()> + 'static,
+    {
+        executor::spawn_in(self.id, task());
+        Ok(())
+    }
+
+    fn join_group(&self, committed_early: Arc<CommittedEarly>) -> Result<SimulatedClient> {
+        Ok(SimulatedClient::join(self, committed_early))
+    }
+
+    fn open_work(&self, _: usize) -> Result<SimulatedWork> {
+        let work = &self.setup.design.work;
+        let handling = costs::handling(with_world(|world| world.message_bytes), work.parse);
+        Ok(SimulatedWork { driver: self.clone(), handling, cpu: work.cpu.map_or(0, Span::nanos) })
+    }
+}
+
+/// Lets virtual time pass for the handler's work and requests.
+pub struct SimulatedWork {
+    driver: SimulatedDriver,
+    /// The processor time for each message: to fetch and parse it, and for `work.cpu`.
+    handling: Nanos,
+    cpu: Nanos,
+}
+
+impl SimulatedWork {
+    /// Reserves the process's core, and returns when the computation ends.
+    fn compute(&self, length: Nanos) -> TrialTime {
+        with_world(|world| {
+            let free_at = &mut world.processes[self.driver.id].core_free_at;
+            *free_at = executor::now().max(*free_at) + length;
+            *free_at
+        })
+    }
+}
+
+impl WorkIo for SimulatedWork {
+    async fn work(&self, jobs: &[Job<'_>], wait: Nanos, lap: &mut TrialTime) {
+        if jobs.first().is_some_and(|job| !job.is_retry()) {
+            with_world(|world| {
+                world.check_poll_interval(self.driver.id);
+                world.clients[self.driver.id].call_began = executor::now();
+            });
+        }
+        let count = jobs.len() as Nanos;
+        let parsed_at;
+        if self.cpu == 0 {
+            parsed_at = self.compute(self.handling * count);
+            executor::sleep_until(parsed_at + wait).await;
+        } else {
+            // A thread that has just woken does not wait behind the computations of the others.
+            parsed_at = *lap + self.handling * count;
+            executor::sleep(wait).await;
+            executor::sleep_until(self.compute((self.handling + self.cpu) * count)).await;
+        }
+        self.driver.journal.add(Counter::Parse, parsed_at - *lap);
+        *lap = parsed_at;
+    }
+
+    async fn call_dependency(&self, first: &Job<'_>) -> Result<(), Failure> {
+        let call = self.driver.setup.design.work.call.expect("the engine calls only with `work.call`");
+        let dependency = with_world(|world| world.dependency.clone()).expect("the scenario was checked");
+        dependency.call(first, call.timeout.nanos()).await
+    }
+
+    fn call_user_servers(&self, _: &[Job<'_>], _: &mut TrialTime) -> Result<(), Failure> {
+        unreachable!("the model refuses `work.http` and `work.sql`")
+    }
+
+    fn log(&self, _: &[Job<'_>], _: TrialTime) {
+        unreachable!("the model refuses `log`")
+    }
+
+    async fn forward(&self, to: Role, job: &Job<'_>, _: &Failure, due: TrialTime) {
+        executor::sleep(with_world(|world| world.broker_request())).await;
+        relay::forward(to, StoredJob::new(job), due);
+    }
+
+    fn flush(&self) {}
+}

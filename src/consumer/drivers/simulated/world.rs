@@ -1,0 +1,97 @@
+//! The servers and processes of the prediction that runs on this thread.
+//!
+//! The engine's handles must be `Send`, as the real driver moves them between threads. So the simulated handles
+//! hold only a process's number, and find the rest here. No borrow is held across an `await`.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::client::ClientState;
+use super::coordinator::Coordinator;
+use super::dependency::SimulatedDependency;
+use super::relay::RelayTopics;
+use super::topic::SimulatedTopic;
+use super::{ProcessId, START, SimulatedDriver, costs, executor};
+use crate::analysis::PredictedEviction;
+use crate::base::clock::{Nanos, TrialTime, seconds};
+use crate::consumer::GroupTimeouts;
+
+thread_local! {
+    pub static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
+}
+
+#[inline]
+pub fn with_world<T>(action: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| action(world.as_mut().expect("a simulation is running on this thread")))
+}
+
+/// Everything that the tasks of one prediction share.
+pub struct World {
+    pub timeouts: GroupTimeouts,
+    pub round_trips: RoundTrips,
+    pub message_bytes: u64,
+    pub topic: SimulatedTopic,
+    pub coordinator: Coordinator,
+    /// By partition, the member that fetches it.
+    pub owners: Vec<Option<ProcessId>>,
+    /// Every process that there has been, and its client, by `ProcessId`.
+    pub processes: Vec<SimulatedProcess>,
+    pub clients: Vec<ClientState>,
+    pub relays: RelayTopics,
+    pub dependency: Option<Rc<SimulatedDependency>>,
+    /// The earliest that is known.
+    pub eviction: Option<PredictedEviction>,
+}
+
+/// What `[network]` adds to each request.
+#[derive(Clone, Copy)]
+pub struct RoundTrips {
+    pub kafka: Nanos,
+    pub redis: Nanos,
+}
+
+/// A consumer process of a prediction.
+pub struct SimulatedProcess {
+    pub driver: SimulatedDriver,
+    /// From when it was started until it was told to exit.
+    pub lifetime: Range<TrialTime>,
+    pub has_exited: bool,
+    /// It has one core, which its threads get in turn.
+    pub core_free_at: TrialTime,
+}
+
+impl World {
+    /// The time for one request to the broker that is awaited.
+    pub fn broker_request(&self) -> Nanos {
+        costs::BROKER_REQUEST + self.round_trips.kafka
+    }
+
+    /// Notes an eviction if this member has not polled for longer than `max.poll.interval.ms`.
+    pub fn check_poll_interval(&mut self, member: ProcessId) {
+        let client = &self.clients[member];
+        let Some(polled_at) = client.polled_at else { return };
+        let allowed = self.timeouts.poll_interval;
+        if executor::now() - polled_at > allowed {
+            let by_one_call = executor::now() - client.call_began > allowed;
+            self.evict(polled_at + allowed, by_one_call);
+        }
+    }
+
+    pub fn evict(&mut self, at: TrialTime, by_one_call: bool) {
+        let time_s = seconds(at - START);
+        if self.eviction.is_none_or(|earlier| time_s < earlier.time_s) {
+            self.eviction = Some(PredictedEviction { time_s, by_one_call });
+        }
+    }
+
+    /// Ends a process's tasks. The caller must not hold the world, which a dropped task may need.
+    pub fn end_process(id: ProcessId) {
+        with_world(|world| {
+            world.check_poll_interval(id);
+            world.clients[id].polled_at = None;
+            world.processes[id].has_exited = true;
+        });
+        executor::kill(id);
+    }
+}

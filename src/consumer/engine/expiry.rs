@@ -1,0 +1,69 @@
+//! Drops messages that are too old, by the record's timestamp against this process's clock.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Driver, Job};
+use crate::base::clock::{TrialTime, UnixTime};
+use crate::base::units::{Problems, Span};
+use crate::consumer::Role;
+use crate::journal::event::{EventKind, Stage};
+
+/// When a message is too old to be worked on.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expiry {
+    /// The age past which a message is dropped.
+    pub after: Span,
+    /// Where the age is checked. A retry is always checked.
+    #[serde(default = "both")]
+    pub check: Vec<ExpiryCheck>,
+}
+
+/// A point at which the age of a message is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExpiryCheck {
+    Fetch,
+    Start,
+}
+
+fn both() -> Vec<ExpiryCheck> {
+    vec![ExpiryCheck::Fetch, ExpiryCheck::Start]
+}
+
+impl Expiry {
+    fn is_checked(&self, stage: Stage, role: Role) -> bool {
+        match stage {
+            Stage::Fetch => self.check.contains(&ExpiryCheck::Fetch),
+            Stage::Start => self.check.contains(&ExpiryCheck::Start),
+            // The dead-letter worker is a last resort, however late.
+            Stage::Retry => role != Role::DeadLetters,
+        }
+    }
+
+    pub fn check(&self, problems: &mut Problems) {
+        problems.add_if(self.check.is_empty(), "expiry.check", "is empty: list \"fetch\", \"start\" or both");
+        problems.add_if(self.after < Span::millis(1), "expiry.after", "must be at least 1ms");
+    }
+}
+
+impl Job<'_> {
+    /// Whether the check at fetch drops this message, which is then recorded.
+    pub fn expires_at_fetch(&self, driver: &impl Driver) -> bool {
+        self.expires(driver, Stage::Fetch, self.fetched)
+    }
+
+    pub(super) fn expires(&self, driver: &impl Driver, stage: Stage, now: TrialTime) -> bool {
+        let setup = driver.setup();
+        let Some(expiry) = &setup.design.expiry else { return false };
+        let written = setup.epoch.to_trial(UnixTime::from_millis(self.timestamp_ms));
+        // A backlog is due when the clock starts, however long the start took.
+        let age = now - written.max(driver.start().unwrap_or_default());
+        let has_expired = expiry.is_checked(stage, driver.role()) && age > expiry.after.nanos();
+        if has_expired {
+            driver.journal().record(now, EventKind::Expired { id: self.id, stage });
+        }
+        has_expired
+    }
+}

@@ -1,0 +1,200 @@
+//! The threads of one `parallel` instance, and the messages that they share.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use tokio::sync::Notify;
+
+use super::Parallel;
+use super::tracker::{InFlightTracker, Ticket};
+use crate::base::scheduling::Order;
+use crate::base::sync::locked;
+use crate::consumer::engine::{Claim, Delivery, Driver, Feed, Handler, Job, Member, race};
+use crate::journal::event::Counter;
+
+/// Worker threads that take messages from an `InFlightTracker`, and store each partition's finished prefix.
+pub struct ThreadPool<D: Driver> {
+    pub handler: Handler<D>,
+    driver: D,
+    member: Arc<Member<D>>,
+    order: Order,
+    max_threads: usize,
+    max_held: usize,
+    /// The polling thread waits until the pool holds no more messages than this.
+    refill_at: usize,
+    state: Mutex<PoolState<D>>,
+    has_work: Notify,
+    has_room: Notify,
+}
+
+struct PoolState<D: Driver> {
+    tracker: InFlightTracker<Delivery<D::Record>>,
+    threads: usize,
+    idle_threads: usize,
+}
+
+impl<D: Driver> ThreadPool<D> {
+    pub fn start(
+        settings: &Parallel,
+        driver: &D,
+        handler: Handler<D>,
+        member: Arc<Member<D>>,
+    ) -> Result<Arc<ThreadPool<D>>> {
+        let max_threads = settings.concurrency.get();
+        let max_held = settings.buffer();
+        let threads = if D::PRESTARTS_THREADS { max_threads } else { 1 };
+        let tracker = InFlightTracker::new(driver.setup().partitions);
+        let pool = Arc::new(ThreadPool {
+            handler,
+            driver: driver.clone(),
+            member,
+            order: settings.order,
+            max_threads,
+            max_held,
+            refill_at: max_held - (max_held / 16).max(1),
+            state: Mutex::new(PoolState { tracker, threads, idle_threads: 0 }),
+            has_work: Notify::new(),
+            has_room: Notify::new(),
+        });
+        for _ in 0..threads {
+            pool.spawn_thread()?;
+        }
+        Ok(pool)
+    }
+
+    /// Takes over the messages in `taken`.
+    pub fn add(&self, taken: &mut Vec<Delivery<D::Record>>) {
+        if taken.is_empty() {
+            return;
+        }
+        // This is done outside the lock, which the workers need.
+        let entries: Vec<_> = taken
+            .drain(..)
+            .map(|delivery| {
+                let job = delivery.job();
+                let (place, lane) = ((job.partition, job.offset), self.lane(&job));
+                if job.expires_at_fetch(&self.driver) {
+                    self.member.commits.forget(&[delivery]);
+                    return (place, lane, None);
+                }
+                (place, lane, Some(delivery))
+            })
+            .collect();
+        let mut state = locked(&self.state);
+        for (place, lane, delivery) in entries {
+            state.tracker.add(place, lane, delivery);
+        }
+        drop(state);
+        self.has_work.notify_one();
+    }
+
+    /// Returns how many more messages the pool may hold. If it is nearly full, first waits for room or the next poll.
+    pub async fn wait_for_room(&self, feed: &mut Feed<D>) -> usize {
+        if locked(&self.state).tracker.held() > self.refill_at {
+            let mut lap = D::now();
+            race(self.has_room.notified(), feed.idle()).await;
+            let state = locked(&self.state);
+            let is_starved = state.idle_threads > 0 || state.threads < self.max_threads;
+            if is_starved && !state.tracker.has_ready() && state.tracker.held() >= self.refill_at {
+                self.driver.add_time(Counter::BufferFull, &mut lap);
+            }
+        }
+        self.store_prefixes(&mut locked(&self.state));
+        self.member.commits.commit_if_each().await;
+        self.max_held - locked(&self.state).tracker.held()
+    }
+
+    /// Drops the waiting messages that are no longer wanted. Returns true if no message of the leaving partitions
+    /// is in progress and their prefixes are stored. Otherwise waits for progress or the next poll.
+    pub async fn wind_down(&self, is_leaving: impl Fn(i32) -> bool, feed: &mut Feed<D>) -> bool {
+        let is_clear = {
+            let mut state = locked(&self.state);
+            state.tracker.drop_waiting(|partition| !self.member.wants(partition));
+            self.store_prefixes(&mut state);
+            let is_clear = state.tracker.is_clear(&is_leaving);
+            if is_clear {
+                state.tracker.forget(&is_leaving);
+            }
+            is_clear
+        };
+        if is_clear {
+            self.member.commits.commit_if_each().await;
+        } else {
+            race(self.has_room.notified(), feed.idle()).await;
+        }
+        is_clear
+    }
+
+    fn lane(&self, job: &Job<'_>) -> Option<u64> {
+        match self.order {
+            Order::Key => Some(BuildHasherDefault::<DefaultHasher>::new().hash_one((job.partition, job.key))),
+            Order::Partition => Some(job.partition as u64),
+            Order::None => None,
+        }
+    }
+
+    fn spawn_thread(self: &Arc<Self>) -> Result<()> {
+        let pool = Arc::clone(self);
+        self.driver.spawn(move || pool.serve())
+    }
+
+    async fn serve(self: Arc<Self>) {
+        loop {
+            let Some((ticket, delivery)) = self.start_next() else {
+                self.has_work.notified().await;
+                locked(&self.state).idle_threads -= 1;
+                continue;
+            };
+            let job = delivery.job();
+            let is_wanted = || self.member.wants(job.partition);
+            // The polling thread does the signalling.
+            let claim = Claim { is_wanted: &is_wanted, signal: &|| () };
+            let is_settled = is_wanted() && self.handler.process(&[job], claim, D::now()).await;
+            self.member.commits.forget(&[delivery]);
+            self.end(ticket, is_settled);
+            self.member.commits.commit_if_each().await;
+        }
+    }
+
+    /// Takes the next message, or else counts the calling thread as idle.
+    /// Each thread wakes the next, so that no more wake than there is work for.
+    fn start_next(self: &Arc<Self>) -> Option<(Ticket, Delivery<D::Record>)> {
+        let mut state = locked(&self.state);
+        let next = state.tracker.start();
+        if next.is_none() {
+            state.idle_threads += 1;
+        }
+        if !state.tracker.has_ready() || self.handler.never_blocks() {
+            return next;
+        }
+        if state.idle_threads > 0 {
+            drop(state);
+            self.has_work.notify_one();
+        } else if state.threads < self.max_threads {
+            state.threads += 1;
+            self.spawn_thread().expect("a driver that starts threads late can always start one");
+        }
+        next
+    }
+
+    fn end(&self, ticket: Ticket, is_settled: bool) {
+        let mut state = locked(&self.state);
+        state.tracker.end(ticket, is_settled);
+        // Storing would cost more than work that never blocks, so it can wait for the last ready message.
+        let may_wait = self.handler.never_blocks() && state.tracker.has_ready();
+        if !may_wait || self.member.commits.follow_each_message() {
+            self.store_prefixes(&mut state);
+        }
+        if state.tracker.held() == self.refill_at || self.member.is_interrupted() {
+            self.has_room.notify_one();
+        }
+    }
+
+    /// The lock on `state` keeps the offsets of several threads in order.
+    fn store_prefixes(&self, state: &mut PoolState<D>) {
+        for (partition, offset) in state.tracker.advance() {
+            self.member.commits.store_offset(partition, offset);
+        }
+    }
+}

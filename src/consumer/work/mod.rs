@@ -1,0 +1,189 @@
+//! The `work` table: the seeded times and failures that it stands for, and the clients behind its real calls.
+
+pub mod call;
+pub mod http;
+pub mod log;
+pub mod sql;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::base::clock::Nanos;
+use crate::base::seed::{Purpose, Seed};
+use crate::base::units::{Count, Problems, Share, Span, form};
+use crate::base::wait::Wait;
+use crate::consumer::Setup;
+use crate::consumer::engine::Job;
+use crate::journal::event::MessageId;
+use call::Call;
+use http::Http;
+use sql::Sql;
+
+/// What the handler does for each message.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Work {
+    /// A simulated call: the thread sleeps.
+    pub wait: Option<Wait>,
+    /// Added to a call's wait for each message in it.
+    pub wait_each: Option<Span>,
+    /// Computation for each message.
+    pub cpu: Option<Span>,
+    /// Now and then a much longer wait.
+    pub stall: Option<Stall>,
+    /// The share of attempts that fail.
+    pub fail: Option<Share>,
+    /// Messages that always fail.
+    pub poison: Option<Poison>,
+    /// Whether each payload is parsed as JSON.
+    pub parse: bool,
+    /// Each attempt calls the scenario's `[dependency]`.
+    pub call: Option<Call>,
+    pub http: Option<Http>,
+    pub sql: Option<Sql>,
+}
+
+impl Default for Work {
+    fn default() -> Work {
+        Work {
+            wait: None,
+            wait_each: None,
+            cpu: None,
+            stall: None,
+            fail: None,
+            poison: None,
+            parse: true,
+            call: None,
+            http: None,
+            sql: None,
+        }
+    }
+}
+
+/// A share of attempts that wait much longer than the others.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stall {
+    pub share: Share,
+    pub lasts: Span,
+}
+
+/// The messages that always fail: a share of them, or all those of some keys.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Poison {
+    Share(Share),
+    Keys(PoisonKeys),
+}
+
+/// The keys whose messages always fail.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PoisonKeys {
+    /// How many keys, from the first.
+    pub keys: Count<1, 100_000>,
+}
+
+impl<'de> Deserialize<'de> for Poison {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Poison, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        if value.is_object() { form(value).map(Poison::Keys) } else { form(value).map(Poison::Share) }
+    }
+}
+
+/// Why the scenario makes an attempt fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PlantedFailure {
+    Poison,
+    Outage,
+    Chance,
+}
+
+impl Work {
+    pub fn is_simulated(&self) -> bool {
+        self.wait.is_some()
+            || self.wait_each.is_some()
+            || self.cpu.is_some()
+            || self.stall.is_some()
+            || self.fail.is_some()
+            || self.poison.is_some()
+    }
+
+    /// Whether there is nothing to do but, perhaps, to parse.
+    pub fn is_nothing(&self) -> bool {
+        !self.is_simulated() && !self.makes_real_calls() && self.call.is_none()
+    }
+
+    /// Whether a call takes time, and no more for many messages than for one.
+    pub fn has_one_cost_for_a_batch(&self) -> bool {
+        (self.wait.is_some() || self.call.is_some()) && self.wait_each.is_none()
+    }
+
+    /// Whether it calls a server of the user's own.
+    pub fn makes_real_calls(&self) -> bool {
+        self.http.is_some() || self.sql.is_some()
+    }
+
+    /// Whether this message is in the share that always fails.
+    pub fn poisons_id(&self, seed: Seed, id: MessageId) -> bool {
+        matches!(self.poison, Some(Poison::Share(share)) if seed.happens(share.0, Purpose::Poison, id, 0))
+    }
+
+    /// How many keys, from the first, always fail.
+    pub fn poisoned_keys(&self) -> u32 {
+        match self.poison {
+            Some(Poison::Keys(poison)) => poison.keys.0 as u32,
+            Some(Poison::Share(_)) | None => 0,
+        }
+    }
+
+    pub fn wait_time(&self, setup: &Setup, id: MessageId, attempt: u32) -> Nanos {
+        let draw = |wait: &Wait| wait.draw(&setup.samples, setup.seed, Purpose::Wait, id, attempt);
+        self.wait.as_ref().map_or(0, draw)
+    }
+
+    /// A call waits once, as long as its first message would, plus its longest stall and the wait for each.
+    pub fn call_wait(&self, setup: &Setup, jobs: &[Job<'_>]) -> Nanos {
+        let wait = self.wait_time(setup, jobs[0].id, jobs[0].attempt);
+        let stall = jobs.iter().map(|job| self.stall_time(setup, job.id, job.attempt)).max().unwrap_or(0);
+        wait + stall + self.wait_each.map_or(0, Span::nanos) * jobs.len() as Nanos
+    }
+
+    /// Why an attempt that begins `elapsed` after the start of the clock must fail, if it must.
+    pub fn planted_failure(&self, setup: &Setup, job: &Job<'_>, elapsed: Nanos) -> Option<PlantedFailure> {
+        let Job { id, attempt, .. } = *job;
+        let has_poisoned_key = job.key.is_some_and(|key| setup.poison_keys.contains(key));
+        let unlucky = |share: Share| setup.seed.happens(share.0, Purpose::Failure, id, attempt);
+        if has_poisoned_key || self.poisons_id(setup.seed, id) {
+            Some(PlantedFailure::Poison)
+        } else if setup.outages.iter().any(|(from, to)| (*from..*to).contains(&elapsed)) {
+            Some(PlantedFailure::Outage)
+        } else {
+            self.fail.is_some_and(unlucky).then_some(PlantedFailure::Chance)
+        }
+    }
+
+    /// What each message adds to its call.
+    pub fn time_each(&self) -> Nanos {
+        self.wait_each.map_or(0, Span::nanos) + self.cpu.map_or(0, Span::nanos)
+    }
+
+    pub fn stall_time(&self, setup: &Setup, id: MessageId, attempt: u32) -> Nanos {
+        let stall = self.stall.filter(|stall| setup.seed.happens(stall.share.0, Purpose::Stall, id, attempt));
+        stall.map_or(0, |stall| stall.lasts.nanos())
+    }
+
+    /// A time that a call's simulated wait rarely passes.
+    pub fn longest(&self, samples: &[Nanos]) -> Nanos {
+        let wait = self.wait.as_ref().map_or(0, |wait| wait.longest(samples));
+        wait + self.stall.map_or(0, |stall| stall.lasts.nanos())
+    }
+
+    pub fn check(&self, problems: &mut Problems) {
+        self.wait.iter().for_each(|wait| wait.check("work.wait", problems));
+        self.call.iter().for_each(|call| call.check(problems));
+        self.http.iter().for_each(|http| http.check(problems));
+        self.sql.iter().for_each(|sql| sql.check(self.http.is_some(), problems));
+    }
+}

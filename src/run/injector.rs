@@ -1,0 +1,187 @@
+//! Carries out a scenario's faults, step by step, on real or simulated processes.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+
+use super::facts::{self, FiredFault};
+use super::process_control::{ProcessControl, TERMINATION_GRACE, Victim};
+use crate::base::clock::{Nanos, SECOND, TrialTime};
+use crate::consumer::Design;
+use crate::scenario::{Fault, FaultStep, Target, Victims};
+
+/// How long a thawed or restarted process gets to show what it does, before the trial may end.
+const SETTLING_TIME: Nanos = SECOND;
+
+/// How far a trial has come with its faults.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FaultProgress {
+    NoneInScenario,
+    SomeToCome,
+    /// One is going on, or has only just ended.
+    InProgress,
+    Over,
+}
+
+/// Fires each fault of a trial at its time, and keeps the record of those that took place.
+pub struct FaultInjector<'a> {
+    start: TrialTime,
+    /// Latest first.
+    waiting: Vec<&'a Fault>,
+    running: Vec<RunningFault>,
+    /// When a step was last taken or awaited.
+    active_at: TrialTime,
+    /// A victim is here once for each freeze that holds it, and thaws when the last one ends.
+    frozen: Vec<Victim>,
+    /// The victims that a fault has ended, and not started again.
+    ended: Vec<Victim>,
+    /// The faults that found none of their targets running.
+    missed: Vec<&'a Fault>,
+    pub fired: Vec<FiredFault>,
+}
+
+struct RunningFault {
+    target: Option<Target>,
+    steps: VecDeque<(FaultStep, Option<Victim>)>,
+    last_step_at: TrialTime,
+}
+
+impl<'a> FaultInjector<'a> {
+    pub fn new(faults: &'a [Fault], design: &Design, start: TrialTime) -> FaultInjector<'a> {
+        let mut waiting: Vec<&Fault> = faults.iter().filter(|fault| fault.applies_to(design)).collect();
+        waiting.sort_by_key(|fault| fault.at);
+        waiting.reverse();
+        FaultInjector {
+            start,
+            waiting,
+            running: Vec::new(),
+            active_at: TrialTime::ORIGIN,
+            frozen: Vec::new(),
+            ended: Vec::new(),
+            missed: Vec::new(),
+            fired: Vec::new(),
+        }
+    }
+
+    pub fn progress(&self, now: TrialTime) -> FaultProgress {
+        if now - self.active_at < SETTLING_TIME {
+            FaultProgress::InProgress
+        } else if !self.waiting.is_empty() {
+            FaultProgress::SomeToCome
+        } else if self.fired.is_empty() {
+            FaultProgress::NoneInScenario
+        } else {
+            FaultProgress::Over
+        }
+    }
+
+    /// When `advance` next has something to do. That is in the past while a fault is taking its steps.
+    pub fn next_due(&self) -> TrialTime {
+        if !self.running.is_empty() {
+            return TrialTime::ORIGIN;
+        }
+        self.waiting.last().map_or(TrialTime::NEVER, |fault| self.start + fault.at.nanos())
+    }
+
+    /// The faults that were meant for this consumer, and have not hit it.
+    pub fn spared(&self) -> Vec<String> {
+        self.missed.iter().chain(self.waiting.iter().rev()).map(|fault| facts::spared(fault)).collect()
+    }
+
+    /// Whether a fault has ended this process or server, and not started it again.
+    pub fn has_ended(&self, victim: Victim) -> bool {
+        self.ended.contains(&victim)
+    }
+
+    pub fn advance(&mut self, processes: &mut impl ProcessControl) -> Result<()> {
+        let now = processes.now();
+        while let Some(fault) = self.waiting.pop_if(|fault| self.start + fault.at.nanos() <= now) {
+            self.fire(fault, processes);
+        }
+        for mut fault in std::mem::take(&mut self.running) {
+            self.active_at = now;
+            while let Some(&(step, _)) = fault.steps.front() {
+                if !self.take_step(&fault, processes)? {
+                    self.running.push(fault);
+                    break;
+                }
+                fault.steps.pop_front();
+                // A process is away for `restart_after` from its signal, however long it takes to exit.
+                if step != FaultStep::AwaitExit {
+                    fault.last_step_at = processes.now();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn fire(&mut self, fault: &'a Fault, processes: &impl ProcessControl) {
+        let victims = choose_victims(fault, processes);
+        if victims.is_empty() {
+            return self.missed.push(fault);
+        }
+        let for_one = |victim| fault.steps().into_iter().map(move |step| (step, victim));
+        let steps = victims.into_iter().flat_map(for_one).collect();
+        self.fired.push(FiredFault::new(fault, processes.now()));
+        self.running.push(RunningFault { target: fault.target(), steps, last_step_at: processes.now() });
+    }
+
+    /// Takes the fault's next step, and returns whether that step is over.
+    fn take_step(&mut self, fault: &RunningFault, processes: &mut impl ProcessControl) -> Result<bool> {
+        let (step, victim) = fault.steps[0];
+        let victim = || victim.expect("a fault with this step has a victim");
+        let waited = processes.now() - fault.last_step_at;
+        match step {
+            FaultStep::Kill => {
+                self.ended.push(victim());
+                processes.signal(victim(), Signal::SIGKILL)?;
+            }
+            FaultStep::Stop => {
+                self.ended.push(victim());
+                processes.signal(victim(), Signal::SIGTERM)?;
+            }
+            FaultStep::Freeze => {
+                self.frozen.push(victim());
+                processes.signal(victim(), Signal::SIGSTOP)?;
+            }
+            FaultStep::Thaw => {
+                if let Some(own) = self.frozen.iter().position(|frozen| *frozen == victim()) {
+                    self.frozen.remove(own);
+                }
+                if !self.frozen.contains(&victim()) {
+                    processes.signal(victim(), Signal::SIGCONT)?;
+                }
+            }
+            FaultStep::Wait(length) => return Ok(waited >= length),
+            FaultStep::AwaitExit => {
+                if waited > TERMINATION_GRACE {
+                    processes.signal(victim(), Signal::SIGKILL)?;
+                }
+                return Ok(processes.has_exited(victim()));
+            }
+            FaultStep::Restart => {
+                self.ended.retain(|ended| *ended != victim());
+                processes.restart(victim())?;
+            }
+            FaultStep::Add => processes.add(fault.target.expect("a fault with this step has a target"))?,
+            FaultStep::AwaitJoin => return Ok(processes.has_newest_joined(waited)),
+        }
+        Ok(true)
+    }
+}
+
+/// Empty if nothing that the fault could hit is running. A fault that needs no victim gets one `None`.
+fn choose_victims(fault: &Fault, processes: &impl ProcessControl) -> Vec<Option<Victim>> {
+    let Some(target) = fault.target().filter(|_| fault.victims() != Victims::None) else { return vec![None] };
+    let mut live = processes.live(target);
+    if let Some(instance) = fault.instance {
+        live.retain(|process| process.index.is_none_or(|index| index + 1 == instance.get()));
+    }
+    if fault.victims() == Victims::Busiest {
+        live.sort_by_key(|process| (Reverse(process.partitions), process.index));
+        live.truncate(1);
+    }
+    live.into_iter().map(|process| Some(process.victim)).collect()
+}

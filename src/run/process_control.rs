@@ -1,0 +1,47 @@
+//! What faults and the autoscaler need from the processes of a trial, whether those are real or simulated.
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+
+use crate::analysis::ServerKind;
+use crate::base::clock::{Nanos, SECOND, TrialTime};
+use crate::scenario::Target;
+
+/// How long a stopped process may take before it is killed, as on Kubernetes.
+pub const TERMINATION_GRACE: Nanos = 30 * SECOND;
+
+/// A process or a server that can be signalled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Victim {
+    Process(usize),
+    Server(ServerKind),
+}
+
+/// A process or a server that runs, and has not been told to exit.
+pub struct LiveProcess {
+    pub victim: Victim,
+    /// Its number among those of its target, from 0. A server has none.
+    pub index: Option<usize>,
+    pub partitions: usize,
+}
+
+impl LiveProcess {
+    pub fn server(kind: ServerKind) -> LiveProcess {
+        LiveProcess { victim: Victim::Server(kind), index: None, partitions: 0 }
+    }
+}
+
+/// Starts, signals and observes the processes of one trial.
+pub trait ProcessControl {
+    fn now(&self) -> TrialTime;
+    /// Oldest first.
+    fn live(&self, target: Target) -> Vec<LiveProcess>;
+    fn signal(&mut self, victim: Victim, signal: Signal) -> Result<()>;
+    fn has_exited(&mut self, victim: Victim) -> bool;
+    /// Starts a process with the same role and number.
+    fn restart(&mut self, victim: Victim) -> Result<()>;
+    /// Starts one more process of this target, with a number that none has had.
+    fn add(&mut self, target: Target) -> Result<()>;
+    /// Whether the newest process, which was started `waited` ago, counts as having joined its group.
+    fn has_newest_joined(&self, waited: Nanos) -> bool;
+}

@@ -1,0 +1,79 @@
+//! What defines a kind of fault: the processes that it hits, and the steps that it takes with each.
+
+use super::Target;
+use crate::base::clock::Nanos;
+
+/// A kind of fault, such as `kill`. Real and predicted trials carry out the same steps.
+pub struct FaultKind {
+    /// Its key in a `[[fault]]` table.
+    pub key: &'static str,
+    /// What reports print before its target, as in "rolling restart of consumer".
+    pub verb: &'static str,
+    pub victims: Victims,
+    /// The steps for one victim, given the fault's `lasts` or `restart_after`.
+    pub steps: fn(length: Option<Nanos>) -> Vec<FaultStep>,
+    /// What is wrong with this target or length, if anything is. `outage = "work"` has no target.
+    pub check: fn(target: Option<Target>, length: Option<Nanos>) -> Option<&'static str>,
+}
+
+/// Which of the target's running processes a fault hits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Victims {
+    /// None of them. The steps are taken once.
+    None,
+    /// The one with most partitions, so that the fault is as severe however the assignor divided them.
+    Busiest,
+    EachInTurn,
+}
+
+/// One thing that a fault does to its victim, or waits for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FaultStep {
+    /// SIGKILL.
+    Kill,
+    /// SIGTERM.
+    Stop,
+    /// SIGSTOP.
+    Freeze,
+    /// SIGCONT, unless another fault has frozen it too.
+    Thaw,
+    /// Waits until this long after the previous step. `AwaitExit` does not count as a step for that.
+    Wait(Nanos),
+    AwaitExit,
+    Restart,
+    /// Starts one more process of the target.
+    Add,
+    /// Waits until the newest process has joined its group.
+    AwaitJoin,
+}
+
+/// Sends a signal that ends the victim. With `away`, starts it again that long after the signal.
+pub fn end_and_restart(signal: FaultStep, away: Option<Nanos>) -> Vec<FaultStep> {
+    let mut steps = vec![signal, FaultStep::AwaitExit];
+    if let Some(away) = away {
+        steps.extend([FaultStep::Wait(away), FaultStep::Restart]);
+    }
+    steps
+}
+
+/// The check for a fault that ends its victim.
+pub fn check_ending(target: Option<Target>, length: Option<Nanos>) -> Option<&'static str> {
+    match target {
+        Some(Target::Producer) => Some("can only freeze the producer"),
+        Some(Target::Dependency) => Some("cannot end the dependency: use `outage` or `freeze`"),
+        _ => check_load_can_end(target, length),
+    }
+}
+
+/// The broker and the producers must come back.
+pub fn check_load_can_end(target: Option<Target>, length: Option<Nanos>) -> Option<&'static str> {
+    let stops_load = matches!(target, Some(Target::Broker | Target::Producer));
+    (stops_load && length.is_none())
+        .then_some("needs `restart_after` or `lasts`, or the load could never end")
+}
+
+/// The check for a fault that needs a target of which there can be many.
+pub fn check_scalable(target: Option<Target>, _: Option<Nanos>) -> Option<&'static str> {
+    let is_scalable = matches!(target, Some(Target::Consumer | Target::Worker));
+    (!is_scalable).then_some("applies only to \"consumer\" or \"worker\"")
+}

@@ -1,0 +1,205 @@
+//! One `[[fault]]` table, and the one place where each kind of fault is registered.
+
+mod add;
+mod freeze;
+mod kill;
+mod kind;
+mod outage;
+mod rolling_restart;
+mod stop;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::Disruption;
+use crate::base::clock::Nanos;
+use crate::base::units::{Count, Problems, Span};
+use crate::consumer::{Design, Need, Role};
+use crate::load::{Load, Schedule};
+use kind::FaultKind;
+pub use kind::{FaultStep, Victims};
+pub use outage::Outage;
+
+/// Something that goes wrong during a trial.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fault {
+    /// From the start of the clock.
+    pub at: Span,
+    /// SIGKILL.
+    kill: Option<Target>,
+    /// SIGTERM.
+    stop: Option<Target>,
+    /// SIGSTOP.
+    freeze: Option<Target>,
+    /// Starts one more.
+    add: Option<Target>,
+    /// Stops and starts each in turn.
+    rolling_restart: Option<Target>,
+    /// Makes every attempt fail, or has the dependency answer 503.
+    pub outage: Option<Outage>,
+    /// How long a killed or stopped process stays away.
+    restart_after: Option<Span>,
+    /// How long a freeze or an outage lasts.
+    lasts: Option<Span>,
+    /// Which instance or worker, from 1. Unset, the one with most partitions.
+    pub instance: Option<Count<1, 200>>,
+}
+
+/// The process or server that a fault hits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    Consumer,
+    Worker,
+    Redis,
+    Broker,
+    Dependency,
+    /// Only to see how lagbench reports its own trouble.
+    Producer,
+}
+
+/// What a scenario has for a fault to hit.
+#[derive(Clone, Copy)]
+pub(super) struct Targets<'a> {
+    pub designs: &'a [&'a Design],
+    pub has_dependency: bool,
+}
+
+/// A kind of fault with its target. An outage of the work has no target.
+type FaultAction = (&'static FaultKind, Option<Target>);
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.action() {
+            (kind, Some(target)) => write!(f, "{} {}", kind.verb, format!("{target:?}").to_lowercase()),
+            (kind, None) => f.write_str(kind.key),
+        }
+    }
+}
+
+impl Fault {
+    /// Every kind of fault, with the target that this table gives it if it has the kind's key.
+    fn kinds(&self) -> Vec<(&'static FaultKind, Option<Option<Target>>)> {
+        vec![
+            (&kill::KILL, self.kill.map(Some)),
+            (&stop::STOP, self.stop.map(Some)),
+            (&freeze::FREEZE, self.freeze.map(Some)),
+            (&add::ADD, self.add.map(Some)),
+            (&rolling_restart::ROLLING_RESTART, self.rolling_restart.map(Some)),
+            (&outage::OUTAGE, self.outage.map(Outage::target)),
+        ]
+    }
+
+    fn actions(&self) -> impl Iterator<Item = FaultAction> {
+        self.kinds().into_iter().filter_map(|(kind, target)| Some((kind, target?)))
+    }
+
+    fn action(&self) -> FaultAction {
+        self.actions().next().expect("the scenario was checked")
+    }
+
+    /// `None` for an outage of the work.
+    pub fn target(&self) -> Option<Target> {
+        self.action().1
+    }
+
+    pub fn victims(&self) -> Victims {
+        self.action().0.victims
+    }
+
+    /// What it does to each victim.
+    pub fn steps(&self) -> Vec<FaultStep> {
+        (self.action().0.steps)(self.length().map(Span::nanos))
+    }
+
+    /// What the assessment must expect of it.
+    pub fn disruption(&self) -> Disruption {
+        let steps = self.steps();
+        let freezes = steps.contains(&FaultStep::Freeze);
+        match self.target() {
+            Some(Target::Dependency) if freezes => Disruption::FrozenDependency,
+            Some(Target::Dependency) | None => Disruption::Outage,
+            Some(Target::Broker) => Disruption::Broker,
+            Some(Target::Redis) => Disruption::Redis,
+            Some(Target::Worker) => Disruption::Worker,
+            Some(Target::Producer) => Disruption::Producer,
+            Some(Target::Consumer) if freezes || steps.contains(&FaultStep::Kill) => Disruption::InstanceLost,
+            Some(Target::Consumer) => Disruption::Rebalance,
+        }
+    }
+
+    /// A consumer without the target is left alone.
+    pub fn applies_to(&self, design: &Design) -> bool {
+        match self.target() {
+            None => design.kind().accepts_work_outage(),
+            Some(Target::Worker) => design.process_count(Role::Worker) > 0,
+            Some(Target::Redis) => design.needs().redis.is_some(),
+            Some(Target::Dependency) => design.needs().dependency != Need::Never,
+            Some(Target::Consumer | Target::Broker | Target::Producer) => true,
+        }
+    }
+
+    /// How long until it is undone, if it is.
+    pub fn length(&self) -> Option<Span> {
+        self.restart_after.or(self.lasts)
+    }
+
+    /// When it begins and ends, from the start of the clock.
+    pub fn window(&self) -> (Nanos, Nanos) {
+        (self.at.nanos(), self.at.nanos() + self.length().unwrap_or(Span::MAX).nanos())
+    }
+
+    pub(super) fn check(
+        &self,
+        load: &Load,
+        targets: Targets<'_>,
+        all: &[Fault],
+        path: &str,
+        problems: &mut Problems,
+    ) {
+        if self.actions().count() != 1 {
+            let keys: Vec<&str> = self.kinds().iter().map(|(kind, _)| kind.key).collect();
+            let (last, others) = keys.split_last().expect("there are kinds of fault");
+            return problems.add(path, format!("needs exactly one of {} and {last}", others.join(", ")));
+        }
+        let key = |key| super::source::join(path, key);
+        let has_two_lengths = self.restart_after.is_some() && self.lasts.is_some();
+        problems.add_if(has_two_lengths, &key("lasts"), "cannot go with `restart_after`: keep one");
+        let (kind, target) = self.action();
+        if let Some(problem) = (kind.check)(target, self.length().map(Span::nanos)) {
+            problems.add(&key(""), problem);
+        }
+
+        let available = self.count_targets(targets);
+        let missing = match target {
+            Some(Target::Dependency) => {
+                "needs a [dependency] table. To fail simulated work, use `outage = \"work\"`"
+            }
+            _ => "hits something that no consumer here has: remove it",
+        };
+        problems.add_if(available == 0, &key(""), missing);
+        let added = all.iter().filter(|fault| fault.add.is_some()).count() as u64;
+        let is_too_high =
+            available > 0 && self.instance.is_some_and(|instance| instance.0 > available + added);
+        problems.add_if(is_too_high, &key("instance"), "is more than any consumer runs");
+
+        let load_length = match Schedule::of(load) {
+            Some(schedule) => Some(schedule.length()),
+            None => load.duration.map(Span::nanos).or(load.rate.is_none().then_some(0)),
+        };
+        let is_late = load_length.is_some_and(|length| self.at.nanos() >= length + load.drain.nanos());
+        problems.add_if(is_late, &key("at"), "is after the load and its drain have ended: make it earlier");
+    }
+
+    /// The highest number of this fault's targets that the trial of any consumer has.
+    fn count_targets(&self, targets: Targets<'_>) -> u64 {
+        let count = |design: &&Design| match self.target() {
+            Some(Target::Consumer) => design.max_instances(),
+            Some(Target::Worker) => design.process_count(Role::Worker),
+            Some(Target::Dependency) => targets.has_dependency.into(),
+            _ => self.applies_to(design).into(),
+        };
+        targets.designs.iter().map(count).max().unwrap_or(1)
+    }
+}
