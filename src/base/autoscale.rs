@@ -12,11 +12,12 @@ use crate::base::units::{Count, Problems, Span};
 pub const MAX_INSTANCES: u64 = 10_000;
 /// Kubernetes changes nothing while the lag is within this many percent of its target.
 const TOLERANCE_PERCENT: u64 = 10;
-/// One step up goes to twice the instances, or to this many.
-const FIRST_STEP: u64 = 4;
+/// One step may double the instances, or go to this many.
+const MIN_SCALE_UP_LIMIT: u64 = 4;
 /// The lag is read four times a second.
-const SHORTEST_PERIOD: Span = Span::millis(250);
+const MIN_PERIOD: Span = Span::millis(250);
 
+/// Scales the instances on the group's lag, as KEDA does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Autoscale {
@@ -26,7 +27,7 @@ pub struct Autoscale {
     pub lag: Count<1, 1_000_000_000>,
     /// How often it decides.
     pub every: Span,
-    /// It scales down only to the most that it wished for in this time.
+    /// It scales to the highest replica count recommended during this window, and so no further down.
     pub down_after: Span,
     /// From the decision until a new instance's process starts.
     pub start_up: Span,
@@ -53,7 +54,7 @@ impl Autoscale {
         } else if instances > self.max.0 {
             problems.add("instances", format!("must be at most `autoscale.max`, {}", self.max.0));
         }
-        problems.add_if(self.every < SHORTEST_PERIOD, "autoscale.every", "must be at least 250ms");
+        problems.add_if(self.every < MIN_PERIOD, "autoscale.every", "must be at least 250ms");
     }
 }
 
@@ -64,17 +65,18 @@ pub fn lowest_threshold(lag: u64, instances: u64, partitions: u64) -> u64 {
     if partitions * 100 <= tolerated { 1 } else { (lag * 100).div_ceil(tolerated).max(1) }
 }
 
+/// The rule of Kubernetes' HorizontalPodAutoscaler without a `behavior`, which is how KEDA sets it up by default.
 pub struct Autoscaler {
     settings: Autoscale,
     partitions: u64,
-    /// Oldest first.
-    wishes: VecDeque<(TrialTime, u64)>,
+    /// The replica counts that were recommended within `down_after`, oldest first.
+    recommendations: VecDeque<(TrialTime, u64)>,
 }
 
 impl Autoscaler {
-    /// As on Kubernetes, the instances that it finds count as its first wish.
+    /// As on Kubernetes, the instances that it finds count as its first recommendation.
     pub fn new(settings: Autoscale, partitions: u64, start: TrialTime, instances: u64) -> Autoscaler {
-        Autoscaler { settings, partitions, wishes: VecDeque::from([(start, instances)]) }
+        Autoscaler { settings, partitions, recommendations: VecDeque::from([(start, instances)]) }
     }
 
     /// How many instances there should be. `lag` counts from the committed offsets.
@@ -83,13 +85,15 @@ impl Autoscaler {
         let lag = lag.min(self.partitions * threshold.0);
         let target = instances * threshold.0;
         let is_near_target = lag.abs_diff(target) * 100 <= TOLERANCE_PERCENT * target;
-        let wish = if is_near_target { instances } else { lag.div_ceil(threshold.0) };
+        let recommended = if is_near_target { instances } else { lag.div_ceil(threshold.0) };
 
-        self.wishes.retain(|(at, _)| now - *at < down_after.nanos());
-        self.wishes.push_back((now, wish));
-        let highest_wish = self.wishes.iter().map(|(_, wish)| *wish).max().unwrap_or(wish);
-        let most = if wish > instances { (2 * instances).max(FIRST_STEP).min(wish) } else { instances };
-        highest_wish.min(most).clamp(min.0, max.0)
+        self.recommendations.retain(|(at, _)| now - *at < down_after.nanos());
+        self.recommendations.push_back((now, recommended));
+        // The highest counts in both directions, so the group keeps growing after a short burst has gone.
+        let desired_replicas =
+            self.recommendations.iter().map(|(_, count)| *count).max().unwrap_or(recommended);
+        let scale_up_limit = (2 * instances).max(MIN_SCALE_UP_LIMIT);
+        desired_replicas.min(scale_up_limit).clamp(min.0, max.0)
     }
 }
 
@@ -116,13 +120,19 @@ mod tests {
     }
 
     #[test]
+    fn it_keeps_doubling_after_a_burst_until_the_window_has_passed() {
+        let settings = Autoscale { down_after: Span::secs(70), ..Autoscale::default() };
+        assert_eq!(scaled(settings, 24, &[9999, 0, 0, 0, 0, 0]), [4, 8, 16, 24, 24, 1]);
+    }
+
+    #[test]
     fn a_lag_within_a_tenth_of_the_target_changes_nothing() {
         assert_eq!(scaled(Autoscale::default(), 12, &[11, 12, 22, 23]), [1, 2, 2, 3]);
         assert_eq!(scaled(Autoscale::default(), 17, &[9999; 4]), [4, 8, 16, 16]);
     }
 
     #[test]
-    fn it_goes_down_only_to_the_highest_recent_wish() {
+    fn it_goes_down_only_to_the_highest_recent_recommendation() {
         let settings = Autoscale { min: Count(2), down_after: Span::secs(40), ..Autoscale::default() };
         assert_eq!(scaled(settings, 12, &[40, 30, 0, 0, 0]), [4, 4, 4, 3, 2]);
     }
