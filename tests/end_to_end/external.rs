@@ -162,7 +162,8 @@ fn a_kill_that_cannot_reach_the_service_makes_the_trial_invalid() {
     let daemon = "while [ ! -e stop ]; do
             for file in *.env; do
                 [ -e $file ] || continue
-                env $(cat $file) $1 $0 service.py & services=\"$services $!\"
+                variables=$(cat $file)
+                env $variables $1 $0 service.py & services=\"$services $!\"
                 rm $file
             done
             sleep 0.1

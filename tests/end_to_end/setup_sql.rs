@@ -62,12 +62,12 @@ fn a_truncate_that_waits_for_a_lock_ends_with_the_run() {
             ),
         )
     };
-    // With the server's check of the connection turned off, only a cancel request or the missing commit can help.
+    // With the server's check of the connection turned off, only a cancellation ends the statement.
     let unwatched = "['SET LOCAL client_connection_check_interval = 0; SELECT 1; TRUNCATE shipments']";
     let cases = [
         (built_in(unwatched), &direct, Signal::SIGINT),
         (service(unwatched), &direct, Signal::SIGTERM),
-        (service(TRUNCATE), &pooled, Signal::SIGINT),
+        (service(unwatched), &pooled, Signal::SIGINT),
         (built_in(TRUNCATE), &pooled, Signal::SIGKILL),
         (service(TRUNCATE), &direct, Signal::SIGKILL),
         (built_in(OWN_TRANSACTION), &direct, Signal::SIGKILL),

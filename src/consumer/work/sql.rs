@@ -23,6 +23,7 @@ use crate::servers::postgres::{self, PostgresAddress, without_detail};
 
 const PARAMS: [&str; 8] = ["id", "key", "payload", "partition", "offset", "attempt", "trial", "response"];
 
+/// A PostgreSQL statement that is run for each message.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sql {

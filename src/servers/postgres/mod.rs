@@ -159,7 +159,11 @@ impl PostgresAddress {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        let attempt = self.config.connect(MakeTlsConnector::new(self.tls.clone()));
+        self.connect_with(&self.config).await
+    }
+
+    async fn connect_with(&self, config: &Config) -> Result<Client> {
+        let attempt = config.connect(MakeTlsConnector::new(self.tls.clone()));
         let attempt = tokio::time::timeout(CONNECT_TIMEOUT, attempt).await;
         let connected =
             attempt.map_err(anyhow::Error::from).and_then(|outcome| outcome.map_err(without_detail));

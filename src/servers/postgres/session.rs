@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
@@ -16,7 +15,7 @@ use super::{PostgresAddress, without_detail};
 
 const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
-/// A cancel request does nothing if it overtakes its statement.
+/// A cancellation does nothing if it reaches the server before the statement.
 const MAX_CANCEL_ATTEMPTS: usize = 3;
 /// Makes the server end a statement whose client has gone. It is refused before PostgreSQL 14, and on Windows.
 const WATCH_CONNECTION: &str = "client_connection_check_interval = '200ms'";
@@ -30,24 +29,31 @@ impl PostgresAddress {
         act: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let client = self.connect().await?;
+            let name = format!("lagbench-{}", uuid::Uuid::new_v4().simple());
+            let client = self.connect_with(self.config.clone().application_name(&name)).await?;
             // `act` is dropped before the cancellation, so that it cannot go on to commit.
             let reason = tokio::select! {
                 biased;
                 reason = reason_to_give_up(interrupt, timeout) => reason,
                 outcome = act(&client) => return outcome,
             };
-            self.cancel(&client).await;
+            self.cancel(&client, &name).await;
             Err(reason)
         })
     }
 
-    async fn cancel(&self, client: &Client) {
+    /// Cancels the statement of `client`, whose `application_name` is `name`, from a second connection. The protocol's
+    /// own cancel request is not used: tokio-postgres closes its socket at once, which can crash PgBouncer 1.18.
+    async fn cancel(&self, client: &Client, name: &str) {
+        let Ok(other) = self.connect().await else { return };
+        let cancel = format!(
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = '{name}' AND state = 'active'"
+        );
         for _ in 0..MAX_CANCEL_ATTEMPTS {
             let attempt = async {
-                client.cancel_token().cancel_query(MakeTlsConnector::new(self.tls.clone())).await.ok();
+                execute(&other, &cancel).await.ok();
                 // The reply comes only once the statement has ended.
-                client.batch_execute("ROLLBACK").await.ok();
+                execute(client, "ROLLBACK").await.ok();
             };
             if tokio::time::timeout(CANCEL_TIMEOUT, attempt).await.is_ok() {
                 return;
