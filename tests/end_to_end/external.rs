@@ -184,6 +184,7 @@ fn a_kill_that_cannot_reach_the_service_makes_the_trial_invalid() {
         dir.write("stop", "");
         daemon.wait().unwrap();
         let outcome = dir.finish(run).exits(4).says("the service of instance 1 went on working");
+        assert!(!outcome.text.contains("which may be the cause"));
         assert!(
             outcome.of("external").text("status") == "invalid" && !outcome.text.contains("tried once more")
         );

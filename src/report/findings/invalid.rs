@@ -35,8 +35,10 @@ impl<'a> InvalidTrial<'a> {
             (None, Some(invalid_reason)) => (RetryResult::NotRetried, invalid_reason),
         };
         let earlier = first.filter(|first| discriminant(*first) != discriminant(invalid_reason));
+        let may_be_the_host =
+            retry != RetryResult::ValidSecondTry && !matches!(invalid_reason, InvalidReason::SignalMissed(_));
         let busy_host = trial.assessment.warnings.iter().find_map(|warning| match warning {
-            Warning::BusyHost { load } if retry != RetryResult::ValidSecondTry => Some(*load),
+            Warning::BusyHost { load } if may_be_the_host => Some(*load),
             _ => None,
         });
         Some(InvalidTrial { row, retry, invalid_reason, earlier, busy_host })
