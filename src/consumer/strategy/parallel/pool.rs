@@ -1,7 +1,7 @@
 //! The threads of one `parallel` instance, and the messages that they share.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use tokio::sync::Notify;
@@ -43,7 +43,7 @@ impl<D: Driver> ThreadPool<D> {
     ) -> Result<Arc<ThreadPool<D>>> {
         let max_threads = settings.concurrency.get();
         let max_held = settings.buffer();
-        let threads = if D::PRESTARTS_THREADS { max_threads } else { 1 };
+        let threads = if D::PRESTARTS_THREADS { max_threads } else { 0 };
         let tracker = InFlightTracker::new(driver.setup().partitions);
         let pool = Arc::new(ThreadPool {
             handler,
@@ -64,7 +64,7 @@ impl<D: Driver> ThreadPool<D> {
     }
 
     /// Takes over the messages in `taken`.
-    pub fn add(&self, taken: &mut Vec<Delivery<D::Record>>) {
+    pub fn add(self: &Arc<Self>, taken: &mut Vec<Delivery<D::Record>>) {
         if taken.is_empty() {
             return;
         }
@@ -85,8 +85,7 @@ impl<D: Driver> ThreadPool<D> {
         for (place, lane, delivery) in entries {
             state.tracker.add(place, lane, delivery);
         }
-        drop(state);
-        self.has_work.notify_one();
+        self.wake_one(state);
     }
 
     /// Returns how many more messages the pool may hold. If it is nearly full, first waits for room or the next poll.
@@ -165,8 +164,16 @@ impl<D: Driver> ThreadPool<D> {
         if next.is_none() {
             state.idle_threads += 1;
         }
-        if !state.tracker.has_ready() || self.handler.never_blocks() {
-            return next;
+        if !self.handler.never_blocks() {
+            self.wake_one(state);
+        }
+        next
+    }
+
+    /// Gets one more thread to work, if a message is ready for it.
+    fn wake_one(self: &Arc<Self>, mut state: MutexGuard<'_, PoolState<D>>) {
+        if !state.tracker.has_ready() {
+            return;
         }
         if state.idle_threads > 0 {
             drop(state);
@@ -175,7 +182,6 @@ impl<D: Driver> ThreadPool<D> {
             state.threads += 1;
             self.spawn_thread().expect("a driver that starts threads late can always start one");
         }
-        next
     }
 
     fn end(&self, ticket: Ticket, is_settled: bool) {
