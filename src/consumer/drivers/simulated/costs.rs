@@ -3,7 +3,7 @@
 //! `benches/model.py costs` measures each in a trial of its own, on local Kafka and Redis, and saves them in
 //! `results/reference/model-costs.csv`. None is fitted to the scenarios by which the model's error is measured.
 
-use crate::base::clock::{MICROSECOND, MILLISECOND, Nanos};
+use crate::base::clock::{MICROSECOND, MILLISECOND, Nanos, TrialTime};
 
 /// librdkafka's `linger.ms`, unless the load sets it.
 pub const LINGER: Nanos = 5 * MILLISECOND;
@@ -33,6 +33,10 @@ pub const REBALANCE_ROUND_TRIPS: Nanos = 4;
 /// librdkafka's `max.partition.fetch.bytes`. A backlog comes in such parts, from each partition in turn.
 pub const FETCH_BYTES: u64 = 1 << 20;
 
+/// Linux's timer wheel at the usual 250 Hz.
+const KERNEL_TICK: Nanos = 4 * MILLISECOND;
+const TIMER_WHEEL_SLOTS: Nanos = 64;
+
 /// From when a message of this size is due until it is in its partition.
 pub fn delivery(linger: Nanos, message_bytes: u64) -> Nanos {
     linger + DELIVERY + for_bytes(DELIVERY_PER_MB - FETCH_PER_MB, message_bytes)
@@ -46,6 +50,16 @@ pub fn handling(message_bytes: u64, is_parsed: bool) -> Nanos {
 /// The fixed pause of a rebalance, with a broker at this distance.
 pub fn rebalance(round_trip: Nanos) -> Nanos {
     REBALANCE + REBALANCE_ROUND_TRIPS * round_trip
+}
+
+/// When a socket's timeout fires. Linux rounds it up to a step of its timer wheel, which is up to an eighth of the
+/// timeout. That keeps retries from staying in step with a dependency whose times are round numbers.
+pub fn socket_deadline(now: TrialTime, timeout: Nanos) -> TrialTime {
+    let mut step = KERNEL_TICK;
+    while timeout > (TIMER_WHEEL_SLOTS - 2) * step {
+        step *= 8;
+    }
+    TrialTime(((now + timeout).0 / step + 1) * step)
 }
 
 fn for_bytes(per_megabyte: Nanos, bytes: u64) -> Nanos {

@@ -55,7 +55,7 @@ impl SimulatedDependency {
         let (reply, answer) = oneshot::channel();
         let time = self.settings.time_of(self.seed, first.id, first.attempt);
         executor::spawn(self.answer(time, reply));
-        match race(answer, executor::sleep(timeout)).await {
+        match race(answer, executor::sleep_until(costs::socket_deadline(executor::now(), timeout))).await {
             Some(Ok(result)) => result,
             Some(Err(_)) | None => Err(Failure::of_overload("timeout")),
         }
