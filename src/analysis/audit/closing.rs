@@ -1,7 +1,5 @@
 //! The audit's last pass: gives each message its fate, and sums the trial up.
 
-use std::io;
-
 use super::final_state::DeliveryState;
 use super::table::{MessageRow, seen};
 use super::{Audit, FAULT_TAKES_EFFECT, LoadShape, commits};
@@ -14,11 +12,11 @@ use crate::journal::event::MessageId;
 
 impl Audit<'_> {
     /// Gives a message the first fate that it has evidence for.
-    pub(super) fn close(&mut self, id: MessageId) -> io::Result<()> {
+    pub(super) fn close(&mut self, id: MessageId) {
         let history = self.history;
-        let mut row = self.table.get(id)?;
+        let mut row = self.table.get(id);
         if !row.has(seen::ACKED) {
-            return Ok(());
+            return;
         }
         let partition = usize::from(row.partition);
         if history.by_commits {
@@ -26,7 +24,7 @@ impl Audit<'_> {
             let commit = commits::of(&history.samples, history.released, partition, row.offset.into());
             row.seen |= if commit.is_some() { seen::DONE } else { seen::QUEUED };
             if let Some(commit) = commit {
-                self.done(id, commit.seen, commit.estimated, None)?;
+                self.done(id, commit.seen, commit.estimated, None);
             }
         }
         if let Some(key) = history.messages.key(id) {
@@ -38,7 +36,7 @@ impl Audit<'_> {
             ledger.done += 1;
             ledger.recovered += u64::from(row.has(seen::RECOVERED));
             self.facts.archived_after_work += u64::from(row.has(seen::OUT_OF_DELIVERIES));
-            return Ok(());
+            return;
         }
         self.poisoned += u64::from(history.messages.is_poisoned(id));
         if row.has(seen::EXPIRED) {
@@ -52,20 +50,19 @@ impl Audit<'_> {
             ledger.dead_lettered += 1;
             ledger.corrupted += u64::from(row.has(seen::CORRUPTED));
             // BullMQ may fail a job without the consumer's word.
-            self.given_up(id, history.end, AnomalyKind::DeadLettered, 0)?;
+            self.given_up(id, history.end, AnomalyKind::DeadLettered, 0);
         } else if row.has(seen::SKIPPED) {
             ledger.skipped += 1;
         } else if history.effects.is_some() && history.messages.own_id(id).is_none() {
             self.unobservable(id, row);
         } else if history.final_state.delivery_state(row) == DeliveryState::Archived {
-            self.archived(id, row)?;
+            self.archived(id, row);
         } else {
             self.unfinished(id, row);
         }
-        Ok(())
     }
 
-    fn archived(&mut self, id: MessageId, row: MessageRow) -> io::Result<()> {
+    fn archived(&mut self, id: MessageId, row: MessageRow) {
         self.tally.ledger.skipped += 1;
         self.tally.archived += 1;
         // No member saw it go if its last delivery was to one that was lost, or that had not got to it.
@@ -73,7 +70,7 @@ impl Audit<'_> {
             self.anomalies.add(AnomalyKind::Archived, id, row, self.due(row));
             self.never_waited(row);
         }
-        self.table.mark(id, seen::ARCHIVED).map(drop)
+        self.table.mark(id, seen::ARCHIVED);
     }
 
     /// No effect can be matched to a message without an own id, so none is expected of it.
@@ -147,7 +144,8 @@ impl Audit<'_> {
             (AnomalyKind::Expired, seen::EXPIRED),
         ] {
             self.anomalies.retain(kind, |id| {
-                self.table.get(id).is_ok_and(|row| row.has(evidence) && !row.has(seen::DONE))
+                let row = self.table.get(id);
+                row.has(evidence) && !row.has(seen::DONE)
             });
         }
         let end_backlog = self.end_backlog();

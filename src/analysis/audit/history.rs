@@ -92,20 +92,22 @@ pub struct ServerSample {
 }
 
 /// Visits the events of several journals by time, keeping each journal's own order.
-pub fn merge(
-    mut journals: Vec<Events<'_>>,
-    mut visit: impl FnMut(Event) -> io::Result<()>,
-) -> io::Result<()> {
+///
+/// Events are visited by reference, where the journal put them. Copying one that was just written stalls the CPU.
+pub fn merge(mut journals: Vec<Events<'_>>, mut visit: impl FnMut(&Event)) -> io::Result<()> {
     let mut heads =
         journals.iter_mut().map(|journal| journal.next().transpose()).collect::<io::Result<Vec<_>>>()?;
     let mut order: BinaryHeap<_> =
         heads.iter().enumerate().filter_map(|(index, head)| Some(Reverse(((*head)?.at, index)))).collect();
     while let Some(Reverse((_, index))) = order.pop() {
         let until = order.peek().map_or(TrialTime::NEVER, |Reverse((at, _))| *at);
-        while let Some(event) = heads[index].filter(|event| event.at <= until) {
-            visit(event)?;
-            heads[index] = journals[index].next().transpose()?;
-        }
+        heads[index].iter().for_each(&mut visit);
+        heads[index] = loop {
+            match journals[index].next() {
+                Some(Ok(ref event)) if event.at <= until => visit(event),
+                later => break later.transpose()?,
+            }
+        };
         order.extend(heads[index].map(|head| Reverse((head.at, index))));
     }
     Ok(())

@@ -48,6 +48,7 @@ const CLOCK_SLACK: Nanos = 10 * MILLISECOND;
 /// A partition's pause is put down to a fault if it is this long, and began at most that long after it.
 const MIN_FAULT_PAUSE: Nanos = SECOND / 2;
 const FAULT_TAKES_EFFECT: Nanos = SECOND;
+const COMPLETION_BATCH: usize = 256;
 
 /// A trial with all that its journals tell. It has no names, and no assessment yet.
 pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
@@ -66,30 +67,32 @@ pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Tria
         unfinished: Histogram::default(),
         anomalies: AnomalyLog::default(),
         marks: Vec::new(),
-        highest: vec![None; keys + history.partitions],
+        highest: vec![(0, 0); keys + history.partitions],
+        completions: Vec::with_capacity(COMPLETION_BATCH),
         key_counts: vec![0; keys],
         last_settled: vec![history.start; history.partitions],
         effects: EffectAudit::of(&history),
         most_added: history.messages.most_added_by_others(),
         history: &history,
     };
-    for event in producers.into_iter().flatten() {
-        audit.produced(event?)?;
+    for journal in producers {
+        merge(vec![journal], |event| audit.produced(event))?;
     }
     merge(consumers, |event| audit.consumed(event))?;
     for (ids, evidence) in
         [(&history.final_state.queued, seen::QUEUED), (&history.final_state.dead, seen::DEAD)]
     {
         for id in ids {
-            audit.table.mark(*id, evidence)?;
+            audit.table.mark(*id, evidence);
         }
     }
     for id in 0..audit.table.len {
-        audit.close(id)?;
+        audit.close(id);
     }
+    audit.count_completions();
     if history.messages.are_replayed() {
         let faults_last = audit.faults_last();
-        audit.facts.surge = surge::measure(&history, &audit.flow, &mut audit.table, faults_last)?;
+        audit.facts.surge = surge::measure(&history, &audit.flow, &mut audit.table, faults_last);
     }
     Ok(audit.conclude())
 }
@@ -108,13 +111,24 @@ struct Audit<'a> {
     unfinished: Histogram,
     anomalies: AnomalyLog,
     marks: Vec<TimelineMark>,
-    /// By key, then by partition for messages without one: the latest place finished.
-    highest: Vec<Option<(u16, u32)>>,
+    /// By key, then by partition for messages without one: the partition and offset of the latest message done.
+    highest: Vec<(u16, u32)>,
+    /// Those that `count_completions` has yet to count.
+    completions: Vec<FirstCompletion>,
     key_counts: Vec<u32>,
     /// By partition.
     last_settled: Vec<TrialTime>,
     effects: Option<EffectAudit>,
     most_added: Nanos,
+}
+
+/// The first time that a message was done.
+#[derive(Clone, Copy)]
+struct FirstCompletion {
+    id: MessageId,
+    row: MessageRow,
+    at: TrialTime,
+    timings: Option<HandlerTimings>,
 }
 
 impl Audit<'_> {
@@ -132,13 +146,14 @@ impl Audit<'_> {
         self.history.warmup == 0 || self.due(row) >= self.history.start + self.history.warmup
     }
 
-    fn produced(&mut self, Event { at, kind }: Event) -> io::Result<()> {
-        match kind {
+    fn produced(&mut self, event: &Event) {
+        let at = event.at;
+        match event.kind {
             EventKind::Offered { id, count, late } => {
                 for id in id..id + u64::from(count) {
                     self.table.update(id, |row| {
                         *row = MessageRow { handed: at, late_micros: micros(late), ..*row }
-                    })?;
+                    });
                 }
             }
             EventKind::Acked { id, partition, offset } => {
@@ -149,12 +164,11 @@ impl Audit<'_> {
                     seen: seen::ACKED,
                     ..row
                 };
-                let row = acked(self.table.update(id, |row| *row = acked(*row))?);
+                let row = acked(self.table.update(id, |row| *row = acked(*row)));
                 self.sent(id, row);
             }
             _ => {}
         }
-        Ok(())
     }
 
     fn sent(&mut self, id: MessageId, row: MessageRow) {
@@ -179,14 +193,15 @@ impl Audit<'_> {
         }
     }
 
-    fn consumed(&mut self, Event { at, kind }: Event) -> io::Result<()> {
-        if let (Some(effects), EventKind::Done { id, .. }) = (&mut self.effects, kind) {
-            effects.note(self.table.get(id)?, at, self.history.end);
+    fn consumed(&mut self, event: &Event) {
+        let at = event.at;
+        if let (Some(effects), EventKind::Done { id, .. }) = (&mut self.effects, &event.kind) {
+            effects.note(self.table.get(*id), at, self.history.end);
         }
         if at <= self.history.end {
-            self.track_rebalance(at, kind)?;
+            self.track_rebalance(event);
         }
-        match kind {
+        match event.kind {
             // A consumer that is being stopped may finish more, but at the deadline it had not.
             EventKind::Done { id, .. }
             | EventKind::Expired { id, .. }
@@ -194,26 +209,26 @@ impl Audit<'_> {
             | EventKind::Archived { id }
                 if at > self.history.end =>
             {
-                self.table.mark(id, seen::QUEUED)?;
+                self.table.mark(id, seen::QUEUED);
             }
-            EventKind::Done { id, timings } => self.done(id, at, at, timings)?,
+            EventKind::Done { id, timings } => self.done(id, at, at, timings),
             EventKind::Expired { id, stage } => {
-                let first = !self.table.get(id)?.has(seen::EXPIRED);
+                let first = !self.table.get(id).has(seen::EXPIRED);
                 self.given_up(
                     id,
                     at,
                     AnomalyKind::Expired,
                     if first { seen::EXPIRED_AT[stage as usize] } else { 0 },
-                )?;
+                );
             }
-            EventKind::Skipped { id } => self.given_up(id, at, AnomalyKind::Skipped, seen::SKIPPED)?,
-            EventKind::DeadLettered { id } => self.given_up(id, at, AnomalyKind::DeadLettered, 0)?,
+            EventKind::Skipped { id } => self.given_up(id, at, AnomalyKind::Skipped, seen::SKIPPED),
+            EventKind::DeadLettered { id } => self.given_up(id, at, AnomalyKind::DeadLettered, 0),
             EventKind::Archived { id } => {
-                self.given_up(id, at, AnomalyKind::Archived, seen::OUT_OF_DELIVERIES)?
+                self.given_up(id, at, AnomalyKind::Archived, seen::OUT_OF_DELIVERIES)
             }
-            EventKind::Recovered { id } => _ = self.table.mark(id, seen::RECOVERED)?,
-            EventKind::Corrupted { id } => _ = self.table.mark(id, seen::CORRUPTED)?,
-            EventKind::Holding { id } => _ = self.table.mark(id, seen::QUEUED)?,
+            EventKind::Recovered { id } => _ = self.table.mark(id, seen::RECOVERED),
+            EventKind::Corrupted { id } => _ = self.table.mark(id, seen::CORRUPTED),
+            EventKind::Holding { id } => _ = self.table.mark(id, seen::QUEUED),
             EventKind::Retried { id } => {
                 self.tally.retries += 1;
                 if self.tally.retried.len() < MAX_TRACKED_RETRIES || self.tally.retried.contains_key(&id) {
@@ -233,26 +248,25 @@ impl Audit<'_> {
             | EventKind::CallRefused(_)
             | EventKind::CallServed(_) => {}
         }
-        Ok(())
     }
 
-    fn track_rebalance(&mut self, at: TrialTime, kind: EventKind) -> io::Result<()> {
+    fn track_rebalance(&mut self, event: &Event) {
+        let at = event.at;
         let rebalances = &mut self.rebalances;
-        match kind {
+        match event.kind {
             EventKind::Revoked { partition } => rebalances.revoked(partition, at),
             _ if !rebalances.is_rebalancing() => {}
             EventKind::Assigned { .. } => rebalances.assigned(at),
-            EventKind::Retried { id } => rebalances.in_progress(id, self.table.get(id)?.partition),
+            EventKind::Retried { id } => rebalances.in_progress(id, self.table.get(id).partition),
             EventKind::Done { id, timings } => {
                 let worked = timings.map_or(0, |timings| timings.worked);
-                rebalances.finished(id, self.table.get(id)?.partition, at, worked);
+                rebalances.finished(id, self.table.get(id).partition, at, worked);
             }
             EventKind::Expired { id, .. } | EventKind::Skipped { id } | EventKind::DeadLettered { id } => {
-                rebalances.finished(id, self.table.get(id)?.partition, at, 0);
+                rebalances.finished(id, self.table.get(id).partition, at, 0);
             }
             _ => {}
         }
-        Ok(())
     }
 
     fn evicted(&mut self, at: TrialTime, cause: Eviction) {
@@ -272,24 +286,17 @@ impl Audit<'_> {
         }
     }
 
-    fn given_up(&mut self, id: MessageId, at: TrialTime, kind: AnomalyKind, evidence: u16) -> io::Result<()> {
-        let row = self.settle(id, at, at, evidence)?;
+    fn given_up(&mut self, id: MessageId, at: TrialTime, kind: AnomalyKind, evidence: u16) {
+        let row = self.settle(id, at, at, evidence);
         if row.has(seen::ACKED) && !row.has(seen::SETTLED) {
             self.anomalies.add(kind, id, row, at);
         }
-        Ok(())
     }
 
     /// Takes a message off the backlog, the first time. It was seen to settle `at` one time, and most
     /// likely `finished` at another. Returns its row as it was.
-    fn settle(
-        &mut self,
-        id: MessageId,
-        at: TrialTime,
-        finished: TrialTime,
-        evidence: u16,
-    ) -> io::Result<MessageRow> {
-        let row = self.table.mark(id, evidence | seen::SETTLED)?;
+    fn settle(&mut self, id: MessageId, at: TrialTime, finished: TrialTime, evidence: u16) -> MessageRow {
+        let row = self.table.mark(id, evidence | seen::SETTLED);
         if row.has(seen::ACKED) && !row.has(seen::SETTLED) {
             let arrived = self.arrived(row);
             if let Some(waiting) = &mut self.waiting {
@@ -303,7 +310,7 @@ impl Audit<'_> {
                 self.tally.retried.remove(&id);
             }
         }
-        Ok(row)
+        row
     }
 
     /// A partition is paused while it has a message waiting and settles none.
@@ -317,22 +324,16 @@ impl Audit<'_> {
         }
     }
 
-    fn done(
-        &mut self,
-        id: MessageId,
-        at: TrialTime,
-        finished: TrialTime,
-        timings: Option<HandlerTimings>,
-    ) -> io::Result<()> {
+    fn done(&mut self, id: MessageId, at: TrialTime, finished: TrialTime, timings: Option<HandlerTimings>) {
         let history = self.history;
         let beyond_plan = |HandlerTimings { worked, .. }| {
             (worked - history.messages.planned_time(id)).clamp(0, self.most_added)
         };
         let added_by_others = timings.filter(|_| self.most_added > 0).map_or(0, beyond_plan);
-        let row = self.settle(id, at, finished - added_by_others, seen::DONE)?;
+        let row = self.settle(id, at, finished - added_by_others, seen::DONE);
         if !row.has(seen::ACKED) {
             self.facts.strays += u64::from(self.effects.is_none());
-            return Ok(());
+            return;
         }
         if row.has(seen::DONE) {
             self.tally.duplicates += 1;
@@ -340,15 +341,30 @@ impl Audit<'_> {
                 self.tally.last_redone = Some(at);
             }
             self.anomalies.add(AnomalyKind::Duplicate, id, row, at);
-            return Ok(());
+            return;
         }
         let of_effects = history.effects.as_ref().map_or(0, |effects| effects.view.clock_uncertainty);
         self.facts.premature +=
             u64::from(row.handed - at > CLOCK_SLACK + history.clock_uncertainty + of_effects);
-        if !history.by_commits {
-            self.check_order(id, row, at);
+        self.completions.push(FirstCompletion { id, row, at, timings });
+        if self.completions.len() == COMPLETION_BATCH {
+            self.count_completions();
         }
+    }
 
+    /// Each completion touches a random place in the keys and in the histograms. In a short loop over many
+    /// completions, the CPU waits for those cache misses at the same time.
+    fn count_completions(&mut self) {
+        let mut completions = std::mem::take(&mut self.completions);
+        if !self.history.by_commits {
+            self.check_order(&completions);
+        }
+        completions.drain(..).for_each(|completion| self.record_times(completion));
+        self.completions = completions;
+    }
+
+    fn record_times(&mut self, FirstCompletion { row, at, timings, .. }: FirstCompletion) {
+        let history = self.history;
         let measured = self.is_measured(row);
         self.flow.done(row.partition, at, measured.then(|| at - self.due(row)));
         let tally = &mut self.tally;
@@ -364,21 +380,26 @@ impl Audit<'_> {
                 tally.work.record(worked);
             }
         }
-        Ok(())
     }
 
-    fn check_order(&mut self, id: MessageId, row: MessageRow, at: TrialTime) {
-        let keyless_lane = self.key_counts.len() + usize::from(row.partition);
-        let lane = self.history.messages.key(id).map_or(keyless_lane, |key| key as usize);
-        if self.effects.as_mut().is_some_and(|effects| !effects.is_in_sequence(lane, at)) {
-            return;
-        }
-        match self.highest[lane] {
-            Some((partition, offset)) if partition == row.partition && offset > row.offset => {
+    fn check_order(&mut self, completions: &[FirstCompletion]) {
+        let lane_of = |FirstCompletion { id, row, .. }: &FirstCompletion| match self.history.messages.key(*id)
+        {
+            Some(key) => key as usize,
+            None => self.key_counts.len() + usize::from(row.partition),
+        };
+        let lanes: Vec<usize> = completions.iter().map(lane_of).collect();
+        for (lane, &FirstCompletion { id, row, at, .. }) in lanes.into_iter().zip(completions) {
+            if self.effects.as_mut().is_some_and(|effects| !effects.is_in_sequence(lane, at)) {
+                continue;
+            }
+            let (partition, offset) = self.highest[lane];
+            if offset > row.offset && partition == row.partition {
                 self.tally.reordered += 1;
                 self.anomalies.add(AnomalyKind::Reordered, id, row, at);
+            } else {
+                self.highest[lane] = (row.partition, row.offset);
             }
-            _ => self.highest[lane] = Some((row.partition, row.offset)),
         }
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! Over a whole replay, lulls make a busy consumer look idle, and hide a key that is hot only in one burst.
 
-use std::io;
 use std::ops::RangeInclusive;
 
 use super::flow::BacklogTracker;
@@ -22,14 +21,14 @@ pub fn measure(
     flow: &BacklogTracker,
     table: &mut MessageTable,
     faults_last: Nanos,
-) -> io::Result<Option<WorstBacklog>> {
+) -> Option<WorstBacklog> {
     let owed = flow.owed();
-    let Some((build_up, min_backlog)) = worst_build_up(&owed) else { return Ok(None) };
+    let (build_up, min_backlog) = worst_build_up(&owed)?;
     let mut by_key = vec![0_u32; history.messages.key_count()];
     let mut by_partition = vec![0_u32; history.partitions];
     let mut handled = 0;
     for id in 0..table.len {
-        let row = table.get(id)?;
+        let row = table.get(id);
         if !row.has(seen::ACKED) {
             continue;
         }
@@ -47,14 +46,14 @@ pub fn measure(
     let time_of = |bins: usize| seconds(bins as Nanos * flow.bin());
     let acts_then =
         |at| flow.bin_of(at) <= *build_up.end() && flow.bin_of(at + faults_last) >= *build_up.start();
-    Ok((messages >= MIN_MESSAGES).then(|| WorstBacklog {
+    (messages >= MIN_MESSAGES).then(|| WorstBacklog {
         build_up_s: time_of(build_up.end() - build_up.start() + 1),
         hottest_key_share: hottest(&by_key).filter(|share| *share > 0.0),
         hottest_partition_share: hottest(&by_partition),
         follows_a_fault: history.faults.iter().any(|(at, _)| acts_then(*at)),
         backlogged_s: time_of(owed.iter().filter(|owed| **owed >= min_backlog).count()),
         handled,
-    }))
+    })
 }
 
 /// The bins in which the backlog rose to its peak, and the least backlog that counts.

@@ -64,6 +64,8 @@ pub fn micros(length: Nanos) -> u32 {
     (length / MICROSECOND).clamp(0, u32::MAX.into()) as u32
 }
 
+/// A `MessageRow` for each message id. Its accessors are inlined, because copying a row out of a call costs more
+/// than reading it.
 pub struct MessageTable {
     map: ScratchMap,
     pub len: u64,
@@ -76,45 +78,53 @@ impl MessageTable {
     }
 
     /// An id that was never offered has an empty row.
-    pub fn get(&mut self, id: MessageId) -> io::Result<MessageRow> {
-        self.touched += 1;
-        if self.touched == RELEASE_EVERY {
-            self.touched = 0;
-            self.map.release()?;
-        }
-        let Some(bytes) = self.bytes(id) else { return Ok(MessageRow::default()) };
-        Ok(MessageRow {
-            handed: TrialTime(i64::from_ne_bytes(part(bytes, 0))),
-            late_micros: u32::from_ne_bytes(part(bytes, 8)),
-            offset: u32::from_ne_bytes(part(bytes, 12)),
-            partition: u16::from_ne_bytes(part(bytes, 16)),
-            seen: u16::from_ne_bytes(part(bytes, 18)),
-            ack_micros: u32::from_ne_bytes(part(bytes, 20)),
-        })
+    #[inline(always)]
+    pub fn get(&mut self, id: MessageId) -> MessageRow {
+        self.bytes(id).map_or_else(MessageRow::default, |bytes| decode(bytes))
     }
 
     /// Changes a row, and returns it as it was.
-    pub fn update(&mut self, id: MessageId, change: impl FnOnce(&mut MessageRow)) -> io::Result<MessageRow> {
-        let before = self.get(id)?;
+    #[inline(always)]
+    pub fn update(&mut self, id: MessageId, change: impl FnOnce(&mut MessageRow)) -> MessageRow {
+        let Some(bytes) = self.bytes(id) else { return MessageRow::default() };
+        let before = decode(bytes);
         let mut row = before;
         change(&mut row);
-        if let Some(bytes) = self.bytes(id) {
-            bytes[..8].copy_from_slice(&row.handed.0.to_ne_bytes());
-            bytes[8..12].copy_from_slice(&row.late_micros.to_ne_bytes());
-            bytes[12..16].copy_from_slice(&row.offset.to_ne_bytes());
-            bytes[16..18].copy_from_slice(&row.partition.to_ne_bytes());
-            bytes[18..20].copy_from_slice(&row.seen.to_ne_bytes());
-            bytes[20..].copy_from_slice(&row.ack_micros.to_ne_bytes());
-        }
-        Ok(before)
+        bytes[..8].copy_from_slice(&row.handed.0.to_ne_bytes());
+        bytes[8..12].copy_from_slice(&row.late_micros.to_ne_bytes());
+        bytes[12..16].copy_from_slice(&row.offset.to_ne_bytes());
+        bytes[16..18].copy_from_slice(&row.partition.to_ne_bytes());
+        bytes[18..20].copy_from_slice(&row.seen.to_ne_bytes());
+        bytes[20..].copy_from_slice(&row.ack_micros.to_ne_bytes());
+        before
     }
 
-    pub fn mark(&mut self, id: MessageId, evidence: u16) -> io::Result<MessageRow> {
+    #[inline(always)]
+    pub fn mark(&mut self, id: MessageId, evidence: u16) -> MessageRow {
         self.update(id, |row| row.seen |= evidence)
     }
 
+    #[inline(always)]
     fn bytes(&mut self, id: MessageId) -> Option<&mut [u8; ROW_BYTES]> {
+        self.touched += 1;
+        if self.touched == RELEASE_EVERY {
+            self.touched = 0;
+            // If this fails, the pages only stay in memory.
+            self.map.release().ok();
+        }
         self.map.bytes().as_chunks_mut().0.get_mut(id as usize)
+    }
+}
+
+#[inline(always)]
+fn decode(bytes: &[u8; ROW_BYTES]) -> MessageRow {
+    MessageRow {
+        handed: TrialTime(i64::from_ne_bytes(part(bytes, 0))),
+        late_micros: u32::from_ne_bytes(part(bytes, 8)),
+        offset: u32::from_ne_bytes(part(bytes, 12)),
+        partition: u16::from_ne_bytes(part(bytes, 16)),
+        seen: u16::from_ne_bytes(part(bytes, 18)),
+        ack_micros: u32::from_ne_bytes(part(bytes, 20)),
     }
 }
 
