@@ -19,7 +19,7 @@ mod load {
 
 use std::path::Path;
 
-use analysis::{Events, FinalBrokerState, GroupProgress, LoadShape, Messages, TrialHistory};
+use analysis::{Events, FinalBrokerState, GroupProgress, LoadShape, Messages, TrialHistory, TrialJournals};
 use base::clock::{self, Nanos, TrialTime};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use journal::event::{EventKind, HandlerTimings, MessageId};
@@ -63,9 +63,8 @@ fn finish_all(journal: &Journal) {
 fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
     let events =
         |name| vec![Box::new(JournalReader::open(&folder.join(name)).expect("a journal")) as Events<'_>];
+    let journals = TrialJournals { producers: events("producer"), consumers: events("consumer") };
     let history = TrialHistory {
-        producers: events("producer"),
-        consumers: events("consumer"),
         ids: MESSAGES,
         backlog: MESSAGES,
         partitions: 1,
@@ -89,7 +88,7 @@ fn audit(folder: &Path, start: TrialTime, end: TrialTime) -> u64 {
             ..FinalBrokerState::default()
         },
     };
-    analysis::measure(history, folder).expect("an audit").summary.done
+    analysis::measure(journals, &history, folder).expect("an audit").summary.done
 }
 
 fn overhead(criterion: &mut Criterion) {

@@ -30,7 +30,7 @@ pub use assessment::{
 pub use assessment::{Impossibility, MeasuredKind, SearchDirection};
 pub use audit::{
     CallHistory, Events, FinalBrokerState, GroupProgress, InstanceHistory, LoadShape, Messages, ScalingStep,
-    ServerSample, TrialHistory, add_calls, add_instances, measure,
+    ServerSample, TrialHistory, TrialJournals, add_calls, add_instances, measure,
 };
 pub use capacity::{CapacitySearch, ProbeKind};
 pub use compare::{

@@ -156,9 +156,11 @@ impl PlantedQueue {
             ..ServerSample::default()
         };
         let committed = if self.commits_first { self.due.len() } else { in_time };
-        let history = TrialHistory {
+        let journals = TrialJournals {
             producers: vec![Box::new(sent)],
             consumers: if self.commits_every.is_some() { Vec::new() } else { vec![Box::new(settled)] },
+        };
+        let history = TrialHistory {
             ids: self.due.len() as u64,
             backlog: 0,
             partitions: 1,
@@ -186,7 +188,7 @@ impl PlantedQueue {
                 ..FinalBrokerState::default()
             },
         };
-        let mut trial = measure(history, &std::env::temp_dir()).unwrap();
+        let mut trial = measure(journals, &history, &std::env::temp_dir()).unwrap();
         trial.summary = Summary {
             consumer: self.name.to_owned(),
             repeat: self.repeat,

@@ -1,7 +1,5 @@
 //! What the audit is given.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::io;
 
 use super::final_state::FinalBrokerState;
@@ -11,9 +9,14 @@ use crate::journal::event::{Event, MessageId};
 
 pub type Events<'a> = Box<dyn Iterator<Item = io::Result<Event>> + 'a>;
 
-pub struct TrialHistory<'a> {
+/// The journals of a trial's processes.
+pub struct TrialJournals<'a> {
     pub producers: Vec<Events<'a>>,
     pub consumers: Vec<Events<'a>>,
+}
+
+/// What the audit needs to know of a trial besides its journals: its times, its faults and what the servers said.
+pub struct TrialHistory<'a> {
     /// No id reaches this.
     pub ids: u64,
     /// Ids below this were in the topic before the clock started.
@@ -44,7 +47,7 @@ pub struct TrialHistory<'a> {
 }
 
 /// What the scenario and its seed decide about each message.
-pub trait Messages {
+pub trait Messages: Sync {
     fn key_count(&self) -> usize;
 
     fn key(&self, id: MessageId) -> Option<u32>;
@@ -89,26 +92,4 @@ pub struct ServerSample {
     pub queue_depth: Option<u64>,
     /// By partition, where completions are read from them.
     pub committed: Vec<i64>,
-}
-
-/// Visits the events of several journals by time, keeping each journal's own order.
-///
-/// Events are visited by reference, where the journal put them. Copying one that was just written stalls the CPU.
-pub fn merge(mut journals: Vec<Events<'_>>, mut visit: impl FnMut(&Event)) -> io::Result<()> {
-    let mut heads =
-        journals.iter_mut().map(|journal| journal.next().transpose()).collect::<io::Result<Vec<_>>>()?;
-    let mut order: BinaryHeap<_> =
-        heads.iter().enumerate().filter_map(|(index, head)| Some(Reverse(((*head)?.at, index)))).collect();
-    while let Some(Reverse((_, index))) = order.pop() {
-        let until = order.peek().map_or(TrialTime::NEVER, |Reverse((at, _))| *at);
-        heads[index].iter().for_each(&mut visit);
-        heads[index] = loop {
-            match journals[index].next() {
-                Some(Ok(ref event)) if event.at <= until => visit(event),
-                later => break later.transpose()?,
-            }
-        };
-        order.extend(heads[index].map(|head| Reverse((head.at, index))));
-    }
-    Ok(())
 }

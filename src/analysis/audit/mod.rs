@@ -11,6 +11,7 @@ mod flow;
 mod history;
 mod instances;
 mod level;
+mod merge;
 mod rebalance;
 mod surge;
 mod table;
@@ -32,9 +33,9 @@ pub use calls::{CallHistory, add_calls};
 use effects::EffectAudit;
 pub use final_state::{FinalBrokerState, GroupProgress};
 use flow::BacklogTracker;
-use history::merge;
-pub use history::{Events, LoadShape, Messages, ServerSample, TrialHistory};
+pub use history::{Events, LoadShape, Messages, ServerSample, TrialHistory, TrialJournals};
 pub use instances::{InstanceHistory, ScalingStep, add_instances};
+use merge::merge;
 use rebalance::RebalanceTracker;
 use table::{MessageRow, MessageTable, micros, seen};
 use tally::AuditTotals;
@@ -51,9 +52,7 @@ const FAULT_TAKES_EFFECT: Nanos = SECOND;
 const COMPLETION_BATCH: usize = 256;
 
 /// A trial with all that its journals tell. It has no names, and no assessment yet.
-pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
-    let producers = std::mem::take(&mut history.producers);
-    let consumers = std::mem::take(&mut history.consumers);
+pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
     let keys = history.messages.key_count();
     let mut audit = Audit {
         table: MessageTable::new(scratch, history.ids)?,
@@ -71,14 +70,14 @@ pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Tria
         completions: Vec::with_capacity(COMPLETION_BATCH),
         key_counts: vec![0; keys],
         last_settled: vec![history.start; history.partitions],
-        effects: EffectAudit::of(&history),
+        effects: EffectAudit::of(history),
         most_added: history.messages.most_added_by_others(),
-        history: &history,
+        history,
     };
-    for journal in producers {
+    for journal in journals.producers {
         merge(vec![journal], |event| audit.produced(event))?;
     }
-    merge(consumers, |event| audit.consumed(event))?;
+    merge(journals.consumers, |event| audit.consumed(event))?;
     for (ids, evidence) in
         [(&history.final_state.queued, seen::QUEUED), (&history.final_state.dead, seen::DEAD)]
     {
@@ -92,7 +91,7 @@ pub fn measure(mut history: TrialHistory<'_>, scratch: &Path) -> io::Result<Tria
     audit.count_completions();
     if history.messages.are_replayed() {
         let faults_last = audit.faults_last();
-        audit.facts.surge = surge::measure(&history, &audit.flow, &mut audit.table, faults_last);
+        audit.facts.surge = surge::measure(history, &audit.flow, &mut audit.table, faults_last);
     }
     Ok(audit.conclude())
 }

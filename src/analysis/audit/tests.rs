@@ -89,13 +89,15 @@ impl PlantedJournal {
             ]
             .map(|kind| Ok(Event { at: TrialTime(at), kind }))
         });
-        let history = TrialHistory {
+        let journals = TrialJournals {
             producers: vec![Box::new(sent)],
             consumers: self
                 .done
                 .into_iter()
                 .map(|events| Box::new(events.into_iter().map(Ok)) as _)
                 .collect(),
+        };
+        let history = TrialHistory {
             ids: 100,
             backlog: if backlog { 100 } else { 0 },
             partitions: self.partitions as usize,
@@ -115,7 +117,7 @@ impl PlantedJournal {
             effects: None,
             final_state: self.final_state,
         };
-        measure(history, tempfile::tempdir().unwrap().path()).unwrap().assessed()
+        measure(journals, &history, tempfile::tempdir().unwrap().path()).unwrap().assessed()
     }
 }
 

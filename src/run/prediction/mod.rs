@@ -14,7 +14,7 @@ use super::workload::{self, Workload};
 use super::{Error, Observer, Plan, estimate, order, provenance};
 use crate::analysis::{
     self, BrokerKind, CallHistory, Disruption, EnvironmentFacts, Evidence, Incidents, InstanceHistory,
-    LoadShape, Prediction, Run, Summary, Trial, TrialHistory,
+    LoadShape, Prediction, Run, Summary, Trial, TrialHistory, TrialJournals,
 };
 use crate::base::clock;
 use crate::base::process::Scratch;
@@ -135,10 +135,12 @@ fn audit(
     let Plan { case, spec, .. } = plan;
     let design = &spec.design;
     let faults = &timeline.faults;
-    let history = TrialHistory {
-        samples: timeline.samples,
+    let events = TrialJournals {
         producers: vec![Box::new(arrivals.all().flat_map(|arrival| arrival.events().map(Ok)))],
         consumers: vec![Box::new(JournalReader::open(&journals.of_consumer())?)],
+    };
+    let history = TrialHistory {
+        samples: timeline.samples,
         ids: timeline.sent,
         backlog: case.load.backlog.0,
         partitions: case.partitions(),
@@ -157,7 +159,7 @@ fn audit(
         effects: None,
         final_state: timeline.final_state,
     };
-    let mut trial = analysis::measure(history, journals.0)?;
+    let mut trial = analysis::measure(events, &history, journals.0)?;
     if let Some(dependency) = case.dependency_of(design) {
         let history = CallHistory {
             events: Box::new(JournalReader::open(&journals.of_dependency())?),

@@ -11,7 +11,7 @@ use super::watch::TrialTimeline;
 use crate::analysis::{
     self, CallHistory, DependencyFacts, Disruption, EffectFacts, EnvironmentFacts, Events, Evidence,
     FinalBrokerState, Incidents, InstanceHistory, LoadFacts, LoadShape, Messages, ProcessExit, Summary,
-    Trial, TrialHistory,
+    Trial, TrialHistory, TrialJournals,
 };
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
 use crate::consumer::{BeforeStart, Observation, TrialLifecycle, TrialTotals};
@@ -143,9 +143,8 @@ impl EvidenceSources<'_> {
         let timeline = &self.timeline;
         let load = &self.plan.case.load;
         let design = &self.plan.spec.design;
+        let journals = TrialJournals { producers: self.journals(is_producer)?, consumers: self.outcomes()? };
         let history = TrialHistory {
-            producers: self.journals(is_producer)?,
-            consumers: self.outcomes()?,
             ids: ids_offered(self.ended),
             backlog: load.backlog.0,
             partitions: self.resources.setup.partitions,
@@ -169,7 +168,7 @@ impl EvidenceSources<'_> {
             effects: self.effects.as_ref().map(|(facts, _)| facts.clone()),
             final_state,
         };
-        analysis::measure(history, self.servers.scratch.path())
+        analysis::measure(journals, &history, self.servers.scratch.path())
     }
 
     fn audit_calls(&self, trial: &mut Trial) -> io::Result<()> {
