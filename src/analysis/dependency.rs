@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The dependency's limits, and the calls that it received in a trial.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DependencyFacts {
@@ -11,10 +12,10 @@ pub struct DependencyFacts {
     /// The mean time of a call that is served alone.
     pub own_time_s: f64,
     pub slowdown_s: f64,
-    /// After which a built-in consumer gives a call up.
+    /// A built-in consumer's timeout for a call.
     pub timeout_s: Option<f64>,
     pub all: CallCounts,
-    /// All again or, after a fault in the calls, only those that came long after it.
+    /// The same as `all`, unless a fault hit the calls. Then it has only those made after the time to recover.
     pub steady: CallCounts,
     /// The share of calls that was wasted before such a fault. `None` without one.
     pub wasted_before_fault: Option<f64>,
@@ -25,19 +26,19 @@ pub struct DependencyFacts {
 }
 
 impl DependencyFacts {
-    /// The most calls a second that so many callers get. With a slowdown, only endless ones reach its capacity.
+    /// The maximum calls per second for this many concurrent callers. With a slowdown, it is below the capacity.
     pub fn most_per_s_with(&self, callers: u64) -> f64 {
         let served = self.slots.unwrap_or(callers).min(callers) as f64;
         (served / (self.own_time_s + (served - 1.0) * self.slowdown_s)).max(self.own_time_s.recip())
     }
 
-    /// The most calls a second that it serves, for either reason.
+    /// The lower of the capacity and the rate limit, in calls per second.
     pub fn most_per_s(&self) -> Option<f64> {
         [self.capacity_per_s, self.rate_limit_per_s].into_iter().flatten().reduce(f64::min)
     }
 }
 
-/// The calls in a stretch of a trial.
+/// The dependency's calls in one period of a trial, by what happened to them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CallCounts {

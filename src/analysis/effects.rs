@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Nanos;
 
+/// How many of a service's effects (output records, rows or calls) matched a message, and why others did not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EffectFacts {
@@ -23,7 +24,7 @@ pub struct EffectFacts {
     pub misdated_by_s: f64,
     /// Records in or behind a transaction that was still open at the end.
     pub uncommitted: u64,
-    /// Before any fault, the most that a message took longer than the quickest one before it.
+    /// Before the first fault, the longest that a message took beyond the quickest earlier message.
     pub queued_before_fault_s: f64,
     /// Whether effects were still coming at the deadline.
     pub still_at_work: bool,
@@ -65,6 +66,7 @@ pub struct EffectView {
     pub clock_uncertainty: Nanos,
 }
 
+/// Where a service's effects are read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EffectPlace {
@@ -75,7 +77,7 @@ pub enum EffectPlace {
     Calls,
 }
 
-/// What tells the order of effects.
+/// How the order of a service's effects can be determined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OrderView {

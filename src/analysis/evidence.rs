@@ -15,6 +15,7 @@ use crate::base::autoscale::Autoscale;
 use crate::base::scheduling::{Guard, Scheduling};
 use crate::journal::event::MessageId;
 
+/// Everything besides the summary that the assessment of a trial is based on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Evidence {
@@ -69,6 +70,7 @@ impl Evidence {
     }
 }
 
+/// Something that a consumer's threads spend time on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
@@ -88,7 +90,7 @@ pub enum Activity {
 }
 
 impl Activity {
-    /// Those that take up one of the consumer's calls at once.
+    /// The activities that occupy one unit of the consumer's concurrency.
     pub const IN_HANDLER: [Activity; 5] =
         [Activity::Parse, Activity::Log, Activity::Work, Activity::Pool, Activity::Backoff];
 }
@@ -111,7 +113,7 @@ pub struct ConsumerFacts {
     pub cpu_each_s: f64,
     /// The time that the scenario gives each message of a full batch.
     pub least_each_s: Option<f64>,
-    /// Whether most of that is the message's own, which no larger batch would share out.
+    /// Whether most of `least_each_s` is per-message cost, which a larger batch would not reduce.
     pub each_outweighs_call: bool,
     /// Set if it commits periodically.
     pub commit_interval_s: Option<f64>,
@@ -144,6 +146,7 @@ impl ConsumerFacts {
     }
 }
 
+/// The consumer's logging settings, as far as advice depends on them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogFacts {
     /// The messages whose lines a reader of limited speed takes.
@@ -152,21 +155,24 @@ pub struct LogFacts {
     pub buffered: bool,
 }
 
+/// The autoscaler's settings, and what it did in a trial.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ScalingFacts {
     pub settings: Autoscale,
     pub first_rise: Option<ScaleUp>,
-    /// The most instances that the autoscaler changed to, even if some never started.
+    /// The highest desired replica count, even if some of those instances never started.
     #[serde(rename = "most_wished")]
     pub max_desired: u64,
     pub peak_offered_per_s: f64,
 }
 
+/// Marks a trial as simulated, and holds what only a simulation knows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Prediction {
     pub eviction: Option<PredictedEviction>,
 }
 
+/// The first eviction in a simulated trial, at which the simulation stopped.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PredictedEviction {
     pub time_s: f64,
@@ -174,7 +180,7 @@ pub struct PredictedEviction {
     pub by_one_call: bool,
 }
 
-/// When the autoscaler added instances, the lag that it saw, and the messages that were really unfinished.
+/// A decision of the autoscaler to add instances: its time, the lag that it saw, and the true backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUp {
     pub time_s: f64,
@@ -182,7 +188,7 @@ pub struct ScaleUp {
     pub backlog: u64,
 }
 
-/// What the audit found of the load, and of its way through the consumer.
+/// What the audit measured about the load and its backlog, beyond the columns of the summary.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadFacts {
@@ -239,7 +245,7 @@ pub struct BlockedRebalance {
 }
 
 impl LoadFacts {
-    /// Among the messages that made the worst backlog, which under an even load are like all.
+    /// The hottest key's share of a replay's worst backlog, or otherwise of the whole load.
     pub fn pressing_key_share(&self) -> Option<f64> {
         self.surge.map_or(self.hottest_key_share, |surge| surge.hottest_key_share)
     }
@@ -254,7 +260,7 @@ impl LoadFacts {
     }
 }
 
-/// A replay where its backlog was worst.
+/// The largest backlog of a replay: how it built up, and which keys and partitions it came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorstBacklog {
@@ -287,7 +293,7 @@ pub struct Incidents {
     pub faults: Vec<Disruption>,
     /// How long those of them lasted that made calls fail or hang.
     pub calls_hit_s: f64,
-    /// Those that did not, as the scenario has them.
+    /// The faults that did not take place, as written in the scenario.
     pub spared: Vec<String>,
     pub crashes: Vec<ProcessExit>,
     /// A program's last output, if it never joined its group.
@@ -336,7 +342,7 @@ pub struct ProcessExit {
     pub last_output: String,
 }
 
-/// How all but the consumer behaved: the producers, the servers, the host and lagbench itself.
+/// How the producers, the servers, the host and lagbench itself behaved during a trial.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EnvironmentFacts {
@@ -367,6 +373,7 @@ pub struct EnvironmentFacts {
     pub cores: usize,
 }
 
+/// A server that a trial depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ServerKind {

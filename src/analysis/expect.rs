@@ -12,6 +12,7 @@ type MaxCount = Count<0, { i64::MAX as u64 }>;
 /// Lets a share that is exactly the expected one pass despite rounding.
 const ROUNDING: f64 = 1e-12;
 
+/// What a consumer must achieve. A run exits with 1 if one of these is missed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Expect {

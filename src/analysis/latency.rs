@@ -65,14 +65,16 @@ impl<'de> Deserialize<'de> for Histogram {
     }
 }
 
+/// A trial's latency histograms.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Latency {
     /// Done messages, and pending and lost ones at their age at the deadline.
     pub all: Histogram,
-    /// The latter alone.
+    /// Only the pending and lost messages.
     pub unfinished: Histogram,
 }
 
+/// The latency at one percentile, which may be only a lower bound.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Percentile {
     pub millis: f64,

@@ -11,6 +11,7 @@ pub fn seeded() -> Config {
     Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
+/// What a `PlantedQueue` does with a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Done,

@@ -64,6 +64,7 @@ impl Run {
     }
 }
 
+/// The kind of Kafka broker that a run used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BrokerKind {
@@ -119,6 +120,7 @@ pub enum Caveat {
     Recorded(String),
 }
 
+/// The machine that a run was made on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub system: String,
@@ -127,6 +129,7 @@ pub struct Host {
     pub memory_gb: f64,
 }
 
+/// The result of running one consumer under the load once: its figures, evidence and assessment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trial {
@@ -172,12 +175,13 @@ impl Trial {
         Trial { summary, assessment, ..self }
     }
 
-    /// For one that does not hold.
+    /// Meaningful only for a trial that did not keep up or missed an expectation.
     pub fn search_direction(&self) -> SearchDirection {
         search_direction(&self.summary, &self.evidence, &self.assessment)
     }
 }
 
+/// An invalid first attempt at a trial, which was then run again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DiscardedTrial {
     #[serde(rename = "spoilers")]
@@ -185,6 +189,7 @@ pub struct DiscardedTrial {
     pub summary: Summary,
 }
 
+/// A row of `timeline.csv`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TimelineInterval {
     /// Its end, from the start of the clock.
@@ -208,6 +213,7 @@ pub struct TimelineInterval {
     pub histogram: Option<Histogram>,
 }
 
+/// A fault or an eviction, as it is marked on the charts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TimelineMark {
     pub time_s: f64,
@@ -225,7 +231,7 @@ pub struct PartitionTotals {
     pub peak_backlog: u64,
 }
 
-/// Earlier ones matter more.
+/// What went wrong with a message, from the most serious to the least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AnomalyKind {
@@ -289,6 +295,7 @@ impl Capacity {
     }
 }
 
+/// A row of `capacity-curve.csv`: one rate that a capacity search tried, and the result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CapacityProbe {
     pub rate_per_s: f64,

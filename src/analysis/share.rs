@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::summary::Limit;
 use crate::base::scheduling::ShareGroup;
 
+/// A share group's settings, and the sizes and times of its polls in a trial.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ShareFacts {
     pub settings: ShareGroup,
@@ -29,6 +30,7 @@ impl ShareFacts {
     }
 }
 
+/// A bottleneck that only a share group can have.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ShareLimit {
@@ -42,7 +44,7 @@ pub enum ShareLimit {
     },
 }
 
-/// What takes longer than the lock.
+/// What took longer than a share group's lock.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LockExpiryCause {
@@ -54,6 +56,7 @@ pub enum LockExpiryCause {
     Poll,
 }
 
+/// Why members of a share group were idle while messages waited.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum IdleCause {
@@ -67,6 +70,7 @@ pub enum IdleCause {
     SlowMessage,
 }
 
+/// A warning that only a share group can get.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ShareWarning {

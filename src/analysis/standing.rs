@@ -13,6 +13,7 @@ use super::summary::{Limit, Pace, Status, Summary};
 const THROUGHPUT_MARGINS: (f64, f64) = (0.02, 0.1);
 const P99_MARGINS: (f64, f64) = (0.05, 0.5);
 
+/// The combined result of one consumer's repeats, under one swept combination.
 pub struct Standing<'a> {
     pub name: &'a str,
     pub swept: &'a [(String, String)],
@@ -23,7 +24,7 @@ pub struct Standing<'a> {
     pub latency: Latency,
 }
 
-/// What consumers that did equally well in all else are told apart by.
+/// The figure that ranks consumers which are otherwise equal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RankingMetric {
     P99,
@@ -93,7 +94,7 @@ impl<'a> Standing<'a> {
         self.trials[0].evidence.load.paced
     }
 
-    /// The repeat that speaks for all: the one that did worst.
+    /// The repeat that did worst, which the report describes. Of equally bad ones, it is the first.
     pub fn worst(&self) -> &'a Trial {
         let badness = |trial: &&Trial| {
             let it = &trial.assessment;
@@ -155,7 +156,7 @@ impl<'a> Standing<'a> {
         Some(1e6 / cleared_per_s)
     }
 
-    /// Valid or not.
+    /// All repeats, valid or not.
     pub fn every_trial(&self) -> impl Iterator<Item = &'a Trial> {
         self.trials.iter().filter(|trial| trial.assessment.is_valid()).chain(&self.invalid).copied()
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The result of `lagbench tune`: the chosen setting, and those that failed. `T` is the type of a trial.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tuning<T> {
     pub headroom: f64,
@@ -25,6 +26,7 @@ pub struct Tuning<T> {
     pub may_hold_more: bool,
 }
 
+/// Why `tune` stopped searching.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TuningEnd {
@@ -39,6 +41,7 @@ pub enum TuningEnd {
     TooLarge(String),
 }
 
+/// A consumer, with one value for each key that `tune` varies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TunedSetting {
     pub consumer: String,
@@ -46,6 +49,7 @@ pub struct TunedSetting {
     pub values: Vec<(String, String)>,
 }
 
+/// A setting that `tune` tried, with its results under each variant of the load.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate<T> {
     pub setting: TunedSetting,
@@ -98,7 +102,7 @@ impl<T> Candidate<T> {
 }
 
 impl<T> VariantResult<T> {
-    /// Reality wins.
+    /// The measured trials if there are any, and otherwise the predicted ones.
     pub fn best_known(&self) -> &[T] {
         if self.measured.is_empty() { &self.predicted } else { &self.measured }
     }

@@ -11,6 +11,7 @@ use super::verdict::RaceResult;
 /// A smaller gain in throughput is not worth a user's change.
 const MIN_SPEEDUP: f64 = 1.5;
 
+/// A consumer that differs from a slow one in a single setting, and is clearly faster.
 pub struct FasterVariant<'a> {
     pub standing: &'a Standing<'a>,
     /// The one setting that differs, and the twin's value of it.

@@ -10,6 +10,7 @@ const TOP: f64 = 44.0;
 const DASHES: [&str; 6] = ["none", "8 4", "2 3", "10 3 2 3", "4 4", "14 4"];
 const COLOURS: usize = 7;
 
+/// How a chart's axis places and labels its values.
 pub enum AxisScale {
     Linear,
     Log,
@@ -19,11 +20,13 @@ pub enum AxisScale {
     Named(Vec<(f64, String)>),
 }
 
+/// The named points of one line in a chart.
 pub struct Series {
     pub name: String,
     pub points: Vec<(f64, f64)>,
 }
 
+/// What a chart should show, before it is laid out.
 pub struct ChartSpec<'a> {
     pub title: String,
     pub x: (&'a str, AxisScale),
@@ -34,6 +37,7 @@ pub struct ChartSpec<'a> {
     pub small: bool,
 }
 
+/// A chart that is laid out in pixels, ready to be drawn as SVG.
 #[derive(Template)]
 #[template(path = "chart.svg")]
 pub struct Chart {

@@ -11,7 +11,7 @@ use super::{csv, format1, hlog, html, markdown};
 use crate::analysis::Run;
 use crate::base::text;
 
-/// A folder that no other run has written or will write.
+/// A run's output folder, locked so that no other run writes to it.
 pub struct Folder {
     pub path: PathBuf,
     made: bool,

@@ -130,7 +130,7 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
     Trial { summary, evidence, ..trial }
 }
 
-/// Only what the time to catch up after the load puts beyond doubt.
+/// Infers the final backlog from the catch-up time. `None` unless that is clearly short or clearly long.
 fn end_backlog(summary: &Summary) -> Option<EndBacklog> {
     /// Beyond the work itself, a consumer without a backlog finishes within this, and one with a backlog after that.
     const PROMPT_S: f64 = 0.1;

@@ -10,6 +10,7 @@ use crate::load::recording::info::ReplayInfo;
 
 const MAX_REPLAYS: usize = 4;
 
+/// The table, answer, findings and notes that every format of the report shows.
 pub struct ReportContent {
     pub title: String,
     pub table: TextTable,

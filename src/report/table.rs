@@ -1,5 +1,6 @@
 //! A table of plain text cells, as every format shows it.
 
+/// Whether a cell or a finding is good or bad news, which sets its colour.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Good,
@@ -21,6 +22,7 @@ impl Tone {
     }
 }
 
+/// One cell of a `TextTable`.
 #[derive(Clone)]
 pub struct Cell {
     pub text: String,
@@ -40,6 +42,7 @@ impl From<Option<String>> for Cell {
     }
 }
 
+/// A table of text, which the terminal, Markdown and HTML each lay out in their own way.
 #[derive(Clone)]
 pub struct TextTable {
     pub header: Vec<String>,

@@ -18,6 +18,7 @@ const WIDTH: usize = 100;
 const UNITS: [&str; 7] = ["ms", "s", "min", "h", "msg/s", "MB", "days"];
 const NO_BREAK: &str = "\u{a0}";
 
+/// How much of a report the terminal shows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     OneScreen,

@@ -7,10 +7,11 @@ use crate::analysis::share::ShareLimit;
 use crate::analysis::summary::Limit;
 use crate::journal::event::MessageId;
 
+/// What held a consumer back, with the figures that the report needs to explain it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Bottleneck {
-    /// A fault of the scenario stopped a consumer that is otherwise fast enough.
+    /// One of the scenario's faults stopped a consumer that is otherwise fast enough.
     Fault(Disruption),
     Evictions(EvictionCause),
     Poison {
@@ -46,7 +47,7 @@ pub enum Bottleneck {
     },
     HotPartition {
         share: f64,
-        /// The load needs more calls at once than it has, even if all of them could run.
+        /// The load needs more concurrency than is configured, even if all of it were usable.
         #[serde(default)]
         needs_more_calls: bool,
     },
@@ -56,7 +57,7 @@ pub enum Bottleneck {
         #[serde(default)]
         needs_more_calls: bool,
     },
-    /// All its calls at once are busy. The load `needs` more than this many, if that is known.
+    /// All of its concurrency is in use. `needs` is the concurrency that the load requires, if known.
     Calls {
         activity: Activity,
         each_ms: f64,
@@ -80,11 +81,12 @@ pub enum Bottleneck {
     },
 }
 
-/// In each, `needs_per_s` is set if the load needs more calls than the dependency can serve.
+/// How the scenario's `[dependency]` limited a consumer. `needs_per_s` is set if the load needs more calls than
+/// the dependency can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DependencyLimit {
-    /// Calls wait so long that their callers give up, and it serves them all the same.
+    /// Calls queue until their callers time out, and the dependency still spends its time serving them.
     Collapse {
         wasted: f64,
         outlasted_a_fault: bool,
@@ -97,7 +99,7 @@ pub enum DependencyLimit {
         refused: f64,
         needs_per_s: Option<f64>,
     },
-    /// It serves as much as it can, and `refused` found its queue full.
+    /// The dependency is at its capacity. `refused` is the share of calls that found its queue full.
     Saturated {
         refused: f64,
         needs_per_s: Option<f64>,
@@ -105,7 +107,7 @@ pub enum DependencyLimit {
 }
 
 impl DependencyLimit {
-    /// Of the calls, those that were wasted or refused.
+    /// The share of calls that were wasted or refused.
     pub fn failed_share(self) -> f64 {
         match self {
             DependencyLimit::Collapse { wasted, .. } | DependencyLimit::ShortTimeout { wasted } => wasted,
@@ -120,12 +122,13 @@ impl DependencyLimit {
     }
 }
 
+/// Why the group evicted an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EvictionCause {
     /// The messages of one poll together outlast the timeout.
     LongPoll,
-    /// One call does.
+    /// A single call outlasts the timeout.
     LongCall,
     MissedHeartbeats,
     /// A program reported it without a cause.

@@ -7,7 +7,7 @@ use crate::base::scheduling::{Concurrency, Order, Scheduling};
 /// A partition is hot with this many times its even share.
 pub const HOT_PARTITION: f64 = 1.5;
 
-/// How many calls can be in progress at once, as far as each thing allows.
+/// The maximum number of concurrent calls, as limited by the settings, by the partitions and by the keys.
 #[derive(Clone, Copy)]
 pub struct ConcurrencyLimits {
     pub scheduling: Scheduling,
@@ -63,13 +63,13 @@ pub fn handler_seconds(evidence: &Evidence) -> f64 {
     Activity::IN_HANDLER.into_iter().map(|activity| evidence.seconds(activity)).sum()
 }
 
-/// The handler's time for each message that it got through.
+/// The handler's mean time for each message that it finished or gave up on.
 pub fn seconds_each(summary: &Summary, evidence: &Evidence) -> Option<f64> {
     let handled = summary.done + summary.duplicates.unwrap_or(0) + summary.skipped + summary.dead_lettered;
     (handled > 0).then(|| handler_seconds(evidence) / handled as f64)
 }
 
-/// The calls at once that the mean rate of a paced load keeps busy.
+/// The mean number of concurrent calls that a paced load needs.
 pub fn needed(summary: &Summary, evidence: &Evidence) -> Option<f64> {
     Some(summary.offered_per_s.filter(|_| evidence.load.paced)? * seconds_each(summary, evidence)?)
 }

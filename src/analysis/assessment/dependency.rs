@@ -6,19 +6,19 @@ use crate::analysis::dependency::DependencyFacts;
 use crate::analysis::evidence::Evidence;
 use crate::analysis::summary::Summary;
 
-/// Above this share, wasted calls are more than a latency's tail.
+/// Above this share, timeouts are too common to be only the slowest calls.
 const MUCH_WASTED: f64 = 0.1;
 /// Above this share, refused calls hold a consumer up.
 const MANY_REFUSED: f64 = 0.05;
-/// Calls that take this many times their own time were delayed by others.
+/// Calls that take this many times as long as a lone call were delayed by other calls.
 const CROWDED: f64 = 1.25;
-/// Its slots are full if this share of calls has to wait for one.
+/// The dependency is full if this share of calls has to wait for a slot.
 const MOSTLY_QUEUED: f64 = 0.5;
 /// From this share of its capacity, more calls at once would mostly add to its queue.
 const NEARLY_FULL: f64 = 0.85;
 const FULL: f64 = 0.95;
 
-/// The calls a second that a paced load needs, if that is more than the dependency serves.
+/// The calls per second that a paced load needs, if that is more than the dependency can serve.
 pub fn needs_too_many(summary: &Summary, evidence: &Evidence, calls_each: Option<f64>) -> Option<f64> {
     let needs = summary.offered_per_s.filter(|_| evidence.load.paced)? * calls_each?;
     (needs > evidence.dependency?.most_per_s()?).then_some(needs)
@@ -47,7 +47,7 @@ pub fn limit(
     if is_much(calls.queue_full, queue_full, MANY_REFUSED) {
         return Some(DependencyLimit::Saturated { refused: queue_full, needs_per_s });
     }
-    // After a fault it is full while the backlog clears, which is the fault's doing.
+    // After a fault, the dependency is full while the backlog clears. That does not make it the bottleneck.
     let had_a_queue = calls.share_of_served(calls.queued) > MOSTLY_QUEUED;
     let most_at_once = summary.peak_calls? as f64;
     let was_full = facts.wasted_before_fault.is_none()
@@ -55,7 +55,7 @@ pub fn limit(
     (was_full || needs_per_s.is_some()).then(|| at_its_most(&facts, needs_per_s))
 }
 
-/// For a consumer whose calls at once are all busy: the limit, if they are already enough to fill the dependency.
+/// The dependency's limit, if the consumer's present concurrency is already enough to reach it.
 pub fn filled_by(calls: ConcurrencyLimits, evidence: &Evidence) -> Option<DependencyLimit> {
     let facts = evidence.dependency?;
     let per_s_when_busy = calls.usable() * facts.all.served as f64 / handler_seconds(evidence);
@@ -65,7 +65,7 @@ pub fn filled_by(calls: ConcurrencyLimits, evidence: &Evidence) -> Option<Depend
 fn fills(per_s: f64, at_once: f64, facts: &DependencyFacts, evidence: &Evidence) -> bool {
     let is_by_rate_limit = facts.most_per_s() == facts.rate_limit_per_s;
     let takes_every_slot = is_by_rate_limit || facts.slots.is_none_or(|slots| at_once >= slots as f64);
-    // What little more it can serve may be all that a paced load needs.
+    // A paced load may need only the last few percent of the capacity, so its threshold is higher.
     let share = if evidence.load.paced { FULL } else { NEARLY_FULL };
     takes_every_slot && facts.most_per_s().is_some_and(|most| per_s > share * most)
 }

@@ -22,11 +22,11 @@ const FAILING_CALLS: f64 = 0.05;
 /// A burst made messages queue if the p90 is over a second, and this many times the slowest work.
 const QUEUED_MS: f64 = 1000.0;
 const QUEUED_OVER_WORK: f64 = 10.0;
-/// A load that needs this share of the calls at once would have been too much without any fault.
+/// A load that needs this share of the usable concurrency would have been too much without any fault.
 const OVERLOADED: f64 = 0.95;
-/// Calls that are in progress for this share of the time set the pace, and not what feeds them.
+/// If calls are in progress for this share of the time, they are the limit, and fetching is not.
 const MOSTLY_BUSY: f64 = 0.5;
-/// One number of calls at once is clearly above another by this factor. Hashing alone spreads keys less evenly than 1.1.
+/// The factor by which one concurrency must exceed another to count. Key hashing alone can give over 1.1.
 const CLEARLY_MORE: f64 = 1.25;
 /// A guard is the limit if calls wait for it this share of their time, and this many times as long as faults last.
 const GUARDED: f64 = 0.15;
@@ -109,7 +109,7 @@ impl Diagnosis<'_> {
         queued && self.evidence.incidents.faults.is_empty()
     }
 
-    /// The seconds in which the consumer had work waiting, and the calls that it had in progress in them.
+    /// The seconds for which work was waiting, and the mean number of calls in progress during them.
     fn under_pressure(&self, calls: ConcurrencyLimits) -> Option<(f64, f64)> {
         let load = &self.evidence.load;
         let Some(surge) = load.surge else {
@@ -202,7 +202,7 @@ impl Diagnosis<'_> {
     }
 
     fn losses(&self) -> Option<Bottleneck> {
-        // An effect that matches no message may be that of a lost one, and so may one that is yet to come.
+        // A message that looks lost may have an effect that could not be matched, or that is yet to come.
         self.summary.lost.filter(|lost| *lost > self.summary.unmatched_effects.unwrap_or(0))?;
         if self.evidence.effects.as_ref().is_some_and(|effects| effects.still_at_work) {
             return None;
@@ -221,7 +221,7 @@ impl Diagnosis<'_> {
         let calls_each = self.kind.calls_per_message(self.summary, self.evidence);
         let own = dependency::limit(self.summary, self.evidence, calls_each, self.gave_up().is_some());
         match own {
-            // A guard takes such timeouts for overload, and then costs more than they do.
+            // A guard mistakes these timeouts for overload, and its waits then cost more than the timeouts.
             Some(DependencyLimit::ShortTimeout { .. }) if self.guard().is_some() => return self.guard(),
             Some(limit) => return Some(Bottleneck::OwnDependency(limit)),
             None => {}
@@ -249,7 +249,7 @@ impl Diagnosis<'_> {
         self.summary.work_p99_ms.zip(self.summary.p99_ms).is_some_and(|(work, all)| work > MOSTLY_BUSY * all)
     }
 
-    /// The same, with what else no concurrency would spare it: the way through Kafka, and a batch's linger.
+    /// Whether most of the latency is time that concurrency cannot reduce: the call, delivery and a batch's linger.
     fn hardly_waits(&self) -> bool {
         let batch = self.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
         let fixed_ms =
@@ -321,7 +321,7 @@ impl Diagnosis<'_> {
         (CLEARLY_MORE * computing > cores).then_some(Bottleneck::OneCore)
     }
 
-    /// The instances that it came to have, or could yet have had, are enough for the load's peak.
+    /// The cause is late scaling if the autoscaler's maximum would have been enough for the load's peak.
     fn scaled_late(&self, calls: ConcurrencyLimits) -> Option<Bottleneck> {
         let scaling = self.evidence.scaling?;
         // The autoscaler adds only instances.
@@ -392,13 +392,13 @@ impl Diagnosis<'_> {
         (more_threads_than_cores || stretched).then_some(Bottleneck::Host { load })
     }
 
-    /// The calls are the limit. Names what keeps more of them from running at once.
+    /// Finds what keeps more calls from running concurrently, once the calls are known to be the limit.
     fn too_few_calls(&self, calls: ConcurrencyLimits, activity: Activity) -> Option<Bottleneck> {
         let load = &self.evidence.load;
         let usable = calls.usable();
         let some_idle = calls.configured > CLEARLY_MORE * usable;
         let needs = calls::needed(self.summary, self.evidence).filter(|needed| *needed > OVERLOADED * usable);
-        // However many calls it had, it could use no more than the hottest key allows.
+        // The hottest key alone needs more than one thread, so no concurrency would be enough.
         let key_outgrows_a_thread = calls.by_keys.is_finite()
             && needs.zip(load.hottest_key_share).is_some_and(|(needs, share)| needs * share > 1.0);
         let key_bound = calls.by_keys <= usable

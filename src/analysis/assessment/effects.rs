@@ -9,7 +9,7 @@ use crate::analysis::summary::Summary;
 /// Clocks that differ by less move no latency by more than rounding does.
 const MIN_CLOCK_DIFFERENCE_MS: f64 = 10.0;
 
-/// The scenario reads the effects wrongly, so another try would end alike.
+/// Why a service's effects cannot be trusted. The scenario reads them wrongly, so the trial is not retried.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum InvalidEffectsReason {
@@ -25,6 +25,7 @@ pub enum InvalidEffectsReason {
     },
 }
 
+/// Something that a service's effects cannot show, or may show wrongly.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EffectWarning {
@@ -53,7 +54,7 @@ pub enum EffectWarning {
 
 pub fn invalid_reason(evidence: &Evidence) -> Option<InvalidEffectsReason> {
     let facts = evidence.effects.as_ref()?;
-    // A service that fell over may have written only its last words.
+    // A service that crashed may have written only an error record.
     let ran = evidence.incidents.crashes.is_empty();
     if facts.misdated > 0 {
         Some(InvalidEffectsReason::Misdated { count: facts.misdated, seconds: facts.misdated_by_s })

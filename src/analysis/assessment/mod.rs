@@ -31,6 +31,7 @@ pub use search_direction::{Impossibility, SearchDirection, search_direction};
 pub use validity::InvalidReason;
 pub use warning::Warning;
 
+/// The judgement of one trial: whether it is valid, whether the consumer kept up, and what held it back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Assessment {
@@ -51,6 +52,7 @@ pub struct Assessment {
     pub lag_threshold: Option<LagThreshold>,
 }
 
+/// Whether the backlog returned to normal after a fault, and how long that took.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Recovery {
@@ -72,7 +74,7 @@ impl Assessment {
         self.status != Status::Invalid
     }
 
-    /// Whether it is invalid for a reason that may pass.
+    /// Whether the trial is invalid for a reason that may be temporary.
     pub fn deserves_another_try(&self) -> bool {
         !self.is_valid()
             && !self.invalid_reasons.iter().any(|invalid_reason| {
@@ -162,7 +164,7 @@ fn recovery(summary: &Summary, evidence: &Evidence) -> Option<Recovery> {
     if evidence.incidents.faults.is_empty() {
         return None;
     }
-    // A backlog that only shrinks looks as it did before the fault, even if the work has stopped.
+    // Without new load, the backlog never exceeds its level before the fault, even if the work has stopped.
     let back_after = evidence.load.backlog_back_after_s.filter(|_| summary.pending == 0);
     Some(back_after.map_or(Recovery::Never, |seconds| Recovery::After { seconds }))
 }

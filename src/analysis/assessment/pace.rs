@@ -11,7 +11,7 @@ const SHEDDING: f64 = 0.01;
 /// that is 1% too slow would leave, and under a long load up to this many seconds of it.
 const ORDINARY_SHARE: f64 = 0.01;
 const ORDINARY_SECONDS: f64 = 1.0;
-/// So many wait now and then under any load.
+/// A backlog of this many messages occurs by chance under any load.
 const ORDINARY_MESSAGES: f64 = 2.0;
 /// A backlog that came late and was gone this soon was a passing pause, or a burst that was absorbed.
 const QUICKLY_CLEARED_S: f64 = 1.0;
@@ -34,7 +34,7 @@ pub fn pace(summary: &Summary, evidence: &Evidence) -> Option<Pace> {
     Some(if sheds(summary, evidence)? { Pace::Shed } else { Pace::KeptUp })
 }
 
-/// Its backlog grows without end, however small a short load left it.
+/// Whether the backlog would grow without bound, even if a short load left only a small one.
 fn is_overloaded(summary: &Summary, evidence: &Evidence) -> bool {
     let full_batches_are_too_slow = || {
         let needed = summary.offered_per_s? * evidence.consumer.least_each_s?;

@@ -13,19 +13,20 @@ const LAG_READ_EVERY_S: f64 = 0.25;
 /// A lag is mostly finished work if it is this many times the backlog.
 const MOSTLY_FINISHED: u64 = 4;
 
-/// The lowest threshold at which the trial's lag would have added none to these instances.
+/// The lowest autoscaler threshold at which the trial's lag would not have added to this number of instances.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LagThreshold {
     pub lowest: u64,
     pub instances: u64,
 }
 
+/// A way in which the autoscaler failed to help.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ScalingWarning {
-    /// It was scaled `to` so many on work that was finished, and not yet committed.
+    /// It was scaled up to `to` instances because of lag that was finished but not yet committed.
     OnCommitLag { to: u64, rise: ScaleUp, threshold: Option<u64> },
-    /// It was scaled `to` so many, and instances do not lift its limit.
+    /// It was scaled up to `to` instances, although more instances do not lift its limit.
     InVain { to: u64 },
     /// It fell behind and was not scaled, since its backlog is in Redis.
     BlindToRedis,

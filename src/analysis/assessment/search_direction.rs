@@ -10,18 +10,19 @@ use crate::analysis::expect::Goal;
 use crate::analysis::summary::{Limit, Summary};
 use crate::base::scheduling::{Concurrency, Order};
 
+/// What `tune` should try next, after a setting that failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SearchDirection {
     /// More instances, threads or partitions may help.
     TooLittle,
-    /// The same, but for threads.
+    /// More instances or partitions may help, but more threads will not.
     ThreadsIdle,
     /// It overloads its dependency.
     TooMuch,
     Impossible(Impossibility),
 }
 
-/// Why no number of instances, threads or partitions would hold. Rates are a second.
+/// Why no number of instances, threads or partitions would be enough. Rates are per second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Impossibility {
     HotKey { share: f64, gets: f64, can_do: f64 },
@@ -47,7 +48,7 @@ pub fn search_direction(summary: &Summary, evidence: &Evidence, assessment: &Ass
     }
 }
 
-/// A batch's size is a way out of each, so none is claimed of it.
+/// Always `None` for a batching consumer, because a larger batch could lift each of these limits.
 fn impossibility(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Impossibility> {
     let scheduling = evidence.consumer.scheduling;
     if !evidence.is_measured() || scheduling.is_some_and(|scheduling| scheduling.batch.is_some()) {
@@ -59,7 +60,7 @@ fn impossibility(summary: &Summary, evidence: &Evidence, assessment: &Assessment
     hot_key(summary, evidence).or_else(|| slow_call(summary, evidence, assessment))
 }
 
-/// Whether a call takes no less time with more instances.
+/// Whether a call's duration is independent of the number of instances.
 fn has_own_time(evidence: &Evidence) -> bool {
     evidence.dependency.is_none() && evidence.consumer.cpu_each_s == 0.0
 }

@@ -6,7 +6,7 @@ use super::effects::{self, InvalidEffectsReason};
 use crate::analysis::evidence::{Disruption, Evidence, ProcessExit, ServerKind};
 use crate::analysis::summary::{Limit, Status, Summary};
 
-/// A delay that is not the consumer's spoils a trial once it is this share of the p99 latency.
+/// A delay outside the consumer makes a trial invalid once it is this share of the p99 latency.
 const SHARE_OF_P99: f64 = 0.1;
 /// A busy host makes the producers this late now and then.
 const LATE_PRODUCERS_MS: f64 = 50.0;
@@ -21,6 +21,7 @@ pub const PAUSE_S: f64 = 1.0;
 const SHARE_OF_PACED_TRIAL: f64 = 0.01;
 const SHARE_OF_DRAIN: f64 = 0.05;
 
+/// A problem outside the consumer that makes a trial's figures unusable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum InvalidReason {
@@ -94,7 +95,7 @@ impl InvalidReason {
     }
 }
 
-/// The first is the likeliest cause of the others.
+/// The first reason is the most likely cause of the others.
 pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidReason> {
     let environment = &evidence.environment;
     if let Some(recorded) = &evidence.recorded {
@@ -104,7 +105,7 @@ pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidRea
     if let Some(agent) = &environment.lost_agent {
         return vec![InvalidReason::AgentLost(agent.clone())];
     }
-    // Meanwhile it ran no fault, read no log and heard no server, so all else is in doubt.
+    // While lagbench is paused it applies no fault and samples no server, so no other evidence is reliable.
     if environment.own_pause_s > PAUSE_S {
         return vec![InvalidReason::LagbenchPaused { seconds: environment.own_pause_s }];
     }

@@ -7,6 +7,7 @@ use super::scaling::ScalingWarning;
 use crate::analysis::evidence::{BlockedRebalance, Evidence};
 use crate::analysis::share::ShareWarning;
 
+/// Something that the user should know about a trial, besides its result and its bottleneck.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Warning {
@@ -52,7 +53,7 @@ pub enum Warning {
     },
     WrittenTwice,
     Spared(Vec<String>),
-    /// Too briefly to spoil the trial.
+    /// The pause was too short to make the trial invalid.
     BrokerPaused {
         seconds: f64,
     },

@@ -15,7 +15,7 @@ const LONG_WAITS: f64 = 1.05;
 pub const BUSY_HOST: f64 = 0.9;
 /// With more than this share of its calls busy, a consumer's latency climbs steeply with the load.
 const NEARLY_FULL: f64 = 0.9;
-/// Fewer jobs than this are in Redis whenever a worker is busy.
+/// A queue shorter than this is normal while a worker is busy.
 const FEW_JOBS: u64 = 10;
 
 pub fn warnings(

@@ -12,6 +12,7 @@ const MAX_ROWS: usize = 10_000;
 /// Ids of each kind that stay in `run.json` and the report.
 const MAX_EXAMPLES: usize = 5;
 
+/// The messages that were lost, duplicated or otherwise mishandled, by kind of anomaly.
 #[derive(Default)]
 pub struct AnomalyLog(BTreeMap<AnomalyKind, Vec<(MessageId, MessageRow, TrialTime)>>);
 
@@ -42,7 +43,7 @@ impl AnomalyLog {
         self.0.iter().map(|(kind, found)| (*kind, lowest(found))).collect()
     }
 
-    /// Rare kinds are listed whole, and common ones share the rest evenly.
+    /// Rare kinds are listed in full, and common kinds share the remaining rows evenly.
     pub fn rows(&self, history: &TrialHistory<'_>) -> Vec<Anomaly> {
         let mut rarest_first: Vec<_> = self.0.iter().collect();
         rarest_first.sort_by_key(|(_, found)| found.len());

@@ -9,9 +9,10 @@ use crate::analysis::record::Trial;
 use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 use crate::journal::event::{Event, EventKind, Refusal, ServedCall};
 
-/// After a freeze it takes in all that has come meanwhile, which may make it late for this long.
+/// After a freeze, the dependency accepts all the calls that have queued up, and may be late for this long.
 const CATCH_UP_AFTER_FREEZE: Nanos = SECOND;
 
+/// The dependency's journal, with the times and faults that are needed to count its calls.
 pub struct CallHistory<'a> {
     pub events: Events<'a>,
     /// What is known before its journal is read.
@@ -31,7 +32,7 @@ impl CallHistory<'_> {
         Some(faults().map(|fault| fault.start).min()?..faults().map(|fault| fault.end).max()?)
     }
 
-    /// From as long after the faults as they lasted. What is still wrong then has outlasted them.
+    /// The period in which the dependency should have recovered. After a 2 s fault, the next 2 s are left out.
     fn long_after(&self, faults: &Range<TrialTime>) -> Range<TrialTime> {
         let until = if self.load_end > faults.end { self.load_end } else { self.end.max(faults.end) };
         faults.end + (faults.end - faults.start).min((until - faults.end) / 2)..until
@@ -112,7 +113,7 @@ fn count(counts: &mut CallCounts, kind: EventKind) {
     }
 }
 
-/// Sums over the calls that no freeze touched.
+/// How much longer than asked the dependency took, summed over the calls that no freeze affected.
 #[derive(Default)]
 struct CallLateness {
     calls: f64,

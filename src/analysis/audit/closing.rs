@@ -11,7 +11,7 @@ use crate::base::clock::{Nanos, TrialTime, seconds};
 use crate::journal::event::MessageId;
 
 impl Audit<'_> {
-    /// Gives a message the first fate that it has evidence for.
+    /// Counts a message under the first that applies of done, expired, dead-lettered, skipped, pending and lost.
     pub(super) fn close(&mut self, id: MessageId) {
         let history = self.history;
         let mut row = self.table.get(id);
@@ -49,7 +49,7 @@ impl Audit<'_> {
         } else if row.has(seen::DEAD) {
             ledger.dead_lettered += 1;
             ledger.corrupted += u64::from(row.has(seen::CORRUPTED));
-            // BullMQ may fail a job without the consumer's word.
+            // BullMQ can fail a job without the consumer recording it.
             self.given_up(id, history.end, AnomalyKind::DeadLettered, 0);
         } else if row.has(seen::SKIPPED) {
             ledger.skipped += 1;
@@ -65,7 +65,7 @@ impl Audit<'_> {
     fn archived(&mut self, id: MessageId, row: MessageRow) {
         self.tally.ledger.skipped += 1;
         self.tally.archived += 1;
-        // No member saw it go if its last delivery was to one that was lost, or that had not got to it.
+        // No member recorded the archiving if the last delivery went to a member that died or never started it.
         if !row.has(seen::SETTLED) {
             self.anomalies.add(AnomalyKind::Archived, id, row, self.due(row));
             self.never_waited(row);
@@ -136,7 +136,7 @@ impl Audit<'_> {
     }
 
     pub(super) fn conclude(mut self) -> Trial {
-        // A message that was given up may have been done after all, or never have reached its queue.
+        // A message that was given up may have been done later, or may never have reached its dead-letter queue.
         for (kind, evidence) in [
             (AnomalyKind::DeadLettered, seen::DEAD),
             (AnomalyKind::Skipped, seen::SKIPPED),

@@ -3,6 +3,7 @@
 use super::history::ServerSample;
 use crate::base::clock::{Nanos, TrialTime};
 
+/// When a message was committed, as seen by polling the group's offsets.
 pub struct ObservedCommit {
     /// When the message was first seen to be committed.
     pub seen: TrialTime,

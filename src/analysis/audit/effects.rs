@@ -12,6 +12,7 @@ use crate::base::clock::{Nanos, SECOND, TrialTime, seconds};
 const STILL_AT_WORK: Nanos = SECOND;
 const PARTS_OF_DRAIN: Nanos = 4;
 
+/// The audit's extra state for a service that is observed by its effects.
 pub struct EffectAudit {
     pub facts: EffectFacts,
     pub committed_without_id: u64,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::table::{MessageRow, seen};
 use crate::journal::event::MessageId;
 
+/// What Kafka and Redis held after the consumers had stopped. It tells pending messages from lost ones.
 #[derive(Default)]
 pub struct FinalBrokerState {
     pub progress: GroupProgress,
@@ -31,7 +32,7 @@ impl Default for GroupProgress {
     }
 }
 
-/// What the servers make of a message that the consumer did not settle.
+/// Whether the servers would still deliver a message that the consumer did not finish.
 #[derive(Clone, Copy, PartialEq)]
 pub enum DeliveryState {
     /// It waits in the topic or in a queue.
@@ -55,7 +56,7 @@ impl FinalBrokerState {
             GroupProgress::Deliverable(runs) => {
                 let runs = &runs[partition];
                 let run = runs.get(runs.partition_point(|run| run.end <= offset));
-                // What retention took was not given up by the group. It spoils the trial.
+                // A message that retention deleted was not archived by the group. It makes the trial invalid.
                 let is_owed = run.is_some_and(|run| run.contains(&offset)) || self.has_dropped(row);
                 if is_owed { DeliveryState::Owed } else { DeliveryState::Archived }
             }

@@ -6,17 +6,18 @@ use crate::analysis::latency::Histogram;
 use crate::analysis::record::{PartitionTotals, TimelineInterval};
 use crate::base::clock::{MILLISECOND, Nanos, SECOND, TrialTime, seconds};
 
-/// The most bins of the whole backlog, and of all partitions' backlogs together.
+/// The maximum number of bins for the total backlog, and for all partitions' backlogs together.
 pub const MAX_BINS: usize = 500_000;
 const MAX_PARTITION_BINS: usize = 2_000_000;
-/// The most rows that a trial has in `timeline.csv`.
+/// The maximum number of rows that a trial has in `timeline.csv`.
 const MAX_INTERVALS: Nanos = 150;
-/// A backlog has recovered once it is within half as much again as its peak in this time before the fault.
+/// A backlog has recovered once it is at most 1.5 times its peak in this period before the fault.
 const BASELINE_WINDOW: Nanos = 2 * SECOND;
 
-/// Under a load, some messages are always in progress, so a backlog is gone at this share of itself.
+/// Under load, some messages are always in progress, so a backlog counts as cleared at this share of its size.
 const CLEARED_SHARE: f64 = 0.02;
 
+/// Counts messages in and out over time, for the total backlog, each partition's backlog and the timeline.
 pub struct BacklogTracker {
     start: TrialTime,
     length: Nanos,
@@ -171,7 +172,7 @@ impl BacklogTracker {
         for (index, (interval, histogram)) in (0..).zip(&self.intervals) {
             let from = index * self.width;
             let to = (from + self.width).min(self.length);
-            // The servers' last word, unless it is stale.
+            // The latest sample from the servers, unless it is stale.
             let said = samples[..samples.partition_point(|sample| sample.at <= self.start + to)].last();
             let said = said.filter(|sample| self.start + to - sample.at < self.width.max(SECOND));
             all.add(histogram);

@@ -7,6 +7,7 @@ use crate::analysis::effects::EffectFacts;
 use crate::base::clock::{Nanos, TrialTime};
 use crate::journal::event::{Event, MessageId};
 
+/// The events of one journal, in the order that they were written.
 pub type Events<'a> = Box<dyn Iterator<Item = io::Result<Event>> + 'a>;
 
 /// The journals of a trial's processes.
@@ -17,7 +18,7 @@ pub struct TrialJournals<'a> {
 
 /// What the audit needs to know of a trial besides its journals: its times, its faults and what the servers said.
 pub struct TrialHistory<'a> {
-    /// No id reaches this.
+    /// One more than the highest message id.
     pub ids: u64,
     /// Ids below this were in the topic before the clock started.
     pub backlog: u64,
@@ -67,7 +68,7 @@ pub trait Messages: Sync {
     /// How long the scenario itself makes the message take once the consumer turns to it.
     fn planned_time(&self, id: MessageId) -> Nanos;
 
-    /// The most that other messages may add to that: those in its batch, and those that are served beside it.
+    /// The maximum that other messages can add to the planned time, by sharing its batch or the dependency.
     fn most_added_by_others(&self) -> Nanos {
         0
     }
@@ -76,6 +77,7 @@ pub trait Messages: Sync {
     fn is_poisoned(&self, id: MessageId) -> bool;
 }
 
+/// How the load was sent: at a set rate, as fast as possible, or all before the start.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LoadShape {
     Paced,
@@ -84,7 +86,7 @@ pub enum LoadShape {
     BacklogOnly,
 }
 
-/// What the servers said at one moment. They may not have answered.
+/// The lag and queue depth at one moment. A figure is `None` if its server did not answer.
 #[derive(Clone, Debug, Default)]
 pub struct ServerSample {
     pub at: TrialTime,

@@ -10,6 +10,7 @@ use crate::base::clock::{TrialTime, seconds};
 /// The load's peak is taken over about this many seconds, which evens out chance arrivals.
 const PEAK_WINDOW_S: f64 = 2.0;
 
+/// When each instance ran, and what the autoscaler decided.
 pub struct InstanceHistory<'a> {
     /// Of each instance's process.
     pub lifetimes: Vec<Range<TrialTime>>,

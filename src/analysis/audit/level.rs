@@ -2,6 +2,7 @@
 
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 
+/// A count that rises and falls during a trial, stored as its net change in each time bin.
 #[derive(Clone)]
 pub struct BinnedGauge {
     start: TrialTime,

@@ -46,12 +46,12 @@ const MAX_EVICTION_MARKS: usize = 200;
 const MAX_TRACKED_RETRIES: usize = 200_000;
 /// A program may round its times to milliseconds, and its wall clock may be slewed.
 const CLOCK_SLACK: Nanos = 10 * MILLISECOND;
-/// A partition's pause is put down to a fault if it is this long, and began at most that long after it.
+/// A pause is attributed to a fault if it lasts `MIN_FAULT_PAUSE` and began within `FAULT_TAKES_EFFECT` of it.
 const MIN_FAULT_PAUSE: Nanos = SECOND / 2;
 const FAULT_TAKES_EFFECT: Nanos = SECOND;
 const COMPLETION_BATCH: usize = 256;
 
-/// A trial with all that its journals tell. It has no names, and no assessment yet.
+/// Audits a trial's journals. The caller adds the names, the remaining evidence and the assessment.
 pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
     let keys = history.messages.key_count();
     let mut audit = Audit {
@@ -96,6 +96,7 @@ pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch:
     Ok(audit.conclude())
 }
 
+/// The state of an audit while it reads a trial's journals.
 struct Audit<'a> {
     history: &'a TrialHistory<'a>,
     table: MessageTable,
@@ -201,7 +202,7 @@ impl Audit<'_> {
             self.track_rebalance(event);
         }
         match event.kind {
-            // A consumer that is being stopped may finish more, but at the deadline it had not.
+            // A message that finished only during shutdown was still pending at the deadline.
             EventKind::Done { id, .. }
             | EventKind::Expired { id, .. }
             | EventKind::Skipped { id }

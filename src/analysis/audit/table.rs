@@ -8,7 +8,7 @@ use crate::journal::ScratchMap;
 use crate::journal::event::MessageId;
 
 const ROW_BYTES: usize = 24;
-/// Touched pages are handed back after this many rows, about 50 MB.
+/// Resident pages are released after this many row accesses, which is at most about 50 MB.
 const RELEASE_EVERY: u32 = 1 << 21;
 
 /// Evidence about a message, as bits.
@@ -22,7 +22,7 @@ pub mod seen {
     /// Read back from the dead-letter queue.
     pub const DEAD: u16 = 1 << 6;
     pub const QUEUED: u16 = 1 << 7;
-    /// It has left the backlog, by the consumer's word.
+    /// The consumer recorded it as done or given up.
     pub const SETTLED: u16 = 1 << 8;
     pub const RECOVERED: u16 = 1 << 9;
     pub const CORRUPTED: u16 = 1 << 10;
@@ -32,6 +32,7 @@ pub mod seen {
     pub const ARCHIVED: u16 = 1 << 12;
 }
 
+/// What the audit knows about one message.
 #[derive(Clone, Copy, Default)]
 pub struct MessageRow {
     /// When it was handed to the Kafka client.

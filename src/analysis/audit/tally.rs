@@ -10,6 +10,7 @@ use crate::journal::event::MessageId;
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
 
+/// The audit's running counts and histograms, from which the summary is made.
 #[derive(Default)]
 pub struct AuditTotals {
     /// The fates that have a plain count in the summary.

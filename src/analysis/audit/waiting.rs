@@ -12,9 +12,10 @@ use crate::base::clock::{Nanos, TrialTime, seconds};
 
 /// Messages are taken in this many stretches, in the order that they settled.
 const STRETCHES: u64 = 20;
-/// The best stretch is better than the usual one, above all where the work varies.
+/// The normal wait is taken to be this many times the mean wait of the best stretch.
 const USUAL_OVER_BEST: Nanos = 2;
 
+/// Counts the messages that are in Kafka and whose work has not begun, over time.
 pub struct WaitTracker {
     start: TrialTime,
     arrived: BinnedGauge,
@@ -57,7 +58,7 @@ impl WaitTracker {
         }
     }
 
-    /// A lost message waits for nobody.
+    /// A lost message never counts as waiting.
     pub fn lost(&mut self, arrived: TrialTime) {
         self.begun.rise(arrived);
     }

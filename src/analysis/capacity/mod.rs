@@ -17,19 +17,20 @@ const MAX_PROBES: usize = 30;
 const STRIDE: f64 = 4.0;
 /// The first long run that fails lowers the rate by this share, and each further one by twice the last.
 const FIRST_STEP_DOWN: f64 = 0.04;
-/// What an overloaded consumer managed is close to its capacity, so these shares of it are tried first.
+/// An overloaded consumer's throughput is close to its capacity, so these multiples of it are tried first.
 const AROUND_MANAGED: [f64; 2] = [0.99, 1.04];
 /// A long run that only just holds may fail with other arrivals, so the capacity is this much lower.
 const POISSON_MARGIN: f64 = 0.05;
 const EVEN_MARGIN: f64 = 0.02;
 
+/// A short probe finds the region of the capacity, and a long one confirms it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProbeKind {
     Short,
     Long,
 }
 
-/// A trial to run.
+/// The trial that a capacity search wants to run next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NextProbe {
     pub rate: f64,
@@ -37,6 +38,7 @@ pub struct NextProbe {
     pub repeat: u32,
 }
 
+/// Why a consumer did not sustain a probe's rate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ProbeFailure {
     /// With the rate that the consumer managed.
@@ -47,6 +49,7 @@ enum ProbeFailure {
     Harness,
 }
 
+/// A probe that was run or refused, and whether it failed.
 #[derive(Clone, Copy)]
 struct ProbeAttempt {
     rate: f64,
@@ -55,6 +58,7 @@ struct ProbeAttempt {
     trial: Option<usize>,
 }
 
+/// The search for the highest rate that one consumer sustains.
 pub struct CapacitySearch {
     first_rate: f64,
     repeats: u32,

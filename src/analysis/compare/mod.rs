@@ -21,9 +21,10 @@ const COUNTS: ChangeMargins = ChangeMargins { matters: 0.5, noise: 2.0 };
 const FINAL_SHARE: ChangeMargins = ChangeMargins { matters: 0.01, noise: 0.01 };
 /// A search stops within 6% of the capacity.
 const CAPACITY: ChangeMargins = ChangeMargins { matters: 0.1, noise: 0.1 };
-/// So many milliseconds of p99 come and go with the host.
+/// A change in p99 of up to this many milliseconds is noise from the host.
 const P99_NOISE_MS: f64 = 5.0;
 
+/// The result of `lagbench compare`: how each consumer's figures changed between two runs.
 pub struct Comparison {
     pub changes: Vec<FigureChange>,
     pub differences: Vec<RunDifference>,
@@ -31,7 +32,7 @@ pub struct Comparison {
     pub assumes_noise: bool,
 }
 
-/// One figure of one consumer.
+/// How one figure of one consumer changed between two runs.
 pub struct FigureChange {
     pub consumer: String,
     pub swept: Vec<(String, String)>,
@@ -43,6 +44,7 @@ pub struct FigureChange {
     pub outcome: ChangeOutcome,
 }
 
+/// A figure that `lagbench compare` has a row for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ComparedFigure {
     /// One of the runs has no valid result for the consumer.
@@ -63,6 +65,7 @@ pub enum ComparedFigure {
     Capacity,
 }
 
+/// The value of a compared figure in one of the two runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FigureValue {
     Missing,
@@ -74,7 +77,7 @@ pub enum FigureValue {
     AtLeast(f64),
 }
 
-/// What else differs, and may be the cause of a change.
+/// A difference in how two runs were made, which may explain a change in their figures.
 #[derive(Debug, PartialEq)]
 pub enum RunDifference {
     Brokers(BrokerKind, BrokerKind),
@@ -208,7 +211,7 @@ fn trial_rows(both: [&Standing<'_>; 2]) -> Vec<FigureRow> {
         |missed| FigureValue::Met(!missed),
     ));
     let share = share_row(both);
-    // What was left undone cannot be slow or repeated.
+    // A run that did fewer messages may look faster or cleaner for that reason alone.
     let did_less = share.3 >= ChangeOutcome::Inconclusive;
     let mut figures = vec![throughput_row(both), p99_row(both)];
     let counts: [(ComparedFigure, CountOf); 7] = [
@@ -229,7 +232,7 @@ fn trial_rows(both: [&Standing<'_>; 2]) -> Vec<FigureRow> {
     [rows, vec![share], figures].concat()
 }
 
-/// Only a change is a row.
+/// `None` unless the value changed.
 fn kind_row<T: Ord + Copy>(
     figure: ComparedFigure,
     both: [Option<T>; 2],
@@ -318,7 +321,7 @@ fn p99_row(both: [&Standing<'_>; 2]) -> FigureRow {
     (ComparedFigure::P99, [value(before, before_bounded), value(after, after_bounded)], shown(ratio), outcome)
 }
 
-/// The mean of a trial. A count that is 0 or unseen in both runs is no row.
+/// Compares the means per trial. `None` if the count is 0 or unmeasured in both runs.
 fn count_row(
     figure: ComparedFigure,
     both: [&Standing<'_>; 2],

@@ -2,6 +2,7 @@
 
 use crate::analysis::ratio::Ratio;
 
+/// Whether a figure got better or worse. The maximum over all figures is the outcome of a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeOutcome {
     Same,
@@ -11,7 +12,7 @@ pub enum ChangeOutcome {
     Worse,
 }
 
-/// How far a figure must move, as a share of itself.
+/// The relative changes that a figure must exceed to count as changed.
 #[derive(Clone, Copy)]
 pub struct ChangeMargins {
     /// A smaller change does not matter.

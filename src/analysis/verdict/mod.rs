@@ -10,9 +10,10 @@ use super::record::Run;
 use super::standing::{Standing, grouped};
 use rank::rank;
 
-/// The tables that a consumer has to live with. Rows that differ in these are no alternatives.
+/// Tables that describe the conditions, not the design. Results that differ in these are not ranked together.
 const GIVEN_TABLES: [&str; 3] = ["load.", "dependency.", "network."];
 
+/// The ranking of a run's consumers, and the choice among them.
 pub struct Verdict<'a> {
     /// One for each swept combination.
     pub races: Vec<RaceResult<'a>>,
@@ -20,7 +21,7 @@ pub struct Verdict<'a> {
     pub decisions: Vec<Decision<'a>>,
 }
 
-/// The consumers of one swept combination.
+/// The consumers of one swept combination, ranked.
 pub struct RaceResult<'a> {
     /// Best first.
     pub standings: Vec<Rc<Standing<'a>>>,
@@ -41,6 +42,7 @@ pub struct Decision<'a> {
     pub tied_with_best: Vec<Rc<Standing<'a>>>,
 }
 
+/// The consumer that the report recommends, or why it recommends none.
 pub enum ConsumerChoice<'a> {
     /// A consumer has no valid trial.
     Undecided,
@@ -50,7 +52,7 @@ pub enum ConsumerChoice<'a> {
     BestRanked(Rc<Standing<'a>>),
 }
 
-/// The fields in the order that they count. What is unknown costs most.
+/// What a consumer costs to run. Costs are compared field by field, and an unknown count is the highest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeploymentCost {
     processes: u64,

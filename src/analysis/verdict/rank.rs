@@ -8,17 +8,18 @@ use crate::analysis::summary::{Pace, Status};
 /// Shares done that are this close are equal.
 const EQUAL_SHARES: f64 = 0.01;
 
-/// The fields in the order that they count. Lower is better.
+/// What ranks a consumer before its speed does. Classes are compared field by field, and lower is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RankClass {
     soundness: Soundness,
     /// 0 for the highest share done and those equal to it, 1 for the next, and so on.
     share_tier: usize,
-    /// However few: a loss is never within the tolerance of a share, unless `[expect]` allows it.
+    /// Even one lost message counts, unless `[expect]` allows it.
     lost_messages: bool,
     pace: PaceClass,
 }
 
+/// The failures that rank a consumer below all others, most serious first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Soundness {
     invalid: bool,
@@ -26,6 +27,7 @@ struct Soundness {
     stalled_or_crashed: bool,
 }
 
+/// A consumer's pace for the purpose of ranking, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum PaceClass {
     KeptUp,

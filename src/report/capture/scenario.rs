@@ -7,7 +7,7 @@ use crate::base::text::excerpt;
 use crate::base::units::Span;
 use crate::capture::{Capture, TRAFFIC_FILE, utc};
 
-/// Of a longer capture only the busiest part is replayed, so that a first run takes minutes.
+/// For a longer capture, only the busiest part is replayed, so that a first run takes minutes.
 const LONGEST_WHOLE_REPLAY_S: f64 = 120.0;
 const BUSIEST_S: f64 = 60.0;
 /// Well under what a replay can hold.

@@ -45,7 +45,7 @@ impl<'a> InvalidTrial<'a> {
     }
 }
 
-/// Trials that were spoiled alike share a line, with the figures of the first.
+/// Trials that were invalid for the same reason share a line, which has the figures of the first.
 pub fn trials(all: &[&Standing<'_>]) -> Vec<Finding> {
     let spoiled =
         all.iter().flat_map(|row| row.every_trial().filter_map(|trial| InvalidTrial::of(row, trial)));

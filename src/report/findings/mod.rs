@@ -15,6 +15,7 @@ const NEARLY_AS_FAST: f64 = 1.5;
 /// Consumers whose calls take times this close failed alike.
 const ALIKE: f64 = 1.25;
 
+/// One bullet under the report's answer: a missed expectation, a bottleneck or a warning.
 pub struct Finding {
     /// Whom or what it is about.
     pub subject: String,
@@ -102,7 +103,7 @@ fn needs_advice(row: &Standing<'_>, race: &RaceResult<'_>) -> bool {
     assessment.bottleneck.is_some() && !needless
 }
 
-/// Whether one sentence is true of both, to the precision that a reader needs.
+/// Whether two bottlenecks are close enough to be described by one sentence.
 fn are_alike(a: Bottleneck, b: Bottleneck) -> bool {
     let close = |a: f64, b: f64| a.max(b) <= ALIKE * a.min(b);
     match (a, b) {

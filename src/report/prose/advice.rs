@@ -157,7 +157,7 @@ fn general(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     }
 }
 
-/// `first` lets all its calls run at once, which may still be too few.
+/// `first` is the remedy that makes all the configured concurrency usable, which may still be too little.
 fn use_idle_calls(first: &str, needs_more_calls: bool, trial: &Trial) -> String {
     let scheduling = trial.evidence.consumer.scheduling;
     let finer = kinds::of(trial).or_finer_order(trial);

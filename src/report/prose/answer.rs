@@ -22,7 +22,7 @@ type Rows<'a> = [Rc<Standing<'a>>];
 /// A paragraph for each load, and one on what the consumers did to the messages.
 pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
     let mut paragraphs = Vec::from_iter(dominant_overhead(run, verdict));
-    // Those that are rid of the overhead differ by chance, so the first of them is no answer.
+    // Consumers without the overhead differ only by chance, so naming the fastest would mislead.
     let names_the_bottleneck = !paragraphs.is_empty();
     let adds_nothing = |decision: &&Decision<'_>| {
         names_the_bottleneck && matches!(decision.choice, ConsumerChoice::BestRanked(_))

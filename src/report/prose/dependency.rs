@@ -6,7 +6,7 @@ use crate::analysis::{DependencyFacts, DependencyLimit, Standing, Trial};
 use crate::base::scheduling::{Concurrency, Guard};
 use crate::base::units::{figure, grouped, time_figure};
 
-/// To follow "or".
+/// A clause that follows "or".
 fn fewer_calls(needs_per_s: Option<f64>, trial: &Trial) -> String {
     let is_batched = trial.evidence.consumer.scheduling.is_some_and(|scheduling| scheduling.batch.is_some());
     let how = if is_batched { "with a larger `batch_size`" } else { "as with batches" };
@@ -22,7 +22,7 @@ fn call_rate(per_second: f64) -> String {
     format!("{} calls/s", figure(per_second))
 }
 
-/// To follow a comma, or nothing if it has no bound.
+/// A clause that names the dependency's capacity. Empty if the capacity is unlimited.
 fn with_capacity(facts: &DependencyFacts) -> String {
     facts.capacity_per_s.map(|most| format!(", whose capacity is {},", call_rate(most))).unwrap_or_default()
 }
@@ -101,7 +101,7 @@ fn fewer_at_once(facts: &DependencyFacts, trial: &Trial) -> String {
     format!("Make fewer calls at once{near}{}.", if can_adapt { ", or set `adaptive = true`" } else { "" })
 }
 
-/// To follow advice that adds calls at once.
+/// A sentence to append to any advice that raises concurrency.
 pub fn bound(trial: &Trial) -> Option<String> {
     let facts = trial.evidence.dependency?;
     let at_once = facts.slots.map(|slots| format!(", {} at once", grouped(slots))).unwrap_or_default();

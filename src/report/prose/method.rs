@@ -39,6 +39,7 @@ pub const GLOSSARY: [(&str, &str); 11] = [
     ("invalid", "The broker, Redis, the producers or lagbench itself spoiled the measurement."),
 ];
 
+/// A sentence on how the run was measured.
 pub struct MethodNote {
     pub text: String,
     /// Whether it belongs on the first screen.

@@ -3,9 +3,10 @@
 use super::words::{duration, rough_percent};
 use crate::analysis::Trial;
 
+/// A bottleneck in words: its cause and its remedy.
 pub struct Advice {
     pub cause: String,
-    /// It holds no measured figure, so consumers that failed alike have the same.
+    /// It contains no measured figure, so that consumers with the same problem can share a finding.
     pub remedy: String,
 }
 

@@ -18,7 +18,7 @@ const SLOW_POLL_S: f64 = 0.02;
 const SINGLE: f64 = 1.5;
 /// A poll is hardly more than one produced batch up to this many of them.
 const FEW_BATCHES: f64 = 2.0;
-/// Polls of this many times a member's fair part of the locks leave others without.
+/// A poll that takes this many times a member's even share of the locks leaves other members with none.
 const MORE_THAN_FAIR: f64 = 1.25;
 const MOSTLY: f64 = 0.5;
 
