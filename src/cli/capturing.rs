@@ -13,7 +13,7 @@ use crate::capture::{
 };
 use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
-use crate::run::{BrokerChoice, Observer, Options};
+use crate::run::{BrokerChoice, Options, RunObserver};
 
 /// The arguments of `lagbench capture`.
 #[derive(Args)]

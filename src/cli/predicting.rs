@@ -9,7 +9,7 @@ use super::{CliError, EXIT_INTERRUPTED};
 use crate::analysis::TuningEnd;
 use crate::report::Folder;
 use crate::report::terminal::Detail;
-use crate::run::{self, Observer, TuneMode};
+use crate::run::{self, RunObserver, TuneMode};
 use crate::scenario::SearchSpace;
 
 pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Result<u8, CliError> {

@@ -15,7 +15,7 @@ use crate::base::text::printable;
 use crate::base::units::grouped;
 use crate::report::Folder;
 use crate::report::terminal::{self, Detail};
-use crate::run::{Observer, RunProgress, TrialPhase};
+use crate::run::{RunObserver, RunProgress, TrialPhase};
 
 const REDRAW_INTERVAL: Nanos = 200 * MILLISECOND;
 /// Long, because these lines stay on the screen above the result.
@@ -63,7 +63,7 @@ impl ConsoleObserver {
     }
 }
 
-impl Observer for ConsoleObserver {
+impl RunObserver for ConsoleObserver {
     fn say(&self, text: &str) {
         self.bar.suspend(|| super::say(&printable(text)));
     }

@@ -9,7 +9,7 @@ use crate::analysis::Run;
 use crate::base::text;
 use crate::base::units::Span;
 use crate::report::{Folder, terminal};
-use crate::run::{self, AgentPermissions, Observer, Options};
+use crate::run::{self, AgentPermissions, Options, RunObserver};
 use crate::scenario::{Scenario, without_secret};
 use crate::servers::{KafkaJars, LocalKafka};
 

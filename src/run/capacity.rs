@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Error, Observer, Options, Plan, mock_limits, run_and_record, with_servers};
+use super::{Error, Options, RunObserver, TrialPlan, mock_limits, run_and_record, with_servers};
 use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
 use crate::base::clock;
 use crate::base::units::{Count, Rate, Span, figure, time_figure};
@@ -22,7 +22,7 @@ pub fn capacity(
     scenario: &Scenario,
     options: &Options,
     length: Span,
-    observer: &dyn Observer,
+    observer: &dyn RunObserver,
 ) -> Result<Run, Error> {
     let any_rate = options.kafka.is_none().then(|| "a capacity search may reach any rate".to_owned());
     let even_unloaded = |(case, spec)| {
@@ -58,7 +58,7 @@ pub fn capacity(
                     continue;
                 };
                 let label = format!("{name}, {purpose} {} msg/s", figure(next.rate));
-                let plan = Plan {
+                let plan = TrialPlan {
                     scenario,
                     case: &probe,
                     spec: &probe.consumers[0],

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Plan, empty_group};
+use super::{TrialPlan, empty_group};
 use crate::analysis::{
     Activity, BrokerKind, ConsumerFacts, Disruption, EnvironmentFacts, Incidents, Summary,
 };
@@ -54,7 +54,7 @@ pub fn marks(faults: &[FiredFault]) -> Vec<(TrialTime, String)> {
     faults.iter().map(|fault| (fault.at, fault.text.clone())).collect()
 }
 
-pub fn named(summary: Summary, broker: BrokerKind, plan: Plan<'_>) -> Summary {
+pub fn named(summary: Summary, broker: BrokerKind, plan: TrialPlan<'_>) -> Summary {
     let design = &plan.spec.design;
     let partitions = plan.case.partitions();
     let max_instances = design.autoscale.and(summary.peak_instances).unwrap_or(design.instances.0);
@@ -71,7 +71,7 @@ pub fn named(summary: Summary, broker: BrokerKind, plan: Plan<'_>) -> Summary {
     }
 }
 
-pub fn consumer(plan: Plan<'_>) -> ConsumerFacts {
+pub fn consumer(plan: TrialPlan<'_>) -> ConsumerFacts {
     let longest_call_s = clock::seconds(plan.case.longest_call(plan.spec));
     let classic_group = empty_group::facts(&plan.spec.design, &plan.case.faults);
     ConsumerFacts { longest_call_s, classic_group, ..consumer_facts(&plan.spec.design, &plan.spec.samples) }
@@ -97,7 +97,7 @@ pub fn incidents(totals: &Counters, faults: &[FiredFault]) -> Incidents {
     }
 }
 
-pub fn environment(plan: Plan<'_>) -> EnvironmentFacts {
+pub fn environment(plan: TrialPlan<'_>) -> EnvironmentFacts {
     let millis = |round_trip: Option<Span>| round_trip.map_or(0, Span::nanos) as f64 / MILLISECOND as f64;
     let network = plan.case.network;
     EnvironmentFacts {

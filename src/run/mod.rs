@@ -53,7 +53,7 @@ impl From<anyhow::Error> for Error {
 }
 
 /// Receives a run's messages, progress and results, and can interrupt the run.
-pub trait Observer {
+pub trait RunObserver {
     fn say(&self, _text: &str) {}
 
     fn progress(&self, _progress: &RunProgress<'_>) {}
@@ -97,7 +97,7 @@ pub struct RunProgress<'a> {
 
 /// One trial to run or predict: a consumer, its case and its repeat.
 #[derive(Clone, Copy)]
-struct Plan<'a> {
+struct TrialPlan<'a> {
     scenario: &'a Scenario,
     case: &'a Case,
     spec: &'a ConsumerSpec,
@@ -107,7 +107,7 @@ struct Plan<'a> {
     later: Option<DurationEstimate>,
 }
 
-impl Plan<'_> {
+impl TrialPlan<'_> {
     /// `left` is the time left in this trial.
     fn progress(
         &self,
@@ -129,7 +129,7 @@ impl Plan<'_> {
 /// Runs every trial of a scenario, and prints nothing.
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
     struct Silent;
-    impl Observer for Silent {}
+    impl RunObserver for Silent {}
     run_observed(scenario, options, &Silent)
 }
 
@@ -146,14 +146,18 @@ pub fn order(scenario: &Scenario) -> Vec<(&Case, &ConsumerSpec, u32)> {
     trials
 }
 
-pub fn run_observed(scenario: &Scenario, options: &Options, observer: &dyn Observer) -> Result<Run, Error> {
+pub fn run_observed(
+    scenario: &Scenario,
+    options: &Options,
+    observer: &dyn RunObserver,
+) -> Result<Run, Error> {
     with_servers(scenario, options, needs_real_kafka(scenario), observer, |servers, run| {
         let trials = order(scenario);
         for (index, &(case, spec, repeat)) in trials.iter().enumerate() {
             let swept: String = case.swept.iter().map(|(key, value)| format!(" {key}={value}")).collect();
             let label = format!("[{}/{}] {}{swept}", index + 1, trials.len(), spec.design.name);
             let later = Some(trials[index + 1..].iter().map(|(case, ..)| DurationEstimate::of(case)).sum());
-            let plan = Plan { scenario, case, spec, repeat, label: &label, later };
+            let plan = TrialPlan { scenario, case, spec, repeat, label: &label, later };
             if run_and_record(servers, plan, run, observer)?.is_none() {
                 break;
             }
@@ -166,7 +170,7 @@ fn with_servers(
     scenario: &Scenario,
     options: &Options,
     needs_real_kafka: Option<String>,
-    observer: &dyn Observer,
+    observer: &dyn RunObserver,
     trials: impl FnOnce(&mut Servers, &mut Run) -> anyhow::Result<()>,
 ) -> Result<Run, Error> {
     let mut servers = Servers::open(scenario, options, needs_real_kafka, observer)?;
@@ -181,9 +185,9 @@ fn with_servers(
 /// Runs one trial and adds it to the run. `None` if the run cannot go on.
 fn run_and_record<'a>(
     servers: &mut Servers,
-    plan: Plan<'_>,
+    plan: TrialPlan<'_>,
     run: &'a mut Run,
-    observer: &dyn Observer,
+    observer: &dyn RunObserver,
 ) -> anyhow::Result<Option<&'a Trial>> {
     let Some(trial) = trial::run(servers, plan, observer)? else { return Ok(None) };
     provenance::note_redis(run, servers);

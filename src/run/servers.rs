@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::machine::{LocalMachine, Machine};
 use super::options::{BrokerChoice, bad_input};
-use super::{Error, Observer, Options, effects, estimate, pool};
+use super::{Error, Options, RunObserver, effects, estimate, pool};
 use crate::analysis::BrokerKind;
 use crate::base::clock::{self, Nanos};
 use crate::base::process::Scratch;
@@ -39,7 +39,7 @@ impl Servers {
         scenario: &Scenario,
         options: &Options,
         needs_real_kafka: Option<String>,
-        observer: &dyn Observer,
+        observer: &dyn RunObserver,
     ) -> Result<Servers, Error> {
         let say = |text: &str| observer.say(text);
         if let Some(reason) = scenario.specs().find_map(|(case, spec)| case.too_large(&spec.design)) {
@@ -145,7 +145,7 @@ impl Servers {
     }
 
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.
-    pub fn close(mut self, timeout: Duration, observer: &dyn Observer) {
+    pub fn close(mut self, timeout: Duration, observer: &dyn RunObserver) {
         self.machines.clear();
         let Some(cluster) = &mut self.cluster else { return };
         cluster.end_run();

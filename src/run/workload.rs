@@ -1,6 +1,6 @@
 //! What the scenario and its seed decide of a trial, whether it is run or predicted.
 
-use super::Plan;
+use super::TrialPlan;
 use crate::analysis::Messages;
 use crate::base::clock::{Epoch, Nanos};
 use crate::base::seed::Seed;
@@ -10,7 +10,7 @@ use crate::journal::event::MessageId;
 use crate::load::Traffic;
 use crate::scenario::Outage;
 
-pub fn draw(Plan { scenario, case, spec, repeat, .. }: Plan<'_>) -> (Setup, Traffic) {
+pub fn draw(TrialPlan { scenario, case, spec, repeat, .. }: TrialPlan<'_>) -> (Setup, Traffic) {
     let seed = Seed::new(scenario.seed, repeat);
     let (id_series, ..) = uuid::Uuid::new_v4().as_fields();
     let traffic = Traffic::new(&case.load, case.payloads.clone(), seed).with_own_ids(id_series);

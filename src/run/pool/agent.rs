@@ -21,7 +21,7 @@ use crate::base::units::Problems;
 use crate::kafka::{Admin, ChannelReader, ChannelWriter};
 use crate::run::machine::{LocalMachine, Machine, MachineRequest, ProcessPart, ProcessSpec, ServerAccess};
 use crate::run::options::{BrokerChoice, bad_input};
-use crate::run::{Error, Observer, Options};
+use crate::run::{Error, Options, RunObserver};
 
 /// What an agent lets a run do on its machine, beyond talking to Kafka and Redis.
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ pub fn serve_as_agent(
     name: &str,
     permissions: AgentPermissions,
     once: bool,
-    observer: &dyn Observer,
+    observer: &dyn RunObserver,
 ) -> Result<(), Error> {
     check_name(&options.pool).map_err(bad_input)?;
     let Some(BrokerChoice::Own(kafka)) = options.broker(&|text| observer.say(text))? else {
@@ -110,7 +110,7 @@ impl AgentSession<'_> {
     }
 
     /// Serves one run. Returns false if no runner accepted the agent, as in a topic that a dead runner left.
-    fn serve(&mut self, mut orders: ChannelReader, observer: &dyn Observer) -> Result<bool> {
+    fn serve(&mut self, mut orders: ChannelReader, observer: &dyn RunObserver) -> Result<bool> {
         self.reply(&FromAgent::Offer(env!("CARGO_PKG_VERSION").to_owned()))?;
         let mut joined = false;
         let mut last_heard = clock::machine();

@@ -22,7 +22,7 @@ use crate::base::process::Scratch;
 use crate::base::text;
 use crate::kafka::{ChannelReader, ChannelWriter, Cluster, NewTopic};
 use crate::run::machine::{AgentLost, Machine, MachineRequest, ProcessRecord, ProcessState, ServerAccess};
-use crate::run::{Observer, Options};
+use crate::run::{Options, RunObserver};
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(12);
 const PINGS: u32 = 30;
@@ -50,7 +50,7 @@ impl Drop for PoolTopic {
 pub fn connect_agents(
     cluster: &mut Cluster,
     options: &Options,
-    observer: &dyn Observer,
+    observer: &dyn RunObserver,
 ) -> Result<Vec<Box<dyn Machine>>> {
     let (pool, wanted) = (&options.pool, options.agents);
     let topic =

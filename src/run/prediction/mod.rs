@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::facts;
 use super::workload::{self, Workload};
-use super::{Error, Observer, Plan, estimate, order, provenance};
+use super::{Error, RunObserver, TrialPlan, estimate, order, provenance};
 use crate::analysis::{
     self, BrokerKind, CallHistory, Disruption, EnvironmentFacts, Evidence, Incidents, InstanceHistory,
     LoadShape, Prediction, Run, Summary, Trial, TrialHistory, TrialJournals,
@@ -31,7 +31,7 @@ use play::PredictedTimeline;
 /// A trial with more messages than this takes long enough to be announced.
 const MANY_MESSAGES: u64 = 5_000_000;
 
-pub fn predict(scenario: &Scenario, observer: &dyn Observer) -> Result<Run, Error> {
+pub fn predict(scenario: &Scenario, observer: &dyn RunObserver) -> Result<Run, Error> {
     if let Some(what) = scenario.specs().find_map(|(case, spec)| refusal(case, &spec.design)) {
         return Err(Error::BadInput(format!(
             "the model does not cover {what}. Use `lagbench run`, or leave it out, as with --only"
@@ -54,7 +54,7 @@ pub fn predict(scenario: &Scenario, observer: &dyn Observer) -> Result<Run, Erro
         } else {
             observer.status(&|| label.clone())
         }
-        let plan = Plan { scenario, case, spec, repeat, label: &label, later: None };
+        let plan = TrialPlan { scenario, case, spec, repeat, label: &label, later: None };
         let Some(trial) = trial(plan, scratch.path(), observer)? else { break };
         run.trials.push(trial);
         observer.record(&mut run)?;
@@ -64,8 +64,12 @@ pub fn predict(scenario: &Scenario, observer: &dyn Observer) -> Result<Run, Erro
 }
 
 /// `None` if it was interrupted.
-pub(super) fn trial(plan: Plan<'_>, scratch: &Path, observer: &dyn Observer) -> Result<Option<Trial>> {
-    let Plan { case, spec, .. } = plan;
+pub(super) fn trial(
+    plan: TrialPlan<'_>,
+    scratch: &Path,
+    observer: &dyn RunObserver,
+) -> Result<Option<Trial>> {
+    let TrialPlan { case, spec, .. } = plan;
     let (setup, traffic) = workload::draw(plan);
     let dependency = case.dependency_of(&spec.design);
     let folder = tempfile::tempdir_in(scratch)?;
@@ -130,9 +134,9 @@ fn audit(
     arrivals: &Arrivals<'_>,
     workload: &Workload<'_>,
     journals: &Journals<'_>,
-    plan: Plan<'_>,
+    plan: TrialPlan<'_>,
 ) -> Result<Trial> {
-    let Plan { case, spec, .. } = plan;
+    let TrialPlan { case, spec, .. } = plan;
     let design = &spec.design;
     let faults = &timeline.faults;
     let events = TrialJournals {

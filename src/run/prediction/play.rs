@@ -11,7 +11,7 @@ use crate::consumer::simulated::{START, Simulation};
 use crate::run::facts::FiredFault;
 use crate::run::injector::{FaultInjector, FaultProgress};
 use crate::run::scaler::Scaler;
-use crate::run::{Observer, Plan};
+use crate::run::{RunObserver, TrialPlan};
 
 const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
 /// How often a fault in progress takes its next step, as in a real trial.
@@ -36,10 +36,10 @@ pub struct PredictedTimeline {
 pub fn play(
     mut simulation: Simulation,
     arrivals: &Arrivals<'_>,
-    plan: Plan<'_>,
-    observer: &dyn Observer,
+    plan: TrialPlan<'_>,
+    observer: &dyn RunObserver,
 ) -> Result<PredictedTimeline> {
-    let Plan { case, spec, .. } = plan;
+    let TrialPlan { case, spec, .. } = plan;
     let design = &spec.design;
     let load_end = arrivals.load_end();
     let deadline = load_end + case.load.drain.nanos();

@@ -20,7 +20,7 @@ use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
 use crate::run::effects::EffectJournal;
 use crate::run::machine::AgentLost;
-use crate::run::{Observer, Plan, Servers, facts};
+use crate::run::{RunObserver, Servers, TrialPlan, facts};
 use crate::scenario::dependency_facts;
 
 /// librdkafka's `linger.ms`.
@@ -35,7 +35,7 @@ struct EvidenceSources<'a> {
     effects: Option<(EffectFacts, EffectJournal)>,
     servers: &'a Servers,
     resources: &'a TrialResources,
-    plan: Plan<'a>,
+    plan: TrialPlan<'a>,
 }
 
 pub fn gather(
@@ -44,8 +44,8 @@ pub fn gather(
     servers: &mut Servers,
     resources: &mut TrialResources,
     lifecycle: &dyn TrialLifecycle,
-    plan: Plan<'_>,
-    observer: &dyn Observer,
+    plan: TrialPlan<'_>,
+    observer: &dyn RunObserver,
 ) -> Result<Trial> {
     let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
     let final_state = resources.final_state(servers, lifecycle, &totals, observer)?;
@@ -89,7 +89,7 @@ pub fn gather(
 }
 
 /// The result of a trial whose journals were lost with an agent.
-pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: Plan<'_>) -> Trial {
+pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: TrialPlan<'_>) -> Trial {
     let environment = EnvironmentFacts { lost_agent: Some(agent), ..EnvironmentFacts::default() };
     Trial {
         summary: facts::named(Summary::default(), servers.kind(), plan),

@@ -16,7 +16,7 @@ mod watch;
 use anyhow::Result;
 
 use super::machine::AgentLost;
-use super::{Observer, Plan, Servers};
+use super::{RunObserver, Servers, TrialPlan};
 use crate::analysis::{DiscardedTrial, Trial};
 use crate::consumer::TrialLifecycle;
 use missed_signals::GroupMonitor;
@@ -24,7 +24,7 @@ use processes::ProcessSet;
 use resources::TrialResources;
 
 /// An invalid trial is tried once more, unless the scenario is at fault. `None` if it was interrupted.
-pub fn run(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Result<Option<Trial>> {
+pub fn run(servers: &mut Servers, plan: TrialPlan<'_>, observer: &dyn RunObserver) -> Result<Option<Trial>> {
     let Some(first) = attempt(servers, plan, observer)? else { return Ok(None) };
     if !first.assessment.deserves_another_try() || !first.evidence.is_measured() {
         return Ok(Some(first));
@@ -36,7 +36,7 @@ pub fn run(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Re
     Ok(Some(Trial { discarded, ..second }))
 }
 
-fn attempt(servers: &mut Servers, plan: Plan<'_>, observer: &dyn Observer) -> Result<Option<Trial>> {
+fn attempt(servers: &mut Servers, plan: TrialPlan<'_>, observer: &dyn RunObserver) -> Result<Option<Trial>> {
     if observer.is_interrupted() {
         return Ok(None);
     }
@@ -56,8 +56,8 @@ fn measure(
     servers: &mut Servers,
     resources: &mut TrialResources,
     lifecycle: &mut dyn TrialLifecycle,
-    plan: Plan<'_>,
-    observer: &dyn Observer,
+    plan: TrialPlan<'_>,
+    observer: &dyn RunObserver,
 ) -> Result<Option<Trial>> {
     let access = resources.access(servers, plan.case.network)?;
     let sends_signals = !plan.case.faults.is_empty() || plan.spec.design.autoscale.is_some();

@@ -12,7 +12,7 @@ use crate::consumer::{Role, Setup};
 use crate::dependency::DependencyTask;
 use crate::journal::event::{Counter, Counters};
 use crate::load::ProducerTask;
-use crate::run::Plan;
+use crate::run::TrialPlan;
 use crate::run::machine::{
     Machine, MachineRequest, ProcessPart, ProcessRecord, ProcessSpec, ProcessState, ServerAccess,
 };
@@ -92,7 +92,7 @@ pub struct ProcessSet<'a> {
     pub all: Vec<TrialProcess>,
     machines: &'a mut [Box<dyn Machine>],
     setup: Setup,
-    plan: Plan<'a>,
+    plan: TrialPlan<'a>,
     clock_uncertainty: Option<Nanos>,
 }
 
@@ -102,7 +102,12 @@ pub struct EndedProcesses {
     pub clock_uncertainty: Option<Nanos>,
 }
 
-pub fn producer_task(plan: Plan<'_>, setup: &Setup, process_index: u64, process_count: u64) -> ProducerTask {
+pub fn producer_task(
+    plan: TrialPlan<'_>,
+    setup: &Setup,
+    process_index: u64,
+    process_count: u64,
+) -> ProducerTask {
     let case = plan.case;
     ProducerTask {
         load: case.load.clone(),
@@ -123,7 +128,7 @@ pub fn producer_task(plan: Plan<'_>, setup: &Setup, process_index: u64, process_
 }
 
 impl<'a> ProcessSet<'a> {
-    pub fn new(machines: &'a mut [Box<dyn Machine>], setup: &Setup, plan: Plan<'a>) -> ProcessSet<'a> {
+    pub fn new(machines: &'a mut [Box<dyn Machine>], setup: &Setup, plan: TrialPlan<'a>) -> ProcessSet<'a> {
         ProcessSet { all: Vec::new(), machines, setup: setup.clone(), plan, clock_uncertainty: None }
     }
 

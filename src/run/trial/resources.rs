@@ -16,7 +16,7 @@ use crate::load::Traffic;
 use crate::run::effects::EffectObserver;
 use crate::run::machine::ServerAccess;
 use crate::run::workload::{self, Workload};
-use crate::run::{Observer, Plan, Servers};
+use crate::run::{RunObserver, Servers, TrialPlan};
 use crate::scenario::{Case, Outage};
 use crate::servers::{EmbeddedBroker, Network, PrivateRedis, RedisAddress};
 
@@ -45,7 +45,7 @@ pub struct TrialResources {
 }
 
 impl TrialResources {
-    pub fn new(plan: Plan<'_>) -> TrialResources {
+    pub fn new(plan: TrialPlan<'_>) -> TrialResources {
         let (setup, traffic) = workload::draw(plan);
         let (kafka, offsets, warnings) = Default::default();
         TrialResources {
@@ -67,7 +67,7 @@ impl TrialResources {
     pub fn create(
         &mut self,
         servers: &mut Servers,
-        plan: Plan<'_>,
+        plan: TrialPlan<'_>,
         interrupt: &AtomicBool,
     ) -> Result<Box<dyn TrialLifecycle>> {
         self.setup.name.insert_str(0, &servers.prefix.to_string());
@@ -168,7 +168,7 @@ impl TrialResources {
         servers: &mut Servers,
         lifecycle: &dyn TrialLifecycle,
         totals: &Counters,
-        observer: &dyn Observer,
+        observer: &dyn RunObserver,
     ) -> Result<FinalBrokerState> {
         servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
@@ -194,7 +194,7 @@ impl TrialResources {
         Ok(found)
     }
 
-    pub fn remove(mut self, servers: &mut Servers, observer: &dyn Observer) {
+    pub fn remove(mut self, servers: &mut Servers, observer: &dyn RunObserver) {
         self.effects = None;
         if let Some(cluster) = &mut servers.cluster {
             // Whatever cannot be removed now is retried when the run ends, and reported if it still fails.

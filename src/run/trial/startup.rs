@@ -8,14 +8,14 @@ use super::resources::TrialResources;
 use crate::base::clock::{self, Nanos, SECOND};
 use crate::consumer::{ConsumerExited, Launcher, Setup, Started, TrialLifecycle};
 use crate::journal::event::{Counter, Counters};
-use crate::run::{DurationEstimate, Observer, Plan, Servers, TrialPhase};
+use crate::run::{DurationEstimate, RunObserver, Servers, TrialPhase, TrialPlan};
 
 struct TrialLauncher<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
     servers: &'a Servers,
     resources: &'a TrialResources,
-    plan: Plan<'a>,
-    observer: &'a dyn Observer,
+    plan: TrialPlan<'a>,
+    observer: &'a dyn RunObserver,
 }
 
 /// Returns once the clock can start. `None` if the consumer did not join its group, or the run was interrupted.
@@ -24,8 +24,8 @@ pub fn start(
     servers: &Servers,
     resources: &TrialResources,
     lifecycle: &dyn TrialLifecycle,
-    plan: Plan<'_>,
-    observer: &dyn Observer,
+    plan: TrialPlan<'_>,
+    observer: &dyn RunObserver,
 ) -> Result<Option<Started>> {
     let mut launcher = TrialLauncher { processes, servers, resources, plan, observer };
     if !launcher.start_dependency()? {

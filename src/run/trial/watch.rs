@@ -19,7 +19,7 @@ use crate::run::effects::EffectProgress;
 use crate::run::facts::FiredFault;
 use crate::run::injector::{FaultInjector, FaultProgress};
 use crate::run::scaler::Scaler;
-use crate::run::{DurationEstimate, Observer, Plan, Servers, TrialPhase};
+use crate::run::{DurationEstimate, RunObserver, Servers, TrialPhase, TrialPlan};
 
 /// A broker that does not answer for this long is considered dead. A leader election takes less.
 const BROKER_SILENCE_TIMEOUT: Nanos = 15 * SECOND;
@@ -51,7 +51,7 @@ pub struct TrialTimeline {
 struct TrialMonitor<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
     lifecycle: &'a mut dyn TrialLifecycle,
-    plan: Plan<'a>,
+    plan: TrialPlan<'a>,
     sampler: Sampler,
     meters: Meters,
     injector: FaultInjector<'a>,
@@ -72,8 +72,8 @@ pub fn watch(
     servers: &mut Servers,
     resources: &mut TrialResources,
     lifecycle: &mut dyn TrialLifecycle,
-    plan: Plan<'_>,
-    observer: &dyn Observer,
+    plan: TrialPlan<'_>,
+    observer: &dyn RunObserver,
 ) -> Result<TrialTimeline> {
     let Some(Started { before_start, .. }) = started else {
         let now = clock::now();
@@ -135,7 +135,7 @@ pub fn watch(
 
 fn start_clock(
     processes: &mut ProcessSet<'_>,
-    plan: Plan<'_>,
+    plan: TrialPlan<'_>,
     before_start: BeforeStart,
 ) -> Result<TrialTime> {
     let already_at_work = before_start == BeforeStart::Working && !plan.case.load.is_paced();
@@ -254,7 +254,7 @@ impl TrialMonitor<'_, '_> {
         }
     }
 
-    fn show_progress(&self, state: &TrialState, resources: &TrialResources, observer: &dyn Observer) {
+    fn show_progress(&self, state: &TrialState, resources: &TrialResources, observer: &dyn RunObserver) {
         let load_end = state.deadline - self.plan.case.load.drain.nanos();
         let left = DurationEstimate {
             least: (load_end - state.now).max(0),

@@ -10,8 +10,8 @@ use crate::base::process::Scratch;
 use crate::base::units::{Count, Rate};
 use crate::load::Load;
 use crate::run::{
-    DurationEstimate, Error, Observer, Options, Plan, Servers, estimate, mock_limits, prediction, provenance,
-    run_and_record,
+    DurationEstimate, Error, Options, RunObserver, Servers, TrialPlan, estimate, mock_limits, prediction,
+    provenance, run_and_record,
 };
 use crate::scenario::{Case, Scenario, SearchPoint, SearchSpace};
 
@@ -64,7 +64,7 @@ impl Evaluation {
 /// Predicts or runs a setting under a load variant, and caches each result.
 pub struct Evaluator<'a> {
     pub space: SearchSpace<'a>,
-    pub observer: &'a dyn Observer,
+    pub observer: &'a dyn RunObserver,
     pub predicted: HashMap<(SearchPoint, LoadVariant), Evaluation>,
     pub measured: HashMap<(SearchPoint, LoadVariant), (Evaluation, Vec<Trial>)>,
     /// The real trials that the search still expects to make.
@@ -82,7 +82,7 @@ impl<'a> Evaluator<'a> {
         space: SearchSpace<'a>,
         scenario: &'a Scenario,
         options: &'a Options,
-        observer: &'a dyn Observer,
+        observer: &'a dyn RunObserver,
     ) -> Result<Evaluator<'a>, Error> {
         Ok(Evaluator {
             space,
@@ -243,8 +243,8 @@ impl<'a> Evaluator<'a> {
         repeat: u32,
         label: &'b str,
         later: Option<DurationEstimate>,
-    ) -> Plan<'b> {
-        Plan { scenario: self.scenario, case, spec: &case.consumers[0], repeat, label, later }
+    ) -> TrialPlan<'b> {
+        TrialPlan { scenario: self.scenario, case, spec: &case.consumers[0], repeat, label, later }
     }
 
     fn label(&self, point: &SearchPoint, stress: LoadVariant) -> String {

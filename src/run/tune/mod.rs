@@ -6,7 +6,7 @@ mod tuner;
 
 use std::time::Duration;
 
-use super::{Error, Observer, Options, provenance};
+use super::{Error, Options, RunObserver, provenance};
 use crate::analysis::{Candidate, LoadVariant, Run, Standing, Trial, Tuning, TuningEnd, VariantResult};
 use crate::base::units::{Count, Rate, Span};
 use crate::load::{Load, LoadRate};
@@ -45,7 +45,7 @@ pub fn tune(
     space: SearchSpace<'_>,
     options: &Options,
     mode: TuneMode,
-    observer: &dyn Observer,
+    observer: &dyn RunObserver,
 ) -> Result<TuneOutput, Error> {
     let mut tuner = Tuner::new(Evaluator::new(space, scenario, options, observer)?);
     let refusal = (0..tuner.evaluator.space.families.len()).find_map(|family| tuner.refusal(family, true));
@@ -68,7 +68,7 @@ pub fn tune(
     };
     // The answer takes a few more predictions, which a first Ctrl-C must not keep from being made.
     struct Uninterruptible;
-    impl Observer for Uninterruptible {}
+    impl RunObserver for Uninterruptible {}
     tuner.evaluator.observer = &Uninterruptible;
     let choice = choice(&tuner);
     let tuning = match describe(&mut tuner, choice.as_ref(), ending, refusal) {
@@ -243,7 +243,11 @@ fn max_load_factor(evaluator: &mut Evaluator<'_>, point: &SearchPoint) -> Result
     Ok(Some(holds))
 }
 
-fn predicted_run(scenario: &Scenario, tuning: &Tuning<Trial>, observer: &dyn Observer) -> Result<Run, Error> {
+fn predicted_run(
+    scenario: &Scenario,
+    tuning: &Tuning<Trial>,
+    observer: &dyn RunObserver,
+) -> Result<Run, Error> {
     let mut run = provenance::describe_prediction(scenario);
     // The trials are not those of the scenario's own consumers, of which the verdict would miss some.
     run.resolved = serde_json::json!([]);
