@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Epoch, Nanos};
 use crate::base::seed::Seed;
-use crate::journal::Journal;
 pub use design::GroupTimeouts;
 pub use design::{Commit, Design};
 pub use drivers::real::RealDriver;
@@ -98,11 +97,4 @@ pub fn run(driver: &'static RealDriver) -> Result<()> {
         return drivers::real::block_on(drivers::real::relay::run(driver));
     }
     design.strategy.behaviour().run(driver)
-}
-
-/// Ends this process's part in the trial, whatever its other threads are doing. With `leave`, it leaves its group.
-pub fn halt(journal: &Journal, leave: bool) {
-    if !kinds::share::halt(journal) {
-        drivers::real::halt(journal, leave);
-    }
 }

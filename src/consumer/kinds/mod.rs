@@ -20,7 +20,9 @@ use rdkafka::error::KafkaResult;
 use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
 use crate::base::clock::Nanos;
 use crate::base::units::Problems;
+use crate::consumer::drivers::real;
 use crate::consumer::{Design, Observation, Role, Setup};
+use crate::journal::Journal;
 use crate::journal::event::Counters;
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties};
 pub use needs::{LaunchContext, Need, Needs, UserCommand};
@@ -104,6 +106,12 @@ pub trait ConsumerKind {
     /// The command to start for an instance. `None` starts lagbench itself.
     fn launch(&self, _context: &LaunchContext<'_>) -> Result<Option<UserCommand>> {
         Ok(None)
+    }
+
+    /// Ends the calling process's part in the trial, whatever its other threads are doing. With `leave`, it leaves
+    /// its group.
+    fn halt(&self, journal: &Journal, leave: bool) {
+        real::halt(journal, leave);
     }
 
     /// Whether a process that was started `waited` ago counts as joined, so that a rolling restart goes on.

@@ -38,6 +38,7 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
     signal_hook::flag::register(libc::SIGTERM, control.stop.clone())?;
     // A program that is being stopped may still need the dependency for its last message.
     let obeys_halt = !matches!(task.part, ProcessPart::Depend(_));
+    let design = task.setup.design.clone();
     std::thread::spawn(move || {
         let instructions = std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
         for instruction in
@@ -45,7 +46,7 @@ pub fn serve_as_child(halted: fn() -> !) -> Result<()> {
         {
             control.apply(instruction);
         }
-        consumer::halt(journal, access.leave);
+        design.kind().halt(journal, access.leave);
         halted()
     });
 

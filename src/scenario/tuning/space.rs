@@ -204,7 +204,7 @@ fn default_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, TunedV
     };
     limits
         .into_iter()
-        .filter(|(key, _)| consumers::takes_key(&design.strategy.name(), key))
+        .filter(|(key, _)| consumers::takes_key(design.strategy.name(), key))
         .map(keyed)
         .collect()
 }
@@ -223,7 +223,7 @@ fn own_key(scenario: &Scenario, spec: &ConsumerSpec, key: &str) -> Option<String
         _ => {
             let sets_its_own = parts[1..].iter().try_fold(written, |table, part| table.get(part)).is_some();
             let inner = parts[1..].join(".");
-            (!sets_its_own && consumers::takes_key(&spec.design.strategy.name(), &inner)).then_some(inner)?
+            (!sets_its_own && consumers::takes_key(spec.design.strategy.name(), &inner)).then_some(inner)?
         }
     };
     Some(format!("consumer.{name}.{inner}"))

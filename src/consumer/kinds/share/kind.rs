@@ -6,13 +6,15 @@ use anyhow::{Context, Result};
 use rdkafka::error::KafkaResult;
 
 use super::trial::ShareTrial;
-use super::{Share, broker};
+use super::{Share, broker, membership};
 use crate::analysis::{BrokerKind, Caveat, ShareFacts, TimelineInterval, Trial};
 use crate::base::clock::{self, Nanos};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::Problems;
+use crate::consumer::drivers::real;
 use crate::consumer::kinds::{ConsumerKind, Needs, RemovalDelays, TrialLifecycle, TrialTotals, group};
 use crate::consumer::{Design, Setup};
+use crate::journal::Journal;
 use crate::journal::event::Counter;
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties, layered, properties};
 
@@ -52,6 +54,13 @@ impl ConsumerKind for Share {
     /// Members need no partitions of their own, so more threads do all that more instances would.
     fn tuning_limits(&self, design: &Design, _: u64) -> Vec<(&'static str, u64)> {
         vec![("concurrency", ShareGroup::MAX_MEMBERS / design.instances.0)]
+    }
+
+    /// The producers and the dead-letter worker have no member of the share group.
+    fn halt(&self, journal: &Journal, leave: bool) {
+        if !membership::halt(journal) {
+            real::halt(journal, leave);
+        }
     }
 
     fn removal_delays(&self, _: &Design) -> Option<RemovalDelays> {

@@ -24,7 +24,6 @@ use crate::consumer::{Commit, Design, RealDriver};
 use crate::journal::event::Counter;
 use crate::kafka;
 use member::Member;
-pub use membership::halt;
 
 /// The limits of these keys are those of a stock broker, but for `lock`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
