@@ -31,6 +31,16 @@ pub enum RankingMetric {
     Throughput,
 }
 
+/// How badly a trial went. Severities are compared field by field, and higher is worse.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TrialSeverity {
+    missed_expectations: bool,
+    status: Status,
+    pace: Option<Pace>,
+    has_bottleneck: bool,
+    given_up: u64,
+}
+
 impl<'a> Standing<'a> {
     /// A standing for each consumer and swept combination, in order of first appearance.
     pub fn all(trials: &'a [Trial]) -> Vec<Standing<'a>> {
@@ -96,9 +106,12 @@ impl<'a> Standing<'a> {
 
     /// The repeat that did worst, which the report describes. Of equally bad ones, it is the first.
     pub fn worst(&self) -> &'a Trial {
-        let badness = |trial: &&Trial| {
-            let it = &trial.assessment;
-            (it.met() == Some(false), it.status, it.pace, it.bottleneck.is_some(), trial.summary.given_up())
+        let badness = |trial: &&Trial| TrialSeverity {
+            missed_expectations: trial.assessment.met() == Some(false),
+            status: trial.assessment.status,
+            pace: trial.assessment.pace,
+            has_bottleneck: trial.assessment.bottleneck.is_some(),
+            given_up: trial.summary.given_up(),
         };
         self.trials.iter().copied().rev().max_by_key(badness).expect("a standing has a trial")
     }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::prose::capacity::{failed_trial, reason};
 use crate::analysis::{Anomaly, Run, Trial, Verdict};
 
-type CsvRow = Map<String, Value>;
+type OutputRow = Map<String, Value>;
 
 /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
 fn cell(value: &Value) -> String {
@@ -22,7 +22,7 @@ fn cell(value: &Value) -> String {
     }
 }
 
-fn write(rows: impl Iterator<Item = CsvRow>) -> Result<Vec<u8>> {
+fn write(rows: impl Iterator<Item = OutputRow>) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for (index, row) in rows.enumerate() {
         if index == 0 {
@@ -34,7 +34,7 @@ fn write(rows: impl Iterator<Item = CsvRow>) -> Result<Vec<u8>> {
 }
 
 /// The parts' columns, and then one for each swept key.
-fn row<const N: usize>(parts: [Value; N], swept: &[(String, String)]) -> CsvRow {
+fn row<const N: usize>(parts: [Value; N], swept: &[(String, String)]) -> OutputRow {
     let own =
         parts.into_iter().filter_map(|part| if let Value::Object(map) = part { Some(map) } else { None });
     own.flatten().chain(swept.iter().map(|(key, value)| (key.clone(), value.as_str().into()))).collect()

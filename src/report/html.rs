@@ -41,7 +41,7 @@ impl Measurements {
         let verdict = &Verdict::of(run);
         let labelled = |chart| labelled(chart, run);
         let only_race = verdict.races.first().filter(|_| verdict.races.len() == 1);
-        let rows = verdict.races.iter().flat_map(|race| &race.standings);
+        let rows = verdict.standings();
         Measurements {
             latency: only_race.map(plots::latency).map(labelled),
             instances: only_race.and_then(plots::instances).map(labelled),

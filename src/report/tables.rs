@@ -37,7 +37,7 @@ fn column<'a, C: Into<Cell>>(name: &'static str, cell: impl Fn(&Standing<'a>) ->
 
 /// A row for each consumer and swept combination.
 fn table<'a>(verdict: &Verdict<'a>, columns: Vec<ResultColumn<'a>>) -> TextTable {
-    let rows = || verdict.races.iter().flat_map(|race| &race.standings);
+    let rows = || verdict.standings();
     let swept = words::short_keys(rows().next().map_or(&[], |row| row.swept));
     let header: Vec<&str> =
         ["consumer"].into_iter().chain(swept).chain(columns.iter().map(|(name, _)| *name)).collect();
@@ -102,9 +102,7 @@ fn recovery(row: &Standing<'_>) -> Option<String> {
 
 /// Only the columns that tell something of this run.
 pub fn results<'a>(verdict: &'a Verdict<'a>) -> TextTable {
-    let any = |holds: &dyn Fn(&Standing<'_>) -> bool| {
-        verdict.races.iter().flat_map(|race| &race.standings).any(|row| holds(row))
-    };
+    let any = |holds: &dyn Fn(&Standing<'_>) -> bool| verdict.standings().any(|row| holds(row));
     let paced = any(&|row| row.is_paced());
     let has_latency_goal =
         any(&|row| row.trials[0].assessment.checks.iter().any(|check| check.goal.is_latency()));

@@ -32,8 +32,12 @@ impl ConcurrencyLimits {
             }
         };
         let load = &evidence.load;
-        let hottest_partition =
-            load.pressing_partition_share().or((configured == 1).then(|| 1.0 / partitions as f64))?;
+        let hottest_partition = match load.pressing_partition_share() {
+            Some(share) => share,
+            // With one call at a time, the spread makes no difference.
+            None if configured == 1 => 1.0 / partitions as f64,
+            None => return None,
+        };
         let hottest_instance =
             hottest_partition.max(partitions.div_ceil(instances) as f64 / partitions as f64);
         let by_assignment = match scheduling.concurrency {
@@ -79,5 +83,8 @@ pub fn needed(summary: &Summary, evidence: &Evidence) -> Option<f64> {
 pub fn busy_share(summary: &Summary, evidence: &Evidence) -> Option<f64> {
     let is_steady = evidence.consumer.scheduling?.batch.is_none() && evidence.incidents.faults.is_empty();
     let had_help = summary.recovered + summary.corrupted > 0;
-    Some(needed(summary, evidence).filter(|_| is_steady && !had_help)? / summary.total_concurrency? as f64)
+    if !is_steady || had_help {
+        return None;
+    }
+    Some(needed(summary, evidence)? / summary.total_concurrency? as f64)
 }

@@ -153,7 +153,9 @@ impl Diagnosis<'_> {
     }
 
     fn evictions(&self) -> Option<Bottleneck> {
-        self.summary.evictions.filter(|count| *count > 0)?;
+        if self.summary.evictions? == 0 {
+            return None;
+        }
         let consumer = &self.evidence.consumer;
         let missed_a_poll = self.evidence.load.poll_evictions > 0;
         let long_call = consumer.poll_interval_s.is_some_and(|allowed| consumer.longest_call_s > allowed);
@@ -203,18 +205,15 @@ impl Diagnosis<'_> {
 
     fn losses(&self) -> Option<Bottleneck> {
         // A message that looks lost may have an effect that could not be matched, or that is yet to come.
-        self.summary.lost.filter(|lost| *lost > self.summary.unmatched_effects.unwrap_or(0))?;
-        if self.evidence.effects.as_ref().is_some_and(|effects| effects.still_at_work) {
+        let all_may_be_unmatched = self.summary.lost? <= self.summary.unmatched_effects.unwrap_or(0);
+        let still_at_work = self.evidence.effects.as_ref().is_some_and(|effects| effects.still_at_work);
+        let reported_nothing = self.calls.is_none() && self.summary.done == 0;
+        if all_may_be_unmatched || still_at_work || reported_nothing {
             return None;
         }
         let in_redis =
             self.evidence.was_hit(Disruption::Redis) && !self.evidence.consumer.commits_before_work;
-        let reported_nothing = self.calls.is_none() && self.summary.done == 0;
-        (!reported_nothing).then_some(if in_redis {
-            Bottleneck::LostInRedis
-        } else {
-            Bottleneck::CommittedUnfinished
-        })
+        Some(if in_redis { Bottleneck::LostInRedis } else { Bottleneck::CommittedUnfinished })
     }
 
     fn failing_dependency(&self) -> Option<Bottleneck> {
@@ -315,7 +314,9 @@ impl Diagnosis<'_> {
     /// In the model, threads that share a core add nothing.
     fn filled_cores(&self, calls: ConcurrencyLimits, busy: f64) -> Option<Bottleneck> {
         let consumer = &self.evidence.consumer;
-        self.evidence.prediction.filter(|_| calls.scheduling.concurrency != Concurrency::PollLoop)?;
+        if self.evidence.prediction.is_none() || calls.scheduling.concurrency == Concurrency::PollLoop {
+            return None;
+        }
         let cores = self.kind.separate_processes(self.evidence).map_or(calls.instances, |count| count as f64);
         let computing = busy * consumer.cpu_each_s / seconds_each(self.summary, self.evidence)?;
         (CLEARLY_MORE * computing > cores).then_some(Bottleneck::OneCore)

@@ -36,18 +36,34 @@ pub fn pace(summary: &Summary, evidence: &Evidence) -> Option<Pace> {
 
 /// Whether the backlog would grow without bound, even if a short load left only a small one.
 fn is_overloaded(summary: &Summary, evidence: &Evidence) -> bool {
-    let full_batches_are_too_slow = || {
-        let needed = summary.offered_per_s? * evidence.consumer.least_each_s?;
-        Some(needed > summary.total_concurrency? as f64)
-    };
-    let callers_get_too_little = || {
-        evidence.consumer.scheduling.filter(|scheduling| scheduling.batch.is_none())?;
-        Some(summary.offered_per_s? > evidence.dependency?.most_per_s_with(summary.total_concurrency?))
-    };
-    let calls_needed = needs_too_many(summary, evidence, evidence.consumer.planned_calls_per_message());
-    let calls_too_often =
-        summary.given_up() == 0 && (calls_needed.is_some() || callers_get_too_little() == Some(true));
-    busy_share(summary, evidence) > Some(1.0) || full_batches_are_too_slow() == Some(true) || calls_too_often
+    let concurrency_is_full = busy_share(summary, evidence) > Some(1.0);
+    concurrency_is_full
+        || full_batches_are_too_slow(summary, evidence)
+        || overloads_dependency(summary, evidence)
+}
+
+fn full_batches_are_too_slow(summary: &Summary, evidence: &Evidence) -> bool {
+    match (summary.offered_per_s, evidence.consumer.least_each_s, summary.total_concurrency) {
+        (Some(offered_per_s), Some(each_s), Some(concurrency)) => offered_per_s * each_s > concurrency as f64,
+        _ => false,
+    }
+}
+
+fn overloads_dependency(summary: &Summary, evidence: &Evidence) -> bool {
+    // A message that is given up may need no call.
+    if summary.given_up() > 0 {
+        return false;
+    }
+    if needs_too_many(summary, evidence, evidence.consumer.planned_calls_per_message()).is_some() {
+        return true;
+    }
+    let is_unbatched = evidence.consumer.scheduling.is_some_and(|scheduling| scheduling.batch.is_none());
+    match (summary.offered_per_s, evidence.dependency, summary.total_concurrency) {
+        (Some(offered_per_s), Some(dependency), Some(callers)) if is_unbatched => {
+            offered_per_s > dependency.most_per_s_with(callers)
+        }
+        _ => false,
+    }
 }
 
 fn could_not_clear(backlog: EndBacklog, sent: u64, load_s: f64) -> bool {

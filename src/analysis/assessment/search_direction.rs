@@ -68,19 +68,24 @@ fn has_own_time(evidence: &Evidence) -> bool {
 fn hot_key(summary: &Summary, evidence: &Evidence) -> Option<Impossibility> {
     let scheduling = evidence.consumer.scheduling?;
     let in_instances = matches!(scheduling.concurrency, Concurrency::PollLoop | Concurrency::Threads(_));
-    let share =
-        evidence.load.hottest_key_share.filter(|_| in_instances && scheduling.order != Order::None)?;
+    if !evidence.load.paced || !in_instances || scheduling.order == Order::None {
+        return None;
+    }
+    let share = evidence.load.hottest_key_share?;
     let planned_s = evidence.consumer.mean_call_s + evidence.dependency.map_or(0.0, |facts| facts.own_time_s);
     let each_s =
         if planned_s == 0.0 && has_own_time(evidence) { seconds_each(summary, evidence)? } else { planned_s };
-    let gets = share * summary.offered_per_s.filter(|_| evidence.load.paced)?;
+    let gets = share * summary.offered_per_s?;
     (gets * each_s > 1.0).then(|| Impossibility::HotKey { share, gets, can_do: each_s.recip() })
 }
 
 fn slow_call(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Impossibility> {
     let is_simulated = evidence.incidents.calls == 0 && has_own_time(evidence);
-    let p99_ms = summary.work_p99_ms.filter(|_| is_simulated && summary.pending == 0)?;
-    let p99_ms = p99_ms + evidence.prediction.map_or(0.0, |_| evidence.environment.usual_ack_ms);
+    if !is_simulated || summary.pending > 0 {
+        return None;
+    }
+    let delivery_ms = if evidence.prediction.is_some() { evidence.environment.usual_ack_ms } else { 0.0 };
+    let p99_ms = summary.work_p99_ms? + delivery_ms;
     let is_too_slow =
         assessment.checks.iter().any(|check| check.goal == Goal::MaxP99 && check.wanted < p99_ms);
     is_too_slow.then_some(Impossibility::SlowCall { p99_ms })

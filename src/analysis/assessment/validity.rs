@@ -115,7 +115,7 @@ pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidRea
     let broker_hit = evidence.was_hit(Disruption::Broker);
     let unsent =
         InvalidReason::Unsent { messages: summary.unsent, error: environment.producer_error.clone() };
-    let premature = evidence.load.premature;
+
     let found = [
         environment.missed_by_signal.clone().map(InvalidReason::SignalMissed),
         environment.producer_crash.clone().map(InvalidReason::ProducerCrashed),
@@ -125,11 +125,17 @@ pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidRea
         (evidence.load.dropped > 0)
             .then_some(InvalidReason::BrokerDropped { messages: evidence.load.dropped }),
         (summary.unsent > 0 && !broker_hit).then_some(unsent),
-        effects::invalid_reason(evidence)
-            .map(InvalidReason::Effects)
-            .or((premature > 0).then_some(InvalidReason::PrematureCompletions { count: premature })),
+        untrue_completions(evidence),
     ];
     found.into_iter().flatten().collect()
+}
+
+fn untrue_completions(evidence: &Evidence) -> Option<InvalidReason> {
+    if let Some(reason) = effects::invalid_reason(evidence) {
+        return Some(InvalidReason::Effects(reason));
+    }
+    let count = evidence.load.premature;
+    (count > 0).then_some(InvalidReason::PrematureCompletions { count })
 }
 
 fn shows_in_p99(delay_ms: f64, summary: &Summary) -> bool {

@@ -172,11 +172,7 @@ impl Audit<'_> {
             backlog_back_after_s: flow
                 .back_after(&faults, in_a_replay)
                 .map(|time| seconds(time.max(tally.resumed_after))),
-            most_retried: tally
-                .retried
-                .iter()
-                .map(|(id, count)| (*id, *count))
-                .max_by_key(|(id, count)| (history.messages.is_poisoned(*id), *count, !id)),
+            most_retried: tally.most_retried(history),
             blocked_rebalance: self.rebalances.longest_stop(history.end),
             ack_p99_ms: tally.ack_delay.millis_at(99.0),
             ..self.facts

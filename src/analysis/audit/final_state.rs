@@ -26,6 +26,13 @@ pub enum GroupProgress {
     Deliverable(Vec<Vec<Range<i64>>>),
 }
 
+impl GroupProgress {
+    /// Whether a redelivery of a finished message is work that the group must do before it is drained.
+    pub(super) fn owes_duplicates(&self) -> bool {
+        matches!(self, GroupProgress::Deliverable(_))
+    }
+}
+
 impl Default for GroupProgress {
     fn default() -> GroupProgress {
         GroupProgress::Committed(Vec::new())

@@ -337,7 +337,7 @@ impl Audit<'_> {
         }
         if row.has(seen::DONE) {
             self.tally.duplicates += 1;
-            if matches!(history.final_state.progress, GroupProgress::Deliverable(_)) {
+            if history.final_state.progress.owes_duplicates() {
                 self.tally.last_redone = Some(at);
             }
             self.anomalies.add(AnomalyKind::Duplicate, id, row, at);

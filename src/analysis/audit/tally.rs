@@ -1,5 +1,6 @@
 //! The audit's running totals, and the figures that follow from them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use super::history::{LoadShape, TrialHistory};
@@ -50,6 +51,12 @@ impl AuditTotals {
     /// When the consumer had nothing more to do, or ran out of time.
     pub fn busy_until(&self, history: &TrialHistory<'_>) -> Option<TrialTime> {
         if self.ledger.pending > 0 { Some(history.deadline) } else { self.last_settled.max(self.last_redone) }
+    }
+
+    /// The unfinished message with the most retries. A poisoned one comes first, and the lowest id breaks a tie.
+    pub fn most_retried(&self, history: &TrialHistory<'_>) -> Option<(MessageId, u64)> {
+        let retried = self.retried.iter().map(|(id, retries)| (*id, *retries));
+        retried.max_by_key(|(id, retries)| (history.messages.is_poisoned(*id), *retries, Reverse(*id)))
     }
 
     pub fn summary(&self, history: &TrialHistory<'_>, latency: &Latency) -> Summary {

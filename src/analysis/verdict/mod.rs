@@ -103,6 +103,11 @@ impl<'a> Verdict<'a> {
         }
     }
 
+    /// Every consumer of every race, each race's best first.
+    pub fn standings(&self) -> impl Iterator<Item = &Rc<Standing<'a>>> {
+        self.races.iter().flat_map(|race| &race.standings)
+    }
+
     pub fn is_chosen(&self, standing: &Rc<Standing<'a>>) -> bool {
         self.decisions.iter().filter_map(Decision::chosen).any(|chosen| Rc::ptr_eq(chosen, standing))
     }

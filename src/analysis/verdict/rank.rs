@@ -85,15 +85,18 @@ pub fn rank(standings: &[&Standing<'_>]) -> Vec<(usize, RankClass)> {
     let mut top_of_tier = by_share.first().map(|first| standings[*first]);
     for index in by_share {
         let standing = standings[index];
-        if top_of_tier.is_some_and(|top| {
+        let starts_a_tier = top_of_tier.is_some_and(|top| {
             soundness(top) != soundness(standing) || share(top) - share(standing) > EQUAL_SHARES
-        }) {
+        });
+        if starts_a_tier {
             tier += 1;
             top_of_tier = Some(standing);
         }
         ranked.push((index, class(standing, tier), score(standing)));
     }
     let name = |index: usize| (standings[index].name, standings[index].swept);
-    ranked.sort_by(|a, b| a.1.cmp(&b.1).then(a.2.total_cmp(&b.2)).then(name(a.0).cmp(&name(b.0))));
+    ranked.sort_by(|(a, a_class, a_score), (b, b_class, b_score)| {
+        a_class.cmp(b_class).then(a_score.total_cmp(b_score)).then(name(*a).cmp(&name(*b)))
+    });
     ranked.into_iter().map(|(index, class, _)| (index, class)).collect()
 }

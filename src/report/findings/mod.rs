@@ -28,8 +28,7 @@ fn finding(subject: String, text: String, tone: Tone) -> Finding {
 }
 
 pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
-    let all: Vec<&Standing<'_>> =
-        verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
+    let all: Vec<&Standing<'_>> = verdict.standings().map(|row| &**row).collect();
     let needing_advice =
         verdict.races.iter().flat_map(|race| race.standings.iter().filter(|row| needs_advice(row, race)));
     let mut findings = invalid::trials(&all);
@@ -41,8 +40,7 @@ pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
 
 /// Only those on trials that were invalid, or that this machine's cores held back.
 pub fn of_invalid(verdict: &Verdict<'_>) -> Vec<Finding> {
-    let all: Vec<&Standing<'_>> =
-        verdict.races.iter().flat_map(|race| &race.standings).map(|row| &**row).collect();
+    let all: Vec<&Standing<'_>> = verdict.standings().map(|row| &**row).collect();
     let short_of_cores =
         all.iter().copied().filter(|row| row.is_valid() && !row.holds() && row.limit() == Some(Limit::Host));
     invalid::trials(&all).into_iter().chain(limits(short_of_cores)).collect()

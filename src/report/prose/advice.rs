@@ -309,12 +309,6 @@ fn log(spent: String, trial: &Trial) -> Advice {
 /// For a consumer that did badly where lagbench cannot see why.
 pub fn without_cause(trial: &Trial) -> String {
     let summary = &trial.summary;
-    if let (Some(_), Some(lost @ 1..), 0) = (&trial.evidence.effects, summary.lost, summary.pending) {
-        return format!(
-            "No effect was found for {}, whose ids are in anomalies.csv.",
-            counted(lost, "committed message")
-        );
-    }
     let left = match (summary.pending, summary.catch_up_s) {
         (0, Some(seconds)) if seconds > 0.0 => {
             format!("It caught up {} after the load ended. ", duration(seconds))
@@ -324,10 +318,8 @@ pub fn without_cause(trial: &Trial) -> String {
             format!("{} of {} messages were still pending. ", grouped(pending), grouped(summary.sent))
         }
     };
-    let why = if trial.evidence.recorded.is_some() {
-        "The saved run does not show what held it back."
-    } else {
-        kinds::of(trial).unknown_cause()
-    };
-    left + why
+    match trial.evidence.recorded {
+        Some(_) => left + "The saved run does not show what held it back.",
+        None => kinds::of(trial).unknown_cause(left, trial),
+    }
 }

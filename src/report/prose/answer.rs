@@ -36,15 +36,13 @@ pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
         paragraphs.push(load + &decide(decision).join(" "));
     }
     let valid: Vec<_> = verdict
-        .races
-        .iter()
-        .flat_map(|race| &race.standings)
+        .standings()
         .filter(|row| row.is_valid() && row.status() != Status::Evicted)
         .cloned()
         .collect();
     let effects = [anomalies(&valid), faults(&valid)].concat();
     // The table shows the counts of invalid trials too.
-    let all_valid = verdict.races.iter().flat_map(|race| &race.standings).all(|row| row.is_valid());
+    let all_valid = verdict.standings().all(|row| row.is_valid());
     let scope = if all_valid { "" } else { "In the valid trials: " };
     paragraphs.extend((!effects.is_empty()).then(|| scope.to_owned() + &effects.join(" ")));
     if let Some(first) = paragraphs.first_mut().filter(|_| run.is_predicted()) {
@@ -63,7 +61,7 @@ fn dominant_overhead(run: &Run, verdict: &Verdict<'_>) -> Option<String> {
         _ => None,
     });
     let (slow, slow_rate, activity, twin) =
-        overheads.max_by(|a, b| a.3.times_as_fast.total_cmp(&b.3.times_as_fast))?;
+        overheads.max_by(|(.., a), (.., b)| a.times_as_fast.total_cmp(&b.times_as_fast))?;
     let what = match activity {
         Activity::Log => "the log",
         Activity::Commit => "waiting for commits",

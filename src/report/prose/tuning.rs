@@ -82,8 +82,8 @@ fn ranges(tuning: &Tuning<Trial>) -> String {
 
 /// Each with its subject.
 pub fn advice_on_choice(tuning: &Tuning<Trial>, choice: &Candidate<Trial>) -> Vec<(String, String)> {
-    let shown = if tuning.headroom > 0.0 { choice.under(LoadVariant::Headroom) } else { None };
-    let shown = shown.filter(|result| !result.measured.is_empty()).map(|_| rough_percent(tuning.headroom));
+    let was_measured = choice.under(LoadVariant::Headroom).is_some_and(|result| !result.measured.is_empty());
+    let shown = (tuning.headroom > 0.0 && was_measured).then(|| rough_percent(tuning.headroom));
     let bound = if tuning.may_hold_more { "at least" } else { "up to" };
     let predicted = tuning.most_load.map(|times| format!("{bound} {} more", rough_percent(times - 1.0)));
     let headroom = match (shown, predicted) {

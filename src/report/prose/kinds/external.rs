@@ -3,6 +3,7 @@
 use super::KindAdvice;
 use crate::analysis::{Bottleneck, Disruption, Trial};
 use crate::report::prose::remedy::{Advice, advice};
+use crate::report::prose::words::counted;
 
 /// The report's sentences for an external program.
 pub struct ExternalAdvice;
@@ -27,7 +28,12 @@ impl KindAdvice for ExternalAdvice {
         String::new()
     }
 
-    fn unknown_cause(&self) -> &'static str {
-        "lagbench cannot see where a program spends its time."
+    fn unknown_cause(&self, progress: String, trial: &Trial) -> String {
+        let lost = trial.summary.lost.unwrap_or(0);
+        if trial.evidence.effects.is_some() && lost > 0 && trial.summary.pending == 0 {
+            let messages = counted(lost, "committed message");
+            return format!("No effect was found for {messages}, whose ids are in anomalies.csv.");
+        }
+        progress + "lagbench cannot see where a program spends its time."
     }
 }

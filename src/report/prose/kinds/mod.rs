@@ -32,9 +32,9 @@ pub trait KindAdvice {
         false
     }
 
-    /// What to say of a consumer that did badly, when no bottleneck was found.
-    fn unknown_cause(&self) -> &'static str {
-        "If one call simply takes that long, raise `load.drain`."
+    /// What to say of a consumer that did badly, when no bottleneck was found. `progress` says how far it got.
+    fn unknown_cause(&self, progress: String, _: &Trial) -> String {
+        progress + "If one call simply takes that long, raise `load.drain`."
     }
 
     /// A remedy that relaxes partition order, as a clause that starts with a comma. Empty if there is none.
