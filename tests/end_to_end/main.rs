@@ -18,6 +18,7 @@ mod interference;
 mod job_queues;
 mod lifecycle;
 mod logins;
+mod model;
 mod own_files;
 mod past;
 mod predict;

@@ -75,9 +75,12 @@ fn it_finds_the_cliff_and_the_collapse_that_outlasts_a_freeze() {
     let storm =
         TestDir::new("").call(&["predict", "retry-storm", "--out", "out"]).says("outlasted the fault");
     assert_eq!(
-        ["30-threads", "no-guard"].map(|name| storm.of(name).text("pace")),
-        ["kept-up", "fell-behind"]
+        ["30-threads", "no-guard", "backoff-in-place", "max-rate"].map(|name| storm.of(name).text("pace")),
+        ["kept-up", "fell-behind", "fell-behind", "fell-behind"]
     );
+    // Real trials finish 87% of the messages with a back-off in place, and waste 498 calls with 30 threads.
+    assert!((2300..2800).contains(&storm.of("backoff-in-place").count("done")));
+    assert!((400..600).contains(&storm.of("30-threads").count("calls_wasted")));
 }
 
 #[test]
@@ -127,7 +130,8 @@ fn an_eviction_gives_no_figures() {
         consumer = [{ strategy = 'inline' }, { strategy = 'early-heartbeat' }]
         expect.max_lost = 0",
     );
-    let outcome = outcome.exits(1).says("would be evicted after 5.00 s").says("Choose early-heartbeat");
+    // The first poll waits, and so returns one message. The second returns ten.
+    let outcome = outcome.exits(1).says("would be evicted after 6.00 s").says("Choose early-heartbeat");
     let evicted =
         ["status", "limit", "met", "done", "p99_ms"].map(|column| outcome.of("inline").text(column));
     assert_eq!(evicted, ["evicted", "evictions", "0", "", ""]);
@@ -143,7 +147,12 @@ fn it_goes_past_the_instances_of_a_real_trial_and_refuses_by_name_what_it_does_n
         dir.call(&["predict", "s.toml", "--out", "out"]).of("inline").number("done_per_s").round(),
         500.0
     );
-    for (scenario, name) in [("logging", "`log`"), ("database", "`work.sql`"), ("deploy", "rolling restart")]
+    dir.write(
+        "s.toml",
+        "load.backlog = 9\nconsumer = [{ strategy = 'inline' }]\nfault = [{ at = '1s', freeze = 'consumer' }]",
+    );
+    for (scenario, name) in
+        [("logging", "`log`"), ("database", "`work.sql`"), ("s.toml", "the fault `freeze consumer`")]
     {
         dir.call(&["predict", scenario]).exits(2).says("does not cover").says(name);
     }

@@ -17,6 +17,7 @@ const KEEP_ALIVE_INTERVAL: Nanos = 100 * MILLISECOND;
 /// The `inline` strategy: the instance signals only when it polls.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(inline)]
 pub struct Inline {
     /// Messages handled between polls: 1 as librdkafka, 500 as the Java client.
     poll_records: Count<1, 100_000>,
