@@ -16,11 +16,16 @@ const EXCEPTIONS: [(&str, &str); 1] = [
     ("consumer/mod.rs", "kinds::external::Variables"),
 ];
 /// Functions and fields whose value would be the kind, or the settings of one kind.
-const QUESTIONS: [&str; 14] = [
+const QUESTIONS: [&str; 19] = [
     ".share_group",
     "fn share_group",
     "MeasuredKind::",
     ".workers(",
+    ".workers >",
+    ".workers ==",
+    "scheduling.is_none()",
+    "scheduling.is_some()",
+    ".seen_by_commits",
     "has_workers",
     ".program(",
     "is_program",
