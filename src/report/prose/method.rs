@@ -73,7 +73,8 @@ fn caveat(caveat: &Caveat) -> MethodNote {
         }
         Caveat::OneCoreEach => pressing("Each instance or worker has one core."),
         Caveat::RebalancePause { millis } => pressing(format!(
-            "A rebalance pauses all partitions: it waits for each member's next heartbeat and its calls, and then for {}.",
+            "A rebalance pauses all partitions: it waits until each member has polled after its next heartbeat and \
+             finished its calls, and then takes {}.",
             time_figure(*millis)
         )),
         Caveat::OwnDependency => {

@@ -1,91 +1,22 @@
 //! The stand-in for librdkafka's consumer: its fetch queue, heartbeats, automatic commits and poll timer.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::executor::{self, TaskId};
+use super::client_state::{ClientState, Revocation};
 use super::topic::{LogEntry, SimulatedRecord};
 use super::world::{World, with_world};
-use super::{ProcessId, SimulatedDriver, costs};
+use super::{ProcessId, costs, executor};
 use crate::base::clock::{Nanos, SECOND, TrialTime};
-use crate::consumer::Commit;
-use crate::consumer::engine::{CommittedEarly, Driver, GroupClient, Record};
+use crate::consumer::engine::{CommittedEarly, GroupClient, Record};
+use crate::consumer::{Commit, Design};
+use crate::journal::Journal;
 use crate::journal::event::EventKind;
 
 /// The group wakes an idle member when it has news, so polls in between only keep the member from being evicted.
 const MAX_IDLE: Nanos = SECOND;
-
-/// What one process's client knows.
-#[derive(Default)]
-pub struct ClientState {
-    pub partitions: Range<u16>,
-    pub has_been_assigned: bool,
-    pub committed_early: Arc<CommittedEarly>,
-    /// Partitions that the group has assigned, and that the engine has not accepted yet.
-    assigned: Option<Range<u16>>,
-    revocation: Revocation,
-    /// Heartbeats are sent at whole intervals after this.
-    heartbeat_origin: TrialTime,
-    /// The partition of each message in the fetch queue.
-    fetch_queue: VecDeque<u16>,
-    /// When each of the last messages in the fetch queue arrives from a distant broker.
-    in_transit: VecDeque<TrialTime>,
-    /// When the broker last answered a fetch, or is going to.
-    answered_at: TrialTime,
-    /// `None` while the poll timer does not run: inside a fetch, and outside the group.
-    pub polled_at: Option<TrialTime>,
-    /// When the handler last began a message or a batch.
-    pub call_began: TrialTime,
-    fetching_task: Option<TaskId>,
-    idle_task: Option<TaskId>,
-}
-
-/// How far the news of a rebalance has come.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Revocation {
-    #[default]
-    None,
-    /// A heartbeat has brought it, and the engine has not polled since.
-    Queued,
-    /// The engine knows, and has not released yet.
-    Delivered,
-}
-
-impl ClientState {
-    pub fn last_heartbeat(&self, interval: Nanos) -> TrialTime {
-        let now = executor::now();
-        now - (now - self.heartbeat_origin) % interval
-    }
-
-    pub fn revoke(&mut self) {
-        self.revocation = Revocation::Queued;
-        self.wake();
-    }
-
-    pub fn assign(&mut self, partitions: Range<u16>, heartbeat_interval: Nanos) {
-        // No heartbeat is sent while the member waits to rejoin, so an overdue one is sent now.
-        if executor::now() - self.heartbeat_origin >= heartbeat_interval {
-            self.heartbeat_origin = executor::now();
-        }
-        self.assigned = Some(partitions);
-        self.wake();
-    }
-
-    pub fn wake(&mut self) {
-        self.fetching_task.take().into_iter().chain(self.idle_task.take()).for_each(executor::wake);
-    }
-
-    /// The messages in the fetch queue that have arrived.
-    fn count_arrived(&mut self) -> usize {
-        while self.in_transit.front().is_some_and(|arrival| *arrival <= executor::now()) {
-            self.in_transit.pop_front();
-        }
-        self.fetch_queue.len() - self.in_transit.len()
-    }
-}
 
 impl World {
     /// Appends a message to a partition, and sends it to the partition's owner.
@@ -148,8 +79,7 @@ impl World {
         into: &mut VecDeque<SimulatedRecord>,
     ) -> Option<TrialTime> {
         let client = &mut self.clients[member];
-        let is_interrupted =
-            client.revocation != Revocation::None || self.processes[member].driver.is_stopping();
+        let is_interrupted = client.revocation != Revocation::None || self.processes[member].is_stopping();
         let count = if is_interrupted { 0 } else { max.min(client.count_arrived()) };
         for partition in client.fetch_queue.drain(..count) {
             into.push_back(self.topic.fetch(partition));
@@ -167,22 +97,25 @@ impl World {
 /// A handle to one process's simulated Kafka client.
 #[derive(Clone)]
 pub struct SimulatedClient {
-    driver: SimulatedDriver,
     id: ProcessId,
+    journal: Arc<Journal>,
 }
 
 impl SimulatedClient {
-    pub fn join(driver: &SimulatedDriver, committed_early: Arc<CommittedEarly>) -> SimulatedClient {
-        let id = driver.id();
+    pub fn join(
+        id: ProcessId,
+        design: &Design,
+        journal: Arc<Journal>,
+        committed_early: Arc<CommittedEarly>,
+    ) -> SimulatedClient {
         with_world(|world| {
             world.clients[id].committed_early = committed_early;
             world.join(id);
         });
-        let design = &driver.setup().design;
         if design.commit == Commit::AfterWork {
             executor::spawn_in(id, commit_periodically(id, design.commit_interval().nanos()));
         }
-        SimulatedClient { driver: driver.clone(), id }
+        SimulatedClient { id, journal }
     }
 
     fn with_state<T>(&self, action: impl FnOnce(&mut ClientState) -> T) -> T {
@@ -224,7 +157,8 @@ impl GroupClient<SimulatedRecord> for SimulatedClient {
                 world.owners[usize::from(partition)] = Some(self.id);
             }
             world.fetch_backlog(self.id);
-            self.driver.record(EventKind::Assigned { generation: world.coordinator.generation });
+            self.journal
+                .record(executor::now(), EventKind::Assigned { generation: world.coordinator.generation });
         });
         Ok(())
     }
@@ -241,7 +175,7 @@ impl GroupClient<SimulatedRecord> for SimulatedClient {
         with_world(|world| {
             world.commit_stored(self.id);
             for partition in world.clients[self.id].partitions.clone() {
-                self.driver.record(EventKind::Revoked { partition });
+                self.journal.record(executor::now(), EventKind::Revoked { partition });
             }
             world.drop_partitions(self.id);
             let client = &mut world.clients[self.id];
@@ -261,9 +195,10 @@ impl GroupClient<SimulatedRecord> for SimulatedClient {
     }
 
     async fn idle(&self, _: Nanos) {
-        let was_stopping = self.driver.is_stopping();
+        let is_stopping = || with_world(|world| world.processes[self.id].is_stopping());
+        let was_stopping = is_stopping();
         let deadline = executor::now() + with_world(|world| MAX_IDLE.min(world.timeouts.poll_interval / 2));
-        while executor::now() < deadline && self.driver.is_stopping() == was_stopping {
+        while executor::now() < deadline && is_stopping() == was_stopping {
             if self.with_state(|client| client.revocation == Revocation::Queued) {
                 return;
             }

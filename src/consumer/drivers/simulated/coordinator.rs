@@ -3,31 +3,9 @@
 //! A member's client learns of a rebalance at its next heartbeat. The engine hears of that at its next poll, and
 //! then decides when to release. Only once every member has released does any get partitions again.
 
-use std::collections::BTreeSet;
-
-use super::world::{World, with_world};
+use super::world::{RebalanceState, World, with_world};
 use super::{ProcessId, costs, executor};
 use crate::base::clock::TrialTime;
-
-/// The members of the consumer group, and the state of its rebalance.
-#[derive(Default)]
-pub struct Coordinator {
-    /// Those that the group counts on, even if they are dead.
-    members: Vec<ProcessId>,
-    pub state: RebalanceState,
-    /// The members that have yet to rejoin.
-    awaited: BTreeSet<ProcessId>,
-    pub generation: i32,
-}
-
-/// The states that Kafka itself reports for a group.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum RebalanceState {
-    #[default]
-    Stable,
-    Preparing,
-    Completing,
-}
 
 impl World {
     pub fn join(&mut self, member: ProcessId) {
@@ -88,7 +66,7 @@ impl World {
         coordinator.state = RebalanceState::Stable;
         coordinator.generation += 1;
         // The assignor sorts by member id, which starts with the instance's number.
-        coordinator.members.sort_by_key(|member| self.processes[*member].driver.index());
+        coordinator.members.sort_by_key(|member| self.processes[*member].index);
         let partitions = self.owners.len();
         let members = coordinator.members.len();
         let mut next = 0;

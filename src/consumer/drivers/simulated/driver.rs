@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::client::SimulatedClient;
 use super::topic::SimulatedRecord;
 use super::world::with_world;
-use super::{ProcessId, START, StoredJob, costs, executor, relay};
+use super::{ProcessId, START, StoredJob, costs, executor};
 use crate::base::clock::{Nanos, TrialTime};
 use crate::base::units::Span;
 use crate::consumer::engine::{CommittedEarly, Driver, Failure, Job, WorkIo};
@@ -19,38 +19,12 @@ use crate::journal::event::Counter;
 /// A handle to one simulated consumer process.
 #[derive(Clone)]
 pub struct SimulatedDriver {
-    id: ProcessId,
-    role: Role,
-    index: usize,
-    setup: Arc<Setup>,
+    pub(super) id: ProcessId,
+    pub(super) role: Role,
+    pub(super) setup: Arc<Setup>,
     /// All processes of a prediction share one journal.
-    journal: Arc<Journal>,
-    is_stopping: Arc<AtomicBool>,
-}
-
-impl SimulatedDriver {
-    pub(super) fn new(
-        id: ProcessId,
-        role: Role,
-        index: usize,
-        setup: Arc<Setup>,
-        journal: Arc<Journal>,
-    ) -> SimulatedDriver {
-        SimulatedDriver { id, role, index, setup, journal, is_stopping: Arc::default() }
-    }
-
-    pub(super) fn id(&self) -> ProcessId {
-        self.id
-    }
-
-    /// Which of the processes in its role it is. A restarted one keeps its number.
-    pub(super) fn index(&self) -> usize {
-        self.index
-    }
-
-    pub(super) fn stop(&self) {
-        self.is_stopping.store(true, Relaxed);
-    }
+    pub(super) journal: Arc<Journal>,
+    pub(super) stop: Arc<AtomicBool>,
 }
 
 impl Driver for SimulatedDriver {
@@ -77,7 +51,7 @@ impl Driver for SimulatedDriver {
     }
 
     fn is_stopping(&self) -> bool {
-        self.is_stopping.load(Relaxed)
+        self.stop.load(Relaxed)
     }
 
     fn now() -> TrialTime {
@@ -101,7 +75,7 @@ impl Driver for SimulatedDriver {
     }
 
     fn join_group(&self, committed_early: Arc<CommittedEarly>) -> Result<SimulatedClient> {
-        Ok(SimulatedClient::join(self, committed_early))
+        Ok(SimulatedClient::join(self.id, &self.setup.design, Arc::clone(&self.journal), committed_early))
     }
 
     fn open_work(&self, _: usize) -> Result<SimulatedWork> {
@@ -169,7 +143,7 @@ impl WorkIo for SimulatedWork {
 
     async fn forward(&self, to: Role, job: &Job<'_>, _: &Failure, due: TrialTime) {
         executor::sleep(with_world(|world| world.broker_request())).await;
-        relay::forward(to, StoredJob::new(job), due);
+        with_world(|world| world.relays.forward(to, StoredJob::new(job), due));
     }
 
     fn flush(&self) {}

@@ -2,6 +2,7 @@
 //! dependency. The engine runs on it unchanged, and writes the journal that real processes would.
 
 mod client;
+mod client_state;
 mod coordinator;
 pub mod costs;
 mod coverage;
@@ -23,10 +24,9 @@ use crate::journal::event::MessageId;
 pub use coverage::{Unsupported, consumer};
 pub use dependency::SimulatedDependency;
 pub use driver::SimulatedDriver;
-pub use relay::forward;
 pub use simulation::{Simulation, SimulationSettings};
 pub use topic::{LogEntry, StoredJob};
-pub use world::RoundTrips;
+pub use world::{RoundTrips, with_world};
 
 /// When the clock starts. The first instances have joined before that.
 pub const START: TrialTime = TrialTime(10 * SECOND);
@@ -48,8 +48,4 @@ pub trait SimulatedConsumer {
     fn queued(&self) -> Vec<MessageId> {
         Vec::new()
     }
-}
-
-pub fn round_trips() -> RoundTrips {
-    world::with_world(|world| world.round_trips)
 }

@@ -1,15 +1,11 @@
-//! The stand-ins for the retry topics and the dead-letter queue, and the processes that read them.
+//! The stand-ins for the retry topics and the dead-letter queue.
 
 use std::collections::VecDeque;
 
-use anyhow::Result;
-
 use super::executor::{self, TaskId};
-use super::world::with_world;
-use super::{SimulatedDriver, StoredJob, costs};
+use super::{StoredJob, costs};
 use crate::base::clock::TrialTime;
 use crate::consumer::Role;
-use crate::consumer::engine::{Driver, Handler};
 use crate::journal::event::MessageId;
 
 /// The topics to which failed messages are forwarded.
@@ -38,38 +34,32 @@ impl RelayTopics {
         retry_topics.flat_map(|topic| &topic.unfinished).map(|(stored, _)| stored.job().id)
     }
 
+    /// Gives a failed message to the reader in this role, to be tried again at `due`.
+    pub fn forward(&mut self, reader: Role, job: StoredJob, due: TrialTime) {
+        if reader == Role::DeadLetters {
+            self.dead_letters.push(job.job().id);
+        }
+        let topic = self.of(reader);
+        topic.unfinished.push_back((job, due.max(executor::now() + costs::DELIVERY)));
+        topic.waiting_task.take().into_iter().for_each(executor::wake);
+    }
+
+    /// The reader's next job and when it is due. Without one, the current task is woken when one comes.
+    pub fn peek(&mut self, reader: Role) -> Option<(StoredJob, TrialTime)> {
+        let topic = self.of(reader);
+        topic.waiting_task = topic.unfinished.is_empty().then(executor::current_task);
+        topic.unfinished.front().copied()
+    }
+
+    pub fn finish_first(&mut self, reader: Role) {
+        self.of(reader).unfinished.pop_front();
+    }
+
     fn of(&mut self, reader: Role) -> &mut RelayTopic {
         let place = self.topics.iter().position(|topic| topic.reader == reader).unwrap_or_else(|| {
             self.topics.push(RelayTopic { reader, unfinished: VecDeque::new(), waiting_task: None });
             self.topics.len() - 1
         });
         &mut self.topics[place]
-    }
-}
-
-/// Gives a failed message to the reader in this role, to be tried again at `due`.
-pub fn forward(reader: Role, job: StoredJob, due: TrialTime) {
-    with_world(|world| {
-        if reader == Role::DeadLetters {
-            world.relays.dead_letters.push(job.job().id);
-        }
-        let topic = world.relays.of(reader);
-        topic.unfinished.push_back((job, due.max(executor::now() + costs::DELIVERY)));
-        topic.waiting_task.take().into_iter().for_each(executor::wake);
-    });
-}
-
-pub async fn run(driver: SimulatedDriver) -> Result<()> {
-    let handler = Handler::new(&driver, 1)?;
-    let role = driver.role();
-    loop {
-        let Some((stored, due)) = with_world(|world| world.relays.of(role).unfinished.front().copied())
-        else {
-            with_world(|world| world.relays.of(role).waiting_task = Some(executor::current_task()));
-            executor::park_until(TrialTime::NEVER).await;
-            continue;
-        };
-        handler.process_forwarded(stored.job(), due).await;
-        with_world(|world| world.relays.of(role).unfinished.pop_front());
     }
 }

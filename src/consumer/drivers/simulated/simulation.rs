@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::client::ClientState;
-use super::coordinator::{Coordinator, RebalanceState};
-use super::relay::{self, RelayTopics};
+use anyhow::Result;
+
+use super::client_state::ClientState;
+use super::relay::RelayTopics;
 use super::topic::{SimulatedTopic, key_bytes};
-use super::world::{SimulatedProcess, WORLD, World, with_world};
+use super::world::{Coordinator, RebalanceState, SimulatedProcess, WORLD, World, with_world};
 use super::{
     LogEntry, ProcessId, RoundTrips, START, SimulatedConsumer, SimulatedDependency, SimulatedDriver, costs,
     executor,
@@ -16,7 +18,7 @@ use super::{
 use crate::analysis::{FinalBrokerState, GroupProgress, PredictedEviction, ServerSample};
 use crate::base::clock::{Epoch, MILLISECOND, TrialTime};
 use crate::base::sync::locked;
-use crate::consumer::engine::Driver;
+use crate::consumer::engine::{Driver, Handler};
 use crate::consumer::{Role, Setup};
 use crate::journal::Journal;
 
@@ -88,20 +90,25 @@ impl Simulation {
     }
 
     pub fn spawn(&self, role: Role, index: usize) {
-        let driver = with_world(|world| {
-            let id = world.processes.len();
-            let driver =
-                SimulatedDriver::new(id, role, index, Arc::clone(&self.setup), Arc::clone(&self.journal));
+        let driver = SimulatedDriver {
+            id: with_world(|world| world.processes.len()),
+            role,
+            setup: Arc::clone(&self.setup),
+            journal: Arc::clone(&self.journal),
+            stop: Arc::default(),
+        };
+        with_world(|world| {
             world.clients.push(ClientState::default());
             world.processes.push(SimulatedProcess {
-                driver: driver.clone(),
+                role,
+                index,
+                stop: Arc::clone(&driver.stop),
                 lifetime: executor::now()..TrialTime::NEVER,
                 has_exited: false,
                 core_free_at: TrialTime::ORIGIN,
             });
-            driver
         });
-        executor::spawn_in(driver.id(), run_process(Rc::clone(&self.consumer), driver));
+        executor::spawn_in(driver.id, run_process(Rc::clone(&self.consumer), driver));
     }
 
     /// As SIGTERM does.
@@ -109,7 +116,7 @@ impl Simulation {
         with_world(|world| {
             let process = &mut world.processes[id];
             process.lifetime.end = process.lifetime.end.min(executor::now());
-            process.driver.stop();
+            process.stop.store(true, Relaxed);
             world.clients[id].wake();
         });
     }
@@ -134,14 +141,14 @@ impl Simulation {
     /// Every instance that there has been, oldest first.
     pub fn instances(&self) -> Vec<InstanceStatus> {
         with_world(|world| {
-            let all = world.processes.iter().zip(&world.clients);
-            let instances = all.filter(|(process, _)| process.driver.role() == Role::Instance);
-            let status = |(process, client): (&SimulatedProcess, &ClientState)| InstanceStatus {
-                id: process.driver.id(),
-                index: process.driver.index(),
-                lifetime: process.lifetime.clone(),
-                partitions: client.partitions.len(),
-                has_joined: client.has_been_assigned,
+            let instances =
+                (0..world.processes.len()).filter(|id| world.processes[*id].role == Role::Instance);
+            let status = |id: ProcessId| InstanceStatus {
+                id,
+                index: world.processes[id].index,
+                lifetime: world.processes[id].lifetime.clone(),
+                partitions: world.clients[id].partitions.len(),
+                has_joined: world.clients[id].has_been_assigned,
             };
             instances.map(status).collect()
         })
@@ -214,15 +221,27 @@ pub struct InstanceStatus {
 }
 
 async fn run_process(consumer: Rc<dyn SimulatedConsumer>, driver: SimulatedDriver) {
-    let id = driver.id();
+    let id = driver.id;
     executor::sleep(costs::PROCESS_START).await;
     let result = match driver.role() {
         _ if driver.is_stopping() => Ok(()),
         Role::Instance | Role::Worker => consumer.run(driver).await,
-        Role::Retry(_) | Role::DeadLetters => relay::run(driver).await,
+        Role::Retry(_) | Role::DeadLetters => read_relay_topic(driver).await,
     };
     result.expect("the simulated clients never fail");
     World::end_process(id);
+}
+
+async fn read_relay_topic(driver: SimulatedDriver) -> Result<()> {
+    let handler = Handler::new(&driver, 1)?;
+    loop {
+        let Some((stored, due)) = with_world(|world| world.relays.peek(driver.role)) else {
+            executor::park_until(TrialTime::NEVER).await;
+            continue;
+        };
+        handler.process_forwarded(stored.job(), due).await;
+        with_world(|world| world.relays.finish_first(driver.role));
+    }
 }
 
 /// The messages that running instances have committed before their work, and not finished.

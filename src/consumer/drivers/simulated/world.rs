@@ -4,18 +4,20 @@
 //! hold only a process's number, and find the rest here. No borrow is held across an `await`.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::client::ClientState;
-use super::coordinator::Coordinator;
+use super::client_state::ClientState;
 use super::dependency::SimulatedDependency;
 use super::relay::RelayTopics;
 use super::topic::SimulatedTopic;
-use super::{ProcessId, START, SimulatedDriver, costs, executor};
+use super::{ProcessId, START, costs, executor};
 use crate::analysis::PredictedEviction;
 use crate::base::clock::{Nanos, TrialTime, seconds};
-use crate::consumer::GroupTimeouts;
+use crate::consumer::{GroupTimeouts, Role};
 
 thread_local! {
     pub static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
@@ -44,6 +46,26 @@ pub struct World {
     pub eviction: Option<PredictedEviction>,
 }
 
+/// The members of the consumer group, and the state of its rebalance.
+#[derive(Default)]
+pub struct Coordinator {
+    /// Those that the group counts on, even if they are dead.
+    pub members: Vec<ProcessId>,
+    pub state: RebalanceState,
+    /// The members that have yet to rejoin.
+    pub awaited: BTreeSet<ProcessId>,
+    pub generation: i32,
+}
+
+/// The states that Kafka itself reports for a group.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum RebalanceState {
+    #[default]
+    Stable,
+    Preparing,
+    Completing,
+}
+
 /// What `[network]` adds to each request.
 #[derive(Clone, Copy)]
 pub struct RoundTrips {
@@ -53,12 +75,22 @@ pub struct RoundTrips {
 
 /// A consumer process of a prediction.
 pub struct SimulatedProcess {
-    pub driver: SimulatedDriver,
+    pub role: Role,
+    /// Which of the processes in its role it is. A restarted one keeps its number.
+    pub index: usize,
+    /// Set by SIGTERM.
+    pub stop: Arc<AtomicBool>,
     /// From when it was started until it was told to exit.
     pub lifetime: Range<TrialTime>,
     pub has_exited: bool,
     /// It has one core, which its threads get in turn.
     pub core_free_at: TrialTime,
+}
+
+impl SimulatedProcess {
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
 }
 
 impl World {

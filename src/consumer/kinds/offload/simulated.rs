@@ -14,7 +14,7 @@ use crate::base::clock::{Nanos, TrialTime};
 use crate::consumer::Role;
 use crate::consumer::engine::{AfterFailure, Driver, Handler, Job};
 use crate::consumer::simulated::{
-    self, SimulatedConsumer, SimulatedDriver, StoredJob, Unsupported, costs, executor,
+    SimulatedConsumer, SimulatedDriver, StoredJob, Unsupported, costs, executor, with_world,
 };
 use crate::journal::event::{EventKind, MessageId};
 use crate::servers::RedisSettings;
@@ -129,7 +129,8 @@ impl SimulatedOffload {
             Some((_, AfterFailure::DeadLetter)) => {
                 self.request(1).await;
                 let backoff = worker.driver.setup().design.dead_letter.unwrap_or_default().backoff;
-                simulated::forward(Role::DeadLetters, next_attempt, executor::now() + backoff.nanos());
+                let due = executor::now() + backoff.nanos();
+                with_world(|world| world.relays.forward(Role::DeadLetters, next_attempt, due));
                 worker.driver.record(EventKind::DeadLettered { id: job.id });
             }
             Some((_, AfterFailure::Skip)) | None => {}
@@ -154,7 +155,7 @@ impl SimulatedOffload {
 }
 
 fn one_way() -> Nanos {
-    (costs::REDIS_REQUEST + simulated::round_trips().redis) / 2
+    (costs::REDIS_REQUEST + with_world(|world| world.round_trips.redis)) / 2
 }
 
 impl SimulatedConsumer for SimulatedOffload {
