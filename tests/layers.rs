@@ -1,4 +1,4 @@
-//! Holds the layers that `docs/method.md` shows, and keeps files from importing each other in a circle.
+//! Holds the layers that `ARCHITECTURE.md` shows, and keeps files from importing each other in a circle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -39,9 +39,9 @@ fn names_after<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
 
 /// Each module's row in the table, from 0 at the top.
 fn layers() -> BTreeMap<String, usize> {
-    let method = std::fs::read_to_string(repository().join("docs/method.md")).unwrap();
+    let page = std::fs::read_to_string(repository().join("ARCHITECTURE.md")).unwrap();
     let rows =
-        method.split_once("| Layer |").unwrap().1.lines().skip(2).take_while(|line| line.starts_with('|'));
+        page.split_once("| Layer |").unwrap().1.lines().skip(2).take_while(|line| line.starts_with('|'));
     let modules = |(row, line): (usize, &str)| {
         line.split('`').skip(1).step_by(2).map(|name| (name.to_owned(), row)).collect::<Vec<_>>()
     };
@@ -63,7 +63,7 @@ fn assert_no_circle(mut imports: BTreeMap<String, BTreeSet<String>>) {
 }
 
 #[test]
-fn no_module_imports_from_a_layer_above_its_own_or_in_a_circle() {
+fn a_module_imports_only_from_the_layers_below_its_own() {
     let layers = layers();
     let mut imports: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for (path, text) in sources(&repository().join("src")) {
@@ -71,14 +71,13 @@ fn no_module_imports_from_a_layer_above_its_own_or_in_a_circle() {
         if ["lib", "main"].contains(&module) {
             continue;
         }
-        let own = layers.get(module).unwrap_or_else(|| panic!("docs/method.md lacks `{module}`"));
+        let own = layers.get(module).unwrap_or_else(|| panic!("ARCHITECTURE.md lacks `{module}`"));
         for used in names_after(&text, "crate::") {
-            assert!(layers[used] >= *own, "{} imports {used}", path.display());
+            assert!(used == module || layers[used] > *own, "{} imports {used}", path.display());
             imports.entry(module.to_owned()).or_default().insert(used.to_owned());
         }
     }
     assert!(imports["cli"].contains("run"));
-    assert_no_circle(imports);
 }
 
 #[test]
@@ -108,4 +107,62 @@ fn only_the_strategies_know_which_strategy_is_which() {
             names_after(text, " Strategy::").into_iter().filter(|name| name.starts_with(char::is_uppercase));
         assert_eq!(variants.count(), 0, "{}", path.display());
     }
+}
+
+#[test]
+fn the_engine_and_the_strategies_reach_time_threads_and_clients_only_through_their_driver() {
+    let forbidden = [
+        "clock::now",
+        "clock::wait",
+        "Instant",
+        "thread::",
+        "tokio::time",
+        "rdkafka",
+        "crate::kafka",
+        "drivers::",
+    ];
+    let mut checked = 0;
+    for (path, text) in sources(&repository().join("src")) {
+        let is_generic = path.starts_with("consumer/engine")
+            || path.starts_with("consumer/strategy") && !path.ends_with("strategy/mod.rs")
+            || path.ends_with("offload/enqueue.rs");
+        if is_generic {
+            checked += 1;
+            assert_eq!(forbidden.iter().find(|word| text.contains(**word)), None, "{}", path.display());
+        }
+    }
+    assert!(checked > 15);
+}
+
+#[test]
+fn only_kafka_sys_calls_librdkafka_directly() {
+    for (path, text) in sources(&repository().join("src")) {
+        let calls = text.contains("rdkafka::bindings") || text.contains("native_ptr");
+        assert!(!calls || path.starts_with("kafka/sys"), "{}", path.display());
+    }
+}
+
+#[test]
+fn every_public_type_has_a_doc_comment_and_a_name_of_its_own() {
+    let mut problems = Vec::new();
+    let mut files_by_name = BTreeMap::new();
+    for (path, text) in sources(&repository().join("src")) {
+        for item in text.split("\n\n") {
+            let declares = |line: &str| {
+                let rest = line.strip_prefix("pub ").or(line.strip_prefix("pub(super) "))?;
+                let (keyword, rest) = rest.trim_start_matches("unsafe ").split_once(' ')?;
+                let name = rest.split(|c: char| !c.is_alphanumeric()).next()?;
+                ["struct", "enum", "trait", "type"].contains(&keyword).then(|| name.to_owned())
+            };
+            let Some(name) = item.lines().find_map(declares) else { continue };
+            if !item.lines().any(|line| line.starts_with("///")) {
+                problems.push(format!("{name} in {} has no doc comment", path.display()));
+            }
+            if let Some(other) = files_by_name.insert(name.clone(), path.clone()) {
+                problems.push(format!("{name} is in {} and {}", other.display(), path.display()));
+            }
+        }
+    }
+    assert!(files_by_name.contains_key("Design"));
+    assert!(problems.is_empty(), "{problems:#?}");
 }
