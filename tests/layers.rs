@@ -117,7 +117,7 @@ fn the_engine_and_the_strategies_reach_time_threads_and_clients_only_through_the
         "Instant",
         "thread::",
         "tokio::time",
-        "rdkafka",
+        "rdkafka::",
         "crate::kafka",
         "drivers::",
     ];

@@ -28,7 +28,7 @@ pub use kinds::{
 pub use observe::{Observation, Observe, Output};
 pub use strategy::{SharedKeys, Strategy, StrategyKeys};
 pub use work::Poison;
-pub use work::log::{Log, Sink};
+pub use work::log::{Log, LogSink};
 
 /// What a process does for its consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

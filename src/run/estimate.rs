@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::clock::{self, Nanos, SECOND};
-use crate::consumer::{Log, Observation, Sink};
+use crate::consumer::{Log, LogSink, Observation};
 use crate::load::{LoadRate, Schedule};
 use crate::scenario::{Case, ConsumerSpec};
 
@@ -68,7 +68,7 @@ pub fn disk_bytes(case: &Case, spec: &ConsumerSpec, local_kafka: bool) -> u64 {
         .design
         .log
         .as_ref()
-        .filter(|log| log.to == Sink::File)
+        .filter(|log| log.to == LogSink::File)
         .map_or(0, |log| Log::LINE_BYTES / log.every.0);
     let stored = if local_kafka { case.message_bytes() + RECORD_BYTES } else { 0 };
     let is_logged = matches!(spec.design.kind().observation(), Observation::Calls(_));

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use tokio::sync::Notify;
 
-use super::guards::{CallGuards, CallOutcome, Hold, Permit, RetryBudget};
+use super::guards::{CallGuards, CallOutcome, CallPermit, GuardWait, RetryBudget};
 use super::{Claim, Driver, FailedJob, Job, race};
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::base::scheduling::Guard;
@@ -25,7 +25,7 @@ pub struct Gate {
 
 /// What one attempt took from the guards, and must hand back when it ends.
 pub struct GatePass {
-    permit: Option<Permit>,
+    permit: Option<CallPermit>,
     retries: usize,
 }
 
@@ -103,7 +103,7 @@ impl<T> GuardQueue<T> {
         &self,
         driver: &D,
         claim: Claim<'_>,
-        ask: impl Fn(&mut T, TrialTime) -> Result<R, Hold>,
+        ask: impl Fn(&mut T, TrialTime) -> Result<R, GuardWait>,
     ) -> Option<R> {
         let mut turn = pin!(self.head.lock());
         let mut head = self.head.try_lock().ok();

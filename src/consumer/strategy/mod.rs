@@ -67,7 +67,7 @@ strategies! {
     "offload" => Offload(offload::Offload),
     "parallel" => Parallel(parallel::Parallel),
     "batch" => Batch(batch::Batch),
-    "share" => Share(share::Share),
+    "share" => Share(share::ShareStrategy),
     "external" => External(external::External),
 }
 

@@ -20,7 +20,7 @@ use crate::consumer::engine::Job;
 pub struct Log {
     /// One line of 95 bytes for this many messages.
     pub every: Count<1, 1_000_000_000>,
-    pub to: Sink,
+    pub to: LogSink,
     /// Whether each write to a file waits for the disk.
     pub fsync: bool,
     /// Lines gather until they fill this.
@@ -31,7 +31,7 @@ pub struct Log {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Sink {
+pub enum LogSink {
     #[default]
     File,
     Terminal,
@@ -44,8 +44,8 @@ impl Log {
     pub const LINE_BYTES: u64 = 95;
 
     pub fn check(&self, problems: &mut Problems) {
-        problems.add_if(self.fsync && self.to != Sink::File, "log.fsync", "needs `to = \"file\"`");
-        let read = matches!(self.to, Sink::Terminal | Sink::Pipe);
+        problems.add_if(self.fsync && self.to != LogSink::File, "log.fsync", "needs `to = \"file\"`");
+        let read = matches!(self.to, LogSink::Terminal | LogSink::Pipe);
         problems.add_if(
             self.reader.is_some() && !read,
             "log.reader",

@@ -10,15 +10,15 @@ use anyhow::Result;
 use nix::sys::termios;
 
 use crate::base::clock::{self, MILLISECOND, MachineTime, Nanos, SECOND};
-use crate::consumer::{Log, Sink};
+use crate::consumer::{Log, LogSink};
 
 pub fn open(log: &Log, file: &Path) -> Result<Stdio> {
     let (reader, writer): (OwnedFd, OwnedFd) = match log.to {
-        Sink::Null => return Ok(Stdio::null()),
-        Sink::Stdout => return Ok(Stdio::inherit()),
-        Sink::File => return Ok(File::create(file)?.into()),
-        Sink::Pipe => std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
-        Sink::Terminal => {
+        LogSink::Null => return Ok(Stdio::null()),
+        LogSink::Stdout => return Ok(Stdio::inherit()),
+        LogSink::File => return Ok(File::create(file)?.into()),
+        LogSink::Pipe => std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
+        LogSink::Terminal => {
             let terminal = nix::pty::openpty(None, None)?;
             // Raw, so that a line reaches the reader at the length that was written.
             let mut mode = termios::tcgetattr(&terminal.slave)?;

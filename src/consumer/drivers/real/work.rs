@@ -18,7 +18,7 @@ pub struct RealWork {
     driver: &'static RealDriver,
     log: Option<Logger>,
     dependency: Option<DependencyClient>,
-    http: Option<http::Caller>,
+    http: Option<http::HttpClient>,
     sql: Option<sql::Pool>,
     forwarder: Option<Forwarder>,
     /// Whether a call is for a batch, even if that holds one message.
@@ -38,7 +38,7 @@ impl RealWork {
             driver,
             log: design.log.as_ref().map(Logger::new).transpose()?,
             dependency: work.call.map(dependency_client).transpose()?,
-            http: work.http.as_ref().map(|http| http::Caller::new(http, threads)).transpose()?,
+            http: work.http.as_ref().map(|http| http::HttpClient::new(http, threads)).transpose()?,
             sql: work.sql.as_ref().map(|sql| sql::Pool::open(sql, threads, &setup.name)).transpose()?,
             forwarder: (!design.relays().is_empty()).then(|| Forwarder::new(driver)).transpose()?,
             is_batched: design.batching().is_some(),

@@ -39,16 +39,16 @@ enum State {
     HalfOpen,
 }
 
-pub struct Circuit {
+pub struct CircuitBreaker {
     settings: Breaker,
     state: State,
     /// How often it has opened. A call that began before the last time says nothing new.
     openings: u64,
 }
 
-impl Circuit {
-    pub fn new(settings: Breaker) -> Circuit {
-        Circuit { settings, state: State::Closed { failures: 0 }, openings: 0 }
+impl CircuitBreaker {
+    pub fn new(settings: Breaker) -> CircuitBreaker {
+        CircuitBreaker { settings, state: State::Closed { failures: 0 }, openings: 0 }
     }
 
     pub fn holds_until(&self, now: TrialTime) -> Option<TrialTime> {

@@ -1,6 +1,6 @@
 //! A retry budget: first attempts earn the retries.
 
-use super::Hold;
+use super::GuardWait;
 use crate::base::clock::TrialTime;
 use crate::base::scheduling::Guard;
 use crate::base::token_bucket::TokenBucket;
@@ -29,9 +29,9 @@ impl RetryBudget {
         self.retries.add(self.share * first_attempts as f64);
     }
 
-    pub fn spend(&mut self, retries: usize, now: TrialTime) -> Result<(), Hold> {
+    pub fn spend(&mut self, retries: usize, now: TrialTime) -> Result<(), GuardWait> {
         if let Some(wait) = self.retries.wait(now) {
-            return Err(Hold { guard: Guard::RetryBudget, until: now + wait });
+            return Err(GuardWait { guard: Guard::RetryBudget, until: now + wait });
         }
         self.retries.take(retries as f64);
         Ok(())

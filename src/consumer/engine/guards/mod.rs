@@ -12,7 +12,7 @@ use crate::base::token_bucket::TokenBucket;
 use crate::base::units::Rate;
 use adaptive::AdaptiveLimit;
 pub use breaker::Breaker;
-use breaker::Circuit;
+use breaker::CircuitBreaker;
 pub use budget::RetryBudget;
 
 /// `max_rate` spaces calls evenly, but makes up for a thread that woke this many seconds late.
@@ -20,14 +20,14 @@ const CATCH_UP_S: f64 = 0.01;
 
 /// Why a call may not begin. It may `until` then, or sooner if another ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Hold {
+pub struct GuardWait {
     pub guard: Guard,
     pub until: TrialTime,
 }
 
 /// Stands for a call from `begin` to `end`.
 #[derive(Clone, Copy, Debug)]
-pub struct Permit(u64);
+pub struct CallPermit(u64);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CallOutcome {
@@ -55,7 +55,7 @@ impl CallOutcome {
 /// Those that every call must pass.
 pub struct CallGuards {
     rate: Option<TokenBucket>,
-    circuit: Option<Circuit>,
+    circuit: Option<CircuitBreaker>,
     limit: Option<AdaptiveLimit>,
 }
 
@@ -64,31 +64,31 @@ impl CallGuards {
     pub fn new(max_rate: Option<Rate>, breaker: Option<Breaker>, ceiling: Option<u64>) -> Option<CallGuards> {
         (max_rate.is_some() || breaker.is_some() || ceiling.is_some()).then(|| CallGuards {
             rate: max_rate.map(|Rate(rate)| TokenBucket::new(rate, 1.0 + rate * CATCH_UP_S, 1.0)),
-            circuit: breaker.map(Circuit::new),
+            circuit: breaker.map(CircuitBreaker::new),
             limit: ceiling.map(AdaptiveLimit::new),
         })
     }
 
-    pub fn begin(&mut self, now: TrialTime) -> Result<Permit, Hold> {
+    pub fn begin(&mut self, now: TrialTime) -> Result<CallPermit, GuardWait> {
         if let Some(until) = self.circuit.as_ref().and_then(|circuit| circuit.holds_until(now)) {
-            return Err(Hold { guard: Guard::Breaker, until });
+            return Err(GuardWait { guard: Guard::Breaker, until });
         }
         if self.limit.as_ref().is_some_and(AdaptiveLimit::is_reached) {
-            return Err(Hold { guard: Guard::AdaptiveLimit, until: TrialTime::NEVER });
+            return Err(GuardWait { guard: Guard::AdaptiveLimit, until: TrialTime::NEVER });
         }
         if let Some(rate) = &mut self.rate {
             if let Some(wait) = rate.wait(now) {
-                return Err(Hold { guard: Guard::MaxRate, until: now + wait });
+                return Err(GuardWait { guard: Guard::MaxRate, until: now + wait });
             }
             rate.take(1.0);
         }
         if let Some(limit) = &mut self.limit {
             limit.begin();
         }
-        Ok(Permit(self.circuit.as_mut().map_or(0, Circuit::begin)))
+        Ok(CallPermit(self.circuit.as_mut().map_or(0, CircuitBreaker::begin)))
     }
 
-    pub fn end(&mut self, Permit(began): Permit, outcome: CallOutcome, now: TrialTime) {
+    pub fn end(&mut self, CallPermit(began): CallPermit, outcome: CallOutcome, now: TrialTime) {
         let was_made = outcome != CallOutcome::NotMade;
         if let Some(rate) = self.rate.as_mut().filter(|_| !was_made) {
             rate.add(1.0);

@@ -31,7 +31,7 @@ fn a_call_that_is_not_made_uses_up_neither_the_rate_nor_the_breakers_one_try() {
     let mut guards = CallGuards::new(Some(Rate(1.0)), None, None).unwrap();
     call(&mut guards, 0, NotMade);
     call(&mut guards, 0, Answered);
-    assert_eq!(guards.begin(ms(0)).unwrap_err(), Hold { guard: Guard::MaxRate, until: ms(1000) });
+    assert_eq!(guards.begin(ms(0)).unwrap_err(), GuardWait { guard: Guard::MaxRate, until: ms(1000) });
 
     let mut guards = breaker();
     for (at, outcome) in [(0, Failed), (0, Failed), (0, Failed), (1000, NotMade), (1000, Failed)] {
@@ -48,7 +48,7 @@ fn a_breaker_opens_on_failures_in_a_row_and_closes_on_one_good_try() {
         call(&mut guards, 0, outcome);
     }
     guards.end(straggler, Answered, ms(1));
-    assert_eq!(guards.begin(ms(999)).unwrap_err(), Hold { guard: Guard::Breaker, until: ms(1000) });
+    assert_eq!(guards.begin(ms(999)).unwrap_err(), GuardWait { guard: Guard::Breaker, until: ms(1000) });
 
     let only = guards.begin(ms(1000)).unwrap();
     assert!(guards.begin(ms(5000)).is_err());
@@ -75,7 +75,7 @@ fn a_budget_allows_its_share_and_one_a_second_and_saves_little() {
 fn an_adaptive_limit_gets_most_of_the_capacity_where_its_ceiling_would_get_none() {
     let mut guards = CallGuards::new(None, None, Some(100)).unwrap();
     let mut free_at = [0; 10];
-    let mut calls: VecDeque<(i64, Permit, CallOutcome)> = VecDeque::new();
+    let mut calls: VecDeque<(i64, CallPermit, CallOutcome)> = VecDeque::new();
     let mut done = 0;
     for now in 0..20_000 {
         for (_, permit, outcome) in calls.iter().filter(|call| call.0 == now) {

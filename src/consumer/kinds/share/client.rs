@@ -8,7 +8,7 @@ use crate::journal::Journal;
 use crate::journal::event::Counter;
 use crate::kafka::{Ack, Message, Poll, ShareConsumer, ShareError};
 
-pub struct Client {
+pub struct CountingShareConsumer {
     consumer: ShareConsumer,
     group: ShareGroup,
     journal: &'static Journal,
@@ -16,9 +16,13 @@ pub struct Client {
     not_closing: HashMap<(i32, i64), u32>,
 }
 
-impl Client {
-    pub fn new(consumer: ShareConsumer, group: ShareGroup, journal: &'static Journal) -> Client {
-        Client { consumer, group, journal, not_closing: HashMap::new() }
+impl CountingShareConsumer {
+    pub fn new(
+        consumer: ShareConsumer,
+        group: ShareGroup,
+        journal: &'static Journal,
+    ) -> CountingShareConsumer {
+        CountingShareConsumer { consumer, group, journal, not_closing: HashMap::new() }
     }
 
     pub fn assignment(&self) -> Result<Vec<i32>, ShareError> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rdkafka::error::KafkaResult;
 
 use super::trial::ShareTrial;
-use super::{Share, broker, membership};
+use super::{ShareStrategy, broker, membership};
 use crate::analysis::{BrokerKind, Caveat, ShareFacts, TimelineInterval, Trial};
 use crate::base::clock::{self, Nanos};
 use crate::base::scheduling::ShareGroup;
@@ -18,7 +18,7 @@ use crate::journal::Journal;
 use crate::journal::event::Counter;
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties, layered, properties};
 
-impl ConsumerKind for Share {
+impl ConsumerKind for ShareStrategy {
     fn needs(&self, design: &Design) -> Needs {
         Needs {
             real_kafka: Some("is a share group, which needs Kafka's own locks"),
@@ -35,10 +35,10 @@ impl ConsumerKind for Share {
         layered([&own, &design.kafka])
     }
 
-    /// `Share::check` refuses every session property.
+    /// `ShareStrategy::check` refuses every session property.
     fn check_session(&self, _: &Design, _: &mut Problems) {}
 
-    /// A share consumer's properties would not make an ordinary client. `Share::check` checks them.
+    /// A share consumer's properties would not make an ordinary client. `ShareStrategy::check` checks them.
     fn client_error(&self, _: &Design, _: &Properties) -> Option<String> {
         None
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::client::Client;
-use super::membership::{Locks, Membership, POLL};
+use super::client::CountingShareConsumer;
+use super::membership::{Locks, POLL, ShareMembership};
 use crate::base::clock::{self, TrialTime};
 use crate::base::scheduling::ShareGroup;
 use crate::consumer::drivers::real::{block_on, first_attempt};
@@ -15,26 +15,26 @@ use crate::consumer::{Commit, RealDriver};
 use crate::journal::event::{Counter, EventKind, Eviction, ID_HEADER, MessageId, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
 
-pub struct Member {
+pub struct ShareMember {
     driver: &'static RealDriver,
     handler: &'static Handler<&'static RealDriver>,
     group: ShareGroup,
-    membership: &'static Membership,
+    membership: &'static ShareMembership,
 }
 
-impl Member {
+impl ShareMember {
     pub fn join(
         driver: &'static RealDriver,
         handler: &'static Handler<&'static RealDriver>,
         group: ShareGroup,
-    ) -> Result<Member> {
+    ) -> Result<ShareMember> {
         let setup = &driver.setup;
         let mut own = setup.design.client_properties(driver.index);
         own.insert("group.id".to_owned(), setup.name.clone());
         let mut consumer = driver.kafka.share_consumer(&own)?;
         consumer.subscribe(&setup.name)?;
-        let membership = Membership::new(Client::new(consumer, group, driver.journal));
-        Ok(Member { driver, handler, group, membership })
+        let membership = ShareMembership::new(CountingShareConsumer::new(consumer, group, driver.journal));
+        Ok(ShareMember { driver, handler, group, membership })
     }
 
     /// Before the clock starts. Returns its partitions.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::client::Client;
+use super::client::CountingShareConsumer;
 use crate::base::clock::{self, TrialTime};
 use crate::base::sync::locked;
 use crate::journal::Journal;
@@ -17,11 +17,11 @@ pub const POLL: Duration = Duration::from_millis(100);
 const IDLE_ONES_LEAVE: Duration = Duration::from_millis(800);
 const ALL_LEAVE: Duration = Duration::from_secs(3);
 
-static ALL: Mutex<Vec<&'static Membership>> = Mutex::new(Vec::new());
+static ALL: Mutex<Vec<&'static ShareMembership>> = Mutex::new(Vec::new());
 static HALTED: AtomicBool = AtomicBool::new(false);
 
-pub struct Membership {
-    client: Mutex<Client>,
+pub struct ShareMembership {
+    client: Mutex<CountingShareConsumer>,
     locks: Mutex<Locks>,
 }
 
@@ -32,16 +32,16 @@ pub struct Locks {
     pub until: TrialTime,
 }
 
-impl Membership {
-    pub fn new(client: Client) -> &'static Membership {
+impl ShareMembership {
+    pub fn new(client: CountingShareConsumer) -> &'static ShareMembership {
         let membership =
-            Box::leak(Box::new(Membership { client: Mutex::new(client), locks: Mutex::default() }));
+            Box::leak(Box::new(ShareMembership { client: Mutex::new(client), locks: Mutex::default() }));
         locked(&ALL).push(membership);
         membership
     }
 
     /// Never returns once the trial is over. Nothing may be recorded under it, as a sealed journal blocks.
-    pub fn client(&self) -> MutexGuard<'_, Client> {
+    pub fn client(&self) -> MutexGuard<'_, CountingShareConsumer> {
         while HALTED.load(Relaxed) {
             std::thread::park();
         }
@@ -74,7 +74,7 @@ pub fn halt(journal: &Journal) -> bool {
         leaving.push((membership, if locks.ids.is_empty() { Duration::ZERO } else { IDLE_ONES_LEAVE }));
     }
     journal.seal();
-    let leave = |(membership, delay): (&'static Membership, Duration)| {
+    let leave = |(membership, delay): (&'static ShareMembership, Duration)| {
         std::thread::spawn(move || {
             std::thread::sleep(delay);
             locked(&membership.client).leave();

@@ -23,12 +23,12 @@ use crate::consumer::strategy::{Declaration, SharedKeys, StrategyBehaviour};
 use crate::consumer::{Commit, Design, RealDriver};
 use crate::journal::event::Counter;
 use crate::kafka;
-use member::Member;
+use member::ShareMember;
 
 /// The limits of these keys are those of a stock broker, but for `lock`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Share {
+pub struct ShareStrategy {
     /// Members of each instance. Each has a thread, and works on one message at a time.
     concurrency: Count<1, { ShareGroup::MAX_MEMBERS }>,
     /// Messages that a member asks for at once. It gets whole produced batches, so perhaps more.
@@ -41,9 +41,9 @@ pub struct Share {
     max_locks: Count<100, { ShareGroup::MAX_LOCKS }>,
 }
 
-impl Default for Share {
-    fn default() -> Share {
-        Share {
+impl Default for ShareStrategy {
+    fn default() -> ShareStrategy {
+        ShareStrategy {
             concurrency: Count(1),
             poll_records: Count(500),
             lock: Span::secs(30),
@@ -53,7 +53,7 @@ impl Default for Share {
     }
 }
 
-impl Share {
+impl ShareStrategy {
     fn group(&self) -> ShareGroup {
         ShareGroup {
             poll_records: self.poll_records.0,
@@ -64,7 +64,7 @@ impl Share {
     }
 }
 
-impl StrategyBehaviour for Share {
+impl StrategyBehaviour for ShareStrategy {
     fn shared_keys() -> SharedKeys {
         SharedKeys::AllButDefaults(&["retry.via", "commit_interval"])
     }
@@ -126,7 +126,7 @@ impl StrategyBehaviour for Share {
         let handler = &*Box::leak(Box::new(Handler::new(&driver, count)?));
         let mut members = Vec::new();
         for _ in 0..count {
-            members.push(Member::join(driver, handler, self.group())?);
+            members.push(ShareMember::join(driver, handler, self.group())?);
         }
         let mut assignments = vec![Vec::new(); count];
         while !driver.control.started() && !driver.control.stopping() {

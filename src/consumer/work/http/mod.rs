@@ -109,7 +109,7 @@ impl Http {
 
     /// Checks, without a request, that the environment is complete and the server listens.
     pub fn reach(&self) -> Result<()> {
-        let caller = Caller::new(self, 1)?;
+        let caller = HttpClient::new(self, 1)?;
         let url = parse(&caller.url)?;
         let listens = |address: &std::net::SocketAddr| {
             std::net::TcpStream::connect_timeout(address, Duration::from_secs(3)).is_ok()
@@ -134,7 +134,7 @@ fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
     Ok((name.try_into()?, value.try_into()?))
 }
 
-pub struct Caller {
+pub struct HttpClient {
     agent: ureq::Agent,
     url: String,
     method: Method,
@@ -143,8 +143,8 @@ pub struct Caller {
     retry_on: Vec<u16>,
 }
 
-impl Caller {
-    pub fn new(http: &Http, threads: usize) -> Result<Caller> {
+impl HttpClient {
+    pub fn new(http: &Http, threads: usize) -> Result<HttpClient> {
         let url = match &http.url_env {
             Some(name) => text::environment(name, "work.http.url_env")?,
             None => http.url.clone().unwrap_or_default(),
@@ -165,7 +165,7 @@ impl Caller {
         let method = http.method().context("the scenario was checked")?;
         let sends = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
         let body = http.body.clone().or(sends.then(|| "{payload}".to_owned()));
-        Ok(Caller { agent: client(config), url, method, headers, body, retry_on: http.retry_on.clone() })
+        Ok(HttpClient { agent: client(config), url, method, headers, body, retry_on: http.retry_on.clone() })
     }
 
     /// One request, whose body is an array if `batched`. Returns the response's text.
