@@ -11,6 +11,7 @@ use crate::dependency::{CALL_ATTEMPT, CALL_ID};
 /// The client's usual buffers would add 256 KiB for each thread to the consumer's memory.
 const BUFFER_BYTES: usize = 4096;
 
+/// A request to the scenario's `[dependency]` for each attempt.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { timeout = \"250ms\" }")]
 pub struct Call {
@@ -30,6 +31,7 @@ impl Call {
     }
 }
 
+/// Makes the requests of `work.call`.
 pub struct DependencyClient {
     agent: ureq::Agent,
     url: String,

@@ -15,6 +15,7 @@ use crate::base::sync::locked;
 use crate::base::units::{Bandwidth, Count, Problems, Size};
 use crate::consumer::engine::Job;
 
+/// What the consumer logs, and where to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
@@ -29,6 +30,7 @@ pub struct Log {
     pub reader: Option<Bandwidth>,
 }
 
+/// Where the log is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum LogSink {
@@ -74,6 +76,7 @@ impl Write for Output {
     }
 }
 
+/// Writes the log lines of one process.
 pub struct Logger {
     every: u64,
     finished: AtomicU64,

@@ -4,6 +4,7 @@ const FIRST_LIMIT: f64 = 10.0;
 /// After each refusal or timeout.
 const DECREASE: f64 = 0.9;
 
+/// The current limit on calls at once under `adaptive = true`.
 pub struct AdaptiveLimit {
     limit: f64,
     ceiling: f64,

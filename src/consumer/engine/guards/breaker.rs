@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::clock::TrialTime;
 use crate::base::units::{Count, Problems, Span};
 
+/// When a circuit breaker stops the calls, and for how long.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { after = 5, pause = \"2s\" }")]
 pub struct Breaker {
@@ -39,6 +40,7 @@ enum State {
     HalfOpen,
 }
 
+/// The state of one process's circuit breaker.
 pub struct CircuitBreaker {
     settings: Breaker,
     state: State,

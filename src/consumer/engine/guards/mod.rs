@@ -18,17 +18,18 @@ pub use budget::RetryBudget;
 /// `max_rate` spaces calls evenly, but makes up for a thread that woke this many seconds late.
 const CATCH_UP_S: f64 = 0.01;
 
-/// Why a call may not begin. It may `until` then, or sooner if another ends.
+/// The guard that holds a call back. The call may ask again at `until`, or when another call ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GuardWait {
     pub guard: Guard,
     pub until: TrialTime,
 }
 
-/// Stands for a call from `begin` to `end`.
+/// Permission for one call, from `CallGuards::begin` until `end`.
 #[derive(Clone, Copy, Debug)]
 pub struct CallPermit(u64);
 
+/// How a call ended, as far as the guards are concerned.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CallOutcome {
     /// The dependency did its part, even if that was to reject a message for good.
@@ -52,7 +53,7 @@ impl CallOutcome {
     }
 }
 
-/// Those that every call must pass.
+/// The rate limit, circuit breaker and adaptive limit that every call of a process must pass.
 pub struct CallGuards {
     rate: Option<TokenBucket>,
     circuit: Option<CircuitBreaker>,

@@ -8,6 +8,7 @@ use crate::journal::Journal;
 use crate::journal::event::Counter;
 use crate::kafka::{Ack, Message, Poll, ShareConsumer, ShareError};
 
+/// A share consumer that counts the messages that its group will not deliver again.
 pub struct CountingShareConsumer {
     consumer: ShareConsumer,
     group: ShareGroup,

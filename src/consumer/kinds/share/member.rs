@@ -15,6 +15,7 @@ use crate::consumer::{Commit, RealDriver};
 use crate::journal::event::{Counter, EventKind, Eviction, ID_HEADER, MessageId, id_in};
 use crate::kafka::{Ack, Message, Poll, SHARE_GROUPS_ARE_OFF, ShareError};
 
+/// One member of a share group, with a thread of its own.
 pub struct ShareMember {
     driver: &'static RealDriver,
     handler: &'static Handler<&'static RealDriver>,

@@ -20,6 +20,7 @@ const ALL_LEAVE: Duration = Duration::from_secs(3);
 static ALL: Mutex<Vec<&'static ShareMembership>> = Mutex::new(Vec::new());
 static HALTED: AtomicBool = AtomicBool::new(false);
 
+/// A share group member's client and locked messages, which the thread that ends the trial must also reach.
 pub struct ShareMembership {
     client: Mutex<CountingShareConsumer>,
     locks: Mutex<Locks>,

@@ -25,7 +25,7 @@ use crate::journal::event::Counter;
 use crate::kafka;
 use member::ShareMember;
 
-/// The limits of these keys are those of a stock broker, but for `lock`.
+/// The `share` strategy. Its keys have the limits of a stock broker, except for `lock`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ShareStrategy {

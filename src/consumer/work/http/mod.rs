@@ -23,6 +23,7 @@ use crate::consumer::engine::{Failure, Job};
 /// The statuses of a refusal or a timeout.
 pub const SIGNS_OF_OVERLOAD: [u16; 5] = [408, 429, 502, 503, 504];
 
+/// A request to the user's own HTTP server for each attempt.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
@@ -134,6 +135,7 @@ fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
     Ok((name.try_into()?, value.try_into()?))
 }
 
+/// Makes the requests of `work.http`.
 pub struct HttpClient {
     agent: ureq::Agent,
     url: String,
