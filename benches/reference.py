@@ -34,7 +34,7 @@ SCENARIOS["transform"] = """
 
 @contextmanager
 def postgres() -> Iterator[None]:
-    """Sets BENCH_DATABASE_URL to a private PostgreSQL, which refuses to run as root."""
+    """Sets DATABASE_URL to a private PostgreSQL, which refuses to run as root."""
     folder_of = max(glob.glob("/usr/lib/postgresql/*/bin/"), default="")
     user = "nobody" if os.getuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +48,7 @@ def postgres() -> Iterator[None]:
             port = free.getsockname()[1]
         call("initdb", "-U", "lagbench", "-A", "trust")
         call("pg_ctl", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
-        os.environ["BENCH_DATABASE_URL"] = f"postgres://lagbench@127.0.0.1:{port}/postgres"
+        os.environ["DATABASE_URL"] = f"postgres://lagbench@127.0.0.1:{port}/postgres"
         try:
             yield
         finally:
