@@ -1,11 +1,17 @@
 //! The messages of a load, in the order that they reach the topic.
 
+use std::sync::mpsc::sync_channel;
+use std::thread::Scope;
+
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::base::seed::Seed;
 use crate::consumer::simulated::{LogEntry, START, costs};
 use crate::journal::event::{Event, EventKind, MessageId};
 use crate::load::{Schedule, Traffic, partition_of};
 use crate::scenario::Case;
+
+const BATCH_SIZE: usize = 4096;
+const MAX_QUEUED_BATCHES: usize = 4;
 
 /// One message on its way into the simulated topic.
 #[derive(Clone, Copy)]
@@ -60,6 +66,24 @@ impl<'a> Arrivals<'a> {
 
     pub fn load_end(&self) -> TrialTime {
         START + self.schedule.as_ref().map_or(0, |schedule| schedule.end(self.seed))
+    }
+
+    /// The same as `all`, but computed ahead on another thread.
+    pub fn all_ahead<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+    ) -> impl Iterator<Item = Arrival> {
+        let (sender, batches) = sync_channel::<Vec<Arrival>>(MAX_QUEUED_BATCHES);
+        scope.spawn(move || {
+            let mut all = self.all();
+            loop {
+                let batch: Vec<Arrival> = all.by_ref().take(BATCH_SIZE).collect();
+                if batch.is_empty() || sender.send(batch).is_err() {
+                    return;
+                }
+            }
+        });
+        batches.into_iter().flatten()
     }
 
     /// The backlog comes first, and arrives at the start.

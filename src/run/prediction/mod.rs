@@ -90,7 +90,9 @@ pub(super) fn trial(
         journal: Journal::create(&journals.of_consumer())?,
     });
     let arrivals = Arrivals::new(case, &traffic, setup.seed);
-    let timeline = play::play(simulation, &arrivals, plan, observer)?;
+    let timeline = std::thread::scope(|scope| {
+        play::play(simulation, arrivals.all_ahead(scope), arrivals.load_end(), plan, observer)
+    })?;
     if observer.is_interrupted() {
         return Ok(None);
     }

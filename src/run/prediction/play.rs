@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::arrivals::{Arrival, Arrivals};
+use super::arrivals::Arrival;
 use crate::analysis::{FinalBrokerState, PredictedEviction, ScalingStep, ServerSample};
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::consumer::simulated::{START, Simulation};
@@ -35,18 +35,17 @@ pub struct PredictedTimeline {
 
 pub fn play(
     mut simulation: Simulation,
-    arrivals: &Arrivals<'_>,
+    mut unsent: impl Iterator<Item = Arrival>,
+    load_end: TrialTime,
     plan: TrialPlan<'_>,
     observer: &dyn RunObserver,
 ) -> Result<PredictedTimeline> {
     let TrialPlan { case, spec, .. } = plan;
     let design = &spec.design;
-    let load_end = arrivals.load_end();
     let deadline = load_end + case.load.drain.nanos();
     let mut injector = FaultInjector::new(&case.faults, design, START);
     let mut scaler = Scaler::of(design, case.partitions(), START);
 
-    let mut unsent = arrivals.all();
     let mut sent = case.load.backlog.0;
     simulation
         .add_backlog(unsent.by_ref().take(sent as usize).map(|arrival| (arrival.partition, arrival.entry())));
