@@ -1,5 +1,7 @@
 //! Generated JSON messages.
 
+use std::ops::Range;
+
 use crate::base::seed::{Purpose, Seed};
 use crate::journal::event::{ID_DIGITS, ID_OPENING, MessageId};
 
@@ -13,6 +15,7 @@ const MAX_FIELDS: usize = 64;
 const SIZE_WITH_ALL_FIELDS: usize = 1536;
 
 /// A seeded pool of JSON payloads of one size. A message gets one of them, with its own id written in.
+#[derive(Clone)]
 pub struct GeneratedPayloads {
     size: usize,
     pool: Vec<u8>,
@@ -29,9 +32,30 @@ impl GeneratedPayloads {
         write_with_id(self.of(id), id, out);
     }
 
+    /// How many bodies there are. Ids that differ by less than this never share one.
+    pub fn body_count(&self) -> usize {
+        self.pool.len() / self.size
+    }
+
+    /// Writes the id into its body in the pool, which saves a copy. Returns the payload's range in `pool()`,
+    /// which is valid until another id uses the same body.
+    pub fn write_in_place(&mut self, id: MessageId) -> Range<usize> {
+        let range = self.range_of(id);
+        set_id(&mut self.pool[range.clone()], id);
+        range
+    }
+
+    pub fn pool(&self) -> &[u8] {
+        &self.pool
+    }
+
     fn of(&self, id: MessageId) -> &[u8] {
-        let index = id as usize % (self.pool.len() / self.size);
-        &self.pool[index * self.size..][..self.size]
+        &self.pool[self.range_of(id)]
+    }
+
+    fn range_of(&self, id: MessageId) -> Range<usize> {
+        let start = id as usize % self.body_count() * self.size;
+        start..start + self.size
     }
 }
 
@@ -80,13 +104,23 @@ impl PlaceholderPayloads {
 
 #[inline]
 fn write_with_id(body: &[u8], id: MessageId, out: &mut Vec<u8>) {
-    let mut digit = out.len() + ID_OPENING.len() + ID_DIGITS;
+    let start = out.len();
     out.extend_from_slice(body);
+    set_id(&mut out[start..], id);
+}
+
+/// The id is right-aligned, after spaces.
+#[inline]
+fn set_id(body: &mut [u8], id: MessageId) {
+    let field = &mut body[ID_OPENING.len()..][..ID_DIGITS];
+    field.fill(b' ');
     let mut rest = id;
-    while rest > 0 {
-        digit -= 1;
-        out[digit] = b'0' + (rest % 10) as u8;
+    for digit in field.iter_mut().rev() {
+        *digit = b'0' + (rest % 10) as u8;
         rest /= 10;
+        if rest == 0 {
+            break;
+        }
     }
 }
 
@@ -117,6 +151,20 @@ fn body(seed: Seed, index: u64, size: usize) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_payload_written_in_place_equals_its_copy_whatever_id_the_body_had() {
+        let untouched = GeneratedPayloads::new(Seed::new(1, 1), 1024);
+        let mut reused = untouched.clone();
+        let bodies = reused.body_count() as u64;
+        for id in [900_000 * bodies, bodies, 0, 1_999_999_999, 7] {
+            let mut copy = Vec::new();
+            untouched.write(id, &mut copy);
+            let range = reused.write_in_place(id);
+            assert_eq!(reused.pool()[range], copy);
+            assert!(copy.starts_with(format!("{ID_OPENING}{id:ID_DIGITS$},").as_bytes()));
+        }
+    }
 
     #[test]
     fn a_stand_in_is_json_of_exactly_the_recorded_size() {

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
 
+use super::generated::GeneratedPayloads;
 use super::recording::content::{RecordContent, RecordValue};
 use super::settings::MAX_MESSAGES;
 use super::traffic::ReplayWithBacklog;
@@ -57,6 +58,7 @@ pub fn produce(
         in_flight: 0,
         last_ack: clock::now(),
         bytes: Vec::new(),
+        generated: traffic.generated().cloned(),
         receipts: Vec::new(),
     };
 
@@ -125,6 +127,8 @@ struct LoadSender<'a> {
     /// When the broker last acknowledged, or had nothing to acknowledge.
     last_ack: TrialTime,
     bytes: Vec<u8>,
+    /// This sender's copy of the generated bodies. Blocks are sent straight from it.
+    generated: Option<GeneratedPayloads>,
     receipts: Vec<DeliveryReport>,
 }
 
@@ -169,7 +173,7 @@ impl LoadSender<'_> {
         let at = match self.traffic.replayed() {
             Some(replayed) => self.send_replayed(replayed, id, due, &mut bytes),
             None => {
-                let record = self.write(id, &mut bytes).record(&bytes);
+                let record = self.write(id, &mut bytes).record(&bytes, &bytes);
                 let partition = record.key.is_none().then(|| (id % self.task.partitions as u64) as i32);
                 let headers = self.task.headers.then(|| self.own_headers(id));
                 let headers = headers.as_ref().map_or(&[][..], |all| all);
@@ -280,7 +284,11 @@ impl LoadSender<'_> {
         let stride = self.stride();
         let count = (ids.end - ids.start) as u32;
         self.journal.record(clock::now(), EventKind::Offered { id: ids.start, count, late: 0 });
-        let at_once = (MAX_BYTES_PER_CALL / self.task.load.generated_size()).max(1);
+        let fitting = MAX_BYTES_PER_CALL / self.task.load.generated_size();
+        // Ids are written in place, so no two messages of one call may share a body.
+        let distinct =
+            self.generated.as_ref().map_or(usize::MAX, |generated| generated.body_count() / stride);
+        let at_once = fitting.min(distinct).max(1);
         for first in ids.clone().take(stride) {
             let partition = (self.traffic.key_count() == 0).then_some((first % stride as u64) as i32);
             for start in (first..ids.end).step_by(stride * at_once) {
@@ -293,9 +301,10 @@ impl LoadSender<'_> {
     fn send_together(&mut self, ids: impl Iterator<Item = MessageId>, partition: Option<i32>) {
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.clear();
-        let mut waiting: Vec<RecordRanges> = ids.map(|id| self.write(id, &mut bytes)).collect();
+        let mut waiting: Vec<RecordRanges> = ids.map(|id| self.write_for_block(id, &mut bytes)).collect();
         while !waiting.is_empty() {
-            let records = waiting.iter().map(|written| written.record(&bytes));
+            let payloads = self.generated.as_ref().map_or(&bytes[..], GeneratedPayloads::pool);
+            let records = waiting.iter().map(|written| written.record(&bytes, payloads));
             let refused = self.clients[self.turn].send_all(records, partition);
             self.in_flight += (waiting.len() - refused.len()) as i64;
             let mut again = Vec::new();
@@ -313,12 +322,22 @@ impl LoadSender<'_> {
         self.bytes = bytes;
     }
 
-    fn write(&self, id: MessageId, bytes: &mut Vec<u8>) -> RecordRanges {
+    /// Like `write`, but a generated payload stays in its pool, and its range is in that pool.
+    fn write_for_block(&mut self, id: MessageId, bytes: &mut Vec<u8>) -> RecordRanges {
+        let Some(generated) = &mut self.generated else { return self.write(id, bytes) };
+        let payload = generated.write_in_place(id);
+        RecordRanges { id, key: self.write_key(id, bytes), payload }
+    }
+
+    fn write_key(&self, id: MessageId, bytes: &mut Vec<u8>) -> Option<Range<usize>> {
         let start = bytes.len();
-        let key = self.traffic.key(id).map(|key| {
-            self.traffic.write_key(key, bytes);
-            start..bytes.len()
-        });
+        self.traffic.write_key(self.traffic.key(id)?, bytes);
+        Some(start..bytes.len())
+    }
+
+    /// Appends the message's key and payload to `bytes`.
+    fn write(&self, id: MessageId, bytes: &mut Vec<u8>) -> RecordRanges {
+        let key = self.write_key(id, bytes);
         let start = bytes.len();
         self.traffic.write_payload(id, bytes);
         RecordRanges { id, key, payload: start..bytes.len() }
@@ -361,7 +380,7 @@ impl LoadSender<'_> {
     }
 }
 
-/// Where a message's parts lie in a shared buffer.
+/// Where a message's key and payload lie in their buffers.
 #[derive(Clone)]
 struct RecordRanges {
     id: MessageId,
@@ -370,11 +389,11 @@ struct RecordRanges {
 }
 
 impl RecordRanges {
-    fn record<'a>(&self, bytes: &'a [u8]) -> OutgoingRecord<'a> {
+    fn record<'a>(&self, keys: &'a [u8], payloads: &'a [u8]) -> OutgoingRecord<'a> {
         OutgoingRecord {
             id: self.id,
-            key: self.key.clone().map(|key| &bytes[key]),
-            payload: &bytes[self.payload.clone()],
+            key: self.key.clone().map(|key| &keys[key]),
+            payload: &payloads[self.payload.clone()],
         }
     }
 }

@@ -84,6 +84,13 @@ impl Traffic {
         }
     }
 
+    pub(super) fn generated(&self) -> Option<&GeneratedPayloads> {
+        match &self.values {
+            ValueSource::Generated(generated) => Some(generated),
+            ValueSource::Payloads(_) | ValueSource::Replayed(..) => None,
+        }
+    }
+
     /// Gives each message an own id of this series, if the load has an `id_field`.
     pub fn with_own_ids(self, series: u32) -> Traffic {
         let form = match &self.values {
