@@ -5,6 +5,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{Admin, CreateTopicError, FailedDeletion};
 use crate::base::clock::{self, MachineTime, Nanos, SECOND};
+use crate::kafka::sys::group_config;
 use crate::kafka::{Connection, NewTopic};
 
 /// After the cluster has failed to answer, it counts as unreachable for this long without another request.
@@ -66,7 +67,7 @@ impl Cluster {
 
     /// Gives a group a setting until the next `clean_up`. An error is the broker's reason.
     pub fn configure_group(&mut self, group: &str, name: &str, value: String) -> Result<(), String> {
-        self.admin.configure_group(group, &[(name, Some(value))])?;
+        group_config::configure(self.admin.client.inner(), group, name, Some(&value))?;
         self.group_settings.push((group.to_owned(), name.to_owned()));
         Ok(())
     }
@@ -85,7 +86,7 @@ impl Cluster {
             return Some(CleanupFailure::Silence);
         }
         for (group, name) in self.group_settings.drain(..) {
-            self.admin.configure_group(&group, &[(&name, None)]).ok();
+            group_config::configure(self.admin.client.inner(), &group, &name, None).ok();
         }
         // Groups are deleted first: a broker may take a minute to delete a share group whose topic has just gone.
         let groups = self.admin.delete_groups(&self.groups);

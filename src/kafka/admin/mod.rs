@@ -16,9 +16,7 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
 use crate::base::clock::{self, Nanos};
 use crate::base::text;
-use crate::kafka::sys::{
-    COORDINATOR_TIMEOUT, CreateTopicRequest, GroupMember, NewTopic, group_config, group_state,
-};
+use crate::kafka::sys::{COORDINATOR_TIMEOUT, CreateTopicRequest, GroupMember, NewTopic, group_state};
 use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT, timeout_for_partitions};
 use crate::kafka::{Connection, NamePrefix, Properties};
 pub use cluster::{CleanupFailure, Cluster};
@@ -170,7 +168,9 @@ impl Admin {
     }
 
     pub fn group_members(&self, group: &str, topic: &str) -> Result<Vec<GroupMember>, Code> {
-        group_state::members(self.client.inner(), group, topic)
+        let mut members = group_state::describe(self.client.inner(), group, topic)?.members;
+        members.sort();
+        Ok(members)
     }
 
     /// By partition, the next offset that the group would read, where it has committed one.
@@ -189,14 +189,11 @@ impl Admin {
         described.pop()?.ok()?.get(name)?.value.as_ref()?.parse().ok()
     }
 
-    /// Sets a group's own settings, or resets those without a value. An error is the broker's reason.
-    pub fn configure_group(&self, group: &str, settings: &[(&str, Option<String>)]) -> Result<(), String> {
-        group_config::configure(self.client.inner(), group, settings)
-    }
-
     /// How many partitions each member of a stable group holds.
     pub fn partitions_per_member(&self, group: &str) -> Option<Vec<usize>> {
-        group_config::partitions_per_member(self.client.inner(), group)
+        let group = group_state::describe(self.client.inner(), group, group).ok()?;
+        let held = |member: &GroupMember| member.partitions.len() + member.other_partitions;
+        group.is_stable.then(|| group.members.iter().map(held).collect())
     }
 }
 

@@ -9,7 +9,7 @@ use rdkafka::bindings as c;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin_request::{AdminRequest, c_string};
+use super::admin_request::{AdminRequest, COORDINATOR_TIMEOUT, c_string};
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
 
 /// A member of a consumer group, and its assignment.
@@ -18,10 +18,17 @@ pub struct GroupMember {
     pub id: String,
     /// Its partitions of the topic that was asked about.
     pub partitions: Vec<usize>,
-    pub reads_other_topics: bool,
+    /// How many partitions it holds of other topics.
+    pub other_partitions: usize,
 }
 
-pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMember>, Code> {
+/// A consumer group as its coordinator describes it.
+pub struct GroupDescription {
+    pub is_stable: bool,
+    pub members: Vec<GroupMember>,
+}
+
+pub fn describe(client: &Client, group: &str, topic: &str) -> Result<GroupDescription, Code> {
     let group = c_string(group);
     // SAFETY: librdkafka copies the name before the call returns.
     let send = |client, options, queue| unsafe {
@@ -29,8 +36,7 @@ pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMem
     };
     // SAFETY: the event is this request's reply and owns all that is reached from it. Without an
     // error of its own, it has a result for the one group.
-    let read = |event: *mut c::rd_kafka_event_t| unsafe {
-        success(c::rd_kafka_event_error(event))?;
+    let read = |event| unsafe {
         let mut count = 0;
         let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(event, &mut count);
         assert_eq!(count, 1, "a result for each group");
@@ -43,20 +49,19 @@ pub fn members(client: &Client, group: &str, topic: &str) -> Result<Vec<GroupMem
             let ours = held.iter().filter(|held| CStr::from_ptr(held.topic).to_bytes() == topic.as_bytes());
             let mut partitions: Vec<usize> = ours.map(|held| held.partition as usize).collect();
             partitions.sort_unstable();
+            let id = CStr::from_ptr(c::rd_kafka_MemberDescription_consumer_id(member));
             members.push(GroupMember {
-                id: CStr::from_ptr(c::rd_kafka_MemberDescription_consumer_id(member))
-                    .to_string_lossy()
-                    .into(),
-                reads_other_topics: held.len() > partitions.len(),
+                id: id.to_string_lossy().into(),
+                other_partitions: held.len() - partitions.len(),
                 partitions,
             });
         }
-        members.sort();
-        Ok(members)
+        let stable = c::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
+        let is_stable = c::rd_kafka_ConsumerGroupDescription_state(*groups) == stable;
+        Ok(GroupDescription { is_stable, members })
     };
-    AdminRequest::to_coordinator(client, send)
-        .reply(REQUEST_TIMEOUT, read)
-        .unwrap_or(Err(Code::OperationTimedOut))
+    let reply = AdminRequest::send(client, COORDINATOR_TIMEOUT, send).reply(REQUEST_TIMEOUT, read);
+    reply.ok_or(Code::OperationTimedOut)?.map_err(|(code, _)| code)?
 }
 
 /// By partition, the next offset that the group would read, where it has committed one.
@@ -75,9 +80,8 @@ pub fn commits(
         c::rd_kafka_ListConsumerGroupOffsets(client, &mut request, 1, options, queue);
         c::rd_kafka_ListConsumerGroupOffsets_destroy(request);
     };
-    // SAFETY: as in `members`.
-    let read = |event: *mut c::rd_kafka_event_t| unsafe {
-        success(c::rd_kafka_event_error(event))?;
+    // SAFETY: as in `describe`.
+    let read = |event| unsafe {
         let mut count = 0;
         let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(event, &mut count);
         assert_eq!(count, 1, "a result for each group");
@@ -89,9 +93,8 @@ pub fn commits(
         }
         Ok(commits)
     };
-    AdminRequest::to_coordinator(client, send)
-        .reply(REQUEST_TIMEOUT, read)
-        .unwrap_or(Err(Code::OperationTimedOut))
+    let reply = AdminRequest::send(client, COORDINATOR_TIMEOUT, send).reply(REQUEST_TIMEOUT, read);
+    reply.ok_or(Code::OperationTimedOut)?.map_err(|(code, _)| code)?
 }
 
 fn success(code: c::rd_kafka_resp_err_t) -> Result<(), Code> {

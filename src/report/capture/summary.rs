@@ -149,7 +149,7 @@ fn group(capture: &Capture, group: &ObservedGroup) -> String {
     let speed = match &group.busy {
         Ok(_) => {
             let time = time_figure(capture.work_time().unwrap_or_default() as f64 / MILLISECOND as f64);
-            let others = group.members.iter().any(|member| member.reads_other_topics);
+            let others = group.members.iter().any(|member| member.other_partitions > 0);
             let caveat = if others { ", which includes its time on other topics" } else { "" };
             format!("A member with a backlog takes {time} for each message{caveat}")
         }

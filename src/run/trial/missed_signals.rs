@@ -122,7 +122,7 @@ mod tests {
         let member = |(id, partitions): &Member| GroupMember {
             id: (*id).to_owned(),
             partitions: partitions.to_vec(),
-            reads_other_topics: false,
+            other_partitions: 0,
         };
         let at = TrialTime(second * SECOND);
         let members = members.iter().map(member).collect();
