@@ -161,7 +161,7 @@ pub trait ConsumerKind {
 
     /// Starts a client for the offsets of the trial's own topic and group.
     fn watch_offsets(&self, setup: &Setup, kafka: &Connection) -> Result<GroupOffsets> {
-        GroupOffsets::start(kafka, &setup.name, &setup.name, setup.partitions)
+        GroupOffsets::start(kafka, &setup.name, setup.partitions)
     }
 
     /// Asks the broker how far the group has come. `None` if the broker answers, but keeps no such position.

@@ -8,12 +8,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::Consumer;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::non_member::NonMember;
 use crate::base::clock;
 use crate::base::sync::locked;
 use crate::kafka::timeouts::REQUEST_TIMEOUT;
@@ -104,20 +105,18 @@ pub struct MissingChunk;
 
 /// Receives the values that a `ChannelWriter` has sent.
 pub struct ChannelReader {
-    consumer: Arc<BaseConsumer>,
+    consumer: NonMember,
     parties: HashMap<String, ChunkAssembler>,
 }
 
 impl ChannelReader {
     pub fn new(connection: &Connection, topic: &str, partition: i32) -> Result<ChannelReader> {
         let own = [
-            ("group.id", topic),
-            ("enable.auto.commit", "false"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "50"),
             ("socket.nagle.disable", "true"),
         ];
-        let consumer: Arc<BaseConsumer> = connection.client(&properties(own), DefaultConsumerContext)?;
+        let consumer = NonMember::new(connection, topic, &own)?;
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Beginning)?;
         consumer.assign(&list)?;

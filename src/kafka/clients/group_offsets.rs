@@ -1,17 +1,17 @@
 //! Reads a group's committed offsets and its topic's end offsets, from a client that is not in the group.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::non_member::{NonMember, all_partitions, raw_offsets};
 use crate::base::clock;
+use crate::kafka::Connection;
 use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT, timeout_for_partitions};
-use crate::kafka::{Connection, properties};
 
 /// What a busy broker may take to look up one more partition's offset.
 const LOOKUP_TIME_PER_PARTITION: Duration = Duration::from_millis(5);
@@ -19,10 +19,9 @@ const LOOKUP_TIME_PER_PARTITION: Duration = Duration::from_millis(5);
 /// The timeout for refreshing the leaders after a failure. The client still uses a reply that comes later.
 const LEADER_REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// A client that reads the offsets of one group on one topic.
+/// A client that reads the offsets of a topic, and of the group of the same name.
 pub struct GroupOffsets {
-    /// Always there until `drop`.
-    client: Option<Arc<BaseConsumer>>,
+    client: NonMember,
     topic: String,
     partitions: usize,
 }
@@ -43,31 +42,24 @@ impl GroupPositions {
 impl GroupOffsets {
     /// Commits offset 0 for a new group, so that lag is defined from the start and a program that
     /// resets to the latest offset misses nothing. It also waits until the topic has leaders.
-    pub fn start(
-        connection: &Connection,
-        topic: &str,
-        group: &str,
-        partitions: usize,
-    ) -> Result<GroupOffsets> {
-        GroupOffsets::connect_when(GroupOffsets::commit_zero, connection, topic, group, partitions)
+    pub fn start(connection: &Connection, topic: &str, partitions: usize) -> Result<GroupOffsets> {
+        GroupOffsets::connect_when(GroupOffsets::commit_zero, connection, topic, partitions)
     }
 
     /// For a share group, which has no `positions`, and whose name a commit would give to a consumer group.
     pub fn without_commits(connection: &Connection, topic: &str, partitions: usize) -> Result<GroupOffsets> {
         let has_leaders = |offsets: &GroupOffsets| offsets.ends(offsets.timeout()).map(drop);
-        GroupOffsets::connect_when(has_leaders, connection, topic, topic, partitions)
+        GroupOffsets::connect_when(has_leaders, connection, topic, partitions)
     }
 
     fn connect_when(
         succeeds: fn(&GroupOffsets) -> KafkaResult<()>,
         connection: &Connection,
         topic: &str,
-        group: &str,
         partitions: usize,
     ) -> Result<GroupOffsets> {
-        let own = [("group.id", group), ("enable.auto.commit", "false"), ("reconnect.backoff.max.ms", "500")];
-        let client = connection.client(&properties(own), DefaultConsumerContext)?;
-        let offsets = GroupOffsets { client: Some(client), topic: topic.to_owned(), partitions };
+        let client = NonMember::new(connection, topic, &[("reconnect.backoff.max.ms", "500")])?;
+        let offsets = GroupOffsets { client, topic: topic.to_owned(), partitions };
         let deadline = clock::machine() + clock::nanos(timeout_for_partitions(partitions));
         while let Err(error) = succeeds(&offsets) {
             ensure!(
@@ -76,7 +68,7 @@ impl GroupOffsets {
                 connection.prefix.required_permissions()
             );
             ensure!(
-                offsets.client().fetch_metadata(Some(topic), METADATA_TIMEOUT).is_ok(),
+                offsets.client.fetch_metadata(Some(topic), METADATA_TIMEOUT).is_ok(),
                 "the broker stopped answering before the new topic was usable: check that it is running"
             );
             ensure!(
@@ -92,7 +84,8 @@ impl GroupOffsets {
 
     fn commit_zero(&self) -> KafkaResult<()> {
         self.bounds(Offset::End, self.timeout())?;
-        self.client().commit(&self.list(Offset::Offset(0))?, CommitMode::Sync)
+        self.client
+            .commit(&all_partitions(&self.topic, self.partitions, Offset::Offset(0))?, CommitMode::Sync)
     }
 
     /// The timeout for a request about all the partitions.
@@ -102,7 +95,8 @@ impl GroupOffsets {
 
     /// Commits are read first: they only grow, so the lag that results is never too small.
     pub fn positions(&self, timeout: Duration) -> KafkaResult<GroupPositions> {
-        let committed = numbers(&self.client().committed_offsets(self.list(Offset::Invalid)?, timeout)?)?;
+        let asked = all_partitions(&self.topic, self.partitions, Offset::Invalid)?;
+        let committed = numbers(&self.client.committed_offsets(asked, timeout)?)?;
         Ok(GroupPositions { committed, ends: self.ends(timeout)? })
     }
 
@@ -116,37 +110,15 @@ impl GroupOffsets {
     }
 
     fn bounds(&self, which: Offset, timeout: Duration) -> KafkaResult<Vec<i64>> {
-        let found = self.client().offsets_for_times(self.list(which)?, timeout);
+        let found =
+            self.client.offsets_for_times(all_partitions(&self.topic, self.partitions, which)?, timeout);
         let bounds = found.and_then(|list| numbers(&list));
         if bounds.is_err() {
             // A client that reads no topic keeps asking a dead leader, until it is made to look again.
-            self.client().fetch_metadata(Some(&self.topic), LEADER_REFRESH_TIMEOUT).ok();
+            self.client.fetch_metadata(Some(&self.topic), LEADER_REFRESH_TIMEOUT).ok();
         }
         bounds
     }
-
-    fn list(&self, offset: Offset) -> KafkaResult<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for partition in 0..self.partitions {
-            list.add_partition_offset(&self.topic, partition as i32, offset)?;
-        }
-        Ok(list)
-    }
-
-    fn client(&self) -> &BaseConsumer {
-        self.client.as_ref().expect("taken only by drop")
-    }
-}
-
-impl Drop for GroupOffsets {
-    fn drop(&mut self) {
-        self.client.take().into_iter().for_each(close_in_background);
-    }
-}
-
-/// Closing a consumer takes 100 ms at best and does not end while its broker is away.
-pub(super) fn close_in_background(client: Arc<BaseConsumer>) {
-    std::thread::spawn(move || drop(client));
 }
 
 fn is_denial(error: &rdkafka::error::KafkaError) -> bool {
@@ -154,13 +126,9 @@ fn is_denial(error: &rdkafka::error::KafkaError) -> bool {
     matches!(error.rdkafka_error_code(), Some(GroupAuthorizationFailed | TopicAuthorizationFailed))
 }
 
+/// By partition, with 0 where the broker has no offset.
 fn numbers(list: &TopicPartitionList) -> KafkaResult<Vec<i64>> {
-    let mut numbers = vec![0; list.count()];
-    for element in list.elements() {
-        element.error()?;
-        numbers[element.partition() as usize] = element.offset().to_raw().unwrap_or(0).max(0);
-    }
-    Ok(numbers)
+    Ok(raw_offsets(list)?.into_iter().map(|offset| offset.max(0)).collect())
 }
 
 /// Visits every record of a topic from the offsets `from` up to `ends`.
@@ -179,8 +147,7 @@ pub fn read_back(
     if open == 0 {
         return Ok(());
     }
-    let own = [("group.id", topic), ("enable.auto.commit", "false"), ("fetch.queue.backoff.ms", "10")];
-    let client: Arc<BaseConsumer> = connection.client(&properties(own), DefaultConsumerContext)?;
+    let client = NonMember::new(connection, topic, &[("fetch.queue.backoff.ms", "10")])?;
     client.assign(&list)?;
     let mut heard = clock::machine();
     while open > 0 {
@@ -195,6 +162,5 @@ pub fn read_back(
             "the broker stopped serving {topic}"
         );
     }
-    close_in_background(client);
     Ok(())
 }

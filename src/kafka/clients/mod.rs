@@ -2,6 +2,7 @@
 
 mod channel;
 mod group_offsets;
+mod non_member;
 mod share_backlog;
 mod topic_follower;
 mod topic_reader;

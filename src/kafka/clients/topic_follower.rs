@@ -1,26 +1,17 @@
 //! Reads all partitions of a topic as it is written, from outside any group.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::group_offsets::close_in_background;
+use super::non_member::NonMember;
 use crate::base::clock;
+use crate::kafka::Connection;
 use crate::kafka::timeouts::{REQUEST_TIMEOUT, timeout_for_partitions};
-use crate::kafka::{Connection, layered, properties};
 
-/// A record is handed over as soon as the broker has it, whatever the user's file tunes for.
-const LOW_LATENCY: [(&str, &str); 5] = [
-    ("fetch.min.bytes", "1"),
-    ("fetch.wait.max.ms", "100"),
-    ("fetch.queue.backoff.ms", "10"),
-    ("fetch.error.backoff.ms", "50"),
-    ("reconnect.backoff.max.ms", "100"),
-];
 const POLL_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Kafka's `isolation.level`: whether records of unfinished and aborted transactions are read.
@@ -33,8 +24,7 @@ pub enum IsolationLevel {
 
 /// A consumer outside any group that reads all partitions of a topic as they are written.
 pub struct TopicFollower {
-    /// Always there until `drop`.
-    client: Option<Arc<BaseConsumer>>,
+    client: NonMember,
     topic: String,
     /// By partition, the offset after the last record that was visited.
     pub next: Vec<i64>,
@@ -52,29 +42,30 @@ impl TopicFollower {
             IsolationLevel::Committed => "read_committed",
             IsolationLevel::Uncommitted => "read_uncommitted",
         };
-        // librdkafka asks for a group's name, though none is joined and nothing is committed.
-        let own = properties([
-            ("group.id", topic),
-            ("enable.auto.commit", "false"),
+        let own = [
             ("auto.offset.reset", "earliest"),
             ("enable.partition.eof", "true"),
             ("isolation.level", level),
-        ]);
-        let client: Arc<BaseConsumer> =
-            connection.client(&layered([&properties(LOW_LATENCY), &own]), DefaultConsumerContext)?;
+            // A record is handed over as soon as the broker has it, whatever the user's file tunes for.
+            ("fetch.min.bytes", "1"),
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "50"),
+            ("reconnect.backoff.max.ms", "100"),
+        ];
+        let client = NonMember::new(connection, topic, &own)?;
         let mut list = TopicPartitionList::new();
         for (partition, offset) in (0..).zip(from) {
             list.add_partition_offset(topic, partition, Offset::Offset(*offset))?;
         }
         client.assign(&list)?;
-        Ok(TopicFollower { client: Some(client), topic: topic.to_owned(), next: from.to_vec() })
+        Ok(TopicFollower { client, topic: topic.to_owned(), next: from.to_vec() })
     }
 
     /// Waits a moment for one record, and visits its value. The error says that a partition has no more,
     /// or why none came.
     pub fn poll(&mut self, visit: impl FnOnce(&[u8])) -> Option<Result<(), KafkaError>> {
-        let client = self.client.as_ref().expect("taken only by drop");
-        Some(client.poll(POLL_TIMEOUT)?.map(|message| {
+        Some(self.client.poll(POLL_TIMEOUT)?.map(|message| {
             visit(message.payload().unwrap_or_default());
             if let Some(next) = self.next.get_mut(message.partition() as usize) {
                 *next = message.offset() + 1;
@@ -104,16 +95,8 @@ impl TopicFollower {
 
     /// By partition, the offset at which a reader with this isolation must stop.
     pub fn ends(&self) -> Result<Vec<i64>> {
-        let client = self.client.as_ref().expect("taken only by drop");
-        let end =
-            |partition| client.fetch_watermarks(&self.topic, partition, REQUEST_TIMEOUT).map(|(_, end)| end);
-        let ends: Result<Vec<i64>, _> = (0..self.next.len() as i32).map(end).collect();
+        let end = |partition| Ok(self.client.fetch_watermarks(&self.topic, partition, REQUEST_TIMEOUT)?.1);
+        let ends: Result<Vec<i64>> = (0..self.next.len() as i32).map(end).collect();
         ends.with_context(|| format!("the broker does not tell where {} ends", self.topic))
-    }
-}
-
-impl Drop for TopicFollower {
-    fn drop(&mut self) {
-        self.client.take().into_iter().for_each(close_in_background);
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
-use rdkafka::{Offset, TopicPartitionList};
 
+use super::non_member::{all_partitions, raw_offsets};
 use crate::kafka::sys::{PartitionReader, SimpleConsumer};
 use crate::kafka::timeouts::timeout_for_partitions;
 use crate::kafka::{Connection, Properties, properties};
@@ -58,21 +59,10 @@ impl TopicReader {
     }
 
     fn look_up(&self, which: Offset) -> Result<PartitionOffsets> {
-        let mut asked = TopicPartitionList::new();
-        for partition in 0..self.partitions {
-            asked.add_partition_offset(&self.topic, partition as i32, which)?;
-        }
-        let failed = || format!("the cluster does not tell the offsets of `{}`", self.topic);
-        let found = self
-            .client
-            .offsets_for_times(asked, timeout_for_partitions(self.partitions))
-            .with_context(failed)?;
-        let mut offsets = vec![0; self.partitions];
-        for element in found.elements() {
-            element.error().with_context(failed)?;
-            offsets[element.partition() as usize] = element.offset().to_raw().unwrap_or(-1);
-        }
-        Ok(offsets)
+        let asked = all_partitions(&self.topic, self.partitions, which)?;
+        let found = self.client.offsets_for_times(asked, timeout_for_partitions(self.partitions));
+        let offsets = found.and_then(|list| raw_offsets(&list));
+        offsets.with_context(|| format!("the cluster does not tell the offsets of `{}`", self.topic))
     }
 
     /// Starts to fetch. A partition may have one reader at a time.

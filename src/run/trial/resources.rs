@@ -99,7 +99,7 @@ impl TrialResources {
         let start = |(role, topic): &(Role, NewTopic)| {
             let offsets = match role {
                 Role::Instance => design.kind().watch_offsets(&self.setup, &self.kafka),
-                _ => GroupOffsets::start(&self.kafka, &topic.name, &topic.name, topic.partitions),
+                _ => GroupOffsets::start(&self.kafka, &topic.name, topic.partitions),
             };
             Ok((*role, offsets?))
         };
