@@ -2,9 +2,9 @@
 
 use super::estimate::{self, RECORD_BYTES};
 use crate::consumer::{Commit, Design};
+use crate::kafka::MockBroker;
 use crate::load::Schedule;
 use crate::scenario::{Case, Scenario, Target};
-use crate::servers::EmbeddedBroker;
 
 /// The mock broker returns one produced batch for each partition and fetch, about 3,000 a second in all.
 const MAX_BATCHES: f64 = 3000.0;
@@ -87,7 +87,7 @@ fn load_needs_real_kafka(case: &Case) -> Option<String> {
             .is_some_and(|(count, skew)| skew == 0.0 && f64::from(count) >= 100.0 * partitions);
     // A replay's partitions are as uneven as they were recorded, in messages and in their sizes.
     let share = if evenly && load.replay.is_none() { (1.3 / partitions).min(1.0) } else { 1.0 };
-    (bytes * share > 0.95 * EmbeddedBroker::PARTITION_BYTES as f64).then(|| {
+    (bytes * share > 0.95 * MockBroker::PARTITION_BYTES as f64).then(|| {
         let most = bytesize::ByteSize((bytes * share) as u64);
         format!("a partition may get {most}, and the embedded broker silently drops what passes 5 MiB")
     })

@@ -15,9 +15,9 @@ use crate::base::clock::{self, Nanos};
 use crate::base::process::Scratch;
 use crate::base::units::{Problem, Problems};
 use crate::consumer::Design;
-use crate::kafka::{Admin, CleanupFailure, Cluster, Connection, NamePrefix};
+use crate::kafka::{Admin, CleanupFailure, Cluster, Connection, MockBroker, NamePrefix};
 use crate::scenario::{Case, Scenario, Target};
-use crate::servers::{EmbeddedBroker, KafkaJars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
+use crate::servers::{KafkaJars, LocalKafka, PrivateRedis, RedisAddress, RedisSettings};
 
 /// The broker, Redis, machines and scratch folder that all trials of a run share.
 pub struct Servers {
@@ -95,7 +95,7 @@ impl Servers {
         }
         let round_trip = match &cluster {
             Some(cluster) => cluster.admin.round_trip,
-            None => Admin::connect(&EmbeddedBroker::start("lagbench-probe", 1)?.connection())?.round_trip,
+            None => Admin::connect(&MockBroker::start("lagbench-probe", 1)?.connection())?.round_trip,
         };
         let mut servers = Servers {
             machines: Vec::new(),

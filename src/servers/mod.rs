@@ -1,7 +1,6 @@
 //! The servers that lagbench starts for a run, which listen on loopback only, and the addresses of the user's own.
 
 mod delay_relay;
-mod embedded;
 mod jars;
 mod local_kafka;
 pub mod postgres;
@@ -21,7 +20,6 @@ pub use self::redis::{PrivateRedis, RedisAddress, RedisSettings};
 use crate::base::process::ProcessGroup;
 use crate::base::{clock, text};
 pub use delay_relay::{DelayRelay, Network};
-pub use embedded::EmbeddedBroker;
 pub use jars::KafkaJars;
 pub use local_kafka::LocalKafka;
 

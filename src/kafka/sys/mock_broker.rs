@@ -1,4 +1,4 @@
-//! librdkafka's in-process cluster, with one broker and one topic.
+//! The broker of `--kafka embedded`: librdkafka's in-process cluster, with one broker and one topic.
 
 use std::ffi::{CStr, CString};
 
@@ -7,7 +7,9 @@ use rdkafka::ClientConfig;
 use rdkafka::bindings as c;
 use rdkafka::producer::{BaseProducer, Producer};
 
-/// librdkafka's mock cluster, which listens on loopback until it is dropped.
+use crate::kafka::{Connection, properties};
+
+/// librdkafka's mock cluster, which listens on loopback until it is dropped. With it, a trial needs no Java.
 pub struct MockBroker {
     cluster: *mut c::rd_kafka_mock_cluster_t,
     /// The cluster runs inside a client, which must outlive it.
@@ -15,6 +17,9 @@ pub struct MockBroker {
 }
 
 impl MockBroker {
+    /// How much a partition retains. The broker silently drops older messages.
+    pub const PARTITION_BYTES: u64 = 5 << 20;
+
     pub fn start(topic: &str, partitions: usize) -> Result<MockBroker> {
         super::init_openssl();
         let host: BaseProducer = ClientConfig::new().set("log_level", "0").create()?;
@@ -31,11 +36,11 @@ impl MockBroker {
         Ok(broker)
     }
 
-    /// The broker's `host:port`.
-    pub fn address(&self) -> String {
+    pub fn connection(&self) -> Connection {
         // SAFETY: the cluster owns the text, which is copied at once.
         let brokers = unsafe { CStr::from_ptr(c::rd_kafka_mock_cluster_bootstraps(self.cluster)) };
-        brokers.to_string_lossy().into_owned()
+        // This broker never answers a waiting fetch early, so a long wait would count as latency.
+        Connection::new(&brokers.to_string_lossy(), properties([("fetch.wait.max.ms", "10")]))
     }
 }
 

@@ -28,7 +28,7 @@ mod tests {
     fn openssl_is_not_torn_down_under_clients_that_outlive_main() {
         let Ok(first_client) = std::env::var(FIRST_CLIENT) else {
             let broker = MockBroker::start("orders", 1).unwrap();
-            for first_client in ["mock".to_owned(), broker.address()] {
+            for first_client in ["mock".to_owned(), broker.connection().brokers] {
                 let mut again = Command::new(std::env::current_exe().unwrap());
                 again.arg("openssl_is_not_torn_down").env(FIRST_CLIENT, &first_client);
                 assert_eq!(again.output().unwrap().status.code(), Some(42), "{first_client}");

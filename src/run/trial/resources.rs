@@ -11,14 +11,14 @@ use crate::analysis::{BrokerKind, FinalBrokerState};
 use crate::consumer::{QueueInspector, Role, Setup, TopicQuery, TrialLifecycle};
 use crate::dependency::{Dependency, DependencyTask};
 use crate::journal::event::Counters;
-use crate::kafka::{self, Connection, GroupOffsets, NewTopic};
+use crate::kafka::{self, Connection, GroupOffsets, MockBroker, NewTopic};
 use crate::load::Traffic;
 use crate::run::effects::EffectObserver;
 use crate::run::machine::ServerAccess;
 use crate::run::workload::{self, Workload};
 use crate::run::{RunObserver, Servers, TrialPlan};
 use crate::scenario::{Case, Outage};
-use crate::servers::{EmbeddedBroker, Network, PrivateRedis, RedisAddress};
+use crate::servers::{Network, PrivateRedis, RedisAddress};
 
 /// How long a local broker may take to serve again after a fault.
 const LOCAL_BROKER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -41,7 +41,7 @@ pub struct TrialResources {
     pub effects: Option<EffectObserver>,
     /// The scenario's `[dependency]`, if this consumer is given it.
     pub dependency: Option<Dependency>,
-    embedded: Option<EmbeddedBroker>,
+    embedded: Option<MockBroker>,
 }
 
 impl TrialResources {
@@ -91,7 +91,7 @@ impl TrialResources {
                 );
             }
         } else {
-            let embedded = EmbeddedBroker::start(&self.setup.name, self.setup.partitions)?;
+            let embedded = MockBroker::start(&self.setup.name, self.setup.partitions)?;
             self.replication = Some(1);
             self.kafka = self.embedded.insert(embedded).connection();
         }
