@@ -190,6 +190,18 @@ pub fn burn(asked: Nanos) {
     }
 }
 
+/// The median time that `request` takes, over a few tries.
+pub fn median_round_trip<T, E>(mut request: impl FnMut() -> Result<T, E>) -> Result<Nanos, E> {
+    let mut trips = [0; 9];
+    for trip in &mut trips {
+        let start = machine();
+        request()?;
+        *trip = machine() - start;
+    }
+    trips.sort_unstable();
+    Ok(trips[trips.len() / 2])
+}
+
 /// Tries `probe` every `pause` until it answers or `limit` has passed.
 pub fn poll<T>(limit: Duration, pause: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = machine() + nanos(limit);

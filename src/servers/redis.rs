@@ -119,18 +119,8 @@ impl RedisAddress {
     }
 
     fn median_ping(&self) -> Result<Nanos> {
-        let measure = || -> redis::RedisResult<Nanos> {
-            let mut connection = self.connect()?;
-            let mut trips = [0; 9];
-            for trip in &mut trips {
-                let start = clock::machine();
-                redis::cmd("PING").exec(&mut connection)?;
-                *trip = clock::machine() - start;
-            }
-            trips.sort_unstable();
-            Ok(trips[4])
-        };
-        measure().map_err(|error| {
+        let measure = |mut connection| clock::median_round_trip(|| redis::cmd("PING").exec(&mut connection));
+        self.connect().and_then(measure).map_err(|error| {
             anyhow!(
                 "cannot use Redis at {}: {error}. Check the address, the password (LAGBENCH_REDIS_PASSWORD) and, \
                  for TLS, rediss:// and --redis-ca. Or {USE_PRIVATE_REDIS}",

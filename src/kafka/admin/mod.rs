@@ -56,11 +56,13 @@ impl Admin {
     /// Fails within ten seconds, with the cause and a remedy.
     pub fn connect(connection: &Connection) -> Result<Admin> {
         let probe = ClusterProbe::connect(connection)?;
+        let ask = || probe.ask(REQUEST_TIMEOUT);
+        let metadata = ask().context("the cluster does not list its brokers")?;
         Ok(Admin {
             client: connection.client(&Properties::new(), DefaultClientContext)?,
             prefix: connection.prefix.clone(),
-            brokers: probe.brokers().context("the cluster does not list its brokers")?,
-            round_trip: probe.round_trip().context("the cluster stopped answering")?,
+            brokers: metadata.brokers().iter().map(|broker| broker.id()).collect(),
+            round_trip: clock::median_round_trip(ask).context("the cluster stopped answering")?,
             probe,
         })
     }
@@ -76,7 +78,7 @@ impl Admin {
 
     /// Whether the cluster answers a metadata request within three seconds.
     pub fn answers(&self) -> bool {
-        self.probe.answers()
+        self.probe.ask(METADATA_TIMEOUT).is_ok()
     }
 
     /// Calls `reply` with a timeout again and again, until it returns a value or the cluster stops answering.
@@ -89,7 +91,7 @@ impl Admin {
             if self.answers() {
                 heard = clock::machine();
                 // The request may be waiting for a controller that has died. This finds the new one.
-                self.client.inner().fetch_metadata(Some(self.probe.topic()), LIVENESS_CHECK_INTERVAL).ok();
+                self.client.inner().fetch_metadata(Some(&self.probe.topic), LIVENESS_CHECK_INTERVAL).ok();
             }
         }
         None

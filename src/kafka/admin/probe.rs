@@ -11,21 +11,19 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 
 use super::version::ApiVersions;
-use crate::base::clock::{self, Nanos};
+use crate::base::clock;
 use crate::base::sync::locked;
-use crate::kafka::timeouts::{METADATA_TIMEOUT, REQUEST_TIMEOUT};
 use crate::kafka::{Connection, properties};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(9);
 /// With a timeout of zero, a poll would return after the first log line.
 const POLL_TIMEOUT: Duration = Duration::from_millis(10);
-const ROUND_TRIPS: usize = 9;
 
 /// A client for liveness checks. It has its own connections, because a broker serves one connection's requests in order.
 pub struct ClusterProbe {
     client: Arc<BaseConsumer<ProbeContext>>,
     /// A topic that does not exist, so that its metadata is cheap on a cluster of any size.
-    topic: String,
+    pub topic: String,
 }
 
 /// Collects what the client reports only through its log and error callbacks.
@@ -75,33 +73,8 @@ impl ClusterProbe {
         Ok(probe)
     }
 
-    pub fn topic(&self) -> &str {
-        &self.topic
-    }
-
-    fn ask(&self, timeout: Duration) -> KafkaResult<Metadata> {
+    pub fn ask(&self, timeout: Duration) -> KafkaResult<Metadata> {
         self.client.fetch_metadata(Some(&self.topic), timeout)
-    }
-
-    pub fn answers(&self) -> bool {
-        self.ask(METADATA_TIMEOUT).is_ok()
-    }
-
-    /// The ids of the brokers that are up.
-    pub fn brokers(&self) -> Result<Vec<i32>> {
-        Ok(self.ask(REQUEST_TIMEOUT)?.brokers().iter().map(|broker| broker.id()).collect())
-    }
-
-    /// The median time of a metadata request.
-    pub fn round_trip(&self) -> Result<Nanos> {
-        let mut trips = Vec::new();
-        for _ in 0..ROUND_TRIPS {
-            let start = clock::machine();
-            self.ask(REQUEST_TIMEOUT)?;
-            trips.push(clock::machine() - start);
-        }
-        trips.sort_unstable();
-        Ok(trips[ROUND_TRIPS / 2])
     }
 
     /// Kafka's release, as inferred from its API versions.
