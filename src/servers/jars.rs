@@ -2,14 +2,14 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::wait_for;
-use crate::base::process::{self, ProcessGroup};
+use super::{run_tool, wait_for};
+use crate::base::process;
 use crate::base::text;
 
 const KAFKA_VERSION: &str = "4.3.1";
@@ -84,16 +84,12 @@ fn cached_or_downloaded(say: &dyn Fn(&str), interrupt: &AtomicBool) -> Result<Pa
     let work = tempfile::tempdir_in(&cache)?;
     fs::write(work.path().join("pom.xml"), include_str!("pom.xml").replace("KAFKA_VERSION", KAFKA_VERSION))?;
     let log = work.path().join("maven.log");
-    let output = File::create(&log)?;
     let mut command = Command::new(maven);
     command
         .args(["-q", "-B", MAVEN_COPY_GOAL, "-DincludeScope=runtime", "-DoutputDirectory=libs"])
         .current_dir(&work);
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    let mut process = ProcessGroup::spawn(&mut command)?;
-    let status = wait_for(interrupt, DOWNLOAD_TIMEOUT, || process.exited())?;
     ensure!(
-        status.is_some_and(|status| status.success()),
+        run_tool(command, &log, interrupt, DOWNLOAD_TIMEOUT)?,
         "Maven could not fetch Kafka. Check the network, or set KAFKA_HOME to an unpacked Kafka.\n{}",
         text::tail(&log, 1000)
     );

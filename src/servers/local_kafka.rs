@@ -11,7 +11,7 @@ use base64::Engine;
 use rdkafka::consumer::{BaseConsumer, Consumer, DefaultConsumerContext};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::{DelayRelay, KafkaJars, ServerProcess, free_ports, wait_for};
+use super::{DelayRelay, KafkaJars, ServerProcess, free_ports, run_tool, wait_for};
 use crate::base::process::Scratch;
 use crate::base::units::Span;
 use crate::base::{clock, text};
@@ -55,12 +55,11 @@ impl LocalKafka {
         let mut format = jars.command(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool");
         format.args(["format", "--standalone", &format!("--cluster-id={id}"), "-c", "server.properties"]);
         format.args(formatting).current_dir(folder.path());
-        let mut tool = ServerProcess::new(format, folder.path().join("format.log"))?;
-        let status = wait_for(interrupt, Duration::from_secs(90), || tool.process.as_mut()?.exited())?;
+        let log = folder.path().join("format.log");
         ensure!(
-            status.is_some_and(|status| status.success()),
+            run_tool(format, &log, interrupt, Duration::from_secs(90))?,
             "Kafka could not format its storage. It needs Java 17 or later and Kafka 3.9 or later.\n{}",
-            text::tail(&tool.output, 1500)
+            text::tail(&log, 1500)
         );
 
         let mut command = jars.command(&["-Xms1G", "-Xmx1G"], "kafka.Kafka");

@@ -8,7 +8,7 @@ mod redis;
 
 use std::fs::File;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -27,37 +27,33 @@ pub use local_kafka::LocalKafka;
 pub struct ServerProcess {
     command: Command,
     output: PathBuf,
-    process: Option<ProcessGroup>,
+    process: ProcessGroup,
 }
 
 impl ServerProcess {
     fn new(mut command: Command, output: PathBuf) -> Result<ServerProcess> {
         let file = File::create(&output)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        let mut server = ServerProcess { command, output, process: None };
-        server.revive()?;
-        Ok(server)
+        Ok(ServerProcess { process: spawn(&mut command)?, command, output })
     }
 
-    pub fn id(&self) -> Option<u32> {
-        self.process.as_ref().map(ProcessGroup::id)
+    pub fn id(&self) -> u32 {
+        self.process.id()
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.process.iter_mut().for_each(|process| process.signal(signal));
+        self.process.signal(signal);
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.process.as_mut().is_some_and(|process| process.exited().is_none())
+        self.process.exited().is_none()
     }
 
     /// Thaws the server, or starts it if it has gone.
     pub fn revive(&mut self) -> Result<()> {
         self.signal(Signal::SIGCONT);
         if !self.is_running() {
-            let program = self.command.get_program().display().to_string();
-            self.process =
-                Some(ProcessGroup::spawn(&mut self.command).context(format!("cannot start {program}"))?);
+            self.process = spawn(&mut self.command)?;
         }
         Ok(())
     }
@@ -69,6 +65,16 @@ impl ServerProcess {
         }
         Ok(())
     }
+}
+
+fn spawn(command: &mut Command) -> Result<ProcessGroup> {
+    ProcessGroup::spawn(command).with_context(|| format!("cannot start {}", command.get_program().display()))
+}
+
+/// Runs a program to its end, with its output in `log`. False if it fails or takes longer than `limit`.
+fn run_tool(command: Command, log: &Path, interrupt: &AtomicBool, limit: Duration) -> Result<bool> {
+    let mut tool = ServerProcess::new(command, log.to_owned())?;
+    Ok(wait_for(interrupt, limit, || tool.process.exited())?.is_some_and(|status| status.success()))
 }
 
 /// Like `clock::poll`, but fails as soon as `interrupt` is set.

@@ -87,5 +87,5 @@ impl Meters {
 }
 
 fn redis_id(resources: &TrialResources) -> Option<u32> {
-    resources.private_redis.as_ref().and_then(|redis| redis.server.id())
+    resources.private_redis.as_ref().map(|redis| redis.server.id())
 }
