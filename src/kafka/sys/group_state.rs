@@ -106,7 +106,7 @@ fn success(code: c::rd_kafka_resp_err_t) -> Result<(), Code> {
 
 /// # Safety
 /// `list` is null, or valid for as long as the result is used.
-unsafe fn elements<'a>(
+pub(super) unsafe fn elements<'a>(
     list: *const c::rd_kafka_topic_partition_list_t,
 ) -> &'a [c::rd_kafka_topic_partition_t] {
     // SAFETY: the caller's promise. A list that is not empty has `cnt` elements.

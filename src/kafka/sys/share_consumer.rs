@@ -12,6 +12,7 @@ use rdkafka::bindings as c;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, TopicPartitionList};
 
+use super::group_state::elements;
 use super::message::Message;
 use super::native_client::NativeClient;
 use crate::base::sync::locked;
@@ -117,7 +118,7 @@ impl ShareConsumer {
     pub fn assignment(&self) -> Result<Vec<i32>, ShareError> {
         let mut list = ptr::null_mut();
         let mut reason = [0; 512];
-        // SAFETY: the client is alive. A list that it gives is ours, and holds `cnt` elements.
+        // SAFETY: the client is alive. A list that it gives is ours.
         unsafe {
             let code = c::rd_kafka_fatal_error(self.0.client, reason.as_mut_ptr(), reason.len()).into();
             if code != Code::NoError {
@@ -125,8 +126,7 @@ impl ShareConsumer {
             }
             c::rd_kafka_assignment(self.0.client, &mut list);
             let Some(given) = list.as_ref() else { return Ok(Vec::new()) };
-            let partitions =
-                (0..given.cnt as usize).map(|index| (*given.elems.add(index)).partition).collect();
+            let partitions = elements(given).iter().map(|element| element.partition).collect();
             c::rd_kafka_topic_partition_list_destroy(list);
             Ok(partitions)
         }
