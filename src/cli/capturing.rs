@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::Args;
 
 use super::progress::ConsoleObserver;
-use super::{CliError, EXIT_INTERRUPTED, print};
+use super::{EXIT_INTERRUPTED, bad_input, print};
 use crate::base::units::grouped;
 use crate::capture::{
     self, CaptureEnding, CaptureFolder, CapturePlan, CaptureProgress, CaptureRequest, CaptureWindow,
-    GroupWatcher, NotFoundError, ReadLimit,
+    GroupWatcher, ReadLimit,
 };
 use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
@@ -63,7 +64,7 @@ fn record_count(text: &str) -> Result<u64, &'static str> {
 }
 
 impl CaptureArgs {
-    fn request(&self) -> anyhow::Result<CaptureRequest> {
+    fn request(&self) -> Result<CaptureRequest> {
         let now = chrono::Local::now();
         Ok(CaptureRequest {
             topic: self.topic.clone(),
@@ -80,7 +81,7 @@ impl CaptureArgs {
         })
     }
 
-    fn connection(&self, console: &ConsoleObserver) -> Result<Connection, CliError> {
+    fn connection(&self, console: &ConsoleObserver) -> Result<Connection> {
         let options = Options {
             kafka: self.kafka.clone(),
             kafka_config: self.kafka_config.clone(),
@@ -89,30 +90,28 @@ impl CaptureArgs {
         };
         match options.broker(&|note| console.say(note))? {
             Some(BrokerChoice::Own(connection)) => Ok(connection),
-            _ => Err(CliError::bad_input(
+            _ => Err(bad_input(
                 "capture reads your own cluster: pass --kafka HOST:PORT, or --kafka-config FILE",
             )),
         }
     }
 }
 
-pub fn capture(flags: &CaptureArgs) -> Result<u8, CliError> {
-    let request = flags.request().map_err(CliError::bad_input)?;
+pub fn capture(flags: &CaptureArgs) -> Result<u8> {
+    let request = flags.request().map_err(bad_input)?;
     let console = ConsoleObserver::new(None, Detail::OneScreen)?;
     let (folder, file) =
         CaptureFolder::claim(flags.out.as_deref(), &request.topic, request.window.now, request.payloads)
-            .map_err(CliError::bad_input)?;
-    let plan =
-        CapturePlan::make(flags.connection(&console)?, request, console.interrupt()).map_err(failure)?;
-    let watch =
-        flags.group.as_ref().map(|name| GroupWatcher::start(&plan, name)).transpose().map_err(failure)?;
+            .map_err(bad_input)?;
+    let plan = CapturePlan::make(flags.connection(&console)?, request, console.interrupt())?;
+    let watch = flags.group.as_ref().map(|name| GroupWatcher::start(&plan, name)).transpose()?;
     if plan.offsets() > 0 {
         super::say(&report::capture::plan(&plan));
     }
     let show = |progress| console.status(|| progress_line(progress, &plan));
     let outcome = capture::capture(&plan, watch, file, console.interrupt(), &show);
     console.clear();
-    let Some(capture) = outcome.map_err(failure)? else {
+    let Some(capture) = outcome? else {
         console.say("Interrupted before any record was saved");
         return Ok(EXIT_INTERRUPTED);
     };
@@ -127,14 +126,10 @@ pub fn capture(flags: &CaptureArgs) -> Result<u8, CliError> {
         shell_words::quote(&scenario)
     ));
     match capture.ending {
-        CaptureEnding::Failed(error) => Err(error.into()),
+        CaptureEnding::Failed(error) => Err(error),
         _ if console.is_interrupted() => Ok(EXIT_INTERRUPTED),
         _ => Ok(0),
     }
-}
-
-fn failure(error: anyhow::Error) -> CliError {
-    if error.is::<NotFoundError>() { CliError::bad_input(error) } else { error.into() }
 }
 
 fn progress_line(progress: CaptureProgress, plan: &CapturePlan) -> String {

@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::path::Path;
 
+use anyhow::Result;
 use serde_json::Value;
 
-use super::CliError;
+use super::bad_input;
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::{figure, grouped, time_figure};
 use crate::load::{PayloadFormat, Payloads};
@@ -17,19 +18,17 @@ use crate::scenario::{Case, SHIPPED, Scenario, shipped};
 const MAX_CASES: usize = 4;
 const MAX_ITEMS: usize = 8;
 
-pub fn list() -> Result<String, CliError> {
+pub fn list() -> Result<String> {
     let line = |(name, text): (&str, &str)| {
         Ok(format!("{name:<11} {}\n", Scenario::parse(name, text.to_owned(), Path::new("."), &[])?.about))
     };
     SHIPPED.into_iter().map(line).collect()
 }
 
-pub fn new(file: &Path, from: &str) -> Result<(), CliError> {
-    let (text, shown) = (shipped(from).map_err(CliError::bad_input)?, file.display());
+pub fn new(file: &Path, from: &str) -> Result<()> {
+    let (text, shown) = (shipped(from).map_err(bad_input)?, file.display());
     let written = std::fs::File::create_new(file).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|error| {
-        CliError::bad_input(format!("cannot create {shown}: {error}. Choose another name"))
-    })?;
+    written.map_err(|error| bad_input(format!("cannot create {shown}: {error}. Choose another name")))?;
     super::say(&format!("Wrote {shown}. Edit it, then: lagbench run {shown}"));
     Ok(())
 }

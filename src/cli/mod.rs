@@ -11,9 +11,11 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::analysis::{self, ChangeOutcome, Run};
+use crate::capture::NotFoundError;
 use crate::report::{self, terminal};
 use crate::run::{self, Error};
 use crate::scenario::{self, BadScenario};
@@ -25,46 +27,30 @@ const EXIT_COULD_NOT_RUN: u8 = 3;
 const EXIT_INVALID: u8 = 4;
 const EXIT_INTERRUPTED: u8 = 130;
 
-struct CliError {
-    code: u8,
-    text: String,
-}
-
-impl CliError {
-    fn bad_input(error: impl std::fmt::Display) -> CliError {
-        Error::BadInput(format!("{error:#}")).into()
-    }
-}
-
-impl From<Error> for CliError {
-    fn from(error: Error) -> CliError {
-        let code = if matches!(error, Error::BadInput(_)) { EXIT_BAD_INPUT } else { EXIT_COULD_NOT_RUN };
-        let mut text = format!("error: {error}");
-        // The error may come from a child's output, so only its text can be matched.
-        if text.contains("Too many open files") {
-            text += "\nRaise the limit on open files with `ulimit -n`";
-        }
-        CliError { code, text }
-    }
-}
-
-impl From<anyhow::Error> for CliError {
-    fn from(error: anyhow::Error) -> CliError {
-        Error::from(error).into()
-    }
-}
-
-impl From<BadScenario> for CliError {
-    fn from(error: BadScenario) -> CliError {
-        CliError { code: EXIT_BAD_INPUT, text: error.to_string() }
-    }
+fn bad_input(error: impl std::fmt::Display) -> anyhow::Error {
+    Error::BadInput(format!("{error:#}")).into()
 }
 
 pub fn main() -> ExitCode {
-    ExitCode::from(execute(CliArgs::parse().command).unwrap_or_else(|failure| {
-        say(&failure.text);
-        failure.code
-    }))
+    ExitCode::from(execute(CliArgs::parse().command).unwrap_or_else(report_error))
+}
+
+/// Prints the error, and returns its exit code.
+fn report_error(error: anyhow::Error) -> u8 {
+    if error.is::<BadScenario>() {
+        // Each of its causes already begins with "error:".
+        say(&error.to_string());
+        return EXIT_BAD_INPUT;
+    }
+    let text = format!("error: {error:#}");
+    say(&text);
+    // The error may come from a child's output, so only its text can be matched.
+    if text.contains("Too many open files") {
+        say("Raise the limit on open files with `ulimit -n`");
+    }
+    let is_bad_input =
+        matches!(error.downcast_ref(), Some(Error::BadInput(_))) || error.is::<NotFoundError>();
+    if is_bad_input { EXIT_BAD_INPUT } else { EXIT_COULD_NOT_RUN }
 }
 
 /// Writes to standard output. A closed pipe, as after `| head`, is not an error.
@@ -77,7 +63,7 @@ fn say(line: &str) {
     writeln!(std::io::stderr(), "{line}").ok();
 }
 
-fn execute(command: CliCommand) -> Result<u8, CliError> {
+fn execute(command: CliCommand) -> Result<u8> {
     if matches!(
         command,
         CliCommand::Run(_) | CliCommand::Capacity { .. } | CliCommand::Tune { .. } | CliCommand::Agent(_)
@@ -96,7 +82,7 @@ fn execute(command: CliCommand) -> Result<u8, CliError> {
         CliCommand::List => print(describe::list()?),
         CliCommand::New { file, from } => describe::new(&file, &from)?,
         CliCommand::Report { folder, verbosity } => {
-            let run = Run::open(&folder).map_err(CliError::bad_input)?;
+            let run = Run::open(&folder).map_err(bad_input)?;
             print(terminal::report(&run, verbosity.detail()));
             report::rebuild(&run, &folder)?;
         }
@@ -128,24 +114,21 @@ fn serve_as_child() -> ! {
     exit_immediately(0)
 }
 
-fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8, CliError> {
-    let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(CliError::bad_input));
+fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8> {
+    let [before, after] = [before, after].map(|folder| Run::open(folder).map_err(bad_input));
     let (before, after) = (before?, after?);
     if before.searches_capacity != after.searches_capacity {
-        return Err(CliError::bad_input(
+        return Err(bad_input(
             "one of these is a capacity search and the other is not: compare two of a kind",
         ));
     }
     if before.tuning.is_some() || after.tuning.is_some() {
-        return Err(CliError::bad_input(
+        return Err(bad_input(
             "one of these is a search by `tune`: run its tuned.toml, and compare that run",
         ));
     }
-    let unrelated = || {
-        CliError::bad_input(
-            "the runs have no valid consumer in common. They are matched by name and swept values",
-        )
-    };
+    let unrelated =
+        || bad_input("the runs have no valid consumer in common. They are matched by name and swept values");
     if before.is_predicted() != after.is_predicted() {
         let (prediction, real) = if before.is_predicted() { (&before, &after) } else { (&after, &before) };
         print(report::model_error(prediction, real).ok_or_else(unrelated)?);

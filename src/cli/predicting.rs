@@ -2,19 +2,21 @@
 
 use std::path::Path;
 
+use anyhow::Result;
+
 use super::arguments::{RunArgs, ScenarioArgs};
 use super::progress::ConsoleObserver;
 use super::running::{command_line, exit_code, prepare, rerun, show};
-use super::{CliError, EXIT_INTERRUPTED};
+use super::{EXIT_INTERRUPTED, bad_input};
 use crate::analysis::TuningEnd;
 use crate::report::Folder;
 use crate::report::terminal::Detail;
 use crate::run::{self, RunObserver, TuneMode};
 use crate::scenario::SearchSpace;
 
-pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Result<u8, CliError> {
+pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Result<u8> {
     let scenario = choice.load()?;
-    let folder = Folder::claim(out, &scenario.name).map_err(CliError::bad_input)?;
+    let folder = Folder::claim(out, &scenario.name).map_err(bad_input)?;
     let console = ConsoleObserver::new(Some((folder, command_line("predict", choice, Vec::new()))), detail)?;
     let outcome = run::predict(&scenario, &console);
     console.clear();
@@ -27,7 +29,7 @@ pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Res
     Ok(exit_code(&run, false, run.trials.iter().any(|trial| trial.assessment.met() == Some(false))))
 }
 
-pub fn tune(args: &RunArgs, predict_only: bool) -> Result<u8, CliError> {
+pub fn tune(args: &RunArgs, predict_only: bool) -> Result<u8> {
     let scenario = args.scenario.load()?;
     let space = SearchSpace::of(&scenario)?;
     let (mode, flags) = if predict_only {

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use anyhow::Result;
+
 use super::arguments::{AgentArgs, RunArgs, ScenarioArgs};
 use super::progress::ConsoleObserver;
-use super::{CliError, EXIT_INTERRUPTED, EXIT_INVALID, EXIT_MISSED, print};
+use super::{EXIT_INTERRUPTED, EXIT_INVALID, EXIT_MISSED, bad_input, print};
 use crate::analysis::Run;
 use crate::base::text;
 use crate::base::units::Span;
@@ -14,7 +16,7 @@ use crate::scenario::{Scenario, without_secret};
 use crate::servers::{KafkaJars, LocalKafka};
 
 /// With a `probe` length it is a capacity search.
-pub fn run_or_search(args: &RunArgs, probe: Option<Span>) -> Result<u8, CliError> {
+pub fn run_or_search(args: &RunArgs, probe: Option<Span>) -> Result<u8> {
     let scenario = args.scenario.load()?;
     let command = match probe {
         Some(length) => rerun("capacity", args, &["--probe", &length.to_string()]),
@@ -57,13 +59,9 @@ pub fn exit_code(run: &Run, invalid: bool, missed: bool) -> u8 {
 }
 
 /// Claims the run's folder. `command` is saved with it.
-pub fn prepare(
-    args: &RunArgs,
-    scenario: &Scenario,
-    command: String,
-) -> Result<(Options, ConsoleObserver), CliError> {
+pub fn prepare(args: &RunArgs, scenario: &Scenario, command: String) -> Result<(Options, ConsoleObserver)> {
     let options = args.servers.options(args.agents.unwrap_or(0).into())?;
-    let folder = Folder::claim(args.out.as_deref(), &scenario.name).map_err(CliError::bad_input)?;
+    let folder = Folder::claim(args.out.as_deref(), &scenario.name).map_err(bad_input)?;
     let console = ConsoleObserver::new(Some((folder, command)), args.verbosity.detail())?;
     if options.redis.as_ref().is_some_and(|url| url.contains('@')) {
         console.say("warning: others can read a password in --redis from the process list: use LAGBENCH_REDIS_PASSWORD");
@@ -72,7 +70,7 @@ pub fn prepare(
 }
 
 /// Prints a run, and saves it.
-pub fn show(run: &Run, console: &ConsoleObserver) -> Result<(), CliError> {
+pub fn show(run: &Run, console: &ConsoleObserver) -> Result<()> {
     print(terminal::report(run, console.detail));
     if let Some((folder, _)) = &console.saving {
         folder.save(run)?;
@@ -105,19 +103,15 @@ pub fn command_line(command: &str, choice: &ScenarioArgs, flags: Vec<String>) ->
     format!("lagbench {}", shell_words::join(words))
 }
 
-pub fn serve_as_agent(agent: &AgentArgs) -> Result<(), CliError> {
+pub fn serve_as_agent(agent: &AgentArgs) -> Result<()> {
     let name = agent.name.clone().or_else(sysinfo::System::host_name).unwrap_or_default();
     let permissions = AgentPermissions { commands: agent.allow_commands, calls: agent.allow_calls };
-    Ok(run::serve_as_agent(
-        &agent.servers.options(0)?,
-        &text::slug(&name),
-        permissions,
-        agent.once,
-        &ConsoleObserver::new(None, terminal::Detail::OneScreen)?,
-    )?)
+    let options = agent.servers.options(0)?;
+    let console = ConsoleObserver::new(None, terminal::Detail::OneScreen)?;
+    Ok(run::serve_as_agent(&options, &text::slug(&name), permissions, agent.once, &console)?)
 }
 
-pub fn broker(properties: Option<&Path>, formatting: &[String]) -> anyhow::Result<()> {
+pub fn broker(properties: Option<&Path>, formatting: &[String]) -> Result<()> {
     let more = properties.map(|path| text::read(path, 1 << 20)).transpose()?.unwrap_or_default();
     let never = Default::default();
     let kafka = LocalKafka::start(&KafkaJars::find(&super::say, &never)?, &more, formatting, &never)?;
