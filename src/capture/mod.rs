@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Result;
 
 use crate::base::clock::Nanos;
+use crate::base::units::grouped;
 use crate::load::recording::capture_format::{CaptureHeader, VERSION};
 use crate::load::recording::shape::TrafficShape;
 pub use folder::{CaptureFolder, TRAFFIC_FILE};
@@ -47,14 +48,6 @@ pub enum CaptureEnding {
     Failed(anyhow::Error),
 }
 
-/// What a capture is doing now, for the progress line.
-#[derive(Clone, Copy)]
-pub enum CaptureProgress {
-    /// How many records so far.
-    Reading(u64),
-    WatchingGroup,
-}
-
 impl Capture {
     /// The time that a group member takes per message. Commits count offsets, so this corrects for offsets that hold
     /// no record.
@@ -71,17 +64,18 @@ pub fn capture(
     watch: Option<GroupWatcher>,
     file: File,
     interrupt: &AtomicBool,
-    progress: &dyn Fn(CaptureProgress),
+    show_status: &dyn Fn(&str),
 ) -> Result<Option<Capture>> {
     let stop_watching = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let watcher = watch.map(|watch| scope.spawn(|| watch.finish(plan, &stop_watching)));
-        let tell = |records| progress(CaptureProgress::Reading(records));
+        let expected = grouped(plan.records_to_read());
+        let tell = |records| show_status(&format!("Read {} of about {expected} records", grouped(records)));
         let mut outcome = read(plan, file, &mut ReadThrottle::new(plan.request.limit, interrupt, &tell));
         let is_complete = matches!(outcome, Ok(Some(Capture { ending: CaptureEnding::Complete, .. })));
         let is_watching = || watcher.as_ref().is_some_and(|watcher| !watcher.is_finished());
         while is_complete && !interrupt.load(Relaxed) && is_watching() {
-            progress(CaptureProgress::WatchingGroup);
+            show_status("Watching the group's commits");
             std::thread::sleep(throttle::MAX_WAIT);
         }
         stop_watching.store(true, Relaxed);

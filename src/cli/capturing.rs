@@ -7,10 +7,8 @@ use clap::Args;
 
 use super::progress::ConsoleObserver;
 use super::{EXIT_INTERRUPTED, bad_input, print};
-use crate::base::units::grouped;
 use crate::capture::{
-    self, CaptureEnding, CaptureFolder, CapturePlan, CaptureProgress, CaptureRequest, CaptureWindow,
-    GroupWatcher, ReadLimit,
+    self, CaptureEnding, CaptureFolder, CapturePlan, CaptureRequest, CaptureWindow, GroupWatcher, ReadLimit,
 };
 use crate::kafka::Connection;
 use crate::report::{self, terminal::Detail};
@@ -108,7 +106,7 @@ pub fn capture(flags: &CaptureArgs) -> Result<u8> {
     if plan.offsets() > 0 {
         super::say(&report::capture::plan(&plan));
     }
-    let show = |progress| console.status(|| progress_line(progress, &plan));
+    let show = |line: &str| console.status(&|| line.to_owned());
     let outcome = capture::capture(&plan, watch, file, console.interrupt(), &show);
     console.clear();
     let Some(capture) = outcome? else {
@@ -129,14 +127,5 @@ pub fn capture(flags: &CaptureArgs) -> Result<u8> {
         CaptureEnding::Failed(error) => Err(error),
         _ if console.is_interrupted() => Ok(EXIT_INTERRUPTED),
         _ => Ok(0),
-    }
-}
-
-fn progress_line(progress: CaptureProgress, plan: &CapturePlan) -> String {
-    match progress {
-        CaptureProgress::Reading(records) => {
-            format!("Read {} of about {} records", grouped(records), grouped(plan.records_to_read()))
-        }
-        CaptureProgress::WatchingGroup => "Watching the group's commits".to_owned(),
     }
 }

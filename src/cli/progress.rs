@@ -49,15 +49,6 @@ impl ConsoleObserver {
         Ok(ConsoleObserver { bar, shown: Cell::new(clock::machine()), interrupt, detail, saving })
     }
 
-    /// Updates the progress line, at most once per interval.
-    pub fn status(&self, line: impl FnOnce() -> String) {
-        let every = if self.bar.is_hidden() { PLAIN_LINE_INTERVAL } else { REDRAW_INTERVAL };
-        if clock::machine() - self.shown.get() >= every {
-            self.shown.set(clock::machine());
-            if self.bar.is_hidden() { self.say(&line()) } else { self.bar.set_message(line()) }
-        }
-    }
-
     pub fn clear(&self) {
         self.bar.finish_and_clear();
     }
@@ -69,7 +60,7 @@ impl RunObserver for ConsoleObserver {
     }
 
     fn progress(&self, RunProgress { label, phase, sent, settled, left }: &RunProgress<'_>) {
-        self.status(|| {
+        self.status(&|| {
             let left = left.map(|left| format!(", {left} left")).unwrap_or_default();
             let phase = match phase {
                 TrialPhase::Starting => "starting",
@@ -80,8 +71,13 @@ impl RunObserver for ConsoleObserver {
         });
     }
 
+    /// Updates the progress line, at most once per interval.
     fn status(&self, line: &dyn Fn() -> String) {
-        ConsoleObserver::status(self, line);
+        let every = if self.bar.is_hidden() { PLAIN_LINE_INTERVAL } else { REDRAW_INTERVAL };
+        if clock::machine() - self.shown.get() >= every {
+            self.shown.set(clock::machine());
+            if self.bar.is_hidden() { self.say(&line()) } else { self.bar.set_message(line()) }
+        }
     }
 
     fn record(&self, run: &mut Run) -> Result<()> {
