@@ -105,6 +105,11 @@ pub fn tail(path: &Path, max_bytes: u64) -> String {
     String::from_utf8_lossy(&bytes).trim().lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// A string as it is, and any other value as JSON.
+pub fn unquoted(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 /// A field of a JSON value as text, where dots go into nested objects. Returns `None` if the field is missing, and
 /// `Some(None)` if the field or one of its parents is null.
 pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
@@ -112,11 +117,8 @@ pub fn field(value: &Value, path: &str) -> Option<Option<String>> {
         path.split('.')
             .try_fold(value, |value, name| if value.is_null() { Some(value) } else { value.get(name) })
     };
-    Some(match value.get(path).or_else(nested)? {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        other => Some(other.to_string()),
-    })
+    let found = value.get(path).or_else(nested)?;
+    Some((!found.is_null()).then(|| unquoted(found)))
 }
 
 /// The end of an error message that suggests a field of `value` for the scenario's `key`. Empty if none is near.

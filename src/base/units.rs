@@ -23,10 +23,7 @@ macro_rules! text_quantity {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let text = match Value::deserialize(deserializer)? {
-                    Value::String(text) => text,
-                    other => other.to_string(),
-                };
+                let text = super::text::unquoted(&Value::deserialize(deserializer)?);
                 let squeezed = super::text::normalized(&text);
                 let problem = match squeezed.parse::<f64>() {
                     Ok(number) if number.is_finite() => format!("needs a unit: write \"{squeezed}{}\"", $unit),

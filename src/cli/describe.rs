@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::bad_input;
 use crate::base::clock::{MILLISECOND, Nanos};
+use crate::base::text::unquoted;
 use crate::base::units::{figure, grouped, time_figure};
 use crate::load::{PayloadFormat, Payloads};
 use crate::report::terminal::{self, wrap};
@@ -148,19 +149,18 @@ fn settings(value: &Value, path: &str) -> Vec<String> {
     match value {
         Value::Null => Vec::new(),
         Value::Array(items) if items.is_empty() => Vec::new(),
-        Value::Array(items) if items.len() > MAX_ITEMS => {
-            let first: Vec<String> = items[..MAX_ITEMS].iter().map(item).collect();
-            vec![format!("{path}=[{}, and {} more]", first.join(", "), items.len() - MAX_ITEMS)]
-        }
         Value::Array(items) => {
-            vec![format!("{path}=[{}]", items.iter().map(item).collect::<Vec<_>>().join(", "))]
+            let mut shown: Vec<String> = items.iter().take(MAX_ITEMS).map(item).collect();
+            if items.len() > MAX_ITEMS {
+                shown.push(format!("and {} more", items.len() - MAX_ITEMS));
+            }
+            vec![format!("{path}=[{}]", shown.join(", "))]
         }
         Value::Object(map) => map
             .iter()
             .flat_map(|(key, value)| settings(value, format!("{path}.{key}").trim_start_matches('.')))
             .collect(),
-        Value::String(text) => vec![format!("{path}={text}")],
-        other => vec![format!("{path}={other}")],
+        other => vec![format!("{path}={}", unquoted(other))],
     }
 }
 

@@ -169,5 +169,5 @@ fn check_payloads_parse(case: &Case, problems: &mut Problems) {
 }
 
 fn shown(value: &Value) -> String {
-    text::printable(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    text::printable(&text::unquoted(value))
 }

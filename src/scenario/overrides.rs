@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use super::diagnostics::{Diagnostics, suggestion};
 use super::snippet::{may_hold_secret, mentions_env};
 use super::source::{self, ScenarioSource, normalize_key};
+use crate::base::text;
 use crate::consumer::Variables;
 
 const MAX_COMBINATIONS: usize = 1000;
@@ -44,7 +45,7 @@ pub fn set(source: &mut ScenarioSource, assignment: &str, diagnostics: &mut Diag
             let shown = if may_hold_secret(assignment) { &key } else { assignment };
             source.overridden.push((path, shown.to_owned()));
         }
-        Err(text) => diagnostics.add("", format!("--set `{}` {text}", crate::base::text::excerpt(&key))),
+        Err(text) => diagnostics.add("", format!("--set `{}` {text}", text::excerpt(&key))),
     }
 }
 
@@ -60,9 +61,7 @@ pub fn without_secret(assignment: &str) -> String {
 
 /// Swept values are columns of the results, so they cannot be hidden.
 pub fn sweeps_a_secret(key: &str, values: &[Value]) -> bool {
-    let holds_one = |name: &str, value: &Value| {
-        Variables::is_likely_secret(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-    };
+    let holds_one = |name: &str, value: &Value| Variables::is_likely_secret(name, &text::unquoted(value));
     values.iter().any(|value| match (source::variable_in(key), value.as_object()) {
         (Some(name), _) => holds_one(name, value),
         (None, Some(table)) if key.ends_with(".env") => {

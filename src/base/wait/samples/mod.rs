@@ -51,7 +51,7 @@ struct Condition {
 
 impl Condition {
     fn new(table: &CsvTable<'_>, name: &str, wanted: &Value) -> Result<Condition> {
-        let spelled = |value: &Value| value.as_str().map_or(value.to_string(), |text| text.trim().to_owned());
+        let spelled = |value: &Value| text::unquoted(value).trim().to_owned();
         let values = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
         let condition =
             Condition { column: table.column(name)?, values: values.iter().map(spelled).collect() };
