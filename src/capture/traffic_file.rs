@@ -17,6 +17,7 @@ const SECOND_MS: i64 = 1000;
 const CANNOT_WRITE: &str = "cannot write the capture";
 
 /// Counts and anomalies of a capture, for its summary.
+#[derive(Default)]
 pub struct CaptureStats {
     /// Lines of the file, each of which may stand for many messages.
     pub records: u64,
@@ -48,12 +49,7 @@ impl TrafficFile {
             covered: None,
             keys: KeyNumbers::new(),
             shape: TrafficShapeBuilder::new(header.partitions as usize),
-            stats: CaptureStats {
-                records: 0,
-                empty_partitions: (0..header.partitions).collect(),
-                clock_skewed_partitions: BTreeSet::new(),
-                scanned: ScanStats::default(),
-            },
+            stats: CaptureStats { empty_partitions: (0..header.partitions).collect(), ..Default::default() },
             header,
         };
         traffic.file.write_all(&traffic.first_line()?).context(CANNOT_WRITE)?;

@@ -20,7 +20,7 @@ pub const CALL_ID: &str = "lagbench-id";
 pub const CALL_ATTEMPT: &str = "lagbench-attempt";
 
 /// A simulated database or API with limited capacity, which `work.call` calls over HTTP.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dependency {
     /// The time that it takes to serve a call.
@@ -36,19 +36,6 @@ pub struct Dependency {
     /// The times of `time.samples`.
     #[serde(skip)]
     pub samples: Arc<Vec<Nanos>>,
-}
-
-impl Default for Dependency {
-    fn default() -> Dependency {
-        Dependency {
-            time: Wait::Fixed(Span::secs(0)),
-            slots: None,
-            queue: None,
-            slowdown: Span::secs(0),
-            rate_limit: None,
-            samples: Arc::default(),
-        }
-    }
 }
 
 impl Dependency {

@@ -19,11 +19,12 @@ pub const FACTOR_RANGE: RangeInclusive<f64> = 1e-6..=1e6;
 
 /// The traffic that every consumer gets: its rate, length, payloads and keys.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct Load {
     /// Messages per second, or "max" for as fast as the producers can.
     pub rate: Option<LoadRate>,
     /// Stretches of steady or ramping rate, in place of `rate` and `duration`.
+    #[serde(default)]
     pub steps: Vec<RateStep>,
     /// A capture or a dump of a topic, to send again as it came, in place of `rate` and `payloads`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,13 +46,18 @@ pub struct Load {
     /// How many messages to send, in place of `duration`.
     pub messages: Option<Count<1, MAX_MESSAGES>>,
     /// The first part of a paced load: sent and audited, but kept out of rates and latency.
+    #[serde(default)]
     pub warmup: Span,
     /// Messages already in the topic when the consumers start.
+    #[serde(default)]
     pub backlog: Count<0, MAX_MESSAGES>,
     /// The longest wait for unfinished messages once the load has ended.
+    #[serde(default = "default_drain")]
     pub drain: Span,
     /// Separate Kafka clients.
+    #[serde(default = "default_producers")]
     pub producers: Count<1, 1000>,
+    #[serde(default)]
     pub arrivals: ArrivalPattern,
     /// The size of a generated JSON message.
     pub size: Option<Size>,
@@ -64,38 +70,19 @@ pub struct Load {
     pub id_field: Option<String>,
     pub keys: Option<KeyDistribution>,
     /// Producer properties for librdkafka.
+    #[serde(default)]
     pub kafka: Properties,
     /// What `replay` names, once it has been read.
     #[serde(skip)]
     pub replayed: Option<Arc<Replay>>,
 }
 
-impl Default for Load {
-    fn default() -> Load {
-        Load {
-            rate: None,
-            steps: Vec::new(),
-            replay: None,
-            busiest: None,
-            from: None,
-            speed: None,
-            scale: None,
-            duration: None,
-            messages: None,
-            warmup: Span::default(),
-            backlog: Count(0),
-            drain: Span::secs(30),
-            producers: Count(4),
-            arrivals: ArrivalPattern::Even,
-            size: None,
-            payloads: None,
-            key_field: None,
-            id_field: None,
-            keys: None,
-            kafka: Properties::new(),
-            replayed: None,
-        }
-    }
+fn default_drain() -> Span {
+    Span::secs(30)
+}
+
+fn default_producers() -> Count<1, 1000> {
+    Count(4)
 }
 
 /// A rate such as "200/s", or "max" for as fast as the producers can send.
@@ -125,9 +112,10 @@ pub struct RateStep {
 }
 
 /// Whether messages arrive at even intervals or at random.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ArrivalPattern {
+    #[default]
     Even,
     Poisson,
 }

@@ -99,7 +99,7 @@ impl Case {
     pub fn resolve(
         root: &Value,
         swept: Vec<(String, String)>,
-        files: &mut FileCache<'_>,
+        files: &mut FileCache,
         diagnostics: &mut Diagnostics,
     ) -> Option<Case> {
         let mut topic: Option<Topic> = diagnostics.read(table(&root["topic"]), "topic", &[]);
@@ -294,11 +294,7 @@ impl Case {
     }
 }
 
-fn read_dependency(
-    own: &Value,
-    files: &mut FileCache<'_>,
-    diagnostics: &mut Diagnostics,
-) -> Option<Dependency> {
+fn read_dependency(own: &Value, files: &mut FileCache, diagnostics: &mut Diagnostics) -> Option<Dependency> {
     let mut dependency: Dependency = diagnostics.read(table(own), "dependency", &[])?;
     diagnostics.check("dependency", |problems| {
         dependency.check(problems);

@@ -126,7 +126,7 @@ fn merge(over: &mut Value, under: &Value, path: &str, inherited: &mut Vec<String
 
 pub fn resolve(
     root: &Value,
-    files: &mut FileCache<'_>,
+    files: &mut FileCache,
     diagnostics: &mut Diagnostics,
 ) -> Option<Vec<ConsumerSpec>> {
     let listed = root["consumer"].as_array().map_or(&[][..], Vec::as_slice);
@@ -211,7 +211,7 @@ fn read(
     name: &str,
     (strategy, keys): (&str, &[String]),
     path: &str,
-    files: &mut FileCache<'_>,
+    files: &mut FileCache,
     diagnostics: &mut Diagnostics,
 ) -> Option<ConsumerSpec> {
     let table = Arc::new(all.clone());

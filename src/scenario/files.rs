@@ -1,7 +1,7 @@
 //! The files that a scenario names.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::clock::Nanos;
@@ -13,23 +13,18 @@ use crate::load::{Load, Payloads, Replay, ReplaySettings};
 pub const MAX_PARTITIONS: u64 = 2000;
 
 /// Reads the files that a scenario names, each only once however many cases use it.
-pub struct FileCache<'a> {
-    folder: &'a Path,
+#[derive(Default)]
+pub struct FileCache {
+    folder: PathBuf,
     payloads: HashMap<String, Result<Arc<Payloads>, String>>,
     recordings: HashMap<String, Result<Arc<Recording>, String>>,
     replays: HashMap<String, Result<Arc<Replay>, String>>,
     samples: HashMap<String, Result<Arc<Vec<Nanos>>, String>>,
 }
 
-impl FileCache<'_> {
-    pub fn new(folder: &Path) -> FileCache<'_> {
-        FileCache {
-            folder,
-            payloads: HashMap::new(),
-            recordings: HashMap::new(),
-            replays: HashMap::new(),
-            samples: HashMap::new(),
-        }
+impl FileCache {
+    pub fn new(folder: &Path) -> FileCache {
+        FileCache { folder: folder.to_owned(), ..FileCache::default() }
     }
 
     pub fn payloads(&mut self, load: &Load, problems: &mut Problems) -> Option<Arc<Payloads>> {
@@ -80,7 +75,7 @@ impl FileCache<'_> {
         let read = self
             .samples
             .entry(format!("{samples:?}"))
-            .or_insert_with(|| cacheable(samples.read(self.folder)));
+            .or_insert_with(|| cacheable(samples.read(&self.folder)));
         read.clone().map_err(|error| problems.add(&format!("{key}.samples"), error)).ok()
     }
 }

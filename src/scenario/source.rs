@@ -47,25 +47,30 @@ pub struct ScenarioSource {
 
 impl ScenarioSource {
     pub fn parse(origin: &str, text: String) -> Result<ScenarioSource, BadScenario> {
-        let mut spans = HashMap::new();
         let table = DeTable::parse(&text).map_err(|error| {
             let message =
                 format!("this is not TOML: {}. Text needs quotes, and a comment needs #", error.message());
             BadScenario(render(origin, &text, &message, error.span()))
         })?;
-        let mut reader = TomlReader { spans: &mut spans, refusal: None };
+        let mut reader = TomlReader::default();
         let root = reader.value(&DeValue::Table(table.into_inner()), "");
         if let Some((message, span)) = reader.refusal {
             return Err(BadScenario(render(origin, &text, &message, Some(span))));
         }
-        Ok(ScenarioSource { origin: origin.to_owned(), text, root, spans, overridden: Vec::new() })
+        Ok(ScenarioSource {
+            origin: origin.to_owned(),
+            text,
+            root,
+            spans: reader.spans,
+            overridden: Vec::new(),
+        })
     }
 }
 
 /// A value as `--set` gives it: TOML if it is that, or else bare text.
 pub fn typed(text: &str, path: &str) -> Value {
     let value = DeValue::parse(text).map_or_else(|_| DeValue::String(text.into()), toml::Spanned::into_inner);
-    TomlReader { spans: &mut HashMap::new(), refusal: None }.value(&value, path)
+    TomlReader::default().value(&value, path)
 }
 
 pub fn join(path: &str, key: &str) -> String {
@@ -122,13 +127,14 @@ pub fn conform(value: Value, path: &str) -> Value {
 }
 
 /// Converts TOML to JSON values with normalized keys, and records their positions.
-struct TomlReader<'a> {
-    spans: &'a mut HashMap<String, Range<usize>>,
+#[derive(Default)]
+struct TomlReader {
+    spans: HashMap<String, Range<usize>>,
     /// An error that ends parsing, with its position.
     refusal: Option<(String, Range<usize>)>,
 }
 
-impl TomlReader<'_> {
+impl TomlReader {
     fn value(&mut self, value: &DeValue<'_>, path: &str) -> Value {
         let read = match value {
             DeValue::String(text) => Value::from(&**text),

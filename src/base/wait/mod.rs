@@ -41,6 +41,12 @@ pub struct LogNormal {
     p99: Span,
 }
 
+impl Default for Wait {
+    fn default() -> Wait {
+        Wait::Fixed(Span::default())
+    }
+}
+
 impl<'de> Deserialize<'de> for Wait {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error> {
         let value = Value::deserialize(deserializer)?;

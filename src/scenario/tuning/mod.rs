@@ -45,11 +45,7 @@ struct ValueRange {
 }
 
 impl TuneSettings {
-    pub(super) fn read(
-        root: &Value,
-        files: &mut FileCache<'_>,
-        diagnostics: &mut Diagnostics,
-    ) -> TuneSettings {
+    pub(super) fn read(root: &Value, files: &mut FileCache, diagnostics: &mut Diagnostics) -> TuneSettings {
         let mut tune =
             TuneSettings { headroom: DEFAULT_HEADROOM, max_trials: DEFAULT_MAX_TRIALS, keys: Vec::new() };
         // A key is tried in the scenario, which must be sound without it.
@@ -125,7 +121,7 @@ fn check_values(
     root: &Value,
     key: &str,
     values: &TunedValues,
-    files: &mut FileCache<'_>,
+    files: &mut FileCache,
     diagnostics: &mut Diagnostics,
 ) {
     let tried: Vec<Value> = match values {

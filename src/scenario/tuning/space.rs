@@ -18,7 +18,7 @@ pub struct SearchSpace<'a> {
     /// Of all families, so that all trials have the same columns.
     keys: Vec<String>,
     scenario: &'a Scenario,
-    files: FileCache<'a>,
+    files: FileCache,
 }
 
 /// One consumer with a fixed value for each non-numeric key. Its settings differ only in their numbers.
