@@ -7,7 +7,7 @@ use serde_path_to_error::Segment;
 use super::BadScenario;
 use super::snippet::render;
 use super::source::{ScenarioSource, join};
-use crate::base::text;
+use crate::base::text::{self, printable};
 use crate::base::units::{Problem, Problems};
 
 const MAX_SHOWN: usize = 20;
@@ -106,20 +106,11 @@ impl Diagnostics {
         for Problem { key, text } in self.0.iter().take(MAX_SHOWN) {
             let message =
                 if key.is_empty() { text.clone() } else { format!("`{}` {text}", named(key, &source.root)) };
-            shown.push(
-                match source
-                    .overridden
-                    .iter()
-                    .rfind(|(path, _)| is_within(key, path) || is_within(path, key) && span(key).is_none())
-                {
-                    Some((_, assignment)) => format!(
-                        "error: {}\n --> --set {}",
-                        text::printable(&message),
-                        text::printable(assignment)
-                    ),
-                    None => render(&source.origin, &source.text, &message, span(key)),
-                },
-            );
+            let sets_it = |path: &str| is_within(key, path) || is_within(path, key) && span(key).is_none();
+            shown.push(match source.overridden.iter().rfind(|(path, _)| sets_it(path)) {
+                Some((_, set)) => format!("error: {}\n --> --set {}", printable(&message), printable(set)),
+                None => render(&source.origin, &source.text, &message, span(key)),
+            });
         }
         if self.0.len() > MAX_SHOWN {
             let at_least = if self.is_full() { "at least " } else { "" };
@@ -136,12 +127,10 @@ fn is_within(path: &str, outer: &str) -> bool {
 /// A path as the user would write it, with a consumer's name for its number.
 fn named(path: &str, root: &Value) -> String {
     let mut parts: Vec<&str> = path.split('.').collect();
-    if let ["consumer", index, ..] = parts[..] {
-        parts[1] = index
-            .parse()
-            .ok()
-            .and_then(|index: usize| root["consumer"][index]["name"].as_str())
-            .unwrap_or(index);
+    if let ["consumer", index, ..] = parts[..]
+        && let Some(name) = root.pointer(&format!("/consumer/{index}/name")).and_then(Value::as_str)
+    {
+        parts[1] = name;
     }
     parts.join(".")
 }

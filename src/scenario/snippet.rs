@@ -26,26 +26,17 @@ fn ends_in_env(text: &str) -> bool {
 
 pub fn render(origin: &str, text: &str, message: &str, span: Option<Range<usize>>) -> String {
     let title = Level::ERROR.primary_title(text::printable(message));
-    // A line that may hold a secret is named but not shown.
-    let lines = span.clone().map(|span| {
+    let mut place = text::printable(origin);
+    if let Some(span) = span {
         let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
-        (
-            text[..start].lines().count() + 1,
-            text[start..span.end].to_lowercase() + text[span.end..].lines().next().unwrap_or_default(),
-        )
-    });
-    match (span, lines) {
-        (Some(span), Some((_, shown))) if !may_hold_secret(&shown) && !ends_in_env(&text[..span.start]) => {
+        let lines =
+            text[start..span.end].to_lowercase() + text[span.end..].lines().next().unwrap_or_default();
+        if !may_hold_secret(&lines) && !ends_in_env(&text[..span.start]) {
             let snippet = Snippet::source(text).path(origin).annotation(AnnotationKind::Primary.span(span));
-            Renderer::plain().render(&[title.element(snippet)])
+            return Renderer::plain().render(&[title.element(snippet)]);
         }
-        (_, lines) => {
-            let line = lines.map(|(line, _)| format!(":{line}")).unwrap_or_default();
-            format!(
-                "{}\n --> {}{line}",
-                Renderer::plain().render(&[Group::with_title(title)]),
-                text::printable(origin)
-            )
-        }
+        // A line that may hold a secret is named but not shown.
+        place += &format!(":{}", text::line_of(text, &text[start..]));
     }
+    format!("{}\n --> {place}", Renderer::plain().render(&[Group::with_title(title)]))
 }
