@@ -22,6 +22,7 @@ pub struct SearchSpace<'a> {
 }
 
 /// One consumer with a fixed value for each non-numeric key. Its settings differ only in their numbers.
+#[derive(Clone)]
 pub struct SettingFamily {
     /// Those that cost most come first.
     pub axes: Vec<SearchAxis>,
@@ -32,6 +33,7 @@ pub struct SettingFamily {
 }
 
 /// A tuned key whose values are numbers.
+#[derive(Clone)]
 pub struct SearchAxis {
     pub kind: AxisKind,
     /// Ascending.
@@ -88,16 +90,9 @@ impl<'a> SearchSpace<'a> {
             let own = family.axes.iter().map(|axis| &axis.key).chain(family.fixed.iter().map(|(key, _)| key));
             keys.extend(own.filter(|key| !keys.contains(key)).cloned().collect::<Vec<_>>());
         }
-        let tune = &scenario.tune;
+        let (headroom, max_trials) = (scenario.tune.headroom.0, scenario.tune.max_trials);
         let files = FileCache::new(&scenario.folder);
-        Ok(SearchSpace {
-            headroom: tune.headroom.0,
-            max_trials: tune.max_trials,
-            families,
-            keys,
-            scenario,
-            files,
-        })
+        Ok(SearchSpace { headroom, max_trials, families, keys, scenario, files })
     }
 
     pub fn setting(&self, point: &SearchPoint) -> TunedSetting {
@@ -149,41 +144,30 @@ fn set(root: &mut Value, own_key: &str, value: Value) {
 }
 
 fn families(scenario: &Scenario, case: &Case, spec: &ConsumerSpec) -> Vec<SettingFamily> {
-    let name = &spec.design.name;
-    let tuned: Vec<(String, String, TunedValues)> = if scenario.tune.keys.is_empty() {
-        default_keys(case, spec)
-    } else {
-        let own = |(key, values): &(String, TunedValues)| {
-            Some((key.clone(), own_key(scenario, spec, key)?, values.clone()))
-        };
-        scenario.tune.keys.iter().filter_map(own).collect()
-    };
-    let mut variants = vec![(alone(&scenario.root, case, spec), Vec::new())];
-    for (key, own_key, values) in &tuned {
-        let TunedValues::Others(list) = values else { continue };
-        let with = |(root, fixed): &(Value, Vec<(String, String)>), value: &Value| {
-            let mut root = root.clone();
-            set(&mut root, own_key, value.clone());
-            (root, [fixed.clone(), vec![(key.clone(), shown(value))]].concat())
-        };
-        variants =
-            variants.iter().flat_map(|variant| list.iter().map(|value| with(variant, value))).collect();
+    let keys = if scenario.tune.keys.is_empty() { &default_keys(case, spec) } else { &scenario.tune.keys };
+    let name = spec.design.name.clone();
+    let root = alone(&scenario.root, case, spec);
+    let mut families = vec![SettingFamily { axes: Vec::new(), name, fixed: Vec::new(), root }];
+    let mut axes = Vec::new();
+    for (key, values) in keys {
+        let Some(own_key) = own_key(scenario, spec, key) else { continue };
+        match values.clone() {
+            TunedValues::Numbers(values) => {
+                axes.push(SearchAxis { kind: axis_kind(&own_key), values, key: key.clone(), own_key });
+            }
+            TunedValues::Others(list) => {
+                let with = |family: &SettingFamily, value: &Value| {
+                    let mut family = family.clone();
+                    set(&mut family.root, &own_key, value.clone());
+                    family.fixed.push((key.clone(), shown(value)));
+                    family
+                };
+                families = families.iter().flat_map(|it| list.iter().map(|value| with(it, value))).collect();
+            }
+        }
     }
-    let family = |(root, fixed)| {
-        let axis = |(key, own_key, values): &(String, String, TunedValues)| match values {
-            TunedValues::Numbers(values) => Some(SearchAxis {
-                kind: axis_kind(own_key),
-                values: values.clone(),
-                key: key.clone(),
-                own_key: own_key.clone(),
-            }),
-            TunedValues::Others(_) => None,
-        };
-        let mut axes: Vec<SearchAxis> = tuned.iter().filter_map(axis).collect();
-        axes.sort_by_key(|axis| axis.kind);
-        SettingFamily { axes, name: name.clone(), fixed, root }
-    };
-    variants.into_iter().map(family).collect()
+    axes.sort_by_key(|axis| axis.kind);
+    families.into_iter().map(|family| SettingFamily { axes: axes.clone(), ..family }).collect()
 }
 
 fn axis_kind(own_key: &str) -> AxisKind {
@@ -195,18 +179,10 @@ fn axis_kind(own_key: &str) -> AxisKind {
     }
 }
 
-fn default_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, String, TunedValues)> {
-    let design = &spec.design;
-    let limits = design.kind().tuning_limits(design, case.partitions() as u64);
-    let keyed = |(key, most)| {
-        let own_key = format!("consumer.{}.{key}", design.name.to_lowercase());
-        (format!("defaults.{key}"), own_key, TunedValues::Numbers((1..=most).collect()))
-    };
-    limits
-        .into_iter()
-        .filter(|(key, _)| consumers::takes_key(design.strategy.name(), key))
-        .map(keyed)
-        .collect()
+fn default_keys(case: &Case, spec: &ConsumerSpec) -> Vec<(String, TunedValues)> {
+    let limits = spec.design.kind().tuning_limits(&spec.design, case.partitions() as u64);
+    let keyed = |(key, most)| (format!("defaults.{key}"), TunedValues::Numbers((1..=most).collect()));
+    limits.into_iter().map(keyed).collect()
 }
 
 /// The key in a scenario with this consumer alone. `None` if it does not affect this consumer.
@@ -221,9 +197,11 @@ fn own_key(scenario: &Scenario, spec: &ConsumerSpec, key: &str) -> Option<String
         "topic" => return Some(key.to_owned()),
         "consumer" => (parts[1] == index.to_string()).then(|| parts[2..].join("."))?,
         _ => {
-            let sets_its_own = parts[1..].iter().try_fold(written, |table, part| table.get(part)).is_some();
+            // The keys that are tuned without a `[tune]` table also replace a consumer's own values.
+            let keeps_its_own = !scenario.tune.keys.is_empty()
+                && parts[1..].iter().try_fold(written, |table, part| table.get(part)).is_some();
             let inner = parts[1..].join(".");
-            (!sets_its_own && consumers::takes_key(spec.design.strategy.name(), &inner)).then_some(inner)?
+            (!keeps_its_own && consumers::takes_key(spec.design.strategy.name(), &inner)).then_some(inner)?
         }
     };
     Some(format!("consumer.{name}.{inner}"))
