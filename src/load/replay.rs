@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::partitioner::partition_of;
@@ -32,25 +33,12 @@ pub struct ReplaySettings {
     pub partitions: usize,
 }
 
-/// Why a recording cannot be replayed with these settings. Each text follows the words `load.replay`.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum ReplayError {
-    #[error("sends no message: raise `scale`")]
-    NoMessage,
-    #[error("sends more than {} messages: lower `scale`, or choose a shorter part", grouped(MAX_MESSAGES))]
-    TooManyMessages,
-    #[error("has more than {} keys: lower `scale`, or choose a shorter part", grouped(MAX_KEYS))]
-    TooManyKeys,
-    #[error("lasts over 24h: choose a part with `busiest`, or `from` and `duration`, or raise `speed`")]
-    TooLong,
-}
-
 /// A recording at a given speed and scale, which gives each message's due time, key, partition and content.
 pub struct Replay {
     recording: Arc<Recording>,
-    settings: ReplaySettings,
+    pub settings: ReplaySettings,
     scaling: ReplayScaling,
-    shape: TrafficShape,
+    pub shape: TrafficShape,
 }
 
 /// What a producer process needs, besides the replay file, to open a [`Replay`].
@@ -68,21 +56,28 @@ impl std::fmt::Debug for Replay {
 }
 
 impl Replay {
-    pub fn new(recording: Arc<Recording>, settings: ReplaySettings) -> Result<Replay, ReplayError> {
+    /// The text of an error follows the words `load.replay`.
+    pub fn new(recording: Arc<Recording>, settings: ReplaySettings) -> Result<Replay> {
         let scaling = ReplayScaling::new(recording.replay_file.layout.records, settings.scale);
         let mut replay = Replay { recording, settings, scaling, shape: TrafficShape::default() };
-        match scaling.messages {
-            0 => return Err(ReplayError::NoMessage),
-            count if count > MAX_MESSAGES => return Err(ReplayError::TooManyMessages),
-            _ if replay.key_count() as u64 > MAX_KEYS => return Err(ReplayError::TooManyKeys),
-            _ if replay.length() > Span::MAX.nanos() => return Err(ReplayError::TooLong),
-            _ => replay.shape = replay.count_shape(),
-        }
+        let remedy = "lower `scale`, or choose a shorter part";
+        ensure!(scaling.messages > 0, "sends no message: raise `scale`");
+        ensure!(
+            scaling.messages <= MAX_MESSAGES,
+            "sends more than {} messages: {remedy}",
+            grouped(MAX_MESSAGES)
+        );
+        ensure!(replay.key_count() as u64 <= MAX_KEYS, "has more than {} keys: {remedy}", grouped(MAX_KEYS));
+        ensure!(
+            replay.length() <= Span::MAX.nanos(),
+            "lasts over 24h: choose a part with `busiest`, or `from` and `duration`, or raise `speed`"
+        );
+        replay.shape = replay.count_shape();
         Ok(replay)
     }
 
     /// The same traffic, scaled to this mean rate.
-    pub fn at_rate(&self, per_second: f64) -> Result<Replay, ReplayError> {
+    pub fn at_rate(&self, per_second: f64) -> Result<Replay> {
         let messages = (per_second * crate::base::clock::seconds(self.length())).max(1.0);
         let scale = messages / self.replay_file().layout.records as f64;
         Replay::new(Arc::clone(&self.recording), ReplaySettings { scale, ..self.settings })
@@ -97,10 +92,8 @@ impl Replay {
         ReplayPlan { metadata: self.metadata().clone(), settings: self.settings, shape: self.shape.clone() }
     }
 
-    pub fn open(
-        ReplayPlan { metadata, settings, shape }: ReplayPlan,
-        replay_file: &Path,
-    ) -> io::Result<Replay> {
+    pub fn open(plan: ReplayPlan, replay_file: &Path) -> io::Result<Replay> {
+        let ReplayPlan { metadata, settings, shape } = plan;
         let scaling = ReplayScaling::new(metadata.layout.records, settings.scale);
         let recording =
             Arc::new(Recording { replay_file: ReplayFile::open(replay_file, metadata.layout)?, metadata });
@@ -113,14 +106,6 @@ impl Replay {
 
     pub fn metadata(&self) -> &RecordingMetadata {
         &self.recording.metadata
-    }
-
-    pub fn settings(&self) -> ReplaySettings {
-        self.settings
-    }
-
-    pub fn shape(&self) -> &TrafficShape {
-        &self.shape
     }
 
     pub fn info(&self) -> ReplayInfo {
@@ -220,12 +205,8 @@ impl Replay {
         let mut counter = TrafficShapeBuilder::new(self.settings.partitions);
         for message in 0..self.messages() {
             let size = self.replay_file().index_entry(self.scaling.origin(message).record).size;
-            counter.add(
-                start + self.due(message) / MILLISECOND,
-                self.partition(message),
-                self.key(message),
-                size,
-            );
+            let ms = start + self.due(message) / MILLISECOND;
+            counter.add(ms, self.partition(message), self.key(message), size);
         }
         let end = start + (self.length() as u64).div_ceil(MILLISECOND as u64) as i64;
         counter.finish_within((start, end), |key| {

@@ -35,7 +35,7 @@ impl Schedule {
             Schedule::Rates(profile) => {
                 profile.segments.iter().map(|segment| segment.from.max(segment.to)).fold(0.0, f64::max)
             }
-            Schedule::Replay(replay) => replay.shape().peak_per_s,
+            Schedule::Replay(replay) => replay.shape.peak_per_s,
         }
     }
 

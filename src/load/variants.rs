@@ -14,9 +14,9 @@ impl Load {
         let more = |count: u64| (count as f64 * factor).round().max(count.min(1) as f64) as u64;
         let mut load = self.clone();
         if let Some(replay) = &self.replayed {
-            let rate = replay.unscaled_per_s() * replay.settings().scale * factor;
+            let rate = replay.unscaled_per_s() * replay.settings.scale * factor;
             let scaled = replay.at_rate(rate).ok()?;
-            load.scale = Some(scaled.settings().scale);
+            load.scale = Some(scaled.settings.scale);
             load.replayed = Some(Arc::new(scaled));
             return Some(load);
         }

@@ -36,7 +36,7 @@ pub fn capacity(
             if let Some(replay) = &case.load.replayed {
                 observer.say(&format!(
                     "Each probe plays the whole replay, for {}. `load.busiest` shortens that.",
-                    time_figure(replay.shape().seconds * 1e3)
+                    time_figure(replay.shape.seconds * 1e3)
                 ));
             }
             let mut search = CapacitySearch::new(
@@ -79,7 +79,7 @@ pub fn capacity(
 
 fn first_rate(load: &Load) -> f64 {
     match Schedule::of(load) {
-        Some(Schedule::Replay(replay)) => replay.shape().mean_per_s(),
+        Some(Schedule::Replay(replay)) => replay.shape.mean_per_s(),
         Some(schedule) => schedule.peak_rate(),
         None => DEFAULT_START_RATE,
     }
@@ -92,7 +92,7 @@ fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Opti
     let mut load = case.load.clone();
     let probed = if let Some(replay) = &case.load.replayed {
         let scaled = replay.at_rate(rate).ok()?;
-        let scale = scaled.settings().scale;
+        let scale = scaled.settings.scale;
         load.scale = Some(scale);
         load.replayed = Some(Arc::new(scaled));
         ("load.scale".to_owned(), format!("{scale:.4}"))

@@ -116,7 +116,7 @@ impl Case {
                     load.replayed = files.replay(load, chosen, problems);
                     load.check_length(problems);
                     if let Some(replay) = &load.replayed {
-                        topic.partitions = Count(replay.settings().partitions as u64);
+                        topic.partitions = Count(replay.settings.partitions as u64);
                     }
                 }
             });

@@ -274,9 +274,9 @@ fn bursty() -> String {
 fn scale_multiplies_each_second_each_partition_and_the_keys_and_speed_divides_time() {
     let once = played(&bursty(), |settings| settings);
     let thrice = played(&bursty(), |settings| ReplaySettings { scale: 3.0, ..settings });
-    assert_eq!(thrice.shape().rates_per_s, [30.0, 300.0, 3.0]);
-    assert_eq!(thrice.shape().hottest_partitions, once.shape().hottest_partitions);
-    assert_eq!((once.shape().keys, thrice.shape().keys), (4, 12));
+    assert_eq!(thrice.shape.rates_per_s, [30.0, 300.0, 3.0]);
+    assert_eq!(thrice.shape.hottest_partitions, once.shape.hottest_partitions);
+    assert_eq!((once.shape.keys, thrice.shape.keys), (4, 12));
     assert_eq!(messages(&thrice)[3..6], ["100 0 'hot' '{}'", "133 0 'hot#2' '{}'", "166 0 'hot#3' '{}'"]);
 
     let fast = played(&bursty(), |settings| ReplaySettings { speed: 2.0, scale: 1.7, ..settings });
