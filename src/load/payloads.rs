@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::dump::Dump;
+use super::dump;
 use super::own_id::OwnIdFormat;
 use crate::base::text::{self, line_of};
 
@@ -37,7 +37,8 @@ pub enum PayloadFormat {
 impl Payloads {
     pub fn read(path: &Path, key_field: Option<&str>, id_field: Option<&str>) -> Result<Payloads> {
         let named = || path.display().to_string();
-        let unless_dump = |error| Dump::of_file(path).map_or(error, |dump| anyhow!(dump).context(named()));
+        let unless_dump =
+            |error| dump::error_for_file(path).map_or(error, |text| anyhow!(text).context(named()));
         let text = text::read(path, 128 << 20).map_err(unless_dump)?;
         let mut payloads = Payloads::parse(&text, key_field).with_context(named)?;
         payloads.id_format =
@@ -60,8 +61,8 @@ impl Payloads {
         let payloads = match json_values(text) {
             Ok(values) => Payloads::of_json(text, &values, key_field)?,
             Err(error) => {
-                if let Some(dump) = Dump::of_text(text) {
-                    bail!(dump);
+                if let Some(refusal) = dump::error_for_text(text) {
+                    bail!(refusal);
                 }
                 if key_field.is_some() || lines(text).any(opens_like_json) {
                     return Err(error);
@@ -86,8 +87,8 @@ impl Payloads {
             // Consumers parse it like this, which also limits depth and the size of numbers.
             let value: Value = serde_json::from_str(written)
                 .with_context(|| format!("the value that starts on line {} cannot be parsed", line()))?;
-            if let Some(dump) = Dump::of_json(&value) {
-                bail!(dump);
+            if let Some(refusal) = dump::error_for_json(&value) {
+                bail!(refusal);
             }
             let key = match key_field {
                 Some(field) => text::field(&value, field).with_context(|| {
