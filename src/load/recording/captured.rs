@@ -29,7 +29,7 @@ pub fn read(
         None => i64::MIN..i64::MAX,
     };
     while let Some(record) = records.next()? {
-        add(&record, &header, &wanted, sorter).with_context(|| format!("line {}", records.line()))?;
+        add(&record, &header, &wanted, sorter).with_context(|| format!("line {}", records.line))?;
     }
     Ok(())
 }
@@ -51,7 +51,7 @@ fn around_window(
     let mut counts: BTreeMap<i64, u64> = BTreeMap::new();
     let mut first_ms = i64::MAX;
     while let Some(record) = records.next::<CapturedRecord>()? {
-        let mut times = record.message_times(&header).with_context(|| format!("line {}", records.line()))?;
+        let mut times = record.message_times(&header).with_context(|| format!("line {}", records.line))?;
         let messages = times.len() as u64;
         let ms = times.next().unwrap_or(record.ms).clamp(header.from_ms, header.to_ms - 1);
         first_ms = first_ms.min(ms);

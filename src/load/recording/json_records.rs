@@ -5,7 +5,6 @@ use std::io::{BufRead, Read};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-use super::info::{RecordingRemark, RecordingSource};
 use super::input::RecordingInput;
 use super::sorter::MAX_RECORD_BYTES;
 use crate::base::text::excerpt;
@@ -20,30 +19,17 @@ pub struct JsonRecordReader {
     buffer: Vec<u8>,
     /// Where in the buffer the next object is, or the space before it.
     at: usize,
-    /// Of the line that `at` is on, and of the last object's first line.
+    /// Of the line that `at` is on.
     reading_line: u64,
-    line: u64,
-    cut_short: bool,
-    skipped: u64,
+    /// Where the last object began.
+    pub line: u64,
+    /// Whether the file ended in the middle of an object.
+    pub cut_short: bool,
 }
 
 impl JsonRecordReader {
-    pub fn new(input: RecordingInput) -> JsonRecordReader {
-        let RecordingInput { reader, line, skipped, .. } = input;
-        JsonRecordReader {
-            reader,
-            buffer: Vec::new(),
-            at: 0,
-            line,
-            reading_line: line,
-            cut_short: false,
-            skipped,
-        }
-    }
-
-    /// Where the last object began.
-    pub fn line(&self) -> u64 {
-        self.line
+    pub fn new(RecordingInput { reader, line, .. }: RecordingInput) -> JsonRecordReader {
+        JsonRecordReader { reader, buffer: Vec::new(), at: 0, line, reading_line: line, cut_short: false }
     }
 
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
@@ -55,14 +41,6 @@ impl JsonRecordReader {
     /// The next object, which stays the next.
     pub fn peek<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         Ok(self.parse()?.map(|(object, _)| object))
-    }
-
-    /// Adds remarks on skipped lines and a truncated last record to `source`.
-    pub fn finish(self, source: &mut RecordingSource) {
-        if self.cut_short {
-            source.note(RecordingRemark::CutShort);
-        }
-        source.add(RecordingRemark::SkippedLines, self.skipped);
     }
 
     fn parse<T: DeserializeOwned>(&mut self) -> Result<Option<(T, usize)>> {

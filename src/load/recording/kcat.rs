@@ -35,7 +35,7 @@ pub fn read(records: &mut JsonRecordReader, sorter: &mut RecordSorter) -> Result
                 decoded(records).ok_or(error)?
             }
         };
-        add(&record, sorter).with_context(|| format!("line {}", records.line()))?;
+        add(&record, sorter).with_context(|| format!("line {}", records.line))?;
     }
 }
 

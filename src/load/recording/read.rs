@@ -63,9 +63,9 @@ fn read_records(path: &Path, window: ReplayWindow, scratch: &Path) -> Result<Rec
     let input = RecordingInput::open(path)?;
     let max_records = std::fs::metadata(path)?.len() / MIN_RECORD_BYTES;
     let mut sorter = RecordSorter::new(scratch, max_records as usize)?;
+    sorter.source.add(RecordingRemark::SkippedLines, input.skipped);
     if input.syntax == RecordingSyntax::Console {
         sorter.source.tool = RecordingTool::ConsoleConsumer;
-        sorter.source.add(RecordingRemark::SkippedLines, input.skipped);
         console::read(input.reader, input.line, &mut sorter)?;
         return Ok(sorter);
     }
@@ -86,7 +86,9 @@ fn read_records(path: &Path, window: ReplayWindow, scratch: &Path) -> Result<Rec
     } else {
         bail!(NOT_A_RECORDING);
     }
-    records.finish(&mut sorter.source);
+    if records.cut_short {
+        sorter.source.note(RecordingRemark::CutShort);
+    }
     Ok(sorter)
 }
 

@@ -29,7 +29,7 @@ struct RpkHeader {
 
 pub fn read(records: &mut JsonRecordReader, sorter: &mut RecordSorter) -> Result<()> {
     while let Some(record) = records.next()? {
-        add(&record, sorter).with_context(|| format!("line {}", records.line()))?;
+        add(&record, sorter).with_context(|| format!("line {}", records.line))?;
     }
     Ok(())
 }
