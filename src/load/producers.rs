@@ -47,7 +47,7 @@ pub fn produce(
     let mine = (0..load.producers.0).filter(|producer| producer % task.process_count == task.process_index);
     let clients = mine.map(|_| connection.batch_producer(&own, &task.topic)).collect::<Result<Vec<_>>>()?;
     BatchProducer::connect_all(&clients, task.partitions)?;
-    let traffic = Traffic::new(load, task.payloads.clone(), task.seed).with_own_ids(task.id_series);
+    let traffic = Traffic::new(load, task.payloads.clone(), task.seed, task.id_series);
     let mut sender = LoadSender {
         task,
         traffic: &traffic,

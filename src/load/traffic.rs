@@ -15,17 +15,15 @@ use crate::journal::event::MessageId;
 /// Gives the key and the payload of each message id.
 pub struct Traffic {
     seed: Seed,
-    keys: KeySource,
+    /// Unset, messages have the keys of their file or recording, if any.
+    generated_keys: Option<GeneratedKeys>,
     values: ValueSource,
     own_ids: Option<OwnIdMapping>,
 }
 
-enum KeySource {
-    None,
+enum GeneratedKeys {
     Uniform(u32),
     Skewed(u32, Zipf<f64>),
-    FromPayloads(Arc<Payloads>),
-    Replayed(ReplayWithBacklog),
 }
 
 enum ValueSource {
@@ -36,7 +34,6 @@ enum ValueSource {
 }
 
 /// A replay that is preceded by a backlog. The backlog cycles through the replay's own messages.
-#[derive(Clone)]
 pub struct ReplayWithBacklog {
     pub replay: Arc<Replay>,
     backlog: u64,
@@ -54,27 +51,27 @@ impl ReplayWithBacklog {
 }
 
 impl Traffic {
-    pub fn new(load: &Load, payloads: Option<Arc<Payloads>>, seed: Seed) -> Traffic {
-        if let Some(replay) = load.replayed.clone() {
-            let replayed = ReplayWithBacklog { replay, backlog: load.backlog.0 };
-            let keys = KeySource::Replayed(replayed.clone());
-            return Traffic {
-                seed,
-                keys,
-                values: ValueSource::Replayed(replayed, OnceLock::new()),
-                own_ids: None,
-            };
-        }
-        let keys = match (load.key_spread(), &payloads) {
-            (None, Some(payloads)) => KeySource::FromPayloads(Arc::clone(payloads)),
-            (None, None) => KeySource::None,
-            (Some((count, 0.0)), _) => KeySource::Uniform(count),
-            (Some((count, skew)), _) => {
-                KeySource::Skewed(count, Zipf::new(count.into(), skew).expect("the scenario was checked"))
+    /// If the load has an `id_field`, each message gets an own id of `id_series`.
+    pub fn new(load: &Load, payloads: Option<Arc<Payloads>>, seed: Seed, id_series: u32) -> Traffic {
+        let generated_keys = load.key_spread().map(|(count, skew)| match skew {
+            0.0 => GeneratedKeys::Uniform(count),
+            _ => {
+                GeneratedKeys::Skewed(count, Zipf::new(count.into(), skew).expect("the scenario was checked"))
+            }
+        });
+        let (id_format, values) = match (load.replayed.clone(), payloads) {
+            (Some(replay), _) => {
+                let id_format = replay.metadata().id_format.clone();
+                let replayed = ReplayWithBacklog { replay, backlog: load.backlog.0 };
+                (id_format, ValueSource::Replayed(replayed, OnceLock::new()))
+            }
+            (None, Some(payloads)) => (payloads.id_format.clone(), ValueSource::Payloads(payloads)),
+            (None, None) => {
+                (None, ValueSource::Generated(GeneratedPayloads::new(seed, load.generated_size())))
             }
         };
-        let generated = || ValueSource::Generated(GeneratedPayloads::new(seed, load.generated_size()));
-        Traffic { seed, keys, values: payloads.map_or_else(generated, ValueSource::Payloads), own_ids: None }
+        let own_ids = id_format.map(|format| OwnIdMapping::new(format, id_series));
+        Traffic { seed, generated_keys, values, own_ids }
     }
 
     pub fn replayed(&self) -> Option<&ReplayWithBacklog> {
@@ -91,16 +88,6 @@ impl Traffic {
         }
     }
 
-    /// Gives each message an own id of this series, if the load has an `id_field`.
-    pub fn with_own_ids(self, series: u32) -> Traffic {
-        let form = match &self.values {
-            ValueSource::Generated(_) => None,
-            ValueSource::Payloads(payloads) => payloads.id_format.clone(),
-            ValueSource::Replayed(replayed, _) => replayed.replay.metadata().id_format.clone(),
-        };
-        Traffic { own_ids: form.map(|form| OwnIdMapping::new(form, series)), ..self }
-    }
-
     pub fn own_ids(&self) -> Option<&OwnIdMapping> {
         self.own_ids.as_ref()
     }
@@ -113,68 +100,58 @@ impl Traffic {
     }
 
     pub fn key_count(&self) -> usize {
-        match &self.keys {
-            KeySource::None => 0,
-            KeySource::Uniform(count) | KeySource::Skewed(count, _) => *count as usize,
-            KeySource::FromPayloads(payloads) => payloads.keys.len(),
-            KeySource::Replayed(replayed) => replayed.replay.key_count(),
+        match (&self.generated_keys, &self.values) {
+            (Some(GeneratedKeys::Uniform(count) | GeneratedKeys::Skewed(count, _)), _) => *count as usize,
+            (None, ValueSource::Generated(_)) => 0,
+            (None, ValueSource::Payloads(payloads)) => payloads.keys.len(),
+            (None, ValueSource::Replayed(replayed, _)) => replayed.replay.key_count(),
         }
     }
 
     /// The index of the message's key. With skew, 0 is the most common.
     pub fn key(&self, id: MessageId) -> Option<u32> {
-        match &self.keys {
-            KeySource::None => None,
-            KeySource::Uniform(count) => {
+        match (&self.generated_keys, &self.values) {
+            (Some(GeneratedKeys::Uniform(count)), _) => {
                 Some((self.seed.word(Purpose::Key, id, 0) % u64::from(*count)) as u32)
             }
-            KeySource::Skewed(_, zipf) => {
+            (Some(GeneratedKeys::Skewed(_, zipf)), _) => {
                 Some(zipf.sample(&mut self.seed.generator(Purpose::Key, id, 0)) as u32 - 1)
             }
-            KeySource::FromPayloads(payloads) => payloads.lines[id as usize % payloads.lines.len()].1,
-            KeySource::Replayed(replayed) => replayed.replay.key(replayed.message(id)),
+            (None, ValueSource::Generated(_)) => None,
+            (None, ValueSource::Payloads(payloads)) => payloads.lines[id as usize % payloads.lines.len()].1,
+            (None, ValueSource::Replayed(replayed, _)) => replayed.replay.key(replayed.message(id)),
         }
     }
 
     pub fn write_key(&self, key: u32, out: &mut Vec<u8>) {
-        match &self.keys {
-            KeySource::FromPayloads(payloads) => out.extend(payloads.keys[key as usize].bytes()),
-            KeySource::Replayed(replayed) => replayed.replay.write_key(key, out),
+        match (&self.generated_keys, &self.values) {
+            (None, ValueSource::Payloads(payloads)) => out.extend(payloads.keys[key as usize].bytes()),
+            (None, ValueSource::Replayed(replayed, _)) => replayed.replay.write_key(key, out),
             _ => write!(out, "key-{key}").expect("a vector takes any write"),
         }
     }
 
     /// A tombstone adds nothing.
     pub fn write_payload(&self, id: MessageId, out: &mut Vec<u8>) {
-        match &self.values {
-            ValueSource::Generated(generated) => generated.write(id, out),
+        let own_payload = match &self.values {
+            ValueSource::Generated(generated) => return generated.write(id, out),
             ValueSource::Payloads(payloads) => {
-                self.write_user_payload(
-                    id,
-                    payloads.lines[id as usize % payloads.lines.len()].0.as_bytes(),
-                    out,
-                );
+                payloads.lines[id as usize % payloads.lines.len()].0.as_bytes()
             }
             ValueSource::Replayed(replayed, placeholders) => {
                 match replayed.replay.content(replayed.message(id)).value {
-                    RecordValue::Tombstone => {}
-                    RecordValue::Bytes(RawBytes(value)) => self.write_user_payload(id, value, out),
+                    RecordValue::Tombstone => return,
+                    RecordValue::Bytes(RawBytes(value)) => value,
                     RecordValue::OfSize(size) => {
-                        placeholders.get_or_init(|| PlaceholderPayloads::new(self.seed)).write(
-                            id,
-                            size as usize,
-                            out,
-                        );
+                        let placeholders = placeholders.get_or_init(|| PlaceholderPayloads::new(self.seed));
+                        return placeholders.write(id, size as usize, out);
                     }
                 }
             }
-        }
-    }
-
-    fn write_user_payload(&self, id: MessageId, payload: &[u8], out: &mut Vec<u8>) {
+        };
         match &self.own_ids {
-            Some(own_ids) => own_ids.write(id, payload, out),
-            None => out.extend_from_slice(payload),
+            Some(own_ids) => own_ids.write(id, own_payload, out),
+            None => out.extend_from_slice(own_payload),
         }
     }
 }
@@ -185,7 +162,7 @@ mod tests {
     use serde_json::{Value, json};
 
     fn traffic(load: Value) -> Traffic {
-        Traffic::new(&serde_json::from_value(load).unwrap(), None, Seed::new(1, 1))
+        Traffic::new(&serde_json::from_value(load).unwrap(), None, Seed::new(1, 1), 0)
     }
 
     #[test]

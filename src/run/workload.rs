@@ -13,7 +13,7 @@ use crate::scenario::Outage;
 pub fn draw(TrialPlan { scenario, case, spec, repeat, .. }: TrialPlan<'_>) -> (Setup, Traffic) {
     let seed = Seed::new(scenario.seed, repeat);
     let (id_series, ..) = uuid::Uuid::new_v4().as_fields();
-    let traffic = Traffic::new(&case.load, case.payloads.clone(), seed).with_own_ids(id_series);
+    let traffic = Traffic::new(&case.load, case.payloads.clone(), seed, id_series);
     let key = |index| {
         let mut key = Vec::new();
         traffic.write_key(index, &mut key);
