@@ -13,7 +13,7 @@ use crate::base::seed::{Purpose, Seed};
 use crate::base::units::{Count, Problems, Rate, Span};
 use crate::base::wait::Wait;
 pub use server::{DependencyTask, ServedRequest, serve};
-pub use slots::{Admission, Slots, retry_after_seconds};
+pub use slots::{RefusedCall, Slots};
 
 /// These headers tell the dependency which attempt it serves, so that it takes as long for every consumer.
 pub const CALL_ID: &str = "lagbench-id";

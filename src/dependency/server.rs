@@ -22,7 +22,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 
 use super::Dependency;
-use super::slots::{Admission, Slots, retry_after_seconds};
+use super::slots::{RefusedCall, Slots};
 use super::{CALL_ATTEMPT, CALL_ID};
 use crate::base::async_timer;
 use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
@@ -129,9 +129,9 @@ impl DependencyServer {
         let arrived = clock::now();
         let (began, slowdown) = match self.await_slot(arrived).await {
             Ok(turn) => turn,
-            Err((refusal, retry_after)) => {
-                self.journal.record(arrived, EventKind::CallRefused(refusal));
-                caller.send(refused(refusal, retry_after)).ok();
+            Err(call) => {
+                self.journal.record(arrived, EventKind::CallRefused(call.reason));
+                caller.send(refused(&call)).ok();
                 return;
             }
         };
@@ -153,19 +153,13 @@ impl DependencyServer {
         self.journal.record(now, EventKind::CallServed(served));
     }
 
-    /// Waits for a free slot. A refusal includes the time after which the caller may retry.
-    async fn await_slot(&self, arrived: TrialTime) -> Result<SlotGrant, (Refusal, Nanos)> {
+    /// Waits for a free slot.
+    async fn await_slot(&self, arrived: TrialTime) -> Result<SlotGrant, RefusedCall> {
         if self.is_in_outage(arrived) {
-            return Err((Refusal::Outage, 0));
+            return Err(RefusedCall::OUTAGE);
         }
         let (ticket, turn) = oneshot::channel();
-        let admission = locked(&self.slots).admit(ticket, arrived);
-        let slowdown = match admission {
-            Admission::RateLimited { retry_after } => return Err((Refusal::RateLimit, retry_after)),
-            Admission::QueueFull => return Err((Refusal::QueueFull, 0)),
-            Admission::Serve { slowdown } => Some(slowdown),
-            Admission::Wait => None,
-        };
+        let slowdown = locked(&self.slots).admit(ticket, arrived)?;
         self.journal.record(arrived, EventKind::CallAccepted);
         let (began, slowdown) = match slowdown {
             Some(slowdown) => (arrived, slowdown),
@@ -194,13 +188,13 @@ fn reply(status: StatusCode, json: &'static str) -> HttpResponse {
     reply
 }
 
-fn refused(refusal: Refusal, retry_after: Nanos) -> HttpResponse {
-    match refusal {
+fn refused(call: &RefusedCall) -> HttpResponse {
+    match call.reason {
         Refusal::QueueFull => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"the queue is full"}"#),
         Refusal::Outage => reply(StatusCode::SERVICE_UNAVAILABLE, r#"{"error":"outage"}"#),
         Refusal::RateLimit => {
             let mut reply = reply(StatusCode::TOO_MANY_REQUESTS, r#"{"error":"over the rate limit"}"#);
-            reply.headers_mut().insert(RETRY_AFTER, retry_after_seconds(retry_after).into());
+            reply.headers_mut().insert(RETRY_AFTER, call.retry_after_seconds().into());
             reply
         }
     }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::Dependency;
 use crate::base::clock::{Nanos, TrialTime, seconds};
 use crate::base::token_bucket::TokenBucket;
+use crate::journal::event::Refusal;
 
 /// A rate limit lets a burst of this many seconds through, as limits that count by the second do.
 const BURST_S: f64 = 1.0;
@@ -19,23 +20,21 @@ pub struct Slots<T> {
     waiting: VecDeque<T>,
 }
 
-/// Whether an arriving call is served now, queued or refused.
+/// A call that the dependency does not take.
 #[derive(Debug, PartialEq)]
-pub enum Admission {
-    /// The call has a slot. Concurrent calls make it take `slowdown` longer.
-    Serve {
-        slowdown: Nanos,
-    },
-    Wait,
-    RateLimited {
-        retry_after: Nanos,
-    },
-    QueueFull,
+pub struct RefusedCall {
+    pub reason: Refusal,
+    /// The time until a rate limit would let it through. For other reasons it is 0.
+    retry_after: Nanos,
 }
 
-/// The header takes only whole seconds.
-pub fn retry_after_seconds(retry_after: Nanos) -> u64 {
-    seconds(retry_after).ceil() as u64
+impl RefusedCall {
+    pub const OUTAGE: RefusedCall = RefusedCall { reason: Refusal::Outage, retry_after: 0 };
+
+    /// The header takes only whole seconds.
+    pub fn retry_after_seconds(&self) -> u64 {
+        seconds(self.retry_after).ceil() as u64
+    }
 }
 
 impl<T> Slots<T> {
@@ -54,20 +53,21 @@ impl<T> Slots<T> {
         }
     }
 
-    pub fn admit(&mut self, call: T, now: TrialTime) -> Admission {
+    /// Returns the slowdown of a call that gets a slot at once, and `None` for one that is queued.
+    pub fn admit(&mut self, call: T, now: TrialTime) -> Result<Option<Nanos>, RefusedCall> {
         if let Some(limit) = &mut self.rate_limit {
             if let Some(retry_after) = limit.wait(now) {
-                return Admission::RateLimited { retry_after };
+                return Err(RefusedCall { reason: Refusal::RateLimit, retry_after });
             }
             limit.take(1.0);
         }
         if self.serving < self.slots {
-            Admission::Serve { slowdown: self.take_slot() }
+            Ok(Some(self.take_slot()))
         } else if self.waiting.len() < self.queue {
             self.waiting.push_back(call);
-            Admission::Wait
+            Ok(None)
         } else {
-            Admission::QueueFull
+            Err(RefusedCall { reason: Refusal::QueueFull, retry_after: 0 })
         }
     }
 
@@ -97,10 +97,11 @@ mod tests {
     #[test]
     fn calls_take_the_slots_then_the_queue_and_are_served_in_order() {
         let mut slots = slots("slots = 2\nqueue = 2\nslowdown = '3ms'");
-        let serve = |millis| Admission::Serve { slowdown: millis * MS };
+        let serve = |millis| Ok(Some(millis * MS));
+        let queue_full = RefusedCall { reason: Refusal::QueueFull, retry_after: 0 };
         assert_eq!(
             [0, 1, 2, 3, 4].map(|call| slots.admit(call, TrialTime(0))),
-            [serve(0), serve(3), Admission::Wait, Admission::Wait, Admission::QueueFull]
+            [serve(0), serve(3), Ok(None), Ok(None), Err(queue_full)]
         );
         assert_eq!([(); 3].map(|()| slots.release()), [Some((2, 3 * MS)), Some((3, 3 * MS)), None]);
     }
@@ -109,8 +110,9 @@ mod tests {
     fn a_rate_limit_takes_a_second_at_once_and_then_its_rate() {
         let mut slots = slots("rate_limit = '50/s'");
         let answers: Vec<_> = (0..4000).map(|at| slots.admit(at, TrialTime(at * MS))).collect();
-        let served = answers.iter().filter(|answer| matches!(answer, Admission::Serve { .. })).count();
+        let served = answers.iter().filter(|answer| matches!(answer, Ok(Some(_)))).count();
         assert!((249..=250).contains(&served), "{served}");
-        assert!(matches!(answers[3990], Admission::RateLimited { retry_after } if retry_after <= 20 * MS));
+        let refused = answers[3990].as_ref().unwrap_err();
+        assert!(refused.reason == Refusal::RateLimit && refused.retry_after <= 20 * MS);
     }
 }

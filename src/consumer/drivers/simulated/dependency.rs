@@ -10,9 +10,9 @@ use super::{START, costs, executor};
 use crate::base::clock::Nanos;
 use crate::base::seed::Seed;
 use crate::consumer::engine::{Failure, Job, race};
-use crate::dependency::{Admission, Dependency, Slots, retry_after_seconds};
+use crate::dependency::{Dependency, RefusedCall, Slots};
 use crate::journal::Journal;
-use crate::journal::event::{EventKind, Refusal, ServedCall};
+use crate::journal::event::{EventKind, ServedCall};
 
 /// The `[dependency]` of a prediction.
 pub struct SimulatedDependency {
@@ -66,8 +66,9 @@ impl SimulatedDependency {
         let arrived = executor::now();
         let slowdown = match self.wait_for_slot().await {
             Ok(slowdown) => slowdown,
-            Err((refusal, retry_after)) => {
-                self.journal.record(arrived, EventKind::CallRefused(refusal));
+            Err(call) => {
+                let retry_after = Duration::from_secs(call.retry_after_seconds());
+                self.journal.record(arrived, EventKind::CallRefused(call.reason));
                 reply.send(Err(Failure { retry_after, ..Failure::of_overload("refused") })).ok();
                 return;
             }
@@ -82,22 +83,14 @@ impl SimulatedDependency {
         self.journal.record(executor::now(), EventKind::CallServed(served));
     }
 
-    /// Returns the call's slowdown, or why it is refused and the pause that the refusal asks for.
-    async fn wait_for_slot(&self) -> Result<Nanos, (Refusal, Duration)> {
+    /// Returns the call's slowdown.
+    async fn wait_for_slot(&self) -> Result<Nanos, RefusedCall> {
         let now = executor::now();
         if self.outages.iter().any(|(from, to)| (*from..*to).contains(&(now - START))) {
-            return Err((Refusal::Outage, Duration::ZERO));
+            return Err(RefusedCall::OUTAGE);
         }
         let (call, turn) = oneshot::channel();
-        let admission = self.slots.borrow_mut().admit(call, now);
-        let slowdown = match admission {
-            Admission::RateLimited { retry_after } => {
-                return Err((Refusal::RateLimit, Duration::from_secs(retry_after_seconds(retry_after))));
-            }
-            Admission::QueueFull => return Err((Refusal::QueueFull, Duration::ZERO)),
-            Admission::Serve { slowdown } => Some(slowdown),
-            Admission::Wait => None,
-        };
+        let slowdown = self.slots.borrow_mut().admit(call, now)?;
         self.journal.record(now, EventKind::CallAccepted);
         match slowdown {
             Some(slowdown) => Ok(slowdown),
