@@ -12,14 +12,10 @@ impl Load {
     pub fn times(&self, factor: f64) -> Option<Load> {
         let faster = |Rate(rate)| Rate(rate * factor);
         let more = |count: u64| (count as f64 * factor).round().max(count.min(1) as f64) as u64;
-        let mut load = self.clone();
         if let Some(replay) = &self.replayed {
-            let rate = replay.unscaled_per_s() * replay.settings.scale * factor;
-            let scaled = replay.at_rate(rate).ok()?;
-            load.scale = Some(scaled.settings.scale);
-            load.replayed = Some(Arc::new(scaled));
-            return Some(load);
+            return self.replayed_at(replay.unscaled_per_s() * replay.settings.scale * factor);
         }
+        let mut load = self.clone();
         match self.rate {
             Some(LoadRate::Max) => return None,
             Some(LoadRate::Rate(rate)) => load.rate = Some(LoadRate::Rate(faster(rate))),
@@ -31,6 +27,12 @@ impl Load {
             *step = RateStep { rate: step.rate.map(faster), ramp_to: step.ramp_to.map(faster), ..*step };
         }
         Some(load)
+    }
+
+    /// The same replay, scaled to this mean rate. `None` without a replay, or if it would exceed a limit.
+    pub fn replayed_at(&self, per_second: f64) -> Option<Load> {
+        let scaled = self.replayed.as_ref()?.at_rate(per_second).ok()?;
+        Some(Load { scale: Some(scaled.settings.scale), replayed: Some(Arc::new(scaled)), ..self.clone() })
     }
 
     /// Applies `scale` to a load that is not a replay, if the load can be scaled.

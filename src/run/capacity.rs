@@ -1,7 +1,5 @@
 //! Runs the probes that a capacity search asks for.
 
-use std::sync::Arc;
-
 use super::{Error, Options, RunObserver, TrialPlan, mock_limits, run_and_record, with_servers};
 use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
 use crate::base::clock;
@@ -90,12 +88,9 @@ fn first_rate(load: &Load) -> f64 {
 fn probe_case(case: &Case, spec: &ConsumerSpec, rate: f64, length: Span) -> Option<Case> {
     let design = &spec.design;
     let mut load = case.load.clone();
-    let probed = if let Some(replay) = &case.load.replayed {
-        let scaled = replay.at_rate(rate).ok()?;
-        let scale = scaled.settings.scale;
-        load.scale = Some(scale);
-        load.replayed = Some(Arc::new(scaled));
-        ("load.scale".to_owned(), format!("{scale:.4}"))
+    let probed = if load.replayed.is_some() {
+        load = load.replayed_at(rate)?;
+        ("load.scale".to_owned(), format!("{:.4}", load.scale?))
     } else {
         load.warmup = load.warmup.max(MIN_WARMUP);
         load.rate = Some(LoadRate::Rate(Rate(rate)));
