@@ -104,23 +104,21 @@ impl Case {
     ) -> Option<Case> {
         let mut topic: Option<Topic> = diagnostics.read(table(&root["topic"]), "topic", &[]);
         let mut load: Option<Load> = diagnostics.read(table(&root["load"]), "load", &[]);
-        let mut payloads = None;
-        if let Some(load) = &mut load {
+        let payloads = diagnostics.check("load", |problems| {
+            let load = load.as_mut()?;
             load.apply_scale();
-            diagnostics.check("load", |problems| {
-                load.check(problems);
-                payloads = files.payloads(load, problems);
-                if let Some(topic) = topic.as_mut().filter(|_| load.replay.is_some() && problems.0.is_empty())
-                {
-                    let chosen = root["topic"].get("partitions").map(|_| topic.partitions.get());
-                    load.replayed = files.replay(load, chosen, problems);
-                    load.check_length(problems);
-                    if let Some(replay) = &load.replayed {
-                        topic.partitions = Count(replay.settings.partitions as u64);
-                    }
+            load.check(problems);
+            let payloads = files.payloads(load, problems);
+            if let Some(topic) = topic.as_mut().filter(|_| load.replay.is_some() && problems.0.is_empty()) {
+                let chosen = root["topic"].get("partitions").map(|_| topic.partitions.get());
+                load.replayed = files.replay(load, chosen, problems);
+                load.check_length(problems);
+                if let Some(replay) = &load.replayed {
+                    topic.partitions = Count(replay.settings.partitions as u64);
                 }
-            });
-        }
+            }
+            payloads
+        });
         let dependency = root.get("dependency").and_then(|own| read_dependency(own, files, diagnostics));
         let network: Network = diagnostics.read(table(&root["network"]), "network", &[]).unwrap_or_default();
         diagnostics.check("network", |problems| network.check(problems));
@@ -130,16 +128,8 @@ impl Case {
             .map(|(index, fault)| diagnostics.read(table(fault), &format!("fault.{index}"), &[]))
             .collect();
         let faults = faults.into_iter().collect::<Option<_>>()?;
-        let case = Case {
-            swept,
-            topic: topic?,
-            load: load?,
-            dependency,
-            network,
-            consumers: consumers?,
-            faults,
-            payloads,
-        };
+        let (topic, load, consumers) = (topic?, load?, consumers?);
+        let case = Case { swept, topic, load, dependency, network, consumers, faults, payloads };
         if diagnostics.count() == 0 {
             diagnostics.check("", |problems| case.check(problems));
         }
@@ -203,12 +193,11 @@ impl Case {
 
     /// The mean bytes of a message.
     pub fn message_bytes(&self) -> u64 {
-        if let Some(replay) = &self.load.replayed {
-            return replay.mean_bytes();
+        match (&self.load.replayed, &self.payloads) {
+            (Some(replay), _) => replay.mean_bytes(),
+            (None, Some(payloads)) => (payloads.sizes().sum::<usize>() / payloads.lines.len()) as u64,
+            (None, None) => self.load.generated_size() as u64,
         }
-        self.payloads.as_ref().map_or(self.load.generated_size(), |payloads| {
-            payloads.lines.iter().map(|(line, _)| line.len()).sum::<usize>() / payloads.lines.len()
-        }) as u64
     }
 
     /// Makes a client of each `kafka` table, on top of the `shared` properties of a connection.

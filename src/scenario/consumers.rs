@@ -224,10 +224,9 @@ fn read(
     let shared: Design = diagnostics.read(all, path, &siblings)?;
     let instances = shared.autoscale.map_or(shared.instances, |scaled| scaled.min.max(shared.instances));
     let design = Design { name: name.to_owned(), strategy: strategy?, instances, ..shared };
-    let mut samples = None;
-    diagnostics.check(path, |problems| {
+    let samples = diagnostics.check(path, |problems| {
         design.check(problems);
-        samples = design.work.wait.as_ref().and_then(|wait| files.samples(wait, "work.wait", problems));
+        files.samples(design.work.wait.as_ref()?, "work.wait", problems)
     });
     Some(ConsumerSpec { design, expect: expect?, samples: samples.unwrap_or_default(), table })
 }

@@ -35,11 +35,12 @@ impl Diagnostics {
         self.0.len()
     }
 
-    /// Runs a table's own checks.
-    pub fn check(&mut self, path: &str, check: impl FnOnce(&mut Problems)) {
+    /// Runs a table's own checks, and returns what they return.
+    pub fn check<T>(&mut self, path: &str, check: impl FnOnce(&mut Problems) -> T) -> T {
         let mut problems = Problems::default();
-        check(&mut problems);
+        let checked = check(&mut problems);
         problems.0.into_iter().for_each(|problem| self.add(&join(path, &problem.key), problem.text));
+        checked
     }
 
     /// The most helpful error under `path`. Each consumer may have one, and an error with a suggestion is preferred.
