@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::plan::{CapturePlan, NotFoundError};
@@ -48,25 +48,16 @@ pub struct GroupWatcher {
 
 impl GroupWatcher {
     pub fn start(plan: &CapturePlan, name: &str) -> Result<GroupWatcher> {
-        let missing = || {
-            let (name, topic) = (excerpt(name), &plan.request.topic);
-            NotFoundError(format!(
-                "no group `{name}` reads `{topic}`: it has no member there, and no committed offset"
-            ))
-        };
+        let (shown, topic) = (excerpt(name), &plan.request.topic);
+        let missing = NotFoundError(format!(
+            "no group `{shown}` reads `{topic}`: it has no member there, and no committed offset"
+        ));
         // On a cluster that has never had a group, asking for one would create this topic.
-        if plan.admin.partitions(OFFSETS_TOPIC) == Err(Code::UnknownTopicOrPartition) {
-            return Err(missing().into());
-        }
-        let watch = GroupWatcher {
-            name: name.to_owned(),
-            members: members(plan, name)?,
-            first: snapshot(plan, name)?,
-        };
-        if watch.members.is_empty() && watch.first.committed.iter().all(Option::is_none) {
-            return Err(missing().into());
-        }
-        Ok(watch)
+        ensure!(plan.admin.partitions(OFFSETS_TOPIC) != Err(Code::UnknownTopicOrPartition), missing);
+        let members = members(plan, name)?;
+        let first = snapshot(plan, name)?;
+        ensure!(!members.is_empty() || first.committed.iter().any(Option::is_some), missing);
+        Ok(GroupWatcher { name: name.to_owned(), members, first })
     }
 
     /// Takes up to [`MAX_GROUP_WATCH`], unless `stop` is set.
