@@ -206,19 +206,15 @@ impl Load {
     fn check_replay(&self, problems: &mut Problems) {
         let paces = "cannot go with `replay`, which has its own times: remove it, and use `speed` or `scale`";
         let fills = "cannot go with `replay`, which has its own messages and keys: remove it";
-        let rivals = [
-            ("rate", self.rate.is_some(), paces),
-            ("steps", !self.steps.is_empty(), paces),
-            ("arrivals", self.arrivals != ArrivalPattern::Even, paces),
-            ("messages", self.messages.is_some(), "cannot go with `replay`: use `duration` or `busiest`"),
-            ("size", self.size.is_some(), fills),
-            ("payloads", self.payloads.is_some(), fills),
-            ("key_field", self.key_field.is_some(), fills),
-            ("keys", self.keys.is_some(), fills),
-        ];
-        for (key, is_set, text) in rivals {
-            problems.add_if(is_set, key, text);
-        }
+        problems.add_if(self.rate.is_some(), "rate", paces);
+        problems.add_if(!self.steps.is_empty(), "steps", paces);
+        problems.add_if(self.has_poisson_arrivals(), "arrivals", paces);
+        let ends = "cannot go with `replay`: use `duration` or `busiest`";
+        problems.add_if(self.messages.is_some(), "messages", ends);
+        problems.add_if(self.size.is_some(), "size", fills);
+        problems.add_if(self.payloads.is_some(), "payloads", fills);
+        problems.add_if(self.key_field.is_some(), "key_field", fills);
+        problems.add_if(self.keys.is_some(), "keys", fills);
         for (key, span) in [("from", self.from), ("duration", self.duration)] {
             let both = self.busiest.is_some() && span.is_some();
             problems.add_if(both, key, "cannot go with `busiest`: keep one of them");
@@ -233,19 +229,12 @@ impl Load {
     }
 
     fn check_pace(&self, problems: &mut Problems) {
-        let of_a_replay = [
-            ("busiest", self.busiest.is_some()),
-            ("from", self.from.is_some()),
-            ("speed", self.speed.is_some()),
-        ];
-        problems.add_if(
-            self.scale.is_some(),
-            "scale",
-            "must be from 0.000001 to 1000000, and needs a load that is not \"max\"",
-        );
-        for (key, is_set) in of_a_replay {
-            problems.add_if(is_set, key, "applies only to a `replay`: remove it");
-        }
+        let unscalable = "must be from 0.000001 to 1000000, and needs a load that is not \"max\"";
+        problems.add_if(self.scale.is_some(), "scale", unscalable);
+        let needs_replay = "applies only to a `replay`: remove it";
+        problems.add_if(self.busiest.is_some(), "busiest", needs_replay);
+        problems.add_if(self.from.is_some(), "from", needs_replay);
+        problems.add_if(self.speed.is_some(), "speed", needs_replay);
         let ends = [("duration", self.duration.is_some()), ("messages", self.messages.is_some())];
         let given = ends.iter().filter(|(_, given)| *given).map(|(key, _)| *key);
         match (self.rate, self.steps.is_empty()) {
@@ -273,7 +262,7 @@ impl Load {
         if !self.is_paced() {
             let text = "applies only to a paced load: remove it, or set a `rate`";
             problems.add_if(self.warmup.nanos() > 0, "warmup", text);
-            problems.add_if(self.arrivals == ArrivalPattern::Poisson, "arrivals", text);
+            problems.add_if(self.has_poisson_arrivals(), "arrivals", text);
         }
     }
 
