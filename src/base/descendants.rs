@@ -16,7 +16,7 @@ const MARKER_VARIABLE: &str = "LAGBENCH_PROCESS_TREE";
 /// that has cleared its environment.
 pub struct Descendants {
     /// `NAME=VALUE`, with a value that no other program has.
-    marker: String,
+    pub marker: String,
     system: System,
     /// The result of the last scan. The start time tells a process from a later one with the same id.
     found: HashSet<(sysinfo::Pid, u64)>,
@@ -32,10 +32,6 @@ impl Descendants {
             system: System::new(),
             found: HashSet::new(),
         }
-    }
-
-    pub fn marker(&self) -> &str {
-        &self.marker
     }
 
     /// `child` is the process that was started, unless it has exited. Reading each environment only once makes a scan

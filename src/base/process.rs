@@ -53,7 +53,7 @@ impl ProcessGroup {
     pub fn spawn_tree(command: &mut Command) -> io::Result<ProcessGroup> {
         let descendants = Descendants::mark(command);
         // The second pass finds what was forked during the first.
-        let guard = guard(&format!("{KILL_MARKED}; {KILL_MARKED}; kill -KILL 0"), descendants.marker())?;
+        let guard = guard(&format!("{KILL_MARKED}; {KILL_MARKED}; kill -KILL 0"), &descendants.marker)?;
         ProcessGroup::spawn_guarded(command, guard, Some(descendants))
     }
 

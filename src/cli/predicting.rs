@@ -32,12 +32,9 @@ pub fn predict(choice: &ScenarioArgs, out: Option<&Path>, detail: Detail) -> Res
 pub fn tune(args: &RunArgs, predict_only: bool) -> Result<u8> {
     let scenario = args.scenario.load()?;
     let space = SearchSpace::of(&scenario)?;
-    let (mode, flags) = if predict_only {
-        (TuneMode::PredictOnly, &["--predict-only"][..])
-    } else {
-        (TuneMode::Confirm, &[][..])
-    };
-    let (options, console) = prepare(args, &scenario, rerun("tune", args, flags))?;
+    let mode = if predict_only { TuneMode::PredictOnly } else { TuneMode::Confirm };
+    let flag = predict_only.then_some("--predict-only");
+    let (options, console) = prepare(args, &scenario, rerun("tune", args, flag.as_slice()))?;
     let outcome = run::tune(&scenario, space, &options, mode, &console);
     console.clear();
     let tuned = outcome?;
