@@ -136,6 +136,10 @@ pub fn seconds(nanos: Nanos) -> f64 {
     nanos as f64 / SECOND as f64
 }
 
+pub fn millis(nanos: Nanos) -> f64 {
+    nanos as f64 / MILLISECOND as f64
+}
+
 /// Blocks for `asked` on average, and returns how long it took.
 pub fn wait(asked: Nanos) -> Nanos {
     static TIMER: Timer = Timer::new();

@@ -22,8 +22,8 @@ pub use drivers::real::RealDriver;
 pub use drivers::simulated;
 pub use kinds::external::Variables;
 pub use kinds::{
-    BeforeStart, ConsumerExited, ConsumerState, LaunchContext, Launcher, Need, QueueInspector, RemovalDelays,
-    Started, TopicQuery, TrialLifecycle, TrialTotals,
+    BeforeStart, ConsumerState, JoiningGroup, LaunchContext, Need, QueueInspector, RemovalDelays, StartOrder,
+    Started, TopicQuery, TrialLifecycle,
 };
 pub use observe::{Observation, Observe, Output};
 pub use strategy::{SharedKeys, Strategy, StrategyKeys};

@@ -1,17 +1,26 @@
-//! The evidence that a real trial and a predicted one gather alike.
+//! The audit and the evidence that a real trial and a predicted one share.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 
+use anyhow::{Context, Result};
+
+use super::injector::FiredFault;
+use super::workload::Workload;
 use super::{TrialPlan, empty_group};
 use crate::analysis::{
-    Activity, BrokerKind, ConsumerFacts, Disruption, EnvironmentFacts, Incidents, Summary,
+    self, Activity, BrokerKind, CallHistory, ConsumerFacts, DependencyFacts, Disruption, EffectFacts, Events,
+    FinalBrokerState, Incidents, InstanceHistory, LoadShape, ScalingStep, ServerSample, Summary, Trial,
+    TrialHistory, TrialJournals,
 };
-use crate::base::clock::{self, MILLISECOND, TrialTime};
+use crate::base::clock::{self, Nanos, TrialTime};
 use crate::base::scheduling::Guard;
 use crate::base::units::Span;
+use crate::consumer::Observation;
+use crate::journal::JournalReader;
 use crate::journal::event::{Counter, Counters};
-use crate::scenario::{Fault, consumer_facts};
+use crate::scenario::{consumer_facts, dependency_facts};
 
 const ACTIVITIES: [(Activity, Counter); 8] = [
     (Activity::Fetch, Counter::Fetch),
@@ -25,40 +34,109 @@ const ACTIVITIES: [(Activity, Counter); 8] = [
 ];
 const GUARDS: [Guard; 4] = [Guard::MaxRate, Guard::RetryBudget, Guard::Breaker, Guard::AdaptiveLimit];
 
-/// A fault of the scenario that took place, with its times.
-pub struct FiredFault {
-    pub at: TrialTime,
-    /// When the fault ends, according to the scenario.
-    pub until: TrialTime,
-    pub text: String,
-    pub disruption: Disruption,
+/// What was seen of a trial, apart from its journals.
+#[derive(Default)]
+pub struct TrialTimeline {
+    pub start: TrialTime,
+    /// When work on the backlog began.
+    pub released: TrialTime,
+    pub load_end: TrialTime,
+    pub deadline: TrialTime,
+    pub end: TrialTime,
+    pub samples: Vec<ServerSample>,
+    pub faults: Vec<FiredFault>,
+    pub spared: Vec<String>,
+    pub scaling: Vec<ScalingStep>,
+    /// Of each instance's process. `None` if the consumer never started.
+    pub lifetimes: Option<Vec<Range<TrialTime>>>,
+    /// One more than the highest message id.
+    pub ids: u64,
+    pub final_state: FinalBrokerState,
+    pub clock_uncertainty: Nanos,
+    /// Set for a service that is observed by its effects.
+    pub effects: Option<EffectFacts>,
 }
 
-impl FiredFault {
-    pub fn new(fault: &Fault, at: TrialTime) -> FiredFault {
-        let until = at + fault.length().unwrap_or(Span::MAX).nanos();
-        FiredFault { at, until, text: fault.to_string(), disruption: fault.disruption() }
+/// `calls` is the dependency's journal, and `totals` are the counters of all the trial's processes.
+pub fn audit(
+    timeline: TrialTimeline,
+    journals: TrialJournals<'_>,
+    calls: Option<Events<'_>>,
+    totals: &Counters,
+    workload: &Workload<'_>,
+    scratch: &Path,
+) -> Result<Trial> {
+    let TrialTimeline { start, load_end, end, faults, .. } = timeline;
+    let (case, design) = (workload.case, &workload.setup.design);
+    let history = TrialHistory {
+        ids: timeline.ids,
+        backlog: case.load.backlog.0,
+        partitions: case.partitions(),
+        messages: workload,
+        shape: match case.load.rate {
+            _ if case.load.is_paced() => LoadShape::Paced,
+            Some(_) => LoadShape::Flood,
+            None => LoadShape::BacklogOnly,
+        },
+        start,
+        released: timeline.released,
+        warmup: case.load.warmup.nanos(),
+        load_end,
+        deadline: timeline.deadline,
+        end,
+        clock_uncertainty: timeline.clock_uncertainty,
+        expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
+        faults: faults.iter().map(|fault| (fault.at, fault.text.clone())).collect(),
+        samples: timeline.samples,
+        by_commits: matches!(design.kind().observation(), Observation::Commits),
+        effects: timeline.effects,
+        final_state: timeline.final_state,
+    };
+    let mut trial =
+        analysis::measure(journals, &history, scratch).context("cannot read the trial's journals")?;
+
+    let freezes = windows(&faults, Disruption::FrozenDependency);
+    let outages = windows(&faults, Disruption::Outage);
+    let calls_hit_s = outages.iter().chain(&freezes).map(|hit| clock::seconds(hit.end - hit.start)).sum();
+    if let Some((dependency, events)) = workload.dependency.zip(calls) {
+        let failed_accepts = totals[Counter::FailedAccepts] as u64;
+        let settings = DependencyFacts { failed_accepts, ..dependency_facts(dependency, design) };
+        let history = CallHistory { events, settings, start, load_end, end, freezes, outages };
+        analysis::add_calls(&mut trial, history).context("cannot read the dependency's journal")?;
     }
+    if let Some(lifetimes) = timeline.lifetimes {
+        let (autoscale, steps) = (design.autoscale, &timeline.scaling);
+        analysis::add_instances(&mut trial, &InstanceHistory { lifetimes, autoscale, steps, start, end });
+    }
+
+    let held_by = |guard: &Guard| totals[Counter::waiting_for(*guard)];
+    trial.evidence.time = time(totals);
+    trial.evidence.incidents = Incidents {
+        spared: timeline.spared,
+        calls_hit_s,
+        faults: faults.iter().map(|fault| fault.disruption).collect(),
+        buffer_full_s: clock::seconds(totals[Counter::BufferFull]),
+        strictest_guard: GUARDS.into_iter().filter(|guard| held_by(guard) > 0).max_by_key(held_by),
+        ..Incidents::default()
+    };
+    Ok(trial)
 }
 
-/// Describes a fault that did not take place.
-pub fn spared(fault: &Fault) -> String {
-    format!("{fault} at {}", fault.at)
+/// Opens a journal for the audit.
+pub fn events(journal: &Path) -> Result<Events<'static>> {
+    Ok(Box::new(JournalReader::open(journal).context("cannot read the trial's journals")?))
 }
 
-pub fn windows(faults: &[FiredFault], of: Disruption) -> Vec<Range<TrialTime>> {
+fn windows(faults: &[FiredFault], of: Disruption) -> Vec<Range<TrialTime>> {
     faults.iter().filter(|fault| fault.disruption == of).map(|fault| fault.at..fault.until).collect()
 }
 
-pub fn marks(faults: &[FiredFault]) -> Vec<(TrialTime, String)> {
-    faults.iter().map(|fault| (fault.at, fault.text.clone())).collect()
-}
-
-pub fn named(summary: Summary, broker: BrokerKind, plan: TrialPlan<'_>) -> Summary {
+/// Adds which trial of which scenario this is.
+pub fn named(trial: Trial, broker: BrokerKind, plan: TrialPlan<'_>) -> Trial {
     let design = &plan.spec.design;
     let partitions = plan.case.partitions();
-    let max_instances = design.autoscale.and(summary.peak_instances).unwrap_or(design.instances.0);
-    Summary {
+    let max_instances = design.autoscale.and(trial.summary.peak_instances).unwrap_or(design.instances.0);
+    let summary = Summary {
         scenario: plan.scenario.name.clone(),
         consumer: design.name.clone(),
         strategy: design.strategy.name().to_owned(),
@@ -67,42 +145,27 @@ pub fn named(summary: Summary, broker: BrokerKind, plan: TrialPlan<'_>) -> Summa
         instances: Some(design.instances.0),
         partitions: Some(partitions as u64),
         total_concurrency: design.total_concurrency(max_instances, partitions, plan.case.key_count() > 0),
-        ..summary
-    }
+        ..trial.summary
+    };
+    Trial { summary, swept: plan.case.swept.clone(), ..trial }
 }
 
-pub fn consumer(plan: TrialPlan<'_>) -> ConsumerFacts {
-    let longest_call_s = clock::seconds(plan.case.longest_call(plan.spec));
-    let classic_group = empty_group::facts(&plan.spec.design, &plan.case.faults);
-    ConsumerFacts { longest_call_s, classic_group, ..consumer_facts(&plan.spec.design, &plan.spec.samples) }
+/// Adds what the assessment must know of the scenario.
+pub fn add_settings(trial: &mut Trial, TrialPlan { case, spec, .. }: TrialPlan<'_>) {
+    let evidence = &mut trial.evidence;
+    evidence.expect = spec.expect.clone();
+    evidence.consumer = ConsumerFacts {
+        longest_call_s: clock::seconds(case.longest_call(spec)),
+        classic_group: empty_group::facts(&spec.design, &case.faults),
+        ..consumer_facts(&spec.design, &spec.samples)
+    };
+    evidence.environment.added_to_kafka_ms = clock::millis(case.network.kafka.map_or(0, Span::nanos));
+    evidence.environment.added_to_redis_ms = clock::millis(case.network.redis.map_or(0, Span::nanos));
 }
 
-pub fn time(totals: &Counters) -> BTreeMap<Activity, f64> {
+fn time(totals: &Counters) -> BTreeMap<Activity, f64> {
     let held = GUARDS.into_iter().map(|guard| totals[Counter::waiting_for(guard)]).sum();
     let all = ACTIVITIES.map(|(activity, counter)| (activity, totals[counter]));
     let spent = all.into_iter().chain([(Activity::Guard, held)]).filter(|(_, time)| *time > 0);
     spent.map(|(activity, time)| (activity, clock::seconds(time))).collect()
-}
-
-pub fn incidents(totals: &Counters, faults: &[FiredFault]) -> Incidents {
-    let held_by = |guard: &Guard| totals[Counter::waiting_for(*guard)];
-    let calls_hit =
-        [Disruption::Outage, Disruption::FrozenDependency].map(|kind| windows(faults, kind)).concat();
-    Incidents {
-        calls_hit_s: calls_hit.iter().map(|window| clock::seconds(window.end - window.start)).sum(),
-        faults: faults.iter().map(|fault| fault.disruption).collect(),
-        buffer_full_s: clock::seconds(totals[Counter::BufferFull]),
-        strictest_guard: GUARDS.into_iter().filter(|guard| held_by(guard) > 0).max_by_key(held_by),
-        ..Incidents::default()
-    }
-}
-
-pub fn environment(plan: TrialPlan<'_>) -> EnvironmentFacts {
-    let millis = |round_trip: Option<Span>| round_trip.map_or(0, Span::nanos) as f64 / MILLISECOND as f64;
-    let network = plan.case.network;
-    EnvironmentFacts {
-        added_to_kafka_ms: millis(network.kafka),
-        added_to_redis_ms: millis(network.redis),
-        ..EnvironmentFacts::default()
-    }
 }

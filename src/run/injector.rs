@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
-use super::facts::{self, FiredFault};
 use super::process_control::{ProcessControl, TERMINATION_GRACE, Victim};
+use crate::analysis::Disruption;
 use crate::base::clock::{Nanos, SECOND, TrialTime};
+use crate::base::units::Span;
 use crate::consumer::Design;
 use crate::scenario::{Fault, FaultStep, Target, Victims};
 
@@ -23,6 +24,15 @@ pub enum FaultProgress {
     /// One is going on, or has only just ended.
     InProgress,
     Over,
+}
+
+/// A fault of the scenario that took place, with its times.
+pub struct FiredFault {
+    pub at: TrialTime,
+    /// When the fault ends, according to the scenario.
+    pub until: TrialTime,
+    pub text: String,
+    pub disruption: Disruption,
 }
 
 /// Fires each fault of a trial at its time, and keeps the record of those that took place.
@@ -87,7 +97,8 @@ impl<'a> FaultInjector<'a> {
 
     /// The faults that were meant for this consumer, and have not hit it.
     pub fn spared(&self) -> Vec<String> {
-        self.missed.iter().chain(self.waiting.iter().rev()).map(|fault| facts::spared(fault)).collect()
+        let spared = self.missed.iter().chain(self.waiting.iter().rev());
+        spared.map(|fault| format!("{fault} at {}", fault.at)).collect()
     }
 
     /// Whether a fault has ended this process or server, and not started it again.
@@ -124,8 +135,10 @@ impl<'a> FaultInjector<'a> {
         }
         let for_one = |victim| fault.steps().into_iter().map(move |step| (step, victim));
         let steps = victims.into_iter().flat_map(for_one).collect();
-        self.fired.push(FiredFault::new(fault, processes.now()));
-        self.running.push(RunningFault { target: fault.target(), steps, last_step_at: processes.now() });
+        let at = processes.now();
+        let until = at + fault.length().unwrap_or(Span::MAX).nanos();
+        self.fired.push(FiredFault { at, until, text: fault.to_string(), disruption: fault.disruption() });
+        self.running.push(RunningFault { target: fault.target(), steps, last_step_at: at });
     }
 
     /// Takes the fault's next step, and returns whether that step is over.

@@ -107,25 +107,6 @@ struct TrialPlan<'a> {
     later: Option<DurationEstimate>,
 }
 
-impl TrialPlan<'_> {
-    /// `left` is the time left in this trial.
-    fn progress(
-        &self,
-        phase: TrialPhase,
-        sent: u64,
-        settled: u64,
-        left: DurationEstimate,
-    ) -> RunProgress<'_> {
-        RunProgress {
-            label: self.label,
-            phase,
-            sent,
-            settled,
-            left: self.later.map(|later| [later, left].into_iter().sum()),
-        }
-    }
-}
-
 /// Runs every trial of a scenario, and prints nothing.
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
     struct Silent;

@@ -7,7 +7,7 @@ use sysinfo::{CpuRefreshKind, System};
 
 use super::servers::Servers;
 use crate::analysis::{BrokerKind, Caveat, Disruption, Host, Run};
-use crate::base::clock::{MILLISECOND, Nanos};
+use crate::base::clock::{Nanos, millis};
 use crate::consumer::Design;
 use crate::consumer::simulated::costs;
 use crate::load::recording::info::ReplayInfo;
@@ -81,10 +81,6 @@ fn host() -> Host {
     }
 }
 
-fn millis(length: Nanos) -> f64 {
-    length as f64 / MILLISECOND as f64
-}
-
 /// Adds Redis's round trip after a trial, because a private Redis does not exist before the first.
 pub fn note_redis(run: &mut Run, servers: &Servers) {
     let noted = run.caveats.iter().any(|caveat| matches!(caveat, Caveat::RedisRoundTrip { .. }));
@@ -110,7 +106,7 @@ fn caveats(scenario: &Scenario, servers: &Servers) -> Vec<Caveat> {
         scenario.specs().flat_map(|(_, spec)| spec.design.kind().caveats(&spec.design, servers.kind()));
     let of_servers = [
         (Caveat::UnequalCommitIntervals, scenario.cases.iter().any(races_commit_intervals)),
-        (Caveat::OwnRedisNotMetered, servers.has_own_redis() && any(|design| design.needs().redis.is_some())),
+        (Caveat::OwnRedisNotMetered, servers.redis.is_some() && any(|design| design.needs().redis.is_some())),
         (
             Caveat::BrokerRoundTrip { millis: millis(servers.round_trip) },
             scenario.cases.iter().all(|case| case.network.kafka.is_none()),

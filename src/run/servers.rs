@@ -140,10 +140,6 @@ impl Servers {
         exact.or_else(|| implied().map(|(major, minor)| format!("{major}.{minor} or later")))
     }
 
-    pub fn has_own_redis(&self) -> bool {
-        self.redis.is_some()
-    }
-
     /// Removes what is left on the user's cluster. A group stays until its killed members expire.
     pub fn close(mut self, timeout: Duration, observer: &dyn RunObserver) {
         self.machines.clear();

@@ -8,7 +8,7 @@ use crate::consumer::Setup;
 use crate::dependency::Dependency;
 use crate::journal::event::MessageId;
 use crate::load::Traffic;
-use crate::scenario::Outage;
+use crate::scenario::{Case, Outage};
 
 pub fn draw(TrialPlan { scenario, case, spec, repeat, .. }: TrialPlan<'_>) -> (Setup, Traffic) {
     let seed = Seed::new(scenario.seed, repeat);
@@ -40,17 +40,18 @@ pub fn draw(TrialPlan { scenario, case, spec, repeat, .. }: TrialPlan<'_>) -> (S
 
 /// Tells the audit each message's key, planned work time and whether it is poison.
 pub struct Workload<'a> {
-    setup: &'a Setup,
-    pub traffic: &'a Traffic,
-    dependency: Option<&'a Dependency>,
+    pub case: &'a Case,
+    pub setup: &'a Setup,
+    traffic: &'a Traffic,
+    pub dependency: Option<&'a Dependency>,
     /// How long a batch waits to fill.
     linger: Nanos,
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(setup: &'a Setup, traffic: &'a Traffic, dependency: Option<&'a Dependency>) -> Workload<'a> {
+    pub fn new(case: &'a Case, setup: &'a Setup, traffic: &'a Traffic) -> Workload<'a> {
         let linger = setup.design.batching().map_or(0, |batch| batch.linger.nanos());
-        Workload { setup, traffic, dependency, linger }
+        Workload { case, setup, traffic, dependency: case.dependency_of(&setup.design), linger }
     }
 }
 

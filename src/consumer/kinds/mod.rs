@@ -27,9 +27,7 @@ use crate::journal::event::Counters;
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties};
 pub use needs::{LaunchContext, Need, Needs, UserCommand};
 pub use queues::{QueueInspector, QueueLayout};
-pub use trial::{
-    BeforeStart, ConsumerExited, ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle, TrialTotals,
-};
+pub use trial::{BeforeStart, ConsumerState, JoiningGroup, StartOrder, Started, TopicQuery, TrialLifecycle};
 
 /// The time from the end of an instance until its group has removed the member.
 #[derive(Clone, Copy, Default)]
@@ -184,9 +182,10 @@ pub trait ConsumerKind {
     /// Adds what the assessment must know of this kind's settings.
     fn add_facts(&self, _facts: &mut ConsumerFacts) {}
 
-    /// Adds what only this kind measures to an audited trial, and removes what it cannot know.
-    fn add_measurements(&self, measured: &TrialTotals<'_>, trial: &mut Trial) {
-        group::add_measurements(measured, trial);
+    /// Adds what only this kind measures to an audited trial, and removes what it cannot know. `totals` are the
+    /// counters of all the trial's processes.
+    fn add_measurements(&self, setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
+        group::add_measurements(setup, kafka, totals, trial);
     }
 
     /// What the reader must know about how this consumer was measured on this broker.

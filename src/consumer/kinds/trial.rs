@@ -6,17 +6,25 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rdkafka::error::KafkaResult;
 
-use crate::analysis::FinalBrokerState;
+use crate::analysis::{FinalBrokerState, GroupProgress};
 use crate::base::clock::{self, Nanos, TrialTime};
-use crate::consumer::{Design, Setup};
+use crate::consumer::Setup;
 use crate::journal::event::{Counter, Counters};
-use crate::kafka::{Connection, GroupOffsets, Properties};
+use crate::kafka::{Admin, Connection, GroupOffsets, GroupPositions};
 
 /// The steps of one trial that depend on its kind of consumer.
 pub trait TrialLifecycle {
-    /// Starts the producers and the consumer's processes, and waits until the clock can start. `None` if the run was
-    /// interrupted, or if a consumer that is allowed to fail did not join.
-    fn start(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>>;
+    /// The order in which the processes start, with a backlog of so many messages and bytes.
+    fn start_order(&self, setup: &Setup, messages: u64, bytes: u64) -> StartOrder;
+
+    /// The consumer's state once the clock can start. It is called at each step of the start-up.
+    fn started(&mut self, group: &JoiningGroup<'_>) -> Option<Started>;
+
+    /// How long a consumer that may fail gets to join. If it exits or takes longer, that is a result of the trial.
+    /// With `None`, it is a failure of the run.
+    fn gives_up_after(&self) -> Option<Nanos> {
+        None
+    }
 
     /// Whether the consumer has no work left beyond what the servers hold. It is called at each step of the trial.
     fn is_idle(&mut self, state: &ConsumerState) -> bool;
@@ -31,81 +39,48 @@ pub trait TrialLifecycle {
         false
     }
 
-    /// Records which messages of the trial's own topic are still owed, once all processes have gone.
-    fn find_owed(
-        &self,
-        topic: &TopicQuery<'_>,
-        totals: &Counters,
-        found: &mut FinalBrokerState,
-    ) -> Result<()>;
+    /// Records which messages of the trial's own topic are still owed, once all processes have gone. A consumer
+    /// group owes every message from its committed offset on.
+    fn find_owed(&self, topic: &TopicQuery<'_>, _: &Counters, found: &mut FinalBrokerState) -> Result<()> {
+        let GroupPositions { committed, ends } = topic.ask(GroupOffsets::positions)?;
+        found.progress = GroupProgress::Committed(committed);
+        topic.record_bounds(&ends, found)
+    }
 }
 
-/// The trial's processes and servers during start-up, as a kind of consumer may use them.
-pub trait Launcher {
-    fn setup(&self) -> &Setup;
+/// Whether the backlog is written before or after the consumer's processes start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StartOrder {
+    Together,
+    BacklogFirst,
+    /// The instances join an empty topic, and are stopped with SIGSTOP while it is filled.
+    InstancesFirst,
+}
 
-    /// The messages that are written before the clock starts, and their bytes.
-    fn backlog(&self) -> (u64, u64);
-
-    fn spawn_producers(&mut self) -> Result<()>;
-
-    fn spawn_consumers(&mut self) -> Result<()>;
-
-    /// Stops the instances with SIGSTOP.
-    fn suspend_instances(&mut self) -> Result<()>;
-
-    /// Lets a little time pass. It fails if a process has exited, with `ConsumerExited` for one of the consumer's.
-    fn tick(&mut self) -> Result<()>;
-
-    fn is_interrupted(&self) -> bool;
-
-    /// Whether the whole backlog has been written.
-    fn producers_are_ready(&self) -> bool;
-
+/// What a trial sees of its consumer at one moment of the start-up.
+pub struct JoiningGroup<'a> {
+    pub setup: &'a Setup,
+    pub order: StartOrder,
+    /// The counters of each instance.
+    pub instances: Vec<Counters>,
     /// Whether every process has reported that it is ready, and every relay has its partition.
-    fn all_are_ready(&self) -> bool;
+    pub all_are_ready: bool,
+    /// `None` for the embedded broker.
+    pub admin: Option<&'a Admin>,
+    pub offsets: &'a GroupOffsets,
+}
 
-    fn instance_counters(&self) -> Vec<Counters>;
+impl JoiningGroup<'_> {
+    /// The sum of a counter over all instances.
+    pub fn total(&self, counter: Counter) -> i64 {
+        self.instances.iter().map(|counters| counters[counter]).sum()
+    }
 
     /// The number of partitions that each member has, according to the broker.
-    fn partitions_per_member(&self) -> Option<Vec<usize>>;
-
-    /// Whether the group has committed an offset.
-    fn has_committed(&self) -> bool;
-}
-
-impl dyn Launcher + '_ {
-    /// Waits until `found` returns a value. `None` after the timeout, or if the run is interrupted.
-    pub fn wait<T>(
-        &mut self,
-        timeout: Nanos,
-        mut found: impl FnMut(&Self) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let until = clock::now() + timeout;
-        while clock::now() < until && !self.is_interrupted() {
-            self.tick()?;
-            if let Some(value) = found(self) {
-                return Ok(Some(value));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Waits until the backlog has been written. False if the run was interrupted.
-    pub fn await_producers(&mut self) -> Result<bool> {
-        Ok(self.wait(Nanos::MAX, |launcher| launcher.producers_are_ready().then_some(()))?.is_some())
-    }
-
-    /// The sum of a counter over all instances.
-    pub fn instance_total(&self, counter: Counter) -> i64 {
-        self.instance_counters().iter().map(|counters| counters[counter]).sum()
+    pub fn partitions_per_member(&self) -> Option<Vec<usize>> {
+        self.admin?.partitions_per_member(&self.setup.name)
     }
 }
-
-/// One of the consumer's processes exited during start-up.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConsumerExited(pub String);
 
 /// The state of a consumer whose clock can start.
 #[derive(Clone, Copy, Default)]
@@ -186,21 +161,5 @@ impl TopicQuery<'_> {
         found.starts = self.offsets.starts()?;
         found.records = ends.iter().sum::<i64>() as u64;
         Ok(())
-    }
-}
-
-/// The raw results of a finished trial, from which a kind takes its own figures.
-pub struct TrialTotals<'a> {
-    pub design: &'a Design,
-    pub partitions: usize,
-    /// The counters of all the trial's processes.
-    pub totals: &'a Counters,
-    /// The connection's properties that may be saved.
-    pub public_properties: &'a Properties,
-}
-
-impl TrialTotals<'_> {
-    pub fn count(&self, counter: Counter) -> u64 {
-        self.totals[counter] as u64
     }
 }

@@ -7,26 +7,22 @@ mod play;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::facts;
 use super::workload::{self, Workload};
 use super::{Error, RunObserver, TrialPlan, estimate, order, provenance};
-use crate::analysis::{
-    self, BrokerKind, CallHistory, Disruption, EnvironmentFacts, Evidence, Incidents, InstanceHistory,
-    LoadShape, Prediction, Run, Summary, Trial, TrialHistory, TrialJournals,
-};
+use crate::analysis::{BrokerKind, Prediction, Run, Trial, TrialJournals};
 use crate::base::clock;
 use crate::base::process::Scratch;
 use crate::base::units::Span;
 use crate::base::units::grouped;
-use crate::consumer::simulated::{RoundTrips, START, SimulatedDependency, Simulation, SimulationSettings};
-use crate::journal::{self, Journal, JournalReader};
-use crate::scenario::{Outage, Scenario, dependency_facts};
+use crate::consumer::simulated::{RoundTrips, SimulatedDependency, Simulation, SimulationSettings};
+use crate::journal::{self, Journal};
+use crate::scenario::{Outage, Scenario};
 use arrivals::Arrivals;
 pub use control::covers;
 pub use coverage::refusal;
-use play::PredictedTimeline;
 
 /// A trial with more messages than this takes long enough to be announced.
 const MANY_MESSAGES: u64 = 5_000_000;
@@ -73,12 +69,13 @@ pub(super) fn trial(
     let (setup, traffic) = workload::draw(plan);
     let dependency = case.dependency_of(&spec.design);
     let folder = tempfile::tempdir_in(scratch)?;
-    let journals = Journals(folder.path());
+    let consumer_journal = folder.path().join("consumer.journal");
+    let dependency_journal = folder.path().join("dependency.journal");
     let simulate_dependency = |settings| -> Result<_> {
-        let journal = Journal::create(&journals.of_dependency())?;
+        let journal = Journal::create(&dependency_journal)?;
         Ok(SimulatedDependency::new(settings, setup.seed, case.outages(Outage::Dependency), journal))
     };
-    let simulation = Simulation::start(SimulationSettings {
+    let mut simulation = Simulation::start(SimulationSettings {
         setup: setup.clone(),
         consumer: coverage::consumer(case, &spec.design)?,
         dependency: dependency.map(simulate_dependency).transpose()?,
@@ -87,119 +84,37 @@ pub(super) fn trial(
             kafka: case.network.kafka.map_or(0, Span::nanos),
             redis: case.network.redis.map_or(0, Span::nanos),
         },
-        journal: Journal::create(&journals.of_consumer())?,
+        journal: Journal::create(&consumer_journal)?,
     });
     let arrivals = Arrivals::new(case, &traffic, setup.seed);
     let timeline = std::thread::scope(|scope| {
-        play::play(simulation, arrivals.all_ahead(scope), arrivals.load_end(), plan, observer)
+        play::play(&mut simulation, arrivals.all_ahead(scope), arrivals.load_end(), plan, observer)
     })?;
+    let eviction = simulation.first_eviction();
+    // This closes the journals.
+    drop(simulation);
     if observer.is_interrupted() {
         return Ok(None);
     }
-    let eviction = timeline.eviction;
-    let audited = match eviction {
-        Some(_) => Trial::default(),
-        None => {
-            let workload = Workload::new(&setup, &traffic, dependency);
-            audit(timeline, &arrivals, &workload, &journals, plan).context("cannot audit the prediction")?
-        }
-    };
-    let evidence = Evidence {
-        expect: spec.expect.clone(),
-        consumer: facts::consumer(plan),
-        environment: EnvironmentFacts {
-            usual_ack_ms: clock::seconds(arrivals.delay) * 1e3,
-            ..facts::environment(plan)
-        },
-        prediction: Some(Prediction { eviction }),
-        ..audited.evidence
-    };
-    let summary = facts::named(audited.summary, BrokerKind::Model, plan);
-    Ok(Some(Trial { summary, swept: case.swept.clone(), evidence, ..audited }.assessed()))
-}
-
-/// The scratch folder with the journals of one predicted trial.
-struct Journals<'a>(&'a Path);
-
-impl Journals<'_> {
-    fn of_consumer(&self) -> std::path::PathBuf {
-        self.0.join("consumer.journal")
-    }
-
-    fn of_dependency(&self) -> std::path::PathBuf {
-        self.0.join("dependency.journal")
-    }
-}
-
-fn audit(
-    timeline: PredictedTimeline,
-    arrivals: &Arrivals<'_>,
-    workload: &Workload<'_>,
-    journals: &Journals<'_>,
-    plan: TrialPlan<'_>,
-) -> Result<Trial> {
-    let TrialPlan { case, spec, .. } = plan;
-    let design = &spec.design;
-    let faults = &timeline.faults;
-    let events = TrialJournals {
-        producers: vec![Box::new(arrivals.all().flat_map(|arrival| arrival.events().map(Ok)))],
-        consumers: vec![Box::new(JournalReader::open(&journals.of_consumer())?)],
-    };
-    let history = TrialHistory {
-        samples: timeline.samples,
-        ids: timeline.sent,
-        backlog: case.load.backlog.0,
-        partitions: case.partitions(),
-        messages: workload,
-        shape: if case.load.is_paced() { LoadShape::Paced } else { LoadShape::BacklogOnly },
-        start: START,
-        released: START,
-        warmup: case.load.warmup.nanos(),
-        load_end: timeline.load_end,
-        deadline: timeline.deadline,
-        end: timeline.end,
-        clock_uncertainty: 0,
-        expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
-        faults: facts::marks(faults),
-        by_commits: false,
-        effects: None,
-        final_state: timeline.final_state,
-    };
-    let mut trial = analysis::measure(events, &history, journals.0)?;
-    if let Some(dependency) = case.dependency_of(design) {
-        let history = CallHistory {
-            events: Box::new(JournalReader::open(&journals.of_dependency())?),
-            settings: dependency_facts(dependency, design),
-            start: START,
-            load_end: timeline.load_end,
-            end: timeline.end,
-            freezes: facts::windows(faults, Disruption::FrozenDependency),
-            outages: facts::windows(faults, Disruption::Outage),
+    let mut trial = Trial::default();
+    if eviction.is_none() {
+        let journals = TrialJournals {
+            producers: vec![Box::new(arrivals.all().flat_map(|arrival| arrival.events().map(Ok)))],
+            consumers: vec![facts::events(&consumer_journal)?],
         };
-        analysis::add_calls(&mut trial, history)?;
+        let calls = dependency.map(|_| facts::events(&dependency_journal)).transpose()?;
+        let totals = journal::counters(&consumer_journal);
+        let workload = Workload::new(case, &setup, &traffic);
+        trial = facts::audit(timeline, journals, calls, &totals, &workload, folder.path())?;
+        trial.evidence.incidents.idle_instances =
+            spec.design.instances.0.saturating_sub(case.partitions() as u64);
+        // Nothing is late in the model.
+        trial.summary.producer_delay_mean_ms = None;
+        trial.summary.producer_delay_p99_ms = None;
+        trial.summary.call_late_mean_ms = None;
     }
-    let instances = InstanceHistory {
-        lifetimes: timeline.lifetimes,
-        autoscale: design.autoscale,
-        steps: &timeline.scaling,
-        start: START,
-        end: timeline.end,
-    };
-    analysis::add_instances(&mut trial, &instances);
-
-    let totals = journal::counters(&journals.of_consumer());
-    trial.evidence.time = facts::time(&totals);
-    trial.evidence.incidents = Incidents {
-        spared: timeline.spared,
-        idle_instances: design.instances.0.saturating_sub(case.partitions() as u64),
-        ..facts::incidents(&totals, faults)
-    };
-    // Nothing is late in the model.
-    trial.summary = Summary {
-        producer_delay_mean_ms: None,
-        producer_delay_p99_ms: None,
-        call_late_mean_ms: None,
-        ..trial.summary
-    };
-    Ok(trial)
+    facts::add_settings(&mut trial, plan);
+    trial.evidence.environment.usual_ack_ms = clock::seconds(arrivals.delay) * 1e3;
+    trial.evidence.prediction = Some(Prediction { eviction });
+    Ok(Some(facts::named(trial, BrokerKind::Model, plan).assessed()))
 }

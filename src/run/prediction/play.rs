@@ -1,14 +1,11 @@
 //! Follows a simulated trial from its start to its end: it produces, samples, scales and injects faults.
 
-use std::ops::Range;
-
 use anyhow::Result;
 
 use super::arrivals::Arrival;
-use crate::analysis::{FinalBrokerState, PredictedEviction, ScalingStep, ServerSample};
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 use crate::consumer::simulated::{START, Simulation};
-use crate::run::facts::FiredFault;
+use crate::run::facts::TrialTimeline;
 use crate::run::injector::{FaultInjector, FaultProgress};
 use crate::run::scaler::Scaler;
 use crate::run::{RunObserver, TrialPlan};
@@ -17,29 +14,13 @@ const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
 /// How often a fault in progress takes its next step, as in a real trial.
 const FAULT_STEP_INTERVAL: Nanos = 10 * MILLISECOND;
 
-/// What was seen of a predicted trial, apart from its journals.
-pub struct PredictedTimeline {
-    pub sent: u64,
-    pub load_end: TrialTime,
-    pub deadline: TrialTime,
-    pub end: TrialTime,
-    pub samples: Vec<ServerSample>,
-    pub faults: Vec<FiredFault>,
-    pub spared: Vec<String>,
-    pub scaling: Vec<ScalingStep>,
-    pub lifetimes: Vec<Range<TrialTime>>,
-    pub final_state: FinalBrokerState,
-    /// The trial ended with it.
-    pub eviction: Option<PredictedEviction>,
-}
-
 pub fn play(
-    mut simulation: Simulation,
+    simulation: &mut Simulation,
     mut unsent: impl Iterator<Item = Arrival>,
     load_end: TrialTime,
     plan: TrialPlan<'_>,
     observer: &dyn RunObserver,
-) -> Result<PredictedTimeline> {
+) -> Result<TrialTimeline> {
     let TrialPlan { case, spec, .. } = plan;
     let design = &spec.design;
     let deadline = load_end + case.load.drain.nanos();
@@ -60,10 +41,10 @@ pub fn play(
             sent += 1;
         }
         simulation.run_until(now);
-        injector.advance(&mut simulation)?;
+        injector.advance(simulation)?;
         let sample = simulation.sample();
         if let Some(scaler) = &mut scaler {
-            scaler.advance(sample.lag, &mut simulation)?;
+            scaler.advance(sample.lag, simulation)?;
         }
         if now == next_sample {
             samples.push(sample);
@@ -72,7 +53,7 @@ pub fn play(
                 next_sample = next_sample.min(deadline);
             }
             let is_all_sent = now >= load_end && unsent.peek().is_none();
-            if is_all_sent && (now >= deadline || is_finished(&simulation, injector.progress(now))) {
+            if is_all_sent && (now >= deadline || is_finished(simulation, injector.progress(now))) {
                 break;
             }
         }
@@ -81,8 +62,10 @@ pub fn play(
         let next_scaling = scaler.as_ref().map_or(TrialTime::NEVER, Scaler::next_due);
         now = next_sample.min(next_fault_step).min(next_scaling);
     }
-    Ok(PredictedTimeline {
-        sent,
+    Ok(TrialTimeline {
+        ids: sent,
+        start: START,
+        released: START,
         load_end,
         deadline,
         end: simulation.now(),
@@ -90,9 +73,9 @@ pub fn play(
         spared: injector.spared(),
         faults: injector.fired,
         scaling: scaler.map(|scaler| scaler.steps).unwrap_or_default(),
-        lifetimes: simulation.instances().into_iter().map(|instance| instance.lifetime).collect(),
+        lifetimes: Some(simulation.instances().into_iter().map(|instance| instance.lifetime).collect()),
         final_state: simulation.final_state(),
-        eviction: simulation.first_eviction(),
+        ..TrialTimeline::default()
     })
 }
 

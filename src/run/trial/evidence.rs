@@ -1,296 +1,164 @@
 //! Gathers all that is known of a trial that has ended. It judges nothing.
 
-use std::collections::BTreeMap;
-use std::io;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::processes::{self, EndedProcesses, ProcessKind, TrialProcess};
 use super::resources::TrialResources;
-use super::watch::TrialTimeline;
-use crate::analysis::{
-    self, CallHistory, DependencyFacts, Disruption, EffectFacts, EnvironmentFacts, Events, Evidence,
-    FinalBrokerState, Incidents, InstanceHistory, LoadFacts, LoadShape, Messages, ProcessExit, Summary,
-    Trial, TrialHistory, TrialJournals,
-};
-use crate::base::clock::{self, MILLISECOND, Nanos, TrialTime};
-use crate::consumer::{BeforeStart, Observation, TrialLifecycle, TrialTotals};
-use crate::journal::JournalReader;
+use super::watch::WatchedTrial;
+use crate::analysis::{EnvironmentFacts, Events, Incidents, Messages, ProcessExit, Trial, TrialJournals};
+use crate::base::clock::{self, Nanos, TrialTime};
+use crate::consumer::{BeforeStart, Observation, Started, TrialLifecycle};
 use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
-use crate::run::effects::EffectJournal;
-use crate::run::machine::AgentLost;
-use crate::run::{RunObserver, Servers, TrialPlan, facts};
-use crate::scenario::dependency_facts;
+use crate::run::facts::{self, TrialTimeline};
+use crate::run::machine::ProcessRecord;
+use crate::run::workload::Workload;
 
 /// librdkafka's `linger.ms`.
 const DEFAULT_LINGER_MS: f64 = 5.0;
 
-/// Everything from which a finished trial's evidence is gathered.
-struct EvidenceSources<'a> {
-    timeline: TrialTimeline,
-    ended: &'a EndedProcesses,
-    totals: Counters,
-    /// Set for a service that is observed by its effects. Its instances' own reports are then ignored.
-    effects: Option<(EffectFacts, EffectJournal)>,
-    servers: &'a Servers,
-    resources: &'a TrialResources,
-    plan: TrialPlan<'a>,
-}
-
 pub fn gather(
-    timeline: TrialTimeline,
+    watched: WatchedTrial,
     ended: &EndedProcesses,
-    servers: &mut Servers,
-    resources: &mut TrialResources,
+    resources: &mut TrialResources<'_>,
     lifecycle: &dyn TrialLifecycle,
-    plan: TrialPlan<'_>,
-    observer: &dyn RunObserver,
 ) -> Result<Trial> {
-    let totals = ended.all.iter().map(|(_, record)| record.state.counters).sum();
-    let final_state = resources.final_state(servers, lifecycle, &totals, observer)?;
-    let records_in_topic = final_state.records;
-    // A service that never started may not have created its table.
-    let effects = resources.effects.take().filter(|_| timeline.started.is_some());
-    let effects =
-        effects.map(|effects| effects.finish(ids_offered(ended), observer.interrupt())).transpose()?;
-    let sources = EvidenceSources { timeline, ended, totals, effects, servers, resources, plan };
-    let mut audited = sources.audit(final_state).context("cannot read the trial's journals")?;
-    sources.audit_calls(&mut audited).context("cannot read the dependency's journal")?;
-    sources.audit_instances(&mut audited);
-    let public_properties = resources.kafka.public_properties();
-    let mut producer = public_properties.clone();
-    producer.extend(processes::producer_task(plan, &resources.setup, 0, 1).client_properties());
-    let summary = sources.summary(audited.summary);
+    let WatchedTrial { started, timeline, environment, peak_memory_bytes, redis_cpu } = watched;
+    let totals: Counters = ended.all.iter().map(|(_, record)| record.state.counters).sum();
+    let final_state = resources.final_state(lifecycle, &totals)?;
+    let (start, records_in_topic) = (timeline.start, final_state.records);
+    let mut trial = audit(TrialTimeline { final_state, ..timeline }, started, ended, &totals, resources)?;
+    let setup = &resources.setup;
+
+    let cpu: Nanos = ended.of(TrialProcess::is_consumer).map(|(_, record)| record.state.usage.cpu).sum();
+    let summary = &mut trial.summary;
+    summary.cpu_s = started.map(|_| clock::seconds(cpu + redis_cpu));
+    summary.peak_rss_mb = started.map(|_| peak_memory_bytes as f64 / 1e6);
+    summary.pool_wait_s = setup.design.work.sql.as_ref().map(|_| clock::seconds(totals[Counter::PoolWait]));
+    summary.unsent = totals[Counter::Unsent] as u64;
+    summary.clock_uncertainty_ms = ended.clock_uncertainty.map(clock::millis);
     let written_twice = records_in_topic.saturating_sub(summary.sent + summary.unsent);
-    let started_unix_s = clock::seconds(resources.setup.epoch.to_unix(sources.timeline.start).0);
-    let mut trial = Trial {
-        summary,
-        swept: plan.case.swept.clone(),
-        replication: resources.replication,
-        evidence: Evidence {
-            expect: plan.spec.expect.clone(),
-            consumer: facts::consumer(plan),
-            load: LoadFacts { started_unix_s, ..audited.evidence.load },
-            time: facts::time(&sources.totals),
-            incidents: sources.incidents(),
-            environment: sources.environment(written_twice, &producer),
-            ..audited.evidence
-        },
-        clients: BTreeMap::from([("producer".to_owned(), producer)]),
-        outputs: sources.outputs(),
-        ..audited
+
+    let mut producer = resources.kafka.public_properties();
+    producer.extend(processes::producer_task(resources.plan, setup, 0, 1).client_properties());
+    let wait_asked = totals[Counter::WaitAsked];
+    trial.evidence.environment = EnvironmentFacts {
+        producer_crash: ended.crashes(is_producer).next(),
+        producer_error: ended.first_error(is_producer),
+        records_written_twice: if started.is_some() { written_twice } else { 0 },
+        usual_ack_ms: linger_ms(&producer) + clock::millis(resources.servers.round_trip),
+        wait_ratio: (wait_asked > 0).then(|| totals[Counter::WaitTaken] as f64 / wait_asked as f64),
+        cores: std::thread::available_parallelism().map_or(0, usize::from),
+        ..environment
     };
-    let design = &plan.spec.design;
-    let partitions = resources.setup.partitions;
-    let measured = TrialTotals { design, partitions, totals: &totals, public_properties: &public_properties };
-    design.kind().add_measurements(&measured, &mut trial);
+    let crashes: Vec<ProcessExit> = ended.crashes(TrialProcess::is_consumer).collect();
+    trial.evidence.incidents = Incidents {
+        never_joined: (started.is_none() && crashes.is_empty()).then(|| ended.last_output()),
+        crashes,
+        joined_late: started.unwrap_or_default().joined_late,
+        idle_instances: started.unwrap_or_default().idle_instances,
+        first_error: ended.first_error(TrialProcess::is_consumer),
+        calls: totals[Counter::Calls] as u64,
+        failed_calls: totals[Counter::FailedCalls] as u64,
+        throttled_calls: totals[Counter::ThrottledCalls] as u64,
+        refused_when_full: totals[Counter::RefusedFull] as u64,
+        garbled_report_lines: totals[Counter::Garbled] as u64,
+        ignored_sigterm: ended.all.iter().any(|(_, record)| record.ignored_sigterm),
+        setup_notes: resources.warnings.clone(),
+        ..trial.evidence.incidents
+    };
+    trial.evidence.load.started_unix_s = clock::seconds(setup.epoch.to_unix(start).0);
+    trial.replication = resources.replication;
+    trial.clients.insert("producer".to_owned(), producer);
+    trial.outputs = ended.outputs();
+    facts::add_settings(&mut trial, resources.plan);
+    setup.design.kind().add_measurements(setup, &resources.kafka, &totals, &mut trial);
     Ok(trial)
 }
 
-/// The result of a trial whose journals were lost with an agent.
-pub fn without_journals(AgentLost(agent): AgentLost, servers: &Servers, plan: TrialPlan<'_>) -> Trial {
-    let environment = EnvironmentFacts { lost_agent: Some(agent), ..EnvironmentFacts::default() };
-    Trial {
-        summary: facts::named(Summary::default(), servers.kind(), plan),
-        swept: plan.case.swept.clone(),
-        evidence: Evidence { environment, ..Evidence::default() },
-        ..Trial::default()
-    }
+fn audit(
+    mut timeline: TrialTimeline,
+    started: Option<Started>,
+    ended: &EndedProcesses,
+    totals: &Counters,
+    resources: &mut TrialResources<'_>,
+) -> Result<Trial> {
+    let ids = ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids] as u64);
+    timeline.ids = ids.max().unwrap_or(0);
+    timeline.clock_uncertainty = ended.clock_uncertainty.unwrap_or(0);
+    timeline.lifetimes =
+        started.map(|_| ended.of(is_instance).map(|(process, _)| process.lifetime.clone()).collect());
+    // A service that never started may not have created its table.
+    let effects = resources.effects.take().filter(|_| started.is_some());
+    let effects =
+        effects.map(|effects| effects.finish(timeline.ids, resources.observer.interrupt())).transpose()?;
+    timeline.effects = effects.as_ref().map(|(facts, _)| facts.clone());
+    // The instances' own reports are ignored for a service that is observed in another way.
+    let outcomes = || match (&effects, resources.setup.design.kind().observation()) {
+        (Some((_, journal)), _) => Ok(vec![facts::events(&journal.path())?]),
+        (None, Observation::Commits) => Ok(Vec::new()),
+        (None, _) => ended.journals(TrialProcess::is_consumer),
+    };
+
+    let workload = Workload::new(resources.plan.case, &resources.setup, &resources.traffic);
+    let waited = started.is_some_and(|started| started.before_start == BeforeStart::Waiting);
+    timeline.released = if waited || workload.case.load.backlog.0 == 0 {
+        timeline.start
+    } else {
+        began_work(outcomes()?, timeline.start, &workload)
+    };
+    let journals = TrialJournals { producers: ended.journals(is_producer)?, consumers: outcomes()? };
+    let calls = ended.journals(|process| process.kind == ProcessKind::Dependency)?.pop();
+    facts::audit(timeline, journals, calls, totals, &workload, resources.servers.scratch.path())
 }
 
-impl EvidenceSources<'_> {
+/// Instances that do not wait for the clock begin on the backlog as soon as they have joined.
+fn began_work(outcomes: Vec<Events<'_>>, start: TrialTime, workload: &Workload<'_>) -> TrialTime {
+    let of_one = |events: Events<'_>| {
+        events.flatten().find_map(|event| match event.kind {
+            EventKind::Done { id, .. } if event.at < start => Some(event.at - workload.planned_time(id)),
+            EventKind::Done { .. } => Some(start),
+            _ => None,
+        })
+    };
+    outcomes.into_iter().filter_map(of_one).min().unwrap_or(start)
+}
+
+fn linger_ms(producer: &Properties) -> f64 {
+    let lingers = ["linger.ms", "queue.buffering.max.ms"].map(|key| producer.get(key)?.parse::<f64>().ok());
+    lingers.into_iter().flatten().fold(DEFAULT_LINGER_MS, f64::max)
+}
+
+impl EndedProcesses {
+    fn of(&self, kind: fn(&TrialProcess) -> bool) -> impl Iterator<Item = &(TrialProcess, ProcessRecord)> {
+        self.all.iter().filter(move |(process, _)| kind(process))
+    }
+
     /// A process that was killed before it made its journal has none.
-    fn journals(&self, of: impl Fn(&TrialProcess) -> bool) -> io::Result<Vec<Events<'static>>> {
-        let kept = self.ended.all.iter().filter(|(process, record)| of(process) && record.journal.exists());
-        kept.map(|(_, record)| Ok(Box::new(JournalReader::open(&record.journal)?) as Events<'_>)).collect()
+    fn journals(&self, kind: fn(&TrialProcess) -> bool) -> Result<Vec<Events<'static>>> {
+        let kept = self.of(kind).filter(|(_, record)| record.journal.exists());
+        kept.map(|(_, record)| facts::events(&record.journal)).collect()
     }
 
-    fn counts_commits(&self) -> bool {
-        matches!(self.plan.spec.design.kind().observation(), Observation::Commits)
-    }
-
-    /// The journals that tell what the consumer did.
-    fn outcomes(&self) -> io::Result<Vec<Events<'static>>> {
-        match &self.effects {
-            Some((_, journal)) => Ok(vec![Box::new(JournalReader::open(&journal.path())?)]),
-            None if self.counts_commits() => Ok(Vec::new()),
-            None => self.journals(TrialProcess::is_consumer),
-        }
-    }
-
-    /// When work on the backlog began. Instances that do not wait for the clock begin as soon as they have joined.
-    fn released(&self) -> io::Result<TrialTime> {
-        let start = self.timeline.start;
-        let waited =
-            self.timeline.started.is_some_and(|started| started.before_start == BeforeStart::Waiting);
-        if waited || self.plan.case.load.backlog.0 == 0 {
-            return Ok(start);
-        }
-        let began_work = |events: Events<'_>| {
-            events.flatten().find_map(|event| match event.kind {
-                EventKind::Done { id, .. } if event.at < start => {
-                    Some(event.at - self.resources.workload().planned_time(id))
-                }
-                EventKind::Done { .. } => Some(start),
-                _ => None,
-            })
-        };
-        Ok(self.outcomes()?.into_iter().filter_map(began_work).min().unwrap_or(start))
-    }
-
-    fn audit(&self, final_state: FinalBrokerState) -> io::Result<Trial> {
-        let timeline = &self.timeline;
-        let load = &self.plan.case.load;
-        let design = &self.plan.spec.design;
-        let journals = TrialJournals { producers: self.journals(is_producer)?, consumers: self.outcomes()? };
-        let history = TrialHistory {
-            ids: ids_offered(self.ended),
-            backlog: load.backlog.0,
-            partitions: self.resources.setup.partitions,
-            messages: &self.resources.workload(),
-            shape: match load.rate {
-                _ if load.is_paced() => LoadShape::Paced,
-                Some(_) => LoadShape::Flood,
-                None => LoadShape::BacklogOnly,
-            },
-            start: timeline.start,
-            released: self.released()?,
-            warmup: load.warmup.nanos(),
-            load_end: timeline.load_end,
-            deadline: timeline.deadline,
-            end: timeline.end,
-            clock_uncertainty: self.ended.clock_uncertainty.unwrap_or(0),
-            expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
-            faults: facts::marks(&timeline.faults),
-            samples: timeline.samples.clone(),
-            by_commits: self.counts_commits(),
-            effects: self.effects.as_ref().map(|(facts, _)| facts.clone()),
-            final_state,
-        };
-        analysis::measure(journals, &history, self.servers.scratch.path())
-    }
-
-    fn audit_calls(&self, trial: &mut Trial) -> io::Result<()> {
-        let journal = self.journals(|process| process.kind == ProcessKind::Dependency)?.pop();
-        let (Some(settings), Some(events)) = (&self.resources.dependency, journal) else { return Ok(()) };
-        let timeline = &self.timeline;
-        let history = CallHistory {
-            events,
-            settings: DependencyFacts {
-                failed_accepts: self.count(Counter::FailedAccepts),
-                ..dependency_facts(settings, &self.plan.spec.design)
-            },
-            start: timeline.start,
-            load_end: timeline.load_end,
-            end: timeline.end,
-            freezes: facts::windows(&timeline.faults, Disruption::FrozenDependency),
-            outages: facts::windows(&timeline.faults, Disruption::Outage),
-        };
-        analysis::add_calls(trial, history)
-    }
-
-    fn audit_instances(&self, trial: &mut Trial) {
-        let instances = self.ended.all.iter().filter(|(process, _)| process.kind == ProcessKind::INSTANCE);
-        let history = InstanceHistory {
-            lifetimes: instances.map(|(process, _)| process.lifetime.clone()).collect(),
-            autoscale: self.plan.spec.design.autoscale,
-            steps: &self.timeline.scaling,
-            start: self.timeline.start,
-            end: self.timeline.end,
-        };
-        if self.timeline.started.is_some() {
-            analysis::add_instances(trial, &history);
-        }
-    }
-
-    fn count(&self, counter: Counter) -> u64 {
-        self.totals[counter] as u64
-    }
-
-    fn summary(&self, audited: Summary) -> Summary {
-        let design = &self.plan.spec.design;
-        let readings = self.timeline.started.map(|_| self.timeline.readings);
-        let consuming = self.ended.all.iter().filter(|(process, _)| process.is_consumer());
-        let cpu: Nanos = consuming.map(|(_, record)| record.state.usage.cpu).sum();
-        let summary = Summary {
-            cpu_s: readings.map(|readings| clock::seconds(cpu + readings.redis_cpu)),
-            peak_rss_mb: readings.map(|readings| readings.peak_memory_bytes as f64 / 1e6),
-            pool_wait_s: design.work.sql.as_ref().map(|_| clock::seconds(self.totals[Counter::PoolWait])),
-            unsent: self.count(Counter::Unsent),
-            clock_uncertainty_ms: self.ended.clock_uncertainty.map(millis),
-            ..audited
-        };
-        facts::named(summary, self.servers.kind(), self.plan)
-    }
-
-    fn crashes(&self, of: impl Fn(&TrialProcess) -> bool) -> impl Iterator<Item = ProcessExit> {
-        self.ended.all.iter().filter(move |(process, _)| of(process)).filter_map(|(process, _)| {
+    fn crashes(&self, kind: fn(&TrialProcess) -> bool) -> impl Iterator<Item = ProcessExit> {
+        self.of(kind).filter_map(|(process, _)| {
             let (status, last_output) = process.crash()?.clone();
             Some(ProcessExit { process: process.name(), status, last_output })
         })
     }
 
-    fn first_error(&self, of: impl Fn(&TrialProcess) -> bool) -> Option<String> {
-        self.ended.all.iter().filter(|(process, _)| of(process)).find_map(|(_, record)| record.note.clone())
+    fn first_error(&self, kind: fn(&TrialProcess) -> bool) -> Option<String> {
+        self.of(kind).find_map(|(_, record)| record.note.clone())
     }
 
-    fn incidents(&self) -> Incidents {
-        let timeline = &self.timeline;
-        let crashes: Vec<ProcessExit> = self.crashes(TrialProcess::is_consumer).collect();
-        let last_output = || {
-            let output =
-                self.ended.all.iter().find_map(|(_, record)| record.output.as_deref()).unwrap_or_default();
-            let lines: Vec<&str> = output.lines().collect();
-            lines[lines.len().saturating_sub(20)..].join("\n")
-        };
-        let started = timeline.started.unwrap_or_default();
-        Incidents {
-            spared: timeline.spared.clone(),
-            never_joined: (timeline.started.is_none() && crashes.is_empty()).then(last_output),
-            crashes,
-            joined_late: started.joined_late,
-            idle_instances: started.idle_instances,
-            first_error: self.first_error(TrialProcess::is_consumer),
-            calls: self.count(Counter::Calls),
-            failed_calls: self.count(Counter::FailedCalls),
-            throttled_calls: self.count(Counter::ThrottledCalls),
-            refused_when_full: self.count(Counter::RefusedFull),
-            garbled_report_lines: self.count(Counter::Garbled),
-            ignored_sigterm: self.ended.all.iter().any(|(_, record)| record.ignored_sigterm),
-            setup_notes: self.resources.warnings.clone(),
-            ..facts::incidents(&self.totals, &timeline.faults)
-        }
-    }
-
-    fn environment(&self, records_written_twice: u64, producer: &Properties) -> EnvironmentFacts {
-        let timeline = &self.timeline;
-        let lingers =
-            ["linger.ms", "queue.buffering.max.ms"].map(|key| producer.get(key)?.parse::<f64>().ok());
-        let linger_ms = lingers.into_iter().flatten().fold(DEFAULT_LINGER_MS, f64::max);
-        let asked = self.totals[Counter::WaitAsked];
-        EnvironmentFacts {
-            lost_agent: None,
-            missed_by_signal: None,
-            producer_crash: self.crashes(is_producer).next(),
-            producer_error: self.first_error(is_producer),
-            records_written_twice: if timeline.started.is_some() { records_written_twice } else { 0 },
-            usual_ack_ms: linger_ms + millis(self.servers.round_trip),
-            dead_server: timeline.dead_server,
-            broker_silence_s: clock::seconds(timeline.broker.longest_silence()),
-            redis_silence_s: clock::seconds(timeline.redis.longest_silence()),
-            redis_failed_a_request: timeline.redis.failed,
-            own_pause_s: clock::seconds(timeline.readings.own_pause),
-            wait_ratio: (asked > 0).then(|| self.totals[Counter::WaitTaken] as f64 / asked as f64),
-            host_load: timeline.readings.host_load.filter(|_| self.ended.clock_uncertainty.is_none()),
-            cores: std::thread::available_parallelism().map_or(0, usize::from),
-            ..facts::environment(self.plan)
-        }
+    fn last_output(&self) -> String {
+        let output = self.all.iter().find_map(|(_, record)| record.output.as_deref()).unwrap_or_default();
+        let lines: Vec<&str> = output.lines().collect();
+        lines[lines.len().saturating_sub(20)..].join("\n")
     }
 
     fn outputs(&self) -> Vec<(String, Vec<u8>)> {
-        let instances = self.ended.all.iter().filter(|(process, _)| process.kind == ProcessKind::INSTANCE);
-        let named = instances.filter_map(|(process, record)| {
+        let named = self.of(is_instance).filter_map(|(process, record)| {
             let output = record.output.clone().filter(|output| !output.is_empty())?;
             Some((format!("instance{}-process{}", process.index + 1, record.id), output.into_bytes()))
         });
@@ -298,15 +166,10 @@ impl EvidenceSources<'_> {
     }
 }
 
-/// One more than the highest message id.
-fn ids_offered(ended: &EndedProcesses) -> u64 {
-    ended.all.iter().map(|(_, record)| record.state.counters[Counter::Ids] as u64).max().unwrap_or(0)
-}
-
 fn is_producer(process: &TrialProcess) -> bool {
     process.kind == ProcessKind::Producer
 }
 
-fn millis(length: Nanos) -> f64 {
-    length as f64 / MILLISECOND as f64
+fn is_instance(process: &TrialProcess) -> bool {
+    process.kind == ProcessKind::INSTANCE
 }

@@ -12,22 +12,12 @@ use crate::run::machine::{ResourceUsage, UsageMeter};
 
 const WAKE_INTERVAL: Nanos = 20 * MILLISECOND;
 
-/// A trial's peak memory, Redis's CPU time, the host's load and lagbench's own longest pause.
-#[derive(Clone, Copy, Default)]
-pub struct MeterReadings {
-    pub peak_memory_bytes: u64,
-    pub redis_cpu: Nanos,
-    /// `None` for a trial that was too short to tell.
-    pub host_load: Option<f64>,
-    pub own_pause: Nanos,
-}
-
-/// Collects `MeterReadings` while a trial runs.
+/// Measures a trial's peak memory, Redis's CPU time, the host's load and lagbench's own longest pause.
 pub struct Meters {
     started: TrialTime,
-    redis: UsageMeter,
+    pub redis: UsageMeter,
     host: System,
-    peak_memory_bytes: u64,
+    pub peak_memory_bytes: u64,
     pauses: Arc<PauseDetector>,
 }
 
@@ -38,7 +28,7 @@ struct PauseDetector {
 }
 
 impl Meters {
-    pub fn start(resources: &TrialResources) -> Meters {
+    pub fn start(resources: &TrialResources<'_>) -> Meters {
         let mut redis = UsageMeter::default();
         redis.read(redis_id(resources));
         redis.start();
@@ -57,7 +47,7 @@ impl Meters {
         Meters { started: clock::now(), redis, host, peak_memory_bytes: 0, pauses }
     }
 
-    pub fn read(&mut self, processes: &ProcessSet<'_>, resources: &TrialResources) {
+    pub fn read(&mut self, processes: &ProcessSet<'_>, resources: &TrialResources<'_>) {
         if self.redis.is_due() {
             self.redis.read(redis_id(resources));
         }
@@ -73,19 +63,14 @@ impl Meters {
         (open_gap.max(self.pauses.longest_gap.load(Relaxed)) - WAKE_INTERVAL).max(0)
     }
 
-    pub fn finish(mut self, resources: &TrialResources) -> MeterReadings {
+    /// Takes the last readings, and returns the host's load. That is `None` for a trial that was too short to tell.
+    pub fn finish(&mut self, resources: &TrialResources<'_>) -> Option<f64> {
         self.redis.read(redis_id(resources));
         self.host.refresh_cpu_usage();
-        MeterReadings {
-            peak_memory_bytes: self.peak_memory_bytes,
-            redis_cpu: self.redis.usage.cpu,
-            host_load: (clock::now() - self.started > SECOND)
-                .then(|| f64::from(self.host.global_cpu_usage()) / 100.0),
-            own_pause: self.own_pause(),
-        }
+        (clock::now() - self.started > SECOND).then(|| f64::from(self.host.global_cpu_usage()) / 100.0)
     }
 }
 
-fn redis_id(resources: &TrialResources) -> Option<u32> {
+fn redis_id(resources: &TrialResources<'_>) -> Option<u32> {
     resources.private_redis.as_ref().map(|redis| redis.server.id())
 }

@@ -16,9 +16,8 @@ mod watch;
 use anyhow::Result;
 
 use super::machine::AgentLost;
-use super::{RunObserver, Servers, TrialPlan};
+use super::{RunObserver, Servers, TrialPlan, facts};
 use crate::analysis::{DiscardedTrial, Trial};
-use crate::consumer::TrialLifecycle;
 use missed_signals::GroupMonitor;
 use processes::ProcessSet;
 use resources::TrialResources;
@@ -40,47 +39,46 @@ fn attempt(servers: &mut Servers, plan: TrialPlan<'_>, observer: &dyn RunObserve
     if observer.is_interrupted() {
         return Ok(None);
     }
-    let mut resources = TrialResources::new(plan);
-    let outcome = resources
-        .create(servers, plan, observer.interrupt())
-        .and_then(|mut lifecycle| measure(servers, &mut resources, lifecycle.as_mut(), plan, observer));
-    resources.remove(servers, observer);
+    let outcome = measure(&mut TrialResources::new(servers, plan, observer));
     let trial = match outcome {
-        Ok(trial) => trial,
-        Err(error) => Some(evidence::without_journals(error.downcast::<AgentLost>()?, servers, plan)),
+        Ok(Some(trial)) => trial,
+        Ok(None) => return Ok(None),
+        // The journals were lost with the agent.
+        Err(error) => {
+            let mut trial = Trial::default();
+            trial.evidence.environment.lost_agent = Some(error.downcast::<AgentLost>()?.0);
+            trial
+        }
     };
-    Ok(trial.map(Trial::assessed))
+    Ok(Some(facts::named(trial, servers.kind(), plan).assessed()))
 }
 
-fn measure(
-    servers: &mut Servers,
-    resources: &mut TrialResources,
-    lifecycle: &mut dyn TrialLifecycle,
-    plan: TrialPlan<'_>,
-    observer: &dyn RunObserver,
-) -> Result<Option<Trial>> {
-    let access = resources.access(servers, plan.case.network)?;
+fn measure(resources: &mut TrialResources<'_>) -> Result<Option<Trial>> {
+    let plan = resources.plan;
+    let lifecycle = &mut *resources.create()?;
+    let access = resources.access()?;
     let sends_signals = !plan.case.faults.is_empty() || plan.spec.design.autoscale.is_some();
     let monitor = (sends_signals && lifecycle.can_escape_signals())
         .then(|| GroupMonitor::start(&resources.kafka, &resources.setup.name, resources.setup.partitions))
         .transpose()?;
-    let mut machines = std::mem::take(&mut servers.machines);
+    let mut machines = std::mem::take(&mut resources.servers.machines);
     let mut processes = ProcessSet::new(&mut machines, &resources.setup, plan);
     let watched = processes.begin(&access).and_then(|()| {
-        let started = startup::start(&mut processes, servers, resources, lifecycle, plan, observer)?;
-        watch::watch(started, &mut processes, servers, resources, lifecycle, plan, observer)
+        let started = startup::start(&mut processes, resources, lifecycle)?;
+        watch::watch(started, &mut processes, resources, lifecycle)
     });
     // Whatever happened, the processes must be stopped before their topic is deleted.
     let ended = processes.stop_all();
-    servers.machines = machines;
-    servers.scratch.require_room()?;
-    let timeline = watched?;
+    resources.servers.machines = machines;
+    resources.servers.scratch.require_room()?;
+    let watched = watched?;
     let ended = ended?;
-    if observer.is_interrupted() {
+    if resources.observer.is_interrupted() {
         return Ok(None);
     }
-    let survivor = monitor.map(|monitor| monitor.find_survivor(&ended, timeline.start)).transpose()?;
-    let mut trial = evidence::gather(timeline, &ended, servers, resources, lifecycle, plan, observer)?;
+    let survivor =
+        monitor.map(|monitor| monitor.find_survivor(&ended, watched.timeline.start)).transpose()?;
+    let mut trial = evidence::gather(watched, &ended, resources, lifecycle)?;
     trial.evidence.environment.missed_by_signal = survivor.flatten();
     Ok(Some(trial))
 }

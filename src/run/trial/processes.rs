@@ -152,15 +152,16 @@ impl<'a> ProcessSet<'a> {
 
     pub fn spawn_producers(&mut self) -> Result<()> {
         let process_count = self.plan.case.load.producers.0.min(self.machines.len() as u64);
-        (0..process_count).try_for_each(|process_index| {
-            self.spawn_part(ProcessPart::Produce(Box::new(producer_task(
-                self.plan,
-                &self.setup,
-                process_index,
-                process_count,
-            ))))
-            .map(drop)
-        })
+        for process_index in 0..process_count {
+            let task = producer_task(self.plan, &self.setup, process_index, process_count);
+            self.spawn_part(ProcessPart::Produce(Box::new(task)))?;
+        }
+        Ok(())
+    }
+
+    pub fn spawn_consumers(&mut self) -> Result<()> {
+        let processes = self.setup.design.processes();
+        processes.into_iter().try_for_each(|(role, index)| self.spawn(role, index).map(drop))
     }
 
     pub fn spawn(&mut self, role: Role, index: usize) -> Result<usize> {

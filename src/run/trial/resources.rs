@@ -1,7 +1,6 @@
 //! What one trial has on the servers: its topics, groups and queues, from creation to removal.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,24 +8,27 @@ use anyhow::Result;
 use super::{owed, topics};
 use crate::analysis::{BrokerKind, FinalBrokerState};
 use crate::consumer::{QueueInspector, Role, Setup, TopicQuery, TrialLifecycle};
-use crate::dependency::{Dependency, DependencyTask};
+use crate::dependency::DependencyTask;
 use crate::journal::event::Counters;
 use crate::kafka::{self, Connection, GroupOffsets, MockBroker, NewTopic};
 use crate::load::Traffic;
 use crate::run::effects::EffectObserver;
 use crate::run::machine::ServerAccess;
-use crate::run::workload::{self, Workload};
-use crate::run::{RunObserver, Servers, TrialPlan};
-use crate::scenario::{Case, Outage};
-use crate::servers::{Network, PrivateRedis, RedisAddress};
+use crate::run::workload;
+use crate::run::{DurationEstimate, RunObserver, RunProgress, Servers, TrialPhase, TrialPlan};
+use crate::scenario::Outage;
+use crate::servers::{PrivateRedis, RedisAddress};
 
 /// How long a local broker may take to serve again after a fault.
 const LOCAL_BROKER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the user's cluster may take: enough to replace a dead leader, which takes 9 s by default.
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// One trial's topics, groups, Redis and observers.
-pub struct TrialResources {
+/// One trial's topics, groups, Redis and observers. Dropping this removes them from the servers.
+pub struct TrialResources<'a> {
+    pub plan: TrialPlan<'a>,
+    pub observer: &'a dyn RunObserver,
+    pub servers: &'a mut Servers,
     pub setup: Setup,
     pub traffic: Traffic,
     pub kafka: Connection,
@@ -39,38 +41,33 @@ pub struct TrialResources {
     pub warnings: Vec<String>,
     /// Set for a service that is observed by its effects.
     pub effects: Option<EffectObserver>,
-    /// The scenario's `[dependency]`, if this consumer is given it.
-    pub dependency: Option<Dependency>,
     embedded: Option<MockBroker>,
 }
 
-impl TrialResources {
-    pub fn new(plan: TrialPlan<'_>) -> TrialResources {
-        let (setup, traffic) = workload::draw(plan);
-        let (kafka, offsets, warnings) = Default::default();
+impl<'a> TrialResources<'a> {
+    pub fn new(servers: &'a mut Servers, plan: TrialPlan<'a>, observer: &'a dyn RunObserver) -> Self {
+        let (mut setup, traffic) = workload::draw(plan);
+        setup.name.insert_str(0, &servers.prefix.to_string());
         TrialResources {
+            plan,
+            observer,
+            servers,
             setup,
             traffic,
-            kafka,
+            kafka: Connection::default(),
             redis: None,
             private_redis: None,
-            offsets,
-            warnings,
+            offsets: Arc::default(),
+            warnings: Vec::new(),
             replication: None,
             effects: None,
-            dependency: plan.case.dependency_of(&plan.spec.design).cloned(),
             embedded: None,
         }
     }
 
     /// Returns the steps of the trial that depend on its kind of consumer.
-    pub fn create(
-        &mut self,
-        servers: &mut Servers,
-        plan: TrialPlan<'_>,
-        interrupt: &AtomicBool,
-    ) -> Result<Box<dyn TrialLifecycle>> {
-        self.setup.name.insert_str(0, &servers.prefix.to_string());
+    pub fn create(&mut self) -> Result<Box<dyn TrialLifecycle>> {
+        let (plan, servers) = (self.plan, &mut *self.servers);
         let design = &plan.spec.design;
         let topics = topics::of(&self.setup, plan.case);
         if let Some(cluster) = &mut servers.cluster {
@@ -119,42 +116,41 @@ impl TrialResources {
             }
             self.redis = Some(address.clone());
         }
-        self.effects = EffectObserver::start(
-            &self.setup,
-            &self.traffic,
-            &self.kafka,
-            servers.scratch.path(),
-            interrupt,
-        )?;
+        let (scratch, interrupt) = (servers.scratch.path(), self.observer.interrupt());
+        self.effects = EffectObserver::start(&self.setup, &self.traffic, &self.kafka, scratch, interrupt)?;
         design.work.sql.iter().try_for_each(|sql| sql.set_up(interrupt))?;
         Ok(lifecycle)
     }
 
     /// How the trial's processes reach the servers. lagbench's own observers always go direct.
-    pub fn access(&mut self, servers: &Servers, network: Network) -> Result<ServerAccess> {
-        let far_kafka = servers.local.as_ref().zip(network.kafka);
+    pub fn access(&mut self) -> Result<ServerAccess> {
+        let network = self.plan.case.network;
+        let far_kafka = self.servers.local.as_ref().zip(network.kafka);
         let far_redis = self.private_redis.as_mut().zip(network.redis);
         let far_redis = far_redis.map(|(redis, round_trip)| redis.far_address(round_trip)).transpose()?;
         Ok(ServerAccess {
             kafka: self.kafka.clone(),
             far_kafka: far_kafka.and_then(|(kafka, round_trip)| kafka.far_connection(round_trip)),
             redis: far_redis.or_else(|| self.redis.clone()),
-            leave: servers.kind() == BrokerKind::External,
+            leave: self.servers.kind() == BrokerKind::External,
         })
     }
 
-    pub fn dependency_task(&self, case: &Case) -> Option<DependencyTask> {
-        let settings = self.dependency.clone()?;
+    pub fn dependency_task(&self) -> Option<DependencyTask> {
+        let settings = self.plan.case.dependency_of(&self.setup.design)?.clone();
         Some(DependencyTask {
             samples: settings.samples.to_vec(),
             settings,
-            outages: case.outages(Outage::Dependency),
+            outages: self.plan.case.outages(Outage::Dependency),
             request_log: self.effects.as_ref().and_then(EffectObserver::request_log),
         })
     }
 
-    pub fn workload(&self) -> Workload<'_> {
-        Workload::new(&self.setup, &self.traffic, self.dependency.as_ref())
+    /// `left` is the time left in this trial.
+    pub fn show_progress(&self, phase: TrialPhase, sent: i64, settled: i64, left: DurationEstimate) {
+        let (sent, settled) = (sent as u64, settled as u64);
+        let left = self.plan.later.map(|later| [later, left].into_iter().sum());
+        self.observer.progress(&RunProgress { label: self.plan.label, phase, sent, settled, left });
     }
 
     pub fn queues(&self) -> Option<QueueInspector> {
@@ -165,12 +161,10 @@ impl TrialResources {
     /// Asks the servers where the unfinished messages are.
     pub fn final_state(
         &mut self,
-        servers: &mut Servers,
         lifecycle: &dyn TrialLifecycle,
         totals: &Counters,
-        observer: &dyn RunObserver,
     ) -> Result<FinalBrokerState> {
-        servers.local.iter_mut().try_for_each(|local| local.restore())?;
+        self.servers.local.iter_mut().try_for_each(|local| local.restore())?;
         self.private_redis.iter_mut().try_for_each(PrivateRedis::restore)?;
         let mut found = FinalBrokerState::default();
         for (role, offsets) in self.offsets.iter() {
@@ -178,9 +172,9 @@ impl TrialResources {
                 name: self.setup.topic(*role),
                 offsets,
                 kafka: &self.kafka,
-                timeout: if servers.local.is_some() { LOCAL_BROKER_TIMEOUT } else { CLUSTER_TIMEOUT },
-                is_interrupted: &|| observer.is_interrupted(),
-                show_status: &|line| observer.status(&|| line.clone()),
+                timeout: if self.servers.local.is_some() { LOCAL_BROKER_TIMEOUT } else { CLUSTER_TIMEOUT },
+                is_interrupted: &|| self.observer.is_interrupted(),
+                show_status: &|line| self.observer.status(&|| line.clone()),
             };
             match role {
                 Role::Retry(_) => owed::in_retry_topic(&topic, &mut found)?,
@@ -193,32 +187,21 @@ impl TrialResources {
         }
         Ok(found)
     }
+}
 
-    pub fn remove(mut self, servers: &mut Servers, observer: &dyn RunObserver) {
+impl Drop for TrialResources<'_> {
+    fn drop(&mut self) {
         self.effects = None;
-        if let Some(cluster) = &mut servers.cluster {
+        if let Some(cluster) = &mut self.servers.cluster {
             // Whatever cannot be removed now is retried when the run ends, and reported if it still fails.
             cluster.clean_up();
         }
-        if let Err(error) = self.remove_redis_keys() {
-            observer.say(&format!(
+        let own_redis = self.redis.as_ref().filter(|_| self.private_redis.is_none());
+        if let Some(Err(error)) = own_redis.map(|redis| redis.remove(&self.setup.name)) {
+            self.observer.say(&format!(
                 "warning: the Redis keys {}:* could not be removed ({error}); delete them by hand",
                 self.setup.name
             ));
         }
-    }
-
-    fn remove_redis_keys(&mut self) -> Result<()> {
-        match self.redis.take() {
-            Some(redis) if self.private_redis.is_none() => Ok(redis.remove(&self.setup.name)?),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Cleans up after a panic. The topics and groups are removed when the `Cluster` is dropped.
-impl Drop for TrialResources {
-    fn drop(&mut self) {
-        self.remove_redis_keys().ok();
     }
 }

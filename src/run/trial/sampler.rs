@@ -111,7 +111,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(resources: &TrialResources) -> Sampler {
+    pub fn start(resources: &TrialResources<'_>) -> Sampler {
         let design = resources.setup.design.clone();
         let by_commits = matches!(design.kind().observation(), Observation::Commits);
         let partitions = resources.setup.partitions;

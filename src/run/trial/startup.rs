@@ -1,89 +1,105 @@
 //! Starts a trial's processes, in the order that its kind of consumer chooses.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::processes::{ProcessKind, ProcessSet, TrialProcess};
 use super::resources::TrialResources;
 use crate::base::clock::{self, Nanos, SECOND};
-use crate::consumer::{ConsumerExited, Launcher, Setup, Started, TrialLifecycle};
-use crate::journal::event::{Counter, Counters};
-use crate::run::{DurationEstimate, RunObserver, Servers, TrialPhase, TrialPlan};
+use crate::consumer::{JoiningGroup, StartOrder, Started, TrialLifecycle};
+use crate::journal::event::Counter;
+use crate::run::{DurationEstimate, TrialPhase};
 
-struct TrialLauncher<'a, 'b> {
+/// How long lagbench's own instances may take to join their group.
+const JOIN_TIMEOUT: Nanos = 90 * SECOND;
+
+/// One of the consumer's processes exited during start-up.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct ConsumerExited(String);
+
+struct Startup<'a, 'b> {
     processes: &'a mut ProcessSet<'b>,
-    servers: &'a Servers,
-    resources: &'a TrialResources,
-    plan: TrialPlan<'a>,
-    observer: &'a dyn RunObserver,
+    resources: &'a TrialResources<'a>,
 }
 
-/// Returns once the clock can start. `None` if the consumer did not join its group, or the run was interrupted.
+/// Returns once the clock can start. `None` if the run was interrupted, or if a consumer that may fail did not join.
 pub fn start(
     processes: &mut ProcessSet<'_>,
-    servers: &Servers,
-    resources: &TrialResources,
-    lifecycle: &dyn TrialLifecycle,
-    plan: TrialPlan<'_>,
-    observer: &dyn RunObserver,
+    resources: &TrialResources<'_>,
+    lifecycle: &mut dyn TrialLifecycle,
 ) -> Result<Option<Started>> {
-    let mut launcher = TrialLauncher { processes, servers, resources, plan, observer };
-    if !launcher.start_dependency()? {
-        return Ok(None);
-    }
-    lifecycle.start(&mut launcher)
-}
-
-impl TrialLauncher<'_, '_> {
-    /// The dependency starts first, because the consumers are told its port. False if the run was interrupted.
-    fn start_dependency(&mut self) -> Result<bool> {
-        let Some(task) = self.resources.dependency_task(self.plan.case) else { return Ok(true) };
-        let id = self.processes.spawn_dependency(task)?;
-        // No other process has been started yet.
-        let listening =
-            <dyn Launcher>::wait(self, Nanos::MAX, |launcher| launcher.all_are_ready().then_some(()))?;
-        self.processes.set_dependency_port(self.processes.all[id].state.counters[Counter::Port]);
-        Ok(listening.is_some())
+    let may_fail = lifecycle.gives_up_after().is_some();
+    match (Startup { processes, resources }).run(lifecycle) {
+        Err(_) if resources.observer.is_interrupted() => Ok(None),
+        Err(error) if may_fail && error.is::<ConsumerExited>() => Ok(None),
+        Ok(None) if !may_fail => bail!(
+            "`{}` was given no partitions in 90 s. Check its `kafka` properties, and that the broker supports them",
+            resources.setup.design.name
+        ),
+        started => started,
     }
 }
 
-impl Launcher for TrialLauncher<'_, '_> {
-    fn setup(&self) -> &Setup {
-        &self.resources.setup
+impl Startup<'_, '_> {
+    /// `None` if the consumer did not join in time.
+    fn run(&mut self, lifecycle: &mut dyn TrialLifecycle) -> Result<Option<Started>> {
+        // The dependency starts first, because the consumers are told its port.
+        if let Some(task) = self.resources.dependency_task() {
+            let id = self.processes.spawn_dependency(task)?;
+            self.await_ready(ProcessKind::Dependency)?;
+            self.processes.set_dependency_port(self.processes.all[id].state.counters[Counter::Port]);
+        }
+        let case = self.resources.plan.case;
+        let backlog = case.load.backlog.0;
+        let order = lifecycle.start_order(&self.resources.setup, backlog, backlog * case.message_bytes());
+        match order {
+            StartOrder::Together => {
+                self.processes.spawn_producers()?;
+                self.processes.spawn_consumers()?;
+                self.await_ready(ProcessKind::Producer)?;
+            }
+            StartOrder::BacklogFirst => {
+                self.write_backlog()?;
+                self.processes.spawn_consumers()?;
+            }
+            StartOrder::InstancesFirst => self.processes.spawn_consumers()?,
+        }
+        let until = clock::now() + lifecycle.gives_up_after().unwrap_or(JOIN_TIMEOUT);
+        let mut started = None;
+        while started.is_none() && clock::now() < until {
+            self.tick()?;
+            started = lifecycle.started(&self.group(order));
+        }
+        if started.is_some() && order == StartOrder::InstancesFirst {
+            self.processes.signal_instances(Signal::SIGSTOP)?;
+            self.write_backlog()?;
+        }
+        Ok(started)
     }
 
-    fn backlog(&self) -> (u64, u64) {
-        let messages = self.plan.case.load.backlog.0;
-        (messages, messages * self.plan.case.message_bytes())
+    fn write_backlog(&mut self) -> Result<()> {
+        self.processes.spawn_producers()?;
+        self.await_ready(ProcessKind::Producer)
     }
 
-    fn spawn_producers(&mut self) -> Result<()> {
-        self.processes.spawn_producers()
-    }
-
-    fn spawn_consumers(&mut self) -> Result<()> {
-        for (role, index) in self.plan.spec.design.processes() {
-            self.processes.spawn(role, index)?;
+    fn await_ready(&mut self, kind: ProcessKind) -> Result<()> {
+        while !self.processes.of_kind(kind).all(|(_, process)| is_ready(process)) {
+            self.tick()?;
         }
         Ok(())
     }
 
-    fn suspend_instances(&mut self) -> Result<()> {
-        self.processes.signal_instances(Signal::SIGSTOP)
-    }
-
+    /// Lets a little time pass. It fails if the run is interrupted or a process has exited.
     fn tick(&mut self) -> Result<()> {
+        ensure!(!self.resources.observer.is_interrupted(), "interrupted");
         self.processes.tick()?;
-        let sent = self.processes.totals()[Counter::Acked] as u64;
-        self.observer.progress(&self.plan.progress(
-            TrialPhase::Starting,
-            sent,
-            0,
-            DurationEstimate::of(self.plan.case),
-        ));
+        let plan = self.resources.plan;
+        let sent = self.processes.totals()[Counter::Acked];
+        self.resources.show_progress(TrialPhase::Starting, sent, 0, DurationEstimate::of(plan.case));
         for process in &self.processes.all {
             let Some((status, output)) = process.crash() else { continue };
-            let (consumer, output) = (&self.plan.spec.design.name, output.trim_start_matches("error: "));
+            let (consumer, output) = (&plan.spec.design.name, output.trim_start_matches("error: "));
             let text = format!("`{consumer}` cannot start: {} ended ({status}).\n{output}", process.name());
             if process.is_consumer() {
                 bail!(ConsumerExited(text));
@@ -93,33 +109,21 @@ impl Launcher for TrialLauncher<'_, '_> {
         Ok(())
     }
 
-    fn is_interrupted(&self) -> bool {
-        self.observer.is_interrupted()
-    }
-
-    fn producers_are_ready(&self) -> bool {
-        self.processes.of_kind(ProcessKind::Producer).all(|(_, process)| is_ready(process))
-    }
-
-    fn all_are_ready(&self) -> bool {
-        let relays = self.plan.spec.design.relays();
-        self.processes.all.iter().all(|process| {
-            let is_relay = relays.iter().any(|role| process.kind == ProcessKind::Consumer(*role));
-            is_ready(process) && (!is_relay || process.state.counters[Counter::Held] > 0)
-        })
-    }
-
-    fn instance_counters(&self) -> Vec<Counters> {
-        self.processes.of_kind(ProcessKind::INSTANCE).map(|(_, process)| process.state.counters).collect()
-    }
-
-    fn partitions_per_member(&self) -> Option<Vec<usize>> {
-        self.servers.cluster.as_ref()?.admin.partitions_per_member(&self.resources.setup.name)
-    }
-
-    fn has_committed(&self) -> bool {
-        let positions = self.resources.offsets[0].1.positions(clock::duration(SECOND));
-        positions.is_ok_and(|positions| positions.committed.iter().any(|offset| *offset > 0))
+    fn group(&self, order: StartOrder) -> JoiningGroup<'_> {
+        let TrialResources { setup, servers, offsets, .. } = self.resources;
+        let relays = setup.design.relays();
+        let instances = self.processes.of_kind(ProcessKind::INSTANCE);
+        JoiningGroup {
+            setup,
+            order,
+            instances: instances.map(|(_, process)| process.state.counters).collect(),
+            all_are_ready: self.processes.all.iter().all(|process| {
+                let is_relay = relays.iter().any(|role| process.kind == ProcessKind::Consumer(*role));
+                is_ready(process) && (!is_relay || process.state.counters[Counter::Held] > 0)
+            }),
+            admin: servers.cluster.as_ref().map(|cluster| &cluster.admin),
+            offsets: &offsets[0].1,
+        }
     }
 }
 

@@ -5,21 +5,21 @@ use nix::sys::signal::Signal;
 
 use super::control::RealProcesses;
 use super::ending::TrialState;
-use super::meters::{MeterReadings, Meters};
+use super::meters::Meters;
 use super::processes::{ProcessKind, ProcessSet};
 use super::resources::TrialResources;
-use super::sampler::{Responsiveness, Sampler};
-use crate::analysis::{Disruption, ScalingStep, ServerKind, ServerSample};
+use super::sampler::{Sampler, ServerReading};
+use crate::analysis::{Disruption, EnvironmentFacts, ServerKind};
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
 use crate::base::control::Instruction;
 use crate::consumer::{BeforeStart, ConsumerState, Started, TrialLifecycle};
 use crate::journal::event::Counter;
 use crate::load::Schedule;
 use crate::run::effects::EffectProgress;
-use crate::run::facts::FiredFault;
+use crate::run::facts::TrialTimeline;
 use crate::run::injector::{FaultInjector, FaultProgress};
 use crate::run::scaler::Scaler;
-use crate::run::{DurationEstimate, RunObserver, Servers, TrialPhase, TrialPlan};
+use crate::run::{DurationEstimate, TrialPhase, TrialPlan};
 
 /// A broker that does not answer for this long is considered dead. A leader election takes less.
 const BROKER_SILENCE_TIMEOUT: Nanos = 15 * SECOND;
@@ -28,30 +28,22 @@ const START_DELAY: Nanos = 10 * MILLISECOND;
 const START_DELAY_PER_PROCESS: Nanos = MILLISECOND;
 const START_DELAY_WITH_AGENTS: Nanos = 500 * MILLISECOND;
 
-/// What was seen of a trial while it ran.
+/// What was seen of a trial while it ran. The rest is filled in once its processes have ended.
 #[derive(Default)]
-pub struct TrialTimeline {
+pub struct WatchedTrial {
     /// `None` if the consumer exited or timed out before it joined its group.
     pub started: Option<Started>,
-    pub start: TrialTime,
-    pub load_end: TrialTime,
-    pub deadline: TrialTime,
-    pub end: TrialTime,
-    pub samples: Vec<ServerSample>,
-    pub faults: Vec<FiredFault>,
-    pub spared: Vec<String>,
-    pub scaling: Vec<ScalingStep>,
-    pub dead_server: Option<ServerKind>,
-    pub broker: Responsiveness,
-    pub redis: Responsiveness,
-    pub readings: MeterReadings,
+    pub timeline: TrialTimeline,
+    pub environment: EnvironmentFacts,
+    pub peak_memory_bytes: u64,
+    pub redis_cpu: Nanos,
 }
 
 /// Drives a running trial: it samples the servers, applies faults and autoscaling, and detects the end.
-struct TrialMonitor<'a, 'b> {
+struct TrialMonitor<'a, 'b, 'c> {
     processes: &'a mut ProcessSet<'b>,
     lifecycle: &'a mut dyn TrialLifecycle,
-    plan: TrialPlan<'a>,
+    resources: &'a mut TrialResources<'c>,
     sampler: Sampler,
     meters: Meters,
     injector: FaultInjector<'a>,
@@ -69,22 +61,16 @@ struct TrialMonitor<'a, 'b> {
 pub fn watch(
     started: Option<Started>,
     processes: &mut ProcessSet<'_>,
-    servers: &mut Servers,
-    resources: &mut TrialResources,
+    resources: &mut TrialResources<'_>,
     lifecycle: &mut dyn TrialLifecycle,
-    plan: TrialPlan<'_>,
-    observer: &dyn RunObserver,
-) -> Result<TrialTimeline> {
+) -> Result<WatchedTrial> {
     let Some(Started { before_start, .. }) = started else {
         let now = clock::now();
-        return Ok(TrialTimeline {
-            start: now,
-            load_end: now,
-            deadline: now,
-            end: now,
-            ..TrialTimeline::default()
-        });
+        let timeline =
+            TrialTimeline { start: now, load_end: now, deadline: now, end: now, ..Default::default() };
+        return Ok(WatchedTrial { timeline, ..WatchedTrial::default() });
     };
+    let (plan, observer) = (resources.plan, resources.observer);
     resources.effects.iter_mut().try_for_each(|effects| effects.check(observer.interrupt()))?;
     let load = &plan.case.load;
     let design = &plan.spec.design;
@@ -97,7 +83,7 @@ pub fn watch(
         assignments_at_start: assignments(processes),
         processes,
         lifecycle,
-        plan,
+        resources,
         sampler,
         meters,
         injector: FaultInjector::new(&plan.case.faults, design, start),
@@ -110,14 +96,13 @@ pub fn watch(
         commits_flushed: false,
     };
     let last = loop {
-        let state = watch.step(servers, resources)?;
-        watch.show_progress(&state, resources, observer);
+        let state = watch.step()?;
+        watch.show_progress(&state);
         if state.end().is_some() || observer.is_interrupted() {
             break state;
         }
     };
-    Ok(TrialTimeline {
-        started,
+    let timeline = TrialTimeline {
         start,
         load_end: last.deadline - load.drain.nanos(),
         deadline: last.deadline,
@@ -126,11 +111,20 @@ pub fn watch(
         spared: watch.injector.spared(),
         faults: watch.injector.fired,
         scaling: watch.scaler.map(|scaler| scaler.steps).unwrap_or_default(),
+        ..TrialTimeline::default()
+    };
+    let ServerReading { broker, redis, .. } = watch.sampler.latest;
+    let environment = EnvironmentFacts {
         dead_server: watch.dead_server,
-        broker: watch.sampler.latest.broker,
-        redis: watch.sampler.latest.redis,
-        readings: watch.meters.finish(resources),
-    })
+        broker_silence_s: clock::seconds(broker.longest_silence()),
+        redis_silence_s: clock::seconds(redis.longest_silence()),
+        redis_failed_a_request: redis.failed,
+        host_load: watch.meters.finish(watch.resources).filter(|_| !watch.processes.is_spread()),
+        own_pause_s: clock::seconds(watch.meters.own_pause()),
+        ..EnvironmentFacts::default()
+    };
+    let Meters { peak_memory_bytes, redis, .. } = watch.meters;
+    Ok(WatchedTrial { started, timeline, environment, peak_memory_bytes, redis_cpu: redis.usage.cpu })
 }
 
 fn start_clock(
@@ -162,18 +156,18 @@ fn assignments(processes: &ProcessSet<'_>) -> i64 {
         .sum()
 }
 
-impl TrialMonitor<'_, '_> {
+impl TrialMonitor<'_, '_, '_> {
     /// Lets a little time pass, applies the faults and scaling that are due, and returns the new state.
-    fn step(&mut self, servers: &mut Servers, resources: &mut TrialResources) -> Result<TrialState> {
+    fn step(&mut self) -> Result<TrialState> {
         self.processes.tick()?;
         self.sampler.collect();
-        self.meters.read(self.processes, resources);
+        self.meters.read(self.processes, self.resources);
         let has_dependency_crashed = self.processes.has_crashed(ProcessKind::Dependency);
         let mut control = RealProcesses {
-            design: &self.plan.spec.design,
+            design: &self.resources.plan.spec.design,
             processes: self.processes,
-            broker: servers.local.as_mut().map(|local| &mut local.server),
-            redis: resources.private_redis.as_mut().map(|redis| &mut redis.server),
+            broker: self.resources.servers.local.as_mut().map(|local| &mut local.server),
+            redis: self.resources.private_redis.as_mut().map(|redis| &mut redis.server),
         };
         self.injector.advance(&mut control)?;
         self.dead_server = control
@@ -185,7 +179,7 @@ impl TrialMonitor<'_, '_> {
         }
         self.check_broker()?;
 
-        let effects = self.effect_progress(resources);
+        let effects = self.effect_progress();
         let state = self.state(effects);
         self.sampler.sample_fast(state.all_sent.is_some() && state.all_settled);
         if state.may_flush_commits() && self.lifecycle.can_flush_commits() && !self.commits_flushed {
@@ -207,12 +201,12 @@ impl TrialMonitor<'_, '_> {
         Ok(())
     }
 
-    fn effect_progress(&self, resources: &mut TrialResources) -> Option<EffectProgress> {
-        let effects = resources.effects.as_mut()?;
+    fn effect_progress(&mut self) -> Option<EffectProgress> {
+        let effects = self.resources.effects.as_mut()?;
         let empty_at = self.sampler.latest.empty_at;
         let all_committed = self.processes.all_sent_at().is_some_and(|all_sent| empty_at > Some(all_sent));
         let ids = self.processes.all.iter().map(|process| process.state.counters[Counter::Ids] as u64).max();
-        Some(effects.progress(ids.filter(|_| all_committed), &resources.traffic))
+        Some(effects.progress(ids.filter(|_| all_committed), &self.resources.traffic))
     }
 
     fn state(&mut self, effects: Option<EffectProgress>) -> TrialState {
@@ -243,7 +237,7 @@ impl TrialMonitor<'_, '_> {
         TrialState {
             now,
             all_sent: consumer.all_sent,
-            deadline: load_end + self.plan.case.load.drain.nanos(),
+            deadline: load_end + self.resources.plan.case.load.drain.nanos(),
             broken: self.processes.has_crashed(ProcessKind::Producer) || self.dead_server.is_some(),
             every_process_ended: working.all(|process| process.state.exit.is_some()),
             faults: self.injector.progress(now),
@@ -254,8 +248,8 @@ impl TrialMonitor<'_, '_> {
         }
     }
 
-    fn show_progress(&self, state: &TrialState, resources: &TrialResources, observer: &dyn RunObserver) {
-        let load_end = state.deadline - self.plan.case.load.drain.nanos();
+    fn show_progress(&self, state: &TrialState) {
+        let load_end = state.deadline - self.resources.plan.case.load.drain.nanos();
         let left = DurationEstimate {
             least: (load_end - state.now).max(0),
             most: (state.deadline - state.now).max(0),
@@ -265,9 +259,9 @@ impl TrialMonitor<'_, '_> {
         let sample = &self.sampler.latest.sample;
         let committed: i64 = match sample.lag {
             // A table is not read during the load.
-            Some(lag) if resources.effects.is_some() && self.settled == 0 => sent - lag as i64,
+            Some(lag) if self.resources.effects.is_some() && self.settled == 0 => sent - lag as i64,
             _ => sample.committed.iter().sum(),
         };
-        observer.progress(&self.plan.progress(phase, sent as u64, self.settled.max(committed) as u64, left));
+        self.resources.show_progress(phase, sent, self.settled.max(committed), left);
     }
 }

@@ -11,12 +11,11 @@ use crate::base::clock::Nanos;
 use crate::base::text;
 use crate::consumer::kinds::group::trial::SILENT_REJOIN_TIMEOUT;
 use crate::consumer::kinds::{
-    ConsumerKind, LaunchContext, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle, TrialTotals,
-    UserCommand,
+    ConsumerKind, LaunchContext, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle, UserCommand,
 };
 use crate::consumer::{Design, Observation, Observe, Role, Setup};
 use crate::journal::event::{Counter, Counters};
-use crate::kafka::Cluster;
+use crate::kafka::{Cluster, Connection};
 use crate::servers::RedisSettings;
 
 impl ConsumerKind for External {
@@ -103,7 +102,7 @@ impl ConsumerKind for External {
 
     /// A program need not report retries or evictions, so a count of zero means "unknown". One that reports its
     /// rebalances is taken to report its evictions too.
-    fn add_measurements(&self, _: &TrialTotals<'_>, trial: &mut Trial) {
+    fn add_measurements(&self, _: &Setup, _: &Connection, _: &Counters, trial: &mut Trial) {
         let summary = &mut trial.summary;
         summary.retries = summary.retries.filter(|count| *count > 0);
         summary.evictions = summary.evictions.filter(|count| *count > 0 || summary.rebalances.is_some());

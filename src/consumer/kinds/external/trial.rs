@@ -1,15 +1,10 @@
-//! How the trial of the user's own program starts and ends, and which messages the program still owes.
+//! How the trial of the user's own program starts and ends.
 
-use anyhow::Result;
-
-use crate::analysis::FinalBrokerState;
-use crate::base::clock::{Nanos, SECOND};
-use crate::consumer::Observe;
-use crate::consumer::kinds::group::trial::{PartitionCounts, find_uncommitted};
-use crate::consumer::kinds::{
-    BeforeStart, ConsumerExited, ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle,
-};
-use crate::journal::event::{Counter, Counters};
+use crate::base::clock::{self, Nanos, SECOND};
+use crate::consumer::kinds::group::trial::PartitionCounts;
+use crate::consumer::kinds::{BeforeStart, ConsumerState, JoiningGroup, StartOrder, Started, TrialLifecycle};
+use crate::consumer::{Observe, Setup};
+use crate::journal::event::Counter;
 
 /// A backlog up to this size is written in well under any session timeout.
 const QUICK_FILL_MESSAGES: u64 = 200_000;
@@ -26,19 +21,38 @@ pub struct ProgramTrial {
 }
 
 impl TrialLifecycle for ProgramTrial {
-    fn start(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>> {
-        let (messages, bytes) = launcher.backlog();
+    /// A program begins to work as soon as it has joined, so its backlog is written first. But the first of several
+    /// instances would then have the backlog to itself until a rebalance.
+    fn start_order(&self, setup: &Setup, messages: u64, bytes: u64) -> StartOrder {
         let fills_quickly = (1..=QUICK_FILL_MESSAGES).contains(&messages) && bytes <= QUICK_FILL_BYTES;
-        let started = if fills_quickly && launcher.setup().design.instances.0 > 1 {
-            self.join_then_fill(launcher)
+        if fills_quickly && setup.design.instances.0 > 1 {
+            StartOrder::InstancesFirst
         } else {
-            self.fill_then_join(launcher)
-        };
-        match started {
-            // A program that exits is a result of the trial, and not a failure of the run.
-            Err(error) if error.is::<ConsumerExited>() => Ok(None),
-            started => started,
+            StartOrder::BacklogFirst
         }
+    }
+
+    fn started(&mut self, group: &JoiningGroup<'_>) -> Option<Started> {
+        let assignment =
+            group.partitions_per_member().and_then(|held| PartitionCounts::complete(group.setup, held));
+        if group.order == StartOrder::InstancesFirst {
+            let idle_instances = assignment?.idle_instances();
+            return Some(Started {
+                before_start: BeforeStart::Suspended,
+                idle_instances,
+                joined_late: false,
+            });
+        }
+        let working = Started { before_start: BeforeStart::Working, ..Started::default() };
+        if let Some(assignment) = assignment.filter(PartitionCounts::is_balanced) {
+            return Some(Started { idle_instances: assignment.idle_instances(), ..working });
+        }
+        let is_working = group.total(Counter::Settled) > 0 || has_committed(group);
+        is_working.then_some(Started { joined_late: group.setup.design.instances.0 > 1, ..working })
+    }
+
+    fn gives_up_after(&self) -> Option<Nanos> {
+        Some(self.join_timeout)
     }
 
     fn is_idle(&mut self, state: &ConsumerState) -> bool {
@@ -56,47 +70,11 @@ impl TrialLifecycle for ProgramTrial {
     fn can_escape_signals(&self) -> bool {
         true
     }
-
-    fn find_owed(&self, topic: &TopicQuery<'_>, _: &Counters, found: &mut FinalBrokerState) -> Result<()> {
-        find_uncommitted(topic, found)
-    }
 }
 
-impl ProgramTrial {
-    /// A program begins to work as soon as it has joined, so its backlog is written first.
-    fn fill_then_join(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>> {
-        launcher.spawn_producers()?;
-        if !launcher.await_producers()? {
-            return Ok(None);
-        }
-        launcher.spawn_consumers()?;
-        let working = Started { before_start: BeforeStart::Working, ..Started::default() };
-        launcher.wait(self.join_timeout, |launcher| {
-            if let Some(assignment) = assignment(launcher).filter(PartitionCounts::is_balanced) {
-                return Some(Started { idle_instances: assignment.idle_instances(), ..working });
-            }
-            let is_working = launcher.instance_total(Counter::Settled) > 0 || launcher.has_committed();
-            is_working.then(|| Started { joined_late: launcher.setup().design.instances.0 > 1, ..working })
-        })
-    }
-
-    /// The first of several instances would have the backlog to itself until a rebalance. To prevent that, all join
-    /// an empty topic, and are suspended while it is filled.
-    fn join_then_fill(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>> {
-        launcher.spawn_consumers()?;
-        let Some(assignment) = launcher.wait(self.join_timeout, assignment)? else { return Ok(None) };
-        launcher.suspend_instances()?;
-        launcher.spawn_producers()?;
-        Ok(launcher.await_producers()?.then(|| Started {
-            before_start: BeforeStart::Suspended,
-            idle_instances: assignment.idle_instances(),
-            joined_late: false,
-        }))
-    }
-}
-
-fn assignment(launcher: &(dyn Launcher + '_)) -> Option<PartitionCounts> {
-    PartitionCounts::complete(launcher.setup(), launcher.partitions_per_member()?)
+fn has_committed(group: &JoiningGroup<'_>) -> bool {
+    let positions = group.offsets.positions(clock::duration(SECOND));
+    positions.is_ok_and(|positions| positions.committed.iter().any(|offset| *offset > 0))
 }
 
 #[cfg(test)]

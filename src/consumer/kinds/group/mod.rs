@@ -5,13 +5,13 @@
 mod properties;
 pub(super) mod trial;
 
-use super::{ConsumerKind, RemovalDelays, TrialTotals};
+use super::{ConsumerKind, RemovalDelays};
 use crate::analysis::{BrokerKind, Caveat, Trial};
 use crate::base::clock::{MILLISECOND, Nanos};
 use crate::base::units::Problems;
-use crate::consumer::{Commit, Design, GroupTimeouts, Role};
-use crate::journal::event::Counter;
-use crate::kafka::{self, ClientKind, Properties, layered};
+use crate::consumer::{Commit, Design, GroupTimeouts, Role, Setup};
+use crate::journal::event::{Counter, Counters};
+use crate::kafka::{self, ClientKind, Connection, Properties, layered};
 pub use properties::{instance_properties, relay_properties};
 pub(super) use trial::{has_joined, set_up};
 
@@ -71,10 +71,10 @@ pub(super) fn client_error(design: &Design, shared: &Properties) -> Option<Strin
     kafka::client_error(ClientKind::Consumer, &layered([shared, &instance_properties(design, 0)]))
 }
 
-pub(super) fn add_measurements(measured: &TrialTotals<'_>, trial: &mut Trial) {
-    trial.summary.failed_commits = Some(measured.count(Counter::FailedCommits));
-    let mut properties = measured.public_properties.clone();
-    properties.extend(measured.design.client_properties(0));
+pub(super) fn add_measurements(setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
+    trial.summary.failed_commits = Some(totals[Counter::FailedCommits] as u64);
+    let mut properties = kafka.public_properties();
+    properties.extend(setup.design.client_properties(0));
     trial.clients.insert("consumer".to_owned(), properties);
 }
 

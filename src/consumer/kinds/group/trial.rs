@@ -1,15 +1,11 @@
-//! How a consumer group's trial starts and ends, and which messages the group still owes.
+//! How a consumer group's trial starts and ends.
 
-use anyhow::{Result, ensure};
-
-use crate::analysis::{FinalBrokerState, GroupProgress};
 use crate::base::clock::{Nanos, SECOND};
-use crate::consumer::kinds::{ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle};
+use crate::consumer::kinds::{ConsumerState, JoiningGroup, StartOrder, Started, TrialLifecycle};
 use crate::consumer::{Design, Role, Setup};
 use crate::journal::event::{Counter, Counters};
-use crate::kafka::{Cluster, GroupOffsets, GroupPositions};
+use crate::kafka::Cluster;
 
-const JOIN_TIMEOUT: Nanos = 90 * SECOND;
 /// How long a rolling restart waits for a new process to join.
 const REJOIN_TIMEOUT: Nanos = 30 * SECOND;
 /// The same for a process that gives no sign of having joined if it gets no partition.
@@ -40,14 +36,14 @@ pub fn set_up(
 
 impl TrialLifecycle for GroupTrial {
     /// The instances fetch nothing before the clock starts, so they can join while the backlog is written.
-    fn start(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>> {
-        launcher.spawn_producers()?;
-        launcher.spawn_consumers()?;
-        await_join(launcher, |launcher| {
-            let assignment = PartitionCounts::complete(launcher.setup(), held_partitions(launcher)?)?;
-            let is_stable = assignment.is_balanced() && launcher.all_are_ready();
-            is_stable.then(|| Started { idle_instances: assignment.idle_instances(), ..Started::default() })
-        })
+    fn start_order(&self, _: &Setup, _: u64, _: u64) -> StartOrder {
+        StartOrder::Together
+    }
+
+    fn started(&mut self, group: &JoiningGroup<'_>) -> Option<Started> {
+        let assignment = PartitionCounts::complete(group.setup, held_partitions(group)?)?;
+        let is_stable = assignment.is_balanced() && group.all_are_ready;
+        is_stable.then(|| Started { idle_instances: assignment.idle_instances(), ..Started::default() })
     }
 
     fn is_idle(&mut self, state: &ConsumerState) -> bool {
@@ -57,38 +53,15 @@ impl TrialLifecycle for GroupTrial {
     fn can_flush_commits(&self) -> bool {
         true
     }
-
-    fn find_owed(&self, topic: &TopicQuery<'_>, _: &Counters, found: &mut FinalBrokerState) -> Result<()> {
-        find_uncommitted(topic, found)
-    }
-}
-
-/// Waits for the backlog to be written, and then until `joined` returns a value. lagbench's own instances must join,
-/// so a timeout is an error.
-pub fn await_join(
-    launcher: &mut dyn Launcher,
-    joined: impl FnMut(&(dyn Launcher + '_)) -> Option<Started>,
-) -> Result<Option<Started>> {
-    if !launcher.await_producers()? {
-        return Ok(None);
-    }
-    let started = launcher.wait(JOIN_TIMEOUT, joined)?;
-    ensure!(
-        started.is_some() || launcher.is_interrupted(),
-        "`{}` was given no partitions in 90 s. Check its `kafka` properties, and that the broker supports them",
-        launcher.setup().design.name
-    );
-    Ok(started)
 }
 
 /// The number of partitions that each instance which has joined says it holds.
-fn held_partitions(launcher: &dyn Launcher) -> Option<Vec<usize>> {
-    let design = &launcher.setup().design;
+fn held_partitions(group: &JoiningGroup<'_>) -> Option<Vec<usize>> {
+    let design = &group.setup.design;
     // Under the consumer protocol, a member that gets no partition is not told so, and only the broker knows of it.
     let all_joined =
-        design.has_broker_session() && launcher.partitions_per_member()?.len() == design.instances.get();
-    let instances = launcher.instance_counters();
-    let joined = instances.iter().filter(|counters| all_joined || counters[Counter::Assignments] > 0);
+        design.has_broker_session() && group.partitions_per_member()?.len() == design.instances.get();
+    let joined = group.instances.iter().filter(|counters| all_joined || counters[Counter::Assignments] > 0);
     Some(joined.map(|counters| counters[Counter::Held] as usize).collect())
 }
 
@@ -117,13 +90,6 @@ pub fn has_joined(design: &Design, role: Role, counters: &Counters, waited: Nano
     let sign = if role == Role::Instance { Counter::Assignments } else { Counter::Ready };
     let timeout = if design.has_broker_session() { SILENT_REJOIN_TIMEOUT } else { REJOIN_TIMEOUT };
     counters[sign] > 0 || waited > timeout
-}
-
-/// A consumer group owes every message from its committed offset on.
-pub fn find_uncommitted(topic: &TopicQuery<'_>, found: &mut FinalBrokerState) -> Result<()> {
-    let GroupPositions { committed, ends } = topic.ask(GroupOffsets::positions)?;
-    found.progress = GroupProgress::Committed(committed);
-    topic.record_bounds(&ends, found)
 }
 
 #[cfg(test)]

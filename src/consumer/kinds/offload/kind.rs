@@ -2,9 +2,10 @@
 
 use super::{Layout, Offload};
 use crate::analysis::{ConsumerFacts, Trial};
-use crate::consumer::kinds::{ConsumerKind, Needs, QueueLayout, TrialTotals, group};
-use crate::consumer::{Design, Role};
-use crate::journal::event::Counter;
+use crate::consumer::kinds::{ConsumerKind, Needs, QueueLayout, group};
+use crate::consumer::{Design, Role, Setup};
+use crate::journal::event::{Counter, Counters};
+use crate::kafka::Connection;
 
 /// The highest `workers` that `tune` tries without a `[tune]` table.
 const MAX_TUNED_WORKERS: u64 = 16;
@@ -56,8 +57,8 @@ impl ConsumerKind for Offload {
         facts.workers = self.workers.0;
     }
 
-    fn add_measurements(&self, measured: &TrialTotals<'_>, trial: &mut Trial) {
-        group::add_measurements(measured, trial);
-        trial.summary.refused_enqueues = Some(measured.count(Counter::Refused));
+    fn add_measurements(&self, setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
+        group::add_measurements(setup, kafka, totals, trial);
+        trial.summary.refused_enqueues = Some(totals[Counter::Refused] as u64);
     }
 }

@@ -12,10 +12,10 @@ use crate::base::clock::{self, Nanos};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::Problems;
 use crate::consumer::drivers::real;
-use crate::consumer::kinds::{ConsumerKind, Needs, RemovalDelays, TrialLifecycle, TrialTotals, group};
+use crate::consumer::kinds::{ConsumerKind, Needs, RemovalDelays, TrialLifecycle, group};
 use crate::consumer::{Design, Setup};
 use crate::journal::Journal;
-use crate::journal::event::Counter;
+use crate::journal::event::{Counter, Counters};
 use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties, layered, properties};
 
 impl ConsumerKind for ShareStrategy {
@@ -91,10 +91,10 @@ impl ConsumerKind for ShareStrategy {
         offsets.ends(timeout).map(|_| None)
     }
 
-    fn add_measurements(&self, measured: &TrialTotals<'_>, trial: &mut Trial) {
-        group::add_measurements(measured, trial);
-        let Some(members) = measured.design.slots(measured.partitions) else { return };
-        let mean = |sum, count| measured.count(sum) as f64 / measured.count(count).max(1) as f64;
+    fn add_measurements(&self, setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
+        group::add_measurements(setup, kafka, totals, trial);
+        let Some(members) = setup.design.slots(setup.partitions) else { return };
+        let mean = |sum: Counter, count: Counter| totals[sum] as f64 / totals[count].max(1) as f64;
         let could_have_worked =
             |interval: &TimelineInterval| interval.backlog.min(members) as f64 * interval.interval_s;
         trial.evidence.share_group = Some(ShareFacts {
@@ -103,8 +103,8 @@ impl ConsumerKind for ShareStrategy {
             typical_poll: mean(Counter::PolledSquares, Counter::Polled),
             typical_batch: mean(Counter::BatchSquares, Counter::Acked),
             could_have_worked_s: trial.timeline.iter().map(could_have_worked).sum(),
-            expired_locks: measured.count(Counter::ExpiredLocks),
-            late_polls: measured.count(Counter::LatePolls),
+            expired_locks: totals[Counter::ExpiredLocks] as u64,
+            late_polls: totals[Counter::LatePolls] as u64,
             late_poll: mean(Counter::LatePolled, Counter::LatePolls),
             late_poll_s: clock::seconds(mean(Counter::LatePollTime, Counter::LatePolls) as Nanos),
         });

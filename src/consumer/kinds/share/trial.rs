@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use super::broker::ShareTimes;
 use crate::analysis::{FinalBrokerState, GroupProgress};
 use crate::base::clock::{self, Nanos, SECOND, TrialTime};
-use crate::consumer::kinds::group::trial::await_join;
-use crate::consumer::kinds::{ConsumerState, Launcher, Started, TopicQuery, TrialLifecycle};
+use crate::consumer::Setup;
+use crate::consumer::kinds::{ConsumerState, JoiningGroup, StartOrder, Started, TopicQuery, TrialLifecycle};
 use crate::journal::event::{Counter, Counters};
 use crate::kafka::{GroupOffsets, ShareBacklog};
 
@@ -16,34 +16,38 @@ const STATUS_DELAY: Nanos = 5 * SECOND;
 /// One trial of a share group.
 pub struct ShareTrial {
     times: ShareTimes,
+    /// The count of assignments during start-up, and when it last changed.
+    assignments: Option<i64>,
+    reassigned_at: TrialTime,
     /// When a member last had a message, or when a fault or the broker may last have kept messages from the members.
     last_busy: TrialTime,
 }
 
 impl ShareTrial {
     pub fn new(times: ShareTimes) -> ShareTrial {
-        ShareTrial { times, last_busy: TrialTime::default() }
+        ShareTrial {
+            times,
+            assignments: None,
+            reassigned_at: TrialTime::ORIGIN,
+            last_busy: TrialTime::ORIGIN,
+        }
     }
 }
 
 impl TrialLifecycle for ShareTrial {
+    /// Members cannot poll before the clock starts, so they would be evicted while a large backlog is written.
+    fn start_order(&self, _: &Setup, _: u64, _: u64) -> StartOrder {
+        StartOrder::BacklogFirst
+    }
+
     /// Waits until every member has partitions, and the broker has stopped moving them.
-    fn start(&self, launcher: &mut dyn Launcher) -> Result<Option<Started>> {
-        // Members cannot poll before the clock starts, so they would be evicted while a large backlog is written.
-        launcher.spawn_producers()?;
-        if !launcher.await_producers()? {
-            return Ok(None);
+    fn started(&mut self, group: &JoiningGroup<'_>) -> Option<Started> {
+        let assignments = group.total(Counter::Assignments);
+        if self.assignments.replace(assignments) != Some(assignments) {
+            self.reassigned_at = clock::now();
         }
-        launcher.spawn_consumers()?;
-        let (mut known, mut changed_at) = (0, clock::now());
-        await_join(launcher, |launcher| {
-            let assignments = launcher.instance_total(Counter::Assignments);
-            if assignments != known {
-                (known, changed_at) = (assignments, clock::now());
-            }
-            let is_stable = launcher.all_are_ready() && clock::now() - changed_at > self.times.assigning;
-            is_stable.then(Started::default)
-        })
+        let is_stable = group.all_are_ready && clock::now() - self.reassigned_at > self.times.assigning;
+        is_stable.then(Started::default)
     }
 
     /// The members' receipts show when every message is closed. A killed member's receipts are lost, and the trial

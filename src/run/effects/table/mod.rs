@@ -94,7 +94,7 @@ impl EffectSource for TableSource {
                 order: OrderView::ByTime,
                 hides_duplicates: plan.hides_duplicates(),
                 dated_at_transaction_start: plan.is_dated_at_transaction_start(),
-                clock_ahead_ms: query.clock.ahead_ms(),
+                clock_ahead_ms: clock::millis(query.clock.ahead),
                 clock_uncertainty: query.clock.uncertainty,
             })
         })

@@ -27,7 +27,7 @@ pub struct EffectQuery {
 #[derive(Clone, Copy)]
 pub struct RowClock {
     epoch: Epoch,
-    ahead: Nanos,
+    pub ahead: Nanos,
     pub uncertainty: Nanos,
 }
 
@@ -101,10 +101,6 @@ impl RowClock {
 
     fn to_trial(self, time: UnixTime) -> TrialTime {
         self.epoch.to_trial(time + -self.ahead)
-    }
-
-    pub fn ahead_ms(self) -> f64 {
-        self.ahead as f64 / MILLISECOND as f64
     }
 }
 
