@@ -155,11 +155,6 @@ impl Design {
         self.kind().roles(self).into_iter().find(|(own, _)| *own == role).map_or(0, |(_, count)| count)
     }
 
-    /// Whether a process in this role runs the handler, and so writes the log.
-    pub fn works_in(&self, role: Role) -> bool {
-        self.kind().works_in(role)
-    }
-
     /// How many calls can have a thread or a slot of their own. Unknown for the user's own program.
     pub fn slots(&self, partitions: usize) -> Option<u64> {
         Some(

@@ -18,16 +18,26 @@ use anyhow::Result;
 use rdkafka::error::KafkaResult;
 
 use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
-use crate::base::clock::Nanos;
+use crate::base::clock::{MILLISECOND, Nanos, SECOND};
 use crate::base::units::Problems;
 use crate::consumer::drivers::real;
-use crate::consumer::{Design, Observation, Role, Setup};
+use crate::consumer::{Commit, Design, GroupTimeouts, Observation, Role, Setup};
 use crate::journal::Journal;
-use crate::journal::event::Counters;
-use crate::kafka::{Cluster, Connection, GroupOffsets, GroupPositions, Properties};
+use crate::journal::event::{Counter, Counters};
+use crate::kafka::{
+    self, ClientKind, Cluster, Connection, GroupOffsets, GroupPositions, Properties, layered,
+};
 pub use needs::{LaunchContext, Need, Needs, UserCommand};
 pub use queues::{QueueInspector, QueueLayout};
 pub use trial::{BeforeStart, ConsumerState, JoiningGroup, StartOrder, Started, TopicQuery, TrialLifecycle};
+
+/// The highest `concurrency` that `tune` tries without a `[tune]` table.
+const MAX_TUNED_CONCURRENCY: u64 = 1024;
+
+/// How long a rolling restart waits for a new process to join.
+const REJOIN_TIMEOUT: Nanos = 30 * SECOND;
+/// The same for a process that gives no sign of having joined if it gets no partition.
+const SILENT_REJOIN_TIMEOUT: Nanos = 5 * SECOND;
 
 /// The time from the end of an instance until its group has removed the member.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +50,7 @@ pub struct RemovalDelays {
 
 /// Everything that differs between the kinds of consumer, apart from the work loop.
 ///
-/// The default methods are those of a consumer group whose own instances do the work, and are written in `group`.
+/// The default methods are those of a consumer group whose own instances do the work.
 pub trait ConsumerKind {
     // Settings
 
@@ -56,17 +66,33 @@ pub trait ConsumerKind {
 
     /// Reports the session settings that contradict each other.
     fn check_session(&self, design: &Design, problems: &mut Problems) {
-        group::check_session(design, problems);
+        if design.has_broker_session() {
+            for key in ["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy"] {
+                let text =
+                    "belongs to the broker under group.protocol=consumer: remove it, and use `timeout`";
+                problems.add_if(design.kafka.contains_key(key), &format!("kafka.{key}"), text);
+            }
+            return;
+        }
+        let GroupTimeouts { session, poll_interval, .. } = design.group_timeouts();
+        problems.add_if(
+            poll_interval < session,
+            "kafka",
+            format!(
+                "leaves max.poll.interval.ms under session.timeout.ms ({}): raise it",
+                session / MILLISECOND
+            ),
+        );
     }
 
     /// Why librdkafka refuses the client properties when they are added to the `shared` ones of a connection.
     fn client_error(&self, design: &Design, shared: &Properties) -> Option<String> {
-        group::client_error(design, shared)
+        kafka::client_error(ClientKind::Consumer, &layered([shared, &self.client_properties(design, 0)]))
     }
 
     /// The time between two commits, if lagbench commits on a timer.
     fn periodic_commit_interval(&self, design: &Design) -> Option<Nanos> {
-        group::periodic_commit_interval(design)
+        (design.commit == Commit::AfterWork).then(|| design.commit_interval().nanos())
     }
 
     /// How often the broker delivers one message before it gives up on it.
@@ -79,21 +105,26 @@ pub trait ConsumerKind {
         design.retry.is_none().then_some(longest_call)
     }
 
-    /// The keys that `tune` searches without a `[tune]` table, each with its highest value.
+    /// The keys that `tune` searches without a `[tune]` table, each with its highest value. An instance without a
+    /// partition would do nothing, and an autoscaler chooses the instances itself.
     fn tuning_limits(&self, design: &Design, partitions: u64) -> Vec<(&'static str, u64)> {
-        group::tuning_limits(design, partitions)
+        let instances = design.autoscale.is_none().then_some(("instances", partitions));
+        instances.into_iter().chain([("concurrency", MAX_TUNED_CONCURRENCY)]).collect()
     }
 
     // Processes
 
     /// The roles of the processes to start, each with their number.
     fn roles(&self, design: &Design) -> Vec<(Role, u64)> {
-        group::roles(design)
+        let mut roles = vec![(Role::Instance, design.instances.0)];
+        roles.extend(group::ConsumerGroup.relays(design).into_iter().map(|role| (role, 1)));
+        roles
     }
 
     /// The roles that read a topic of their own, in the order that a message passes them.
     fn relays(&self, design: &Design) -> Vec<Role> {
-        group::relays(design)
+        let retries = (1..=design.retry_topics()).map(Role::Retry);
+        retries.chain(design.dead_letters().then_some(Role::DeadLetters)).collect()
     }
 
     /// Whether a process in this role runs the handler, and so writes the log.
@@ -114,12 +145,17 @@ pub trait ConsumerKind {
 
     /// Whether a process that was started `waited` ago counts as joined, so that a rolling restart goes on.
     fn has_joined(&self, design: &Design, role: Role, counters: &Counters, waited: Nanos) -> bool {
-        group::has_joined(design, role, counters, waited)
+        let sign = if role == Role::Instance { Counter::Assignments } else { Counter::Ready };
+        let timeout = if design.has_broker_session() { SILENT_REJOIN_TIMEOUT } else { REJOIN_TIMEOUT };
+        counters[sign] > 0 || waited > timeout
     }
 
     /// How long the group keeps the member of an instance that has gone. `None` unless it uses the classic protocol.
     fn removal_delays(&self, design: &Design) -> Option<RemovalDelays> {
-        group::removal_delays(design)
+        let session = design.group_timeouts().session;
+        // A static member does not leave its group, so it stays until its session expires even after a graceful stop.
+        let when_stopped = if design.kafka.contains_key("group.instance.id") { session } else { 0 };
+        (!design.has_broker_session()).then_some(RemovalDelays { when_stopped, when_lost: session })
     }
 
     /// Whether an `outage = "work"` fault can make the work fail.
@@ -154,7 +190,7 @@ pub trait ConsumerKind {
         cluster: Option<&mut Cluster>,
         warnings: &mut Vec<String>,
     ) -> Result<Box<dyn TrialLifecycle>> {
-        Ok(group::set_up(setup, cluster, warnings))
+        Ok(group::trial::set_up(setup, cluster, warnings))
     }
 
     /// Starts a client for the offsets of the trial's own topic and group.
@@ -185,11 +221,21 @@ pub trait ConsumerKind {
     /// Adds what only this kind measures to an audited trial, and removes what it cannot know. `totals` are the
     /// counters of all the trial's processes.
     fn add_measurements(&self, setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
-        group::add_measurements(setup, kafka, totals, trial);
+        trial.summary.failed_commits = Some(totals[Counter::FailedCommits] as u64);
+        let mut properties = kafka.public_properties();
+        properties.extend(setup.design.client_properties(0));
+        trial.clients.insert("consumer".to_owned(), properties);
     }
 
     /// What the reader must know about how this consumer was measured on this broker.
     fn caveats(&self, design: &Design, broker: BrokerKind) -> Vec<Caveat> {
-        group::caveats(design, broker)
+        let mut caveats = Vec::new();
+        if design.timeout.is_some() {
+            caveats.push(Caveat::EmulatedHeartbeats);
+        }
+        if broker == BrokerKind::Local && design.has_broker_session() {
+            caveats.push(Caveat::QuickHeartbeats);
+        }
+        caveats
     }
 }

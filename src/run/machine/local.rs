@@ -84,7 +84,10 @@ impl LocalMachine {
                     folder: &task.folder,
                     files: &files,
                 };
-                (design.kind().launch(&context)?, design.log.as_ref().filter(|_| design.works_in(role)))
+                (
+                    design.kind().launch(&context)?,
+                    design.log.as_ref().filter(|_| design.kind().works_in(role)),
+                )
             }
             ProcessPart::Produce(_) | ProcessPart::Depend(_) => (None, None),
         };

@@ -9,7 +9,7 @@ use super::{External, launch};
 use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
 use crate::base::clock::Nanos;
 use crate::base::text;
-use crate::consumer::kinds::group::trial::SILENT_REJOIN_TIMEOUT;
+use crate::consumer::kinds::SILENT_REJOIN_TIMEOUT;
 use crate::consumer::kinds::{
     ConsumerKind, LaunchContext, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle, UserCommand,
 };

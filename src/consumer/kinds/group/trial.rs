@@ -1,15 +1,10 @@
 //! How a consumer group's trial starts and ends.
 
-use crate::base::clock::{Nanos, SECOND};
+use crate::consumer::Setup;
 use crate::consumer::kinds::{ConsumerState, JoiningGroup, StartOrder, Started, TrialLifecycle};
-use crate::consumer::{Design, Role, Setup};
-use crate::journal::event::{Counter, Counters};
+use crate::journal::event::Counter;
 use crate::kafka::Cluster;
 
-/// How long a rolling restart waits for a new process to join.
-const REJOIN_TIMEOUT: Nanos = 30 * SECOND;
-/// The same for a process that gives no sign of having joined if it gets no partition.
-pub const SILENT_REJOIN_TIMEOUT: Nanos = 5 * SECOND;
 /// The session timeout that a group may set for itself under `group.protocol=consumer`.
 const SESSION_SETTING: &str = "consumer.session.timeout.ms";
 
@@ -84,12 +79,6 @@ impl PartitionCounts {
     pub fn idle_instances(&self) -> u64 {
         self.0.iter().filter(|held| **held == 0).count() as u64
     }
-}
-
-pub fn has_joined(design: &Design, role: Role, counters: &Counters, waited: Nanos) -> bool {
-    let sign = if role == Role::Instance { Counter::Assignments } else { Counter::Ready };
-    let timeout = if design.has_broker_session() { SILENT_REJOIN_TIMEOUT } else { REJOIN_TIMEOUT };
-    counters[sign] > 0 || waited > timeout
 }
 
 #[cfg(test)]

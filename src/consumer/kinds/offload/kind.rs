@@ -2,7 +2,8 @@
 
 use super::{Layout, Offload};
 use crate::analysis::{ConsumerFacts, Trial};
-use crate::consumer::kinds::{ConsumerKind, Needs, QueueLayout, group};
+use crate::consumer::kinds::group::ConsumerGroup;
+use crate::consumer::kinds::{ConsumerKind, Needs, QueueLayout};
 use crate::consumer::{Design, Role, Setup};
 use crate::journal::event::{Counter, Counters};
 use crate::kafka::Connection;
@@ -26,7 +27,7 @@ impl ConsumerKind for Offload {
     }
 
     fn tuning_limits(&self, design: &Design, partitions: u64) -> Vec<(&'static str, u64)> {
-        let mut limits = group::tuning_limits(design, partitions);
+        let mut limits = ConsumerGroup.tuning_limits(design, partitions);
         // Each worker has one core and its own `max_rate`. Where neither is a limit, a second worker adds nothing.
         if design.work.cpu.is_some() || design.max_rate.is_some() {
             limits.insert(limits.len() - 1, ("workers", MAX_TUNED_WORKERS));
@@ -35,7 +36,7 @@ impl ConsumerKind for Offload {
     }
 
     fn roles(&self, design: &Design) -> Vec<(Role, u64)> {
-        let mut roles = group::roles(design);
+        let mut roles = ConsumerGroup.roles(design);
         roles.insert(1, (Role::Worker, self.workers.0));
         roles
     }
@@ -58,7 +59,7 @@ impl ConsumerKind for Offload {
     }
 
     fn add_measurements(&self, setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
-        group::add_measurements(setup, kafka, totals, trial);
+        ConsumerGroup.add_measurements(setup, kafka, totals, trial);
         trial.summary.refused_enqueues = Some(totals[Counter::Refused] as u64);
     }
 }

@@ -12,7 +12,8 @@ use crate::base::clock::{self, Nanos};
 use crate::base::scheduling::ShareGroup;
 use crate::base::units::Problems;
 use crate::consumer::drivers::real;
-use crate::consumer::kinds::{ConsumerKind, Needs, RemovalDelays, TrialLifecycle, group};
+use crate::consumer::kinds::group::ConsumerGroup;
+use crate::consumer::kinds::{ConsumerKind, Needs, RemovalDelays, TrialLifecycle};
 use crate::consumer::{Design, Setup};
 use crate::journal::Journal;
 use crate::journal::event::{Counter, Counters};
@@ -92,7 +93,7 @@ impl ConsumerKind for ShareStrategy {
     }
 
     fn add_measurements(&self, setup: &Setup, kafka: &Connection, totals: &Counters, trial: &mut Trial) {
-        group::add_measurements(setup, kafka, totals, trial);
+        ConsumerGroup.add_measurements(setup, kafka, totals, trial);
         let Some(members) = setup.design.slots(setup.partitions) else { return };
         let mean = |sum: Counter, count: Counter| totals[sum] as f64 / totals[count].max(1) as f64;
         let could_have_worked =
