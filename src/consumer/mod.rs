@@ -25,7 +25,7 @@ pub use kinds::{
     BeforeStart, ConsumerState, JoiningGroup, LaunchContext, Need, QueueInspector, RemovalDelays, StartOrder,
     Started, TopicQuery, TrialLifecycle,
 };
-pub use observe::{Observation, Observe, Output};
+pub use observe::{Observe, Output};
 pub use strategy::{SharedKeys, Strategy, StrategyKeys};
 pub use work::Poison;
 pub use work::log::{Log, LogSink};

@@ -23,31 +23,6 @@ pub enum Observe {
     Calls,
 }
 
-/// Where lagbench reads what a consumer has finished.
-#[derive(Clone, Copy)]
-pub enum Observation<'a> {
-    /// The journals of its processes.
-    Journals,
-    /// The committed offsets of its group.
-    Commits,
-    /// The records that it writes to the output topic.
-    Topic(&'a Output),
-    /// The rows that it writes to PostgreSQL.
-    Table(&'a Output),
-    /// Its calls to the dependency.
-    Calls(&'a Output),
-}
-
-impl Observe {
-    /// Whether a message counts as done when its id appears in something that the program wrote.
-    pub fn is_by_effects(self) -> bool {
-        match self {
-            Observe::Report | Observe::Commits => false,
-            Observe::Topic | Observe::Table | Observe::Calls => true,
-        }
-    }
-}
-
 /// Where the program's effects are, and how to find a message's id in them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

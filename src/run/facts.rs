@@ -17,7 +17,7 @@ use crate::analysis::{
 use crate::base::clock::{self, Nanos, TrialTime};
 use crate::base::scheduling::Guard;
 use crate::base::units::Span;
-use crate::consumer::Observation;
+use crate::consumer::Observe;
 use crate::journal::JournalReader;
 use crate::journal::event::{Counter, Counters};
 use crate::scenario::{consumer_facts, dependency_facts};
@@ -88,7 +88,7 @@ pub fn audit(
         expiry: design.expiry.as_ref().map(|expiry| expiry.after.nanos()),
         faults: faults.iter().map(|fault| (fault.at, fault.text.clone())).collect(),
         samples: timeline.samples,
-        by_commits: matches!(design.kind().observation(), Observation::Commits),
+        by_commits: design.kind().observe() == Observe::Commits,
         effects: timeline.effects,
         final_state: timeline.final_state,
     };

@@ -72,7 +72,7 @@ impl Servers {
             check_tools(&spec.design, &scenario.folder, redis.is_some())?;
         }
         for (_, spec) in scenario.specs() {
-            effects::reach(spec.design.kind().observation())?;
+            effects::reach(&spec.design)?;
         }
         let (connection, local) = match broker {
             BrokerChoice::Embedded => (None, None),

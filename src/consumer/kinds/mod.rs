@@ -21,7 +21,7 @@ use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
 use crate::base::clock::{MILLISECOND, Nanos, SECOND};
 use crate::base::units::Problems;
 use crate::consumer::drivers::real;
-use crate::consumer::{Commit, Design, GroupTimeouts, Observation, Role, Setup};
+use crate::consumer::{Commit, Design, GroupTimeouts, Observe, Output, Role, Setup};
 use crate::journal::Journal;
 use crate::journal::event::{Counter, Counters};
 use crate::kafka::{
@@ -208,9 +208,14 @@ pub trait ConsumerKind {
         None
     }
 
-    /// Where lagbench reads what the consumer has finished.
-    fn observation(&self) -> Observation<'_> {
-        Observation::Journals
+    /// How lagbench learns what the consumer has finished. Its own processes report that in their journals.
+    fn observe(&self) -> Observe {
+        Observe::Report
+    }
+
+    /// Where the consumer's effects are, if it is observed by them.
+    fn effects(&self) -> Option<&Output> {
+        None
     }
 
     // Results

@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 
 use crate::analysis::EffectFacts;
 use crate::base::sync::locked;
-use crate::consumer::{Observation, Setup};
+use crate::consumer::{Design, Observe, Setup};
 use crate::journal::event::MessageId;
 use crate::kafka::Connection;
 use crate::load::Traffic;
@@ -26,7 +26,7 @@ use source::EffectSource;
 
 /// The effects of one trial, from before its processes start until they have gone.
 pub struct EffectObserver {
-    source: Box<dyn EffectSource>,
+    pub source: Box<dyn EffectSource>,
     recorder: Arc<Mutex<EffectRecorder>>,
     journal: EffectJournal,
     /// Each message before this one has had an effect, or cannot have one.
@@ -52,8 +52,9 @@ pub struct EffectProgress {
 }
 
 /// Checks, before any trial, that lagbench can connect to the place where a program's effects are.
-pub fn reach(observation: Observation<'_>) -> Result<()> {
-    if let Observation::Table(output) = observation { table::reach(output) } else { Ok(()) }
+pub fn reach(design: &Design) -> Result<()> {
+    let in_table = design.kind().effects().filter(|_| design.kind().observe() == Observe::Table);
+    in_table.map_or(Ok(()), table::reach)
 }
 
 impl EffectObserver {
@@ -65,33 +66,18 @@ impl EffectObserver {
         scratch: &Path,
         interrupt: &AtomicBool,
     ) -> Result<Option<EffectObserver>> {
-        let observation = setup.design.kind().observation();
-        if matches!(observation, Observation::Journals | Observation::Commits) {
-            return Ok(None);
-        }
+        let Some(output) = setup.design.kind().effects() else { return Ok(None) };
         let own_ids = traffic.own_ids().context("effects cannot be matched without `load.id_field`")?;
         let journal = EffectJournal(tempfile::tempdir_in(scratch)?);
         let recorder = Arc::new(Mutex::new(EffectRecorder::new(own_ids.clone(), &journal.path())?));
         let shared = Arc::clone(&recorder);
-        let source: Box<dyn EffectSource> = match observation {
-            Observation::Topic(output) => {
-                Box::new(topic::start(output, setup.output_topic(), kafka, shared)?)
-            }
-            Observation::Table(output) => Box::new(table::start(output, setup.epoch, shared, interrupt)?),
-            Observation::Calls(output) => Box::new(calls::start(output, scratch, shared)?),
-            Observation::Journals | Observation::Commits => return Ok(None),
+        let source: Box<dyn EffectSource> = match setup.design.kind().observe() {
+            Observe::Topic => Box::new(topic::start(output, setup.output_topic(), kafka, shared)?),
+            Observe::Table => Box::new(table::start(output, setup.epoch, shared, interrupt)?),
+            Observe::Calls => Box::new(calls::start(output, scratch, shared)?),
+            Observe::Report | Observe::Commits => return Ok(None),
         };
         Ok(Some(EffectObserver { source, recorder, journal, first_awaited: 0 }))
-    }
-
-    /// The file to which the dependency must write what it served, if effects are read there.
-    pub fn request_log(&self) -> Option<PathBuf> {
-        self.source.request_log()
-    }
-
-    /// Once the service has joined its group, and so has set itself up.
-    pub fn check(&mut self, interrupt: &AtomicBool) -> Result<()> {
-        self.source.check(interrupt)
     }
 
     /// `ids` is the number of messages, once all are sent and committed. Until then no effect can end the trial.

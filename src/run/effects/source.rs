@@ -10,11 +10,13 @@ use crate::analysis::EffectView;
 /// A reader of effects. It gives each to its recorder once, in the order that they took place.
 /// Dropping it ends whatever it has running.
 pub trait EffectSource {
-    /// Fails if effects could not be read from what the service has set up.
+    /// Fails if effects could not be read from what the service has set up. It is called once the service has joined
+    /// its group.
     fn check(&mut self, _interrupt: &AtomicBool) -> Result<()> {
         Ok(())
     }
 
+    /// The file to which the dependency must write what it served, if effects are read there.
     fn request_log(&self) -> Option<PathBuf> {
         None
     }

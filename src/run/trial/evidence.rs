@@ -7,7 +7,7 @@ use super::resources::TrialResources;
 use super::watch::WatchedTrial;
 use crate::analysis::{EnvironmentFacts, Events, Incidents, Messages, ProcessExit, Trial, TrialJournals};
 use crate::base::clock::{self, Nanos, TrialTime};
-use crate::consumer::{BeforeStart, Observation, Started, TrialLifecycle};
+use crate::consumer::{BeforeStart, Observe, Started, TrialLifecycle};
 use crate::journal::event::{Counter, Counters, EventKind};
 use crate::kafka::Properties;
 use crate::run::facts::{self, TrialTimeline};
@@ -94,9 +94,9 @@ fn audit(
         effects.map(|effects| effects.finish(timeline.ids, resources.observer.interrupt())).transpose()?;
     timeline.effects = effects.as_ref().map(|(facts, _)| facts.clone());
     // The instances' own reports are ignored for a service that is observed in another way.
-    let outcomes = || match (&effects, resources.setup.design.kind().observation()) {
+    let outcomes = || match (&effects, resources.setup.design.kind().observe()) {
         (Some((_, journal)), _) => Ok(vec![facts::events(&journal.path())?]),
-        (None, Observation::Commits) => Ok(Vec::new()),
+        (None, Observe::Commits) => Ok(Vec::new()),
         (None, _) => ended.journals(TrialProcess::is_consumer),
     };
 

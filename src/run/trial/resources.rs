@@ -142,7 +142,7 @@ impl<'a> TrialResources<'a> {
             samples: settings.samples.to_vec(),
             settings,
             outages: self.plan.case.outages(Outage::Dependency),
-            request_log: self.effects.as_ref().and_then(EffectObserver::request_log),
+            request_log: self.effects.as_ref().and_then(|effects| effects.source.request_log()),
         })
     }
 

@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, unbounded};
 use super::resources::TrialResources;
 use crate::analysis::ServerSample;
 use crate::base::clock::{self, MILLISECOND, Nanos, SECOND, TrialTime};
-use crate::consumer::{Design, Observation, QueueInspector, Role};
+use crate::consumer::{Design, Observe, QueueInspector, Role};
 use crate::kafka::{GroupOffsets, GroupPositions};
 
 const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
@@ -113,7 +113,7 @@ pub struct Sampler {
 impl Sampler {
     pub fn start(resources: &TrialResources<'_>) -> Sampler {
         let design = resources.setup.design.clone();
-        let by_commits = matches!(design.kind().observation(), Observation::Commits);
+        let by_commits = design.kind().observe() == Observe::Commits;
         let partitions = resources.setup.partitions;
         let sample = ServerSample {
             committed: vec![0; if by_commits { partitions } else { 0 }],

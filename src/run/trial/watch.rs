@@ -71,7 +71,7 @@ pub fn watch(
         return Ok(WatchedTrial { timeline, ..WatchedTrial::default() });
     };
     let (plan, observer) = (resources.plan, resources.observer);
-    resources.effects.iter_mut().try_for_each(|effects| effects.check(observer.interrupt()))?;
+    resources.effects.iter_mut().try_for_each(|effects| effects.source.check(observer.interrupt()))?;
     let load = &plan.case.load;
     let design = &plan.spec.design;
     let length = Schedule::of(load).map(|schedule| schedule.end(resources.setup.seed));

@@ -13,7 +13,7 @@ use crate::consumer::kinds::SILENT_REJOIN_TIMEOUT;
 use crate::consumer::kinds::{
     ConsumerKind, LaunchContext, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle, UserCommand,
 };
-use crate::consumer::{Design, Observation, Observe, Role, Setup};
+use crate::consumer::{Design, Observe, Output, Role, Setup};
 use crate::journal::event::{Counter, Counters};
 use crate::kafka::{Cluster, Connection};
 use crate::servers::RedisSettings;
@@ -27,7 +27,7 @@ impl ConsumerKind for External {
             real_kafka: Some("is your own program, whose client the embedded broker would slow"),
             output_partitions: self.has_output_topic().then(|| self.output.partitions()),
             id_headers: true,
-            id_field: self.observe.is_by_effects(),
+            id_field: self.effects().is_some(),
             json_payloads: false,
             command_permission: true,
         }
@@ -86,14 +86,12 @@ impl ConsumerKind for External {
         Some(QueueLayout::of_any_jobs(vec!["jobs".to_owned()]))
     }
 
-    fn observation(&self) -> Observation<'_> {
-        match self.observe {
-            Observe::Report => Observation::Journals,
-            Observe::Commits => Observation::Commits,
-            Observe::Topic => Observation::Topic(&self.output),
-            Observe::Table => Observation::Table(&self.output),
-            Observe::Calls => Observation::Calls(&self.output),
-        }
+    fn observe(&self) -> Observe {
+        self.observe
+    }
+
+    fn effects(&self) -> Option<&Output> {
+        matches!(self.observe, Observe::Topic | Observe::Table | Observe::Calls).then_some(&self.output)
     }
 
     fn add_facts(&self, facts: &mut ConsumerFacts) {
