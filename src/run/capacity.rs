@@ -1,7 +1,7 @@
 //! Runs the probes that a capacity search asks for.
 
 use super::{Error, Options, RunObserver, TrialPlan, mock_limits, run_and_record, with_servers};
-use crate::analysis::{BrokerKind, Capacity, CapacitySearch, ProbeKind, Run};
+use crate::analysis::{Capacity, CapacitySearch, ProbeKind, Run};
 use crate::base::clock;
 use crate::base::units::{Count, Rate, Span, figure, time_figure};
 use crate::load::{Load, LoadRate, Schedule};
@@ -47,23 +47,13 @@ pub fn capacity(
                     ProbeKind::Short => (length, "trying"),
                     ProbeKind::Long => (Span(length.0 * LONG_RUN_PROBES).min(MAX_LONG_RUN), "confirming"),
                 };
-                let is_served = |probe: &Case| {
-                    servers.kind() != BrokerKind::Embedded
-                        || mock_limits::case_needs_real_kafka(probe).is_none()
-                };
+                let is_served = |probe: &Case| servers.check_case(probe).is_ok();
                 let Some(probe) = probe_case(case, spec, next.rate, length).filter(is_served) else {
                     search.record_refusal(next);
                     continue;
                 };
                 let label = format!("{name}, {purpose} {} msg/s", figure(next.rate));
-                let plan = TrialPlan {
-                    scenario,
-                    case: &probe,
-                    spec: &probe.consumers[0],
-                    repeat: next.repeat,
-                    label: &label,
-                    later: None,
-                };
+                let plan = TrialPlan::probe(scenario, &probe, next.repeat, &label);
                 let index = run.trials.len();
                 let Some(trial) = run_and_record(servers, plan, run, observer)? else { return Ok(()) };
                 search.record(next, trial, index);

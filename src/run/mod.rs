@@ -107,6 +107,13 @@ struct TrialPlan<'a> {
     later: Option<DurationEstimate>,
 }
 
+impl<'a> TrialPlan<'a> {
+    /// A trial of a search, whose case has one consumer.
+    fn probe(scenario: &'a Scenario, case: &'a Case, repeat: u32, label: &'a str) -> TrialPlan<'a> {
+        TrialPlan { scenario, case, spec: &case.consumers[0], repeat, label, later: None }
+    }
+}
+
 /// Runs every trial of a scenario, and prints nothing.
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
     struct Silent;

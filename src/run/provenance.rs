@@ -16,7 +16,7 @@ use crate::scenario::{Case, Fault, Scenario, Target};
 pub fn describe(scenario: &Scenario, servers: &Servers) -> Run {
     let mut run = Run {
         broker: servers.kind(),
-        brokers: Some(servers.broker_count()),
+        brokers: Some(servers.cluster.as_ref().map_or(1, |cluster| cluster.admin.broker_count())),
         caveats: caveats(scenario, servers),
         ..of_scenario(scenario)
     };

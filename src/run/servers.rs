@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::machine::{LocalMachine, Machine};
 use super::options::{BrokerChoice, bad_input};
-use super::{Error, Options, RunObserver, effects, estimate, pool};
+use super::{Error, Options, RunObserver, effects, estimate, mock_limits, pool};
 use crate::analysis::BrokerKind;
 use crate::base::clock::{self, Nanos};
 use crate::base::process::Scratch;
@@ -48,11 +48,7 @@ impl Servers {
         let prefix = options.prefix()?;
         let redis = options.own_redis()?;
         let broker = match (options.broker(&say)?, needs_real_kafka) {
-            (Some(BrokerChoice::Embedded), Some(reason)) => {
-                return Err(bad_input(format!(
-                    "the embedded broker cannot serve this: {reason}. Use --kafka local"
-                )));
-            }
+            (Some(BrokerChoice::Embedded), Some(reason)) => return Err(refused_by_embedded(reason)),
             (Some(chosen), _) => chosen,
             (None, None) => BrokerChoice::Embedded,
             (None, Some(reason)) => {
@@ -107,16 +103,15 @@ impl Servers {
             round_trip,
             redis_round_trip,
         };
-        let machines = match &mut servers.cluster {
-            Some(cluster) if options.agents > 0 => pool::connect_agents(cluster, options, observer),
-            _ => Ok(vec![Box::new(LocalMachine::new(options)) as Box<dyn Machine>]),
-        };
-        match machines {
-            Ok(machines) => servers.machines = machines,
-            Err(error) => {
-                servers.close(Duration::ZERO, observer);
-                return Err(error.into());
-            }
+        match &mut servers.cluster {
+            Some(cluster) if options.agents > 0 => match pool::connect_agents(cluster, options, observer) {
+                Ok(agents) => servers.machines = agents,
+                Err(error) => {
+                    servers.close(Duration::ZERO, observer);
+                    return Err(error.into());
+                }
+            },
+            _ => servers.machines.push(Box::new(LocalMachine::new(options))),
         }
         Ok(servers)
     }
@@ -129,8 +124,10 @@ impl Servers {
         }
     }
 
-    pub fn broker_count(&self) -> usize {
-        self.cluster.as_ref().map_or(1, |cluster| cluster.admin.broker_count())
+    /// Fails for a case that a search has come to, if it needs a better broker than this.
+    pub fn check_case(&self, case: &Case) -> Result<(), Error> {
+        let reason = mock_limits::case_needs_real_kafka(case).filter(|_| self.cluster.is_none());
+        reason.map(refused_by_embedded).map_or(Ok(()), Err)
     }
 
     /// Exact for local Kafka. For the user's cluster, the minimum version that its supported requests imply.
@@ -166,6 +163,10 @@ impl Servers {
             observer.say(&left_behind(failure, cluster));
         }
     }
+}
+
+fn refused_by_embedded(reason: String) -> Error {
+    bad_input(format!("the embedded broker cannot serve this: {reason}. Use --kafka local"))
 }
 
 fn left_behind(failure: CleanupFailure, cluster: &mut Cluster) -> String {

@@ -3,15 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::analysis::{
-    BrokerKind, DeploymentCost, Limit, LoadVariant, Run, SearchDirection, Standing, Trial, TuningEnd,
-};
+use crate::analysis::{DeploymentCost, Limit, LoadVariant, Run, SearchDirection, Standing, Trial, TuningEnd};
 use crate::base::process::Scratch;
 use crate::base::units::{Count, Rate};
 use crate::load::Load;
 use crate::run::{
-    DurationEstimate, Error, Options, RunObserver, Servers, TrialPlan, estimate, mock_limits, prediction,
-    provenance, run_and_record,
+    DurationEstimate, Error, Options, RunObserver, Servers, TrialPlan, estimate, prediction, provenance,
+    run_and_record,
 };
 use crate::scenario::{Case, Scenario, SearchPoint, SearchSpace};
 
@@ -122,7 +120,7 @@ impl<'a> Evaluator<'a> {
     pub fn predict_case(&self, mut case: Case) -> Result<Vec<Trial>, SearchStop> {
         case.faults.retain(prediction::covers);
         let repeat = |repeat| {
-            let plan = self.plan(&case, repeat, "", None);
+            let plan = TrialPlan::probe(self.scenario, &case, repeat, "");
             prediction::trial(plan, self.scratch.path(), self.observer)?
                 .ok_or(SearchStop::Early(TuningEnd::Interrupted))
         };
@@ -179,13 +177,26 @@ impl<'a> Evaluator<'a> {
         if let Some(reason) = case.too_large(&case.consumers[0].design) {
             return Err(SearchStop::Early(TuningEnd::TooLarge(reason)));
         }
-        let (mut servers, mut run) = match self.servers.take() {
-            Some(started) => started,
-            None => self.start_servers()?,
-        };
-        let outcome = self.repeat(case, label, &mut servers, &mut run);
-        self.servers = Some((servers, run));
-        outcome
+        let started = self.servers.take().map_or_else(|| self.start_servers(), Ok)?;
+        let (servers, run) = self.servers.insert(started);
+        servers.check_case(case)?;
+        self.real_cases.push(case.clone());
+        run.resolved = serde_json::to_value(&self.real_cases).unwrap_or_default();
+        self.trials_ahead = self.trials_ahead.saturating_sub(1);
+        let repeats = self.scenario.repeats;
+        let first = run.trials.len();
+        for repeat in 1..=repeats {
+            let to_come = self.trials_ahead * repeats as usize + (repeats - repeat) as usize;
+            let later = std::iter::repeat_n(DurationEstimate::of(case), to_come).sum();
+            let plan =
+                TrialPlan { later: Some(later), ..TrialPlan::probe(self.scenario, case, repeat, label) };
+            let kept = run_and_record(servers, plan, run, self.observer);
+            if self.observer.is_interrupted() {
+                return Err(SearchStop::Early(TuningEnd::Interrupted));
+            }
+            kept?.ok_or(SearchStop::Early(TuningEnd::InvalidTrial))?;
+        }
+        Ok(run.trials[first..].to_vec())
     }
 
     fn start_servers(&self) -> Result<(Servers, Run), SearchStop> {
@@ -202,49 +213,6 @@ impl<'a> Evaluator<'a> {
         })?;
         let run = provenance::describe(self.scenario, &servers);
         Ok((servers, run))
-    }
-
-    fn repeat(
-        &mut self,
-        case: &Case,
-        label: &str,
-        servers: &mut Servers,
-        run: &mut Run,
-    ) -> Result<Vec<Trial>, SearchStop> {
-        if let Some(reason) =
-            mock_limits::case_needs_real_kafka(case).filter(|_| servers.kind() == BrokerKind::Embedded)
-        {
-            return Err(Error::BadInput(format!(
-                "the embedded broker cannot serve this: {reason}. Use --kafka local"
-            ))
-            .into());
-        }
-        self.real_cases.push(case.clone());
-        run.resolved = serde_json::to_value(&self.real_cases).unwrap_or_default();
-        self.trials_ahead = self.trials_ahead.saturating_sub(1);
-        let repeats = self.scenario.repeats;
-        let first = run.trials.len();
-        for repeat in 1..=repeats {
-            let to_come = self.trials_ahead * repeats as usize + (repeats - repeat) as usize;
-            let later = std::iter::repeat_n(DurationEstimate::of(case), to_come).sum();
-            let kept =
-                run_and_record(servers, self.plan(case, repeat, label, Some(later)), run, self.observer);
-            if self.observer.is_interrupted() {
-                return Err(SearchStop::Early(TuningEnd::Interrupted));
-            }
-            kept?.ok_or(SearchStop::Early(TuningEnd::InvalidTrial))?;
-        }
-        Ok(run.trials[first..].to_vec())
-    }
-
-    fn plan<'b>(
-        &'b self,
-        case: &'b Case,
-        repeat: u32,
-        label: &'b str,
-        later: Option<DurationEstimate>,
-    ) -> TrialPlan<'b> {
-        TrialPlan { scenario: self.scenario, case, spec: &case.consumers[0], repeat, label, later }
     }
 
     fn label(&self, point: &SearchPoint, stress: LoadVariant) -> String {

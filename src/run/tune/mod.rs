@@ -86,7 +86,7 @@ pub fn tune(
 }
 
 fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<TuningEnd, SearchStop> {
-    tuner.search_model()?;
+    tuner.proposals = tuner.propose()?;
     if mode == TuneMode::PredictOnly {
         return Ok(TuningEnd::PredictedOnly);
     }

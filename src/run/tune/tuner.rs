@@ -123,7 +123,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// The cheapest setting of each family that the model expects to hold and that no real trial has ruled out.
-    fn propose(&mut self) -> Result<Vec<(SearchPoint, DeploymentCost)>, SearchStop> {
+    pub fn propose(&mut self) -> Result<Vec<(SearchPoint, DeploymentCost)>, SearchStop> {
         let mut proposals = Vec::new();
         for family in self.families(true) {
             let case = self.evaluator.case(&self.first_of(family), LoadVariant::Headroom);
@@ -140,11 +140,6 @@ impl<'a> Tuner<'a> {
         }
         proposals.sort_by_key(|(_, cost)| *cost);
         Ok(proposals)
-    }
-
-    pub fn search_model(&mut self) -> Result<(), SearchStop> {
-        self.proposals = self.propose()?;
-        Ok(())
     }
 
     pub fn search_real_trials(&mut self) -> Result<(), SearchStop> {
