@@ -1,8 +1,9 @@
 //! A trial's BullMQ queues as seen from outside: how deep they are, and which messages they hold.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use redis::RedisResult;
 
+use crate::analysis::FinalBrokerState;
 use crate::journal::event::MessageId;
 use crate::servers::RedisAddress;
 
@@ -15,14 +16,15 @@ const DEPTH: &str = "local n, lists = 0, tonumber(ARGV[1]) for i = 1, #KEYS do \
 
 /// The keys of a queue that hold the jobs in some states.
 #[derive(Clone, Copy)]
-struct JobStates {
+pub(super) struct JobStates {
     lists: &'static [&'static str],
     sorted_sets: &'static [&'static str],
 }
 
 /// The states of jobs without priorities or children. There may be thousands of queues, so no other key is read.
-const PLAIN_UNFINISHED: JobStates = JobStates { lists: &["wait", "active"], sorted_sets: &["delayed"] };
-const ANY_UNFINISHED: JobStates = JobStates {
+pub(super) const PLAIN_UNFINISHED: JobStates =
+    JobStates { lists: &["wait", "active"], sorted_sets: &["delayed"] };
+pub(super) const ANY_UNFINISHED: JobStates = JobStates {
     lists: &["wait", "active", "paused"],
     sorted_sets: &["delayed", "prioritized", "waiting-children"],
 };
@@ -30,18 +32,8 @@ const FAILED: JobStates = JobStates { lists: &[], sorted_sets: &["failed"] };
 
 /// The names of a consumer's BullMQ queues, and the states in which they can hold an unfinished job.
 pub struct QueueLayout {
-    names: Vec<String>,
-    unfinished: JobStates,
-}
-
-impl QueueLayout {
-    pub(super) fn of_plain_jobs(names: Vec<String>) -> QueueLayout {
-        QueueLayout { names, unfinished: PLAIN_UNFINISHED }
-    }
-
-    pub(super) fn of_any_jobs(names: Vec<String>) -> QueueLayout {
-        QueueLayout { names, unfinished: ANY_UNFINISHED }
-    }
+    pub(super) names: Vec<String>,
+    pub(super) unfinished: JobStates,
 }
 
 /// A Redis client that inspects a trial's BullMQ queues.
@@ -49,25 +41,17 @@ pub struct QueueInspector {
     address: RedisAddress,
     connection: Option<redis::Connection>,
     prefix: String,
-    names: Vec<String>,
-    unfinished: JobStates,
+    layout: QueueLayout,
 }
 
 impl QueueInspector {
     pub fn new(layout: QueueLayout, prefix: &str, address: &RedisAddress) -> QueueInspector {
-        let QueueLayout { names, unfinished } = layout;
-        QueueInspector {
-            address: address.clone(),
-            connection: None,
-            prefix: prefix.to_owned(),
-            names,
-            unfinished,
-        }
+        QueueInspector { address: address.clone(), connection: None, prefix: prefix.to_owned(), layout }
     }
 
     /// Jobs that wait, run or are delayed.
     pub fn depth(&mut self) -> RedisResult<u64> {
-        self.depth_of(&self.names.clone())
+        self.depth_of(&self.layout.names.clone())
     }
 
     pub fn dead_letter_depth(&mut self) -> RedisResult<u64> {
@@ -78,47 +62,31 @@ impl QueueInspector {
         let keys = |states: &[&str]| -> Vec<String> {
             names.iter().flat_map(|name| states.iter().map(|state| self.key(name, state))).collect()
         };
-        let lists = keys(self.unfinished.lists);
-        let sorted_sets = keys(self.unfinished.sorted_sets);
+        let lists = keys(self.layout.unfinished.lists);
+        let sorted_sets = keys(self.layout.unfinished.sorted_sets);
         let mut script = redis::cmd("EVAL");
         script.arg(DEPTH).arg(lists.len() + sorted_sets.len()).arg(&lists).arg(sorted_sets).arg(lists.len());
         self.ask(|connection| script.query(connection))
     }
 
-    /// Visits the messages that are still queued. Nothing may be working on the queues.
-    pub fn queued(&mut self, mut visit: impl FnMut(MessageId)) -> Result<()> {
-        for name in self.names.clone() {
-            self.each_in(&name, self.unfinished, &mut visit)?;
+    /// Finds the messages that are still queued, the dead letters, and the jobs that BullMQ itself has failed for
+    /// good. Nothing may be working on the queues.
+    pub fn find_owed(&mut self, found: &mut FinalBrokerState) -> Result<()> {
+        for name in self.layout.names.clone() {
+            self.read_states(&name, self.layout.unfinished, &mut found.queued)
+                .context("Redis stopped answering, so the trial cannot be audited")?;
+            self.read_states(&name, FAILED, &mut found.dead)?;
         }
-        Ok(())
+        self.read_states(DEAD_LETTERS, self.layout.unfinished, &mut found.dead)?;
+        self.read_states(DEAD_LETTERS, FAILED, &mut found.dead)
     }
 
-    /// Visits the dead letters that Redis has, and jobs that BullMQ itself has failed for good.
-    pub fn dead(&mut self, mut visit: impl FnMut(MessageId)) -> Result<()> {
-        for name in self.names.clone() {
-            self.each_in(&name, FAILED, &mut visit)?;
-        }
-        self.each_in(DEAD_LETTERS, self.unfinished, &mut visit)?;
-        self.each_in(DEAD_LETTERS, FAILED, &mut visit)
+    fn read_states(&mut self, name: &str, states: JobStates, ids: &mut Vec<MessageId>) -> Result<()> {
+        states.lists.iter().try_for_each(|list| self.read_ids(name, "LRANGE", list, ids))?;
+        states.sorted_sets.iter().try_for_each(|set| self.read_ids(name, "ZRANGE", set, ids))
     }
 
-    fn each_in(&mut self, name: &str, states: JobStates, visit: &mut impl FnMut(MessageId)) -> Result<()> {
-        for list in states.lists {
-            self.each(name, "LRANGE", list, visit)?;
-        }
-        for set in states.sorted_sets {
-            self.each(name, "ZRANGE", set, visit)?;
-        }
-        Ok(())
-    }
-
-    fn each(
-        &mut self,
-        name: &str,
-        command: &str,
-        part: &str,
-        visit: &mut impl FnMut(MessageId),
-    ) -> Result<()> {
+    fn read_ids(&mut self, name: &str, command: &str, part: &str, ids: &mut Vec<MessageId>) -> Result<()> {
         const PAGE: usize = 1000;
         for start in (0..).step_by(PAGE) {
             let mut range = redis::cmd(command);
@@ -133,9 +101,9 @@ impl QueueInspector {
             }
             let data: Vec<Option<String>> = self.ask(|connection| pipe.query(connection))?;
             let id = |data: String| {
-                crate::base::text::field(&serde_json::from_str(&data).ok()?, "id")??.parse().ok()
+                crate::base::text::field(&serde_json::from_str(&data).ok()?, "id")??.parse::<MessageId>().ok()
             };
-            data.into_iter().flatten().filter_map(id).for_each(&mut *visit);
+            ids.extend(data.into_iter().flatten().filter_map(id));
         }
         Ok(())
     }

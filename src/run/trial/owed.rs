@@ -1,11 +1,11 @@
-//! Finds the messages that still wait in a retry topic, a dead-letter topic or a job queue after a trial.
+//! Finds the messages that still wait in a retry topic or a dead-letter topic after a trial.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 
 use crate::analysis::FinalBrokerState;
-use crate::consumer::{QueueInspector, TopicQuery};
+use crate::consumer::TopicQuery;
 use crate::journal::event::{ID_HEADER, MessageId};
 use crate::kafka::{self, GroupOffsets, GroupPositions};
 
@@ -16,13 +16,6 @@ pub fn in_retry_topic(topic: &TopicQuery<'_>, found: &mut FinalBrokerState) -> R
 
 pub fn in_dead_letter_topic(topic: &TopicQuery<'_>, found: &mut FinalBrokerState) -> Result<()> {
     read_ids(topic, &[0], &topic.ask(GroupOffsets::ends)?, &mut found.dead)
-}
-
-pub fn in_queues(queues: &mut QueueInspector, found: &mut FinalBrokerState) -> Result<()> {
-    queues
-        .queued(|id| found.queued.push(id))
-        .context("Redis stopped answering, so the trial cannot be audited")?;
-    queues.dead(|id| found.dead.push(id))
 }
 
 fn read_ids(topic: &TopicQuery<'_>, from: &[i64], ends: &[i64], into: &mut Vec<MessageId>) -> Result<()> {

@@ -183,7 +183,7 @@ impl<'a> TrialResources<'a> {
             }
         }
         if let Some(mut queues) = self.queues() {
-            owed::in_queues(&mut queues, &mut found)?;
+            queues.find_owed(&mut found)?;
         }
         Ok(found)
     }

@@ -10,6 +10,7 @@ use crate::analysis::{BrokerKind, Caveat, ConsumerFacts, Trial};
 use crate::base::clock::Nanos;
 use crate::base::text;
 use crate::consumer::kinds::SILENT_REJOIN_TIMEOUT;
+use crate::consumer::kinds::queues::ANY_UNFINISHED;
 use crate::consumer::kinds::{
     ConsumerKind, LaunchContext, Need, Needs, QueueLayout, RemovalDelays, TrialLifecycle, UserCommand,
 };
@@ -83,7 +84,7 @@ impl ConsumerKind for External {
 
     /// A program that is given a Redis may keep its jobs in this queue, with any of BullMQ's features.
     fn job_queues(&self, _: usize) -> Option<QueueLayout> {
-        Some(QueueLayout::of_any_jobs(vec!["jobs".to_owned()]))
+        Some(QueueLayout { names: vec!["jobs".to_owned()], unfinished: ANY_UNFINISHED })
     }
 
     fn observe(&self) -> Observe {

@@ -15,7 +15,7 @@ use crate::base::clock;
 use crate::base::sync::{locked, pipeline};
 use crate::consumer::RealDriver;
 use crate::consumer::engine::Job;
-use crate::consumer::kinds::{QueueInspector, QueueLayout};
+use crate::consumer::kinds::queues::{PLAIN_UNFINISHED, QueueInspector, QueueLayout};
 use crate::journal::event::Counter;
 
 /// An instance's connection to its BullMQ queues.
@@ -57,7 +57,8 @@ impl BullMqProducer {
         let opening = names.iter().map(|name| bullmq_client::open(driver, &connection, name));
         let queues = runtime.block_on(try_join_all(opening))?;
         let redis = driver.redis.as_ref().context("the queues are open")?;
-        let gauge = QueueInspector::new(QueueLayout::of_plain_jobs(names), &driver.setup.name, redis);
+        let layout = QueueLayout { names, unfinished: PLAIN_UNFINISHED };
+        let gauge = QueueInspector::new(layout, &driver.setup.name, redis);
         Ok(BullMqProducer { offload, driver, queues, gauge: Arc::new(Mutex::new(gauge)), runtime })
     }
 

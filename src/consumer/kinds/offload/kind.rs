@@ -3,6 +3,7 @@
 use super::{Layout, Offload};
 use crate::analysis::{ConsumerFacts, Trial};
 use crate::consumer::kinds::group::ConsumerGroup;
+use crate::consumer::kinds::queues::PLAIN_UNFINISHED;
 use crate::consumer::kinds::{ConsumerKind, Needs, QueueLayout};
 use crate::consumer::{Design, Role, Setup};
 use crate::journal::event::{Counter, Counters};
@@ -51,7 +52,7 @@ impl ConsumerKind for Offload {
     }
 
     fn job_queues(&self, partitions: usize) -> Option<QueueLayout> {
-        Some(QueueLayout::of_plain_jobs(self.queue_names(partitions)))
+        Some(QueueLayout { names: self.queue_names(partitions), unfinished: PLAIN_UNFINISHED })
     }
 
     fn add_facts(&self, facts: &mut ConsumerFacts) {
