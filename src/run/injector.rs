@@ -36,6 +36,7 @@ pub struct FiredFault {
 }
 
 /// Fires each fault of a trial at its time, and keeps the record of those that took place.
+#[derive(Default)]
 pub struct FaultInjector<'a> {
     start: TrialTime,
     /// Latest first.
@@ -63,16 +64,7 @@ impl<'a> FaultInjector<'a> {
         let mut waiting: Vec<&Fault> = faults.iter().filter(|fault| fault.applies_to(design)).collect();
         waiting.sort_by_key(|fault| fault.at);
         waiting.reverse();
-        FaultInjector {
-            start,
-            waiting,
-            running: Vec::new(),
-            active_at: TrialTime::ORIGIN,
-            frozen: Vec::new(),
-            ended: Vec::new(),
-            missed: Vec::new(),
-            fired: Vec::new(),
-        }
+        FaultInjector { start, waiting, ..FaultInjector::default() }
     }
 
     pub fn progress(&self, now: TrialTime) -> FaultProgress {

@@ -9,6 +9,7 @@ use crate::kafka::Connection;
 use crate::servers::{RedisAddress, RedisSettings};
 
 /// What a trial of one consumer needs from the scenario, the servers and the machine.
+#[derive(Default)]
 pub struct Needs {
     /// A Redis: the user's own, or else a private one with these settings.
     pub redis: Option<RedisSettings>,
@@ -28,8 +29,9 @@ pub struct Needs {
 }
 
 /// Whether a consumer is given an optional part of the scenario.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Need {
+    #[default]
     Never,
     IfPresent,
     Always,
@@ -38,16 +40,8 @@ pub enum Need {
 impl Needs {
     /// The needs of lagbench's own handler.
     pub(super) fn of_handler(design: &Design) -> Needs {
-        Needs {
-            redis: None,
-            dependency: if design.work.call.is_some() { Need::Always } else { Need::Never },
-            real_kafka: None,
-            output_partitions: None,
-            id_headers: false,
-            id_field: false,
-            json_payloads: design.work.parse,
-            command_permission: false,
-        }
+        let dependency = if design.work.call.is_some() { Need::Always } else { Need::Never };
+        Needs { dependency, json_payloads: design.work.parse, ..Needs::default() }
     }
 }
 

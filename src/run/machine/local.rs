@@ -28,6 +28,7 @@ use crate::run::Options;
 const SHUTDOWN_GRACE: Nanos = 5 * SECOND;
 
 /// Starts, signals and measures a trial's processes on this machine.
+#[derive(Default)]
 pub struct LocalMachine {
     binary: PathBuf,
     kafka_config: Option<PathBuf>,
@@ -58,14 +59,7 @@ struct SupervisedProcess {
 impl LocalMachine {
     pub fn new(options: &Options) -> LocalMachine {
         let kafka_config = options.kafka_config.as_ref().and_then(|path| std::path::absolute(path).ok());
-        LocalMachine {
-            binary: options.binary.clone(),
-            kafka_config,
-            replay_file: None,
-            children: Vec::new(),
-            instructions: Vec::new(),
-            trial: None,
-        }
+        LocalMachine { binary: options.binary.clone(), kafka_config, ..LocalMachine::default() }
     }
 
     fn spawn(&mut self, id: usize, task: ProcessSpec) -> Result<()> {

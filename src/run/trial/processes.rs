@@ -9,7 +9,6 @@ use nix::sys::signal::Signal;
 use crate::base::clock::{self, Nanos, TrialTime};
 use crate::base::control::Instruction;
 use crate::consumer::{Role, Setup};
-use crate::dependency::DependencyTask;
 use crate::journal::event::{Counter, Counters};
 use crate::load::ProducerTask;
 use crate::run::TrialPlan;
@@ -91,7 +90,8 @@ impl TrialProcess {
 pub struct ProcessSet<'a> {
     pub all: Vec<TrialProcess>,
     machines: &'a mut [Box<dyn Machine>],
-    setup: Setup,
+    /// What each process is told when it starts.
+    pub setup: Setup,
     plan: TrialPlan<'a>,
     clock_uncertainty: Option<Nanos>,
 }
@@ -174,16 +174,7 @@ impl<'a> ProcessSet<'a> {
         self.spawn(role, index.unwrap_or(0))
     }
 
-    pub fn spawn_dependency(&mut self, task: DependencyTask) -> Result<usize> {
-        self.spawn_part(ProcessPart::Depend(Box::new(task)))
-    }
-
-    /// For the processes that are started from now on.
-    pub fn set_dependency_port(&mut self, port: i64) {
-        self.setup.dependency_url = Some(format!("http://127.0.0.1:{port}"));
-    }
-
-    fn spawn_part(&mut self, part: ProcessPart) -> Result<usize> {
+    pub fn spawn_part(&mut self, part: ProcessPart) -> Result<usize> {
         let (id, machine) = (self.all.len(), self.all.len() % self.machines.len());
         let (kind, index) = match part {
             ProcessPart::Produce(_) => (ProcessKind::Producer, 0),

@@ -8,6 +8,7 @@ use super::resources::TrialResources;
 use crate::base::clock::{self, Nanos, SECOND};
 use crate::consumer::{JoiningGroup, StartOrder, Started, TrialLifecycle};
 use crate::journal::event::Counter;
+use crate::run::machine::ProcessPart;
 use crate::run::{DurationEstimate, TrialPhase};
 
 /// How long lagbench's own instances may take to join their group.
@@ -46,9 +47,10 @@ impl Startup<'_, '_> {
     fn run(&mut self, lifecycle: &mut dyn TrialLifecycle) -> Result<Option<Started>> {
         // The dependency starts first, because the consumers are told its port.
         if let Some(task) = self.resources.dependency_task() {
-            let id = self.processes.spawn_dependency(task)?;
+            let id = self.processes.spawn_part(ProcessPart::Depend(Box::new(task)))?;
             self.await_ready(ProcessKind::Dependency)?;
-            self.processes.set_dependency_port(self.processes.all[id].state.counters[Counter::Port]);
+            let port = self.processes.all[id].state.counters[Counter::Port];
+            self.processes.setup.dependency_url = Some(format!("http://127.0.0.1:{port}"));
         }
         let case = self.resources.plan.case;
         let backlog = case.load.backlog.0;

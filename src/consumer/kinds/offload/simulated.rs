@@ -20,6 +20,7 @@ use crate::journal::event::{EventKind, MessageId};
 use crate::servers::RedisSettings;
 
 /// The job queues of one predicted trial, with the Redis thread that serves them and the workers that empty them.
+#[derive(Default)]
 pub struct SimulatedOffload {
     settings: Offload,
     queues: OnceCell<Vec<SimulatedQueue>>,
@@ -60,14 +61,7 @@ impl SimulatedOffload {
         } = settings;
         Unsupported::check(max_memory.is_some(), "`redis.max_memory`")?;
         Unsupported::check(*deduplicate && has_rebalances, "`deduplicate` in a rebalance")?;
-        Ok(SimulatedOffload {
-            settings: settings.clone(),
-            queues: OnceCell::new(),
-            workers: RefCell::default(),
-            taken: RefCell::default(),
-            depth: Cell::default(),
-            redis_free_at: Cell::default(),
-        })
+        Ok(SimulatedOffload { settings: settings.clone(), ..SimulatedOffload::default() })
     }
 
     fn queues(&self) -> &[SimulatedQueue] {
