@@ -1,6 +1,7 @@
 //! Finds what held a consumer back. What is not the design's fault is looked for first, then what stopped
 //! it, and last what made it slow.
 
+use super::Assessment;
 use super::bottleneck::{Bottleneck, DependencyLimit, EvictionCause};
 use super::calls::{self, ConcurrencyLimits, HOT_PARTITION, handler_seconds, seconds_each};
 use super::dependency;
@@ -8,7 +9,6 @@ use super::kinds::{self, KindRules};
 use super::pace::sheds;
 use super::warning_rules::BUSY_HOST;
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
-use crate::analysis::expect::ExpectationCheck;
 use crate::analysis::summary::{Pace, Status, Summary};
 use crate::base::scheduling::{Concurrency, Liveness, OnFailure, Order};
 
@@ -38,24 +38,15 @@ const FETCHED_THROUGHOUT: f64 = 0.25;
 /// Waits that take this many times as long as asked show threads that get no core.
 const STRETCHED_WAITS: f64 = 1.5;
 
-pub fn find(
-    summary: &Summary,
-    evidence: &Evidence,
-    pace: Option<Pace>,
-    checks: &[ExpectationCheck],
-) -> Option<Bottleneck> {
+pub fn find(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Bottleneck> {
     let incidents = &evidence.incidents;
-    let saved_as_crashed = evidence.recorded.as_ref().is_some_and(|saved| saved.status == Status::Crashed);
-    if summary.sent == 0
-        || saved_as_crashed
-        || !incidents.crashes.is_empty()
-        || incidents.never_joined.is_some()
-    {
+    if summary.sent == 0 || assessment.status == Status::Crashed || incidents.never_joined.is_some() {
         return None;
     }
+    let pace = assessment.pace;
     let kind = kinds::rules(evidence);
     let diagnosis = Diagnosis { summary, evidence, pace, kind, calls: kind.concurrency(summary, evidence) };
-    let too_slow = checks.iter().any(|check| check.goal.is_speed() && !check.passed);
+    let too_slow = assessment.checks.iter().any(|check| check.goal.is_speed() && !check.passed);
     let held_back =
         !evidence.load.paced || pace > Some(Pace::KeptUp) || too_slow || diagnosis.queued_for_long();
     let fault = diagnosis.fault().filter(|_| held_back);

@@ -129,19 +129,19 @@ pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Asse
         Status::Ok => pace::sheds(summary, evidence).map(|sheds| !sheds),
         Status::Behind | Status::Stalled | Status::Evicted | Status::Crashed | Status::Invalid => Some(false),
     };
-    let checks = evidence.expect.check(summary, latency, keeps_up);
-    let bottleneck = diagnosis::find(summary, evidence, pace, &checks);
-    Assessment {
+    let mut assessment = Assessment {
         status,
-        invalid_reasons,
         pace,
         keeps_up,
         recovery: recovery(summary, evidence),
-        bottleneck,
-        warnings: warning_rules::warnings(summary, evidence, pace, bottleneck, &checks),
+        checks: evidence.expect.check(summary, latency, keeps_up),
         lag_threshold: scaling::lag_threshold(summary, evidence, pace),
-        checks,
-    }
+        ..Assessment::default()
+    };
+    // The bottleneck depends on the fields above, and the warnings also on the bottleneck.
+    assessment.bottleneck = diagnosis::find(summary, evidence, &assessment);
+    assessment.warnings = warning_rules::warnings(summary, evidence, &assessment);
+    assessment
 }
 
 fn status(summary: &Summary, evidence: &Evidence) -> Status {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Assessment;
 use super::bottleneck::Bottleneck;
 use super::calls::seconds_each;
 use crate::analysis::evidence::{Evidence, ScaleUp};
@@ -66,12 +67,7 @@ fn rise_on_commit_lag(evidence: &Evidence) -> Option<ScaleUp> {
     evidence.scaling?.first_rise.filter(|rise| rise.lag > MOSTLY_FINISHED * rise.backlog)
 }
 
-pub fn warning(
-    summary: &Summary,
-    evidence: &Evidence,
-    pace: Option<Pace>,
-    bottleneck: Option<Bottleneck>,
-) -> Option<ScalingWarning> {
+pub fn warning(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<ScalingWarning> {
     let scaling = evidence.scaling?;
     let to = scaling.max_desired;
     if scaling.first_rise.is_none() {
@@ -80,14 +76,15 @@ pub fn warning(
         return if length_s < scaling.settings.every.0.as_secs_f64() {
             Some(ScalingWarning::NeverDecided)
         } else {
-            (in_redis && pace == Some(Pace::FellBehind)).then_some(ScalingWarning::BlindToRedis)
+            (in_redis && assessment.pace == Some(Pace::FellBehind)).then_some(ScalingWarning::BlindToRedis)
         };
     }
-    let is_stuck = matches!(bottleneck, Some(Bottleneck::Poison { .. } | Bottleneck::HotPartition { .. }));
-    if is_stuck || matches!(bottleneck.map(Bottleneck::limit), Some(Limit::Key | Limit::Dependency)) {
+    let is_stuck =
+        matches!(assessment.bottleneck, Some(Bottleneck::Poison { .. } | Bottleneck::HotPartition { .. }));
+    if is_stuck || matches!(assessment.limit(), Some(Limit::Key | Limit::Dependency)) {
         return Some(ScalingWarning::InVain { to });
     }
     let rise = rise_on_commit_lag(evidence).filter(|_| was_scaled_needlessly(summary, evidence))?;
-    let threshold = lag_threshold(summary, evidence, pace).map(|threshold| threshold.lowest);
+    let threshold = assessment.lag_threshold.map(|threshold| threshold.lowest);
     Some(ScalingWarning::OnCommitLag { to, rise, threshold })
 }

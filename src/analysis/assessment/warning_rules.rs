@@ -1,10 +1,9 @@
 //! Decides which warnings a trial gets.
 
-use super::bottleneck::Bottleneck;
 use super::calls::busy_share;
 use super::validity::PAUSE_S;
 use super::warning::Warning;
-use super::{kinds, scaling};
+use super::{Assessment, kinds, scaling};
 use crate::analysis::evidence::{Disruption, Evidence};
 use crate::analysis::expect::{ExpectationCheck, Goal};
 use crate::analysis::summary::{Pace, Summary};
@@ -18,31 +17,26 @@ const NEARLY_FULL: f64 = 0.9;
 /// A queue shorter than this is normal while a worker is busy.
 const FEW_JOBS: u64 = 10;
 
-pub fn warnings(
-    summary: &Summary,
-    evidence: &Evidence,
-    pace: Option<Pace>,
-    bottleneck: Option<Bottleneck>,
-    checks: &[ExpectationCheck],
-) -> Vec<Warning> {
+pub fn warnings(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Vec<Warning> {
+    let pace = assessment.pace;
     let incidents = &evidence.incidents;
     let idle = incidents.idle_instances;
     let over_a_second_of_load = summary.offered_per_s.is_some_and(|rate| summary.peak_backlog as f64 > rate);
     let absorbed_a_burst = pace == Some(Pace::KeptUp) && over_a_second_of_load && incidents.faults.is_empty();
     let of_the_design = [
-        latency_holds_for(summary, evidence, checks).filter(|_| pace == Some(Pace::FellBehind)),
+        latency_holds_for(summary, evidence, &assessment.checks).filter(|_| pace == Some(Pace::FellBehind)),
         backlog_in_redis(summary).filter(|_| pace == Some(Pace::FellBehind) || absorbed_a_burst),
         busy_share(summary, evidence)
             .filter(|busy| *busy > NEARLY_FULL && pace == Some(Pace::KeptUp))
             .map(|busy| Warning::LittleHeadroom { busy }),
-        scaling::warning(summary, evidence, pace, bottleneck).map(Warning::Scaling),
+        scaling::warning(summary, evidence, assessment).map(Warning::Scaling),
         (idle > 0).then(|| Warning::IdleInstances { idle, of: summary.instances.unwrap_or(idle) }),
     ];
     let mut all: Vec<Warning> = of_the_design.into_iter().flatten().collect();
     match &evidence.recorded {
         Some(recorded) => all.extend(recorded.warnings.iter().cloned().map(Warning::Note)),
         None => {
-            all.extend(kinds::rules(evidence).warnings(summary, evidence, pace, bottleneck));
+            all.extend(kinds::rules(evidence).warnings(summary, evidence, assessment));
             all.extend(of_the_processes(evidence));
             all.extend(of_the_environment(summary, evidence));
             all.extend(incidents.setup_notes.iter().cloned().map(Warning::Note));

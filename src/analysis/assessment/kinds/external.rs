@@ -1,7 +1,7 @@
 //! The user's own program, which is seen only from outside: by its reports, its commits or its effects.
 
 use super::KindRules;
-use crate::analysis::assessment::bottleneck::Bottleneck;
+use crate::analysis::assessment::Assessment;
 use crate::analysis::assessment::effects;
 use crate::analysis::assessment::warning::Warning;
 use crate::analysis::evidence::Evidence;
@@ -32,17 +32,11 @@ impl KindRules for ExternalRules {
         evidence.load.paced && (queued_before || outlasts_pause)
     }
 
-    fn warnings(
-        &self,
-        summary: &Summary,
-        evidence: &Evidence,
-        pace: Option<Pace>,
-        _: Option<Bottleneck>,
-    ) -> Vec<Warning> {
+    fn warnings(&self, summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Vec<Warning> {
         if let Some(facts) = &evidence.effects {
             effects::warnings(summary, facts).map(Warning::Effects).collect()
         } else if evidence.consumer.seen_by_commits {
-            commit_warnings(summary, evidence, pace)
+            commit_warnings(summary, evidence, assessment.pace)
         } else {
             report_warnings(summary, evidence)
         }

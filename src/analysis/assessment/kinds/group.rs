@@ -1,22 +1,16 @@
 //! A consumer group whose instances do the work themselves.
 
 use super::KindRules;
-use crate::analysis::assessment::bottleneck::Bottleneck;
+use crate::analysis::assessment::Assessment;
 use crate::analysis::assessment::warning::Warning;
 use crate::analysis::evidence::{Disruption, Evidence};
-use crate::analysis::summary::{Pace, Summary};
+use crate::analysis::summary::Summary;
 
 /// The assessment's rules for a consumer group.
 pub struct GroupRules;
 
 impl KindRules for GroupRules {
-    fn warnings(
-        &self,
-        _: &Summary,
-        evidence: &Evidence,
-        _: Option<Pace>,
-        _: Option<Bottleneck>,
-    ) -> Vec<Warning> {
+    fn warnings(&self, _: &Summary, evidence: &Evidence, _: &Assessment) -> Vec<Warning> {
         blocked_rebalance(evidence).into_iter().chain(Warning::first_error(evidence)).collect()
     }
 }

@@ -6,11 +6,12 @@ mod group;
 mod offload;
 mod share;
 
+use super::Assessment;
 use super::bottleneck::Bottleneck;
 use super::calls::ConcurrencyLimits;
 use super::warning::Warning;
 use crate::analysis::evidence::Evidence;
-use crate::analysis::summary::{Pace, Summary};
+use crate::analysis::summary::Summary;
 
 /// The kind of consumer that a trial measured.
 #[derive(Clone, Copy)]
@@ -97,11 +98,5 @@ pub trait KindRules {
         None
     }
 
-    fn warnings(
-        &self,
-        summary: &Summary,
-        evidence: &Evidence,
-        pace: Option<Pace>,
-        bottleneck: Option<Bottleneck>,
-    ) -> Vec<Warning>;
+    fn warnings(&self, summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Vec<Warning>;
 }

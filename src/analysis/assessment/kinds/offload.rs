@@ -1,10 +1,11 @@
 //! A consumer whose instances add jobs to Redis, for separate workers to do.
 
 use super::KindRules;
+use crate::analysis::assessment::Assessment;
 use crate::analysis::assessment::bottleneck::Bottleneck;
 use crate::analysis::assessment::warning::Warning;
 use crate::analysis::evidence::Evidence;
-use crate::analysis::summary::{Pace, Summary};
+use crate::analysis::summary::Summary;
 
 /// The assessment's rules for a job queue.
 pub struct OffloadRules;
@@ -26,13 +27,7 @@ impl KindRules for OffloadRules {
         (redis_is_far && unguarded && summary.backlog_was_in_redis()).then_some(Bottleneck::FarRedis)
     }
 
-    fn warnings(
-        &self,
-        _: &Summary,
-        evidence: &Evidence,
-        _: Option<Pace>,
-        _: Option<Bottleneck>,
-    ) -> Vec<Warning> {
+    fn warnings(&self, _: &Summary, evidence: &Evidence, _: &Assessment) -> Vec<Warning> {
         match evidence.incidents.refused_when_full {
             0 => Vec::from_iter(Warning::first_error(evidence)),
             refusals => vec![Warning::RedisFull { refusals }],

@@ -1,12 +1,13 @@
 //! The traps of a share group: idle members, locks that expire, archived messages and order given up.
 
 use super::KindRules;
+use crate::analysis::assessment::Assessment;
 use crate::analysis::assessment::bottleneck::Bottleneck;
 use crate::analysis::assessment::calls::{ConcurrencyLimits, HOT_PARTITION, handler_seconds, seconds_each};
 use crate::analysis::assessment::warning::Warning;
 use crate::analysis::evidence::{Activity, Disruption, Evidence};
 use crate::analysis::share::{IdleCause, LockExpiryCause, ShareFacts, ShareLimit, ShareWarning};
-use crate::analysis::summary::{Pace, Summary};
+use crate::analysis::summary::Summary;
 
 /// Members idle needlessly if they work less than this share of the time in which messages wait.
 const MOSTLY_AT_WORK: f64 = 0.75;
@@ -66,14 +67,8 @@ impl KindRules for ShareRules {
         idle_members(summary, evidence, calls).map(Bottleneck::Share)
     }
 
-    fn warnings(
-        &self,
-        summary: &Summary,
-        evidence: &Evidence,
-        _: Option<Pace>,
-        bottleneck: Option<Bottleneck>,
-    ) -> Vec<Warning> {
-        let own = warnings(summary, evidence, bottleneck).into_iter().map(Warning::Share);
+    fn warnings(&self, summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Vec<Warning> {
+        let own = warnings(summary, evidence, assessment.bottleneck).into_iter().map(Warning::Share);
         own.chain(Warning::first_error(evidence)).collect()
     }
 }
@@ -206,7 +201,7 @@ mod tests {
     }
 
     fn bottleneck((summary, evidence): &(Summary, Evidence)) -> Bottleneck {
-        crate::analysis::assessment::diagnosis::find(summary, evidence, None, &[]).unwrap()
+        crate::analysis::assessment::diagnosis::find(summary, evidence, &Assessment::default()).unwrap()
     }
 
     fn cause(busy: f64, change: impl Fn(&mut Summary, &mut ShareFacts)) -> Option<IdleCause> {
