@@ -12,7 +12,7 @@ use super::expect::Expect;
 use super::share::ShareFacts;
 use super::summary::{Status, Summary};
 use crate::base::autoscale::Autoscale;
-use crate::base::scheduling::{Guard, Scheduling};
+use crate::base::scheduling::{Batching, Guard, Scheduling};
 use crate::journal::event::MessageId;
 
 /// Everything besides the summary that the assessment of a trial is based on.
@@ -140,6 +140,10 @@ impl ClassicGroupFacts {
 }
 
 impl ConsumerFacts {
+    pub fn batch(&self) -> Option<Batching> {
+        self.scheduling?.batch
+    }
+
     /// The calls that the settings make for each message, when batches are full. `None` if they do not say.
     pub fn planned_calls_per_message(&self) -> Option<f64> {
         Some(self.scheduling?.batch.map_or(1.0, |batch| 1.0 / batch.size as f64))

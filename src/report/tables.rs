@@ -79,11 +79,8 @@ fn expectations(row: &Standing<'_>) -> Cell {
 
 fn at_once(row: &Standing<'_>) -> Option<String> {
     let trial = row.trials[0];
-    let batch = trial.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
-    Some(
-        grouped(trial.summary.total_concurrency?)
-            + &batch.map(|batch| format!("×{}", batch.size)).unwrap_or_default(),
-    )
+    let batch = trial.evidence.consumer.batch().map(|batch| format!("×{}", batch.size));
+    Some(grouped(trial.summary.total_concurrency?) + &batch.unwrap_or_default())
 }
 
 /// With an instance for each partition, no threshold adds one.

@@ -137,7 +137,7 @@ impl Diagnosis<'_> {
             handler_seconds(self.evidence) < OVERLOADED * calls.usable() * self.evidence.load.active_s
         });
         let stopped = self.paused_for_long() && (idle || self.evidence.load.paced);
-        let absorbed = self.pace == Some(Pace::KeptUp) && !self.slow_without_waiting();
+        let absorbed = self.pace == Some(Pace::KeptUp) && !self.is_mostly_call(0.0);
         let slow_anyway = overloaded || self.kind.is_slow_without_fault(self.summary, self.evidence);
         let explains = !slow_anyway && !self.burst_outweighs_faults();
         ((stopped || absorbed) && explains).then_some(Bottleneck::Fault(disruption))
@@ -177,7 +177,7 @@ impl Diagnosis<'_> {
         let blameless =
             self.failing_dependency().is_some() || self.guard().is_some() || calls_were_hit && !is_known;
         // Each half of a split batch counts as a retry of its messages.
-        let batch = self.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
+        let batch = self.evidence.consumer.batch();
         let splits = batch.filter(|it| it.on_failure == OnFailure::Split).map_or(0, |it| it.size.ilog2() + 1);
         let is_retried_often = retries >= POISON_RETRIES + u64::from(splits);
         (stuck && is_retried_often && !blameless).then_some(Bottleneck::Poison { id, retries })
@@ -234,18 +234,17 @@ impl Diagnosis<'_> {
         (self.evidence.consumer.has_retry_topics && mostly_there).then_some(Bottleneck::RetryTopics)
     }
 
-    /// Whether most of a message's latency is its own call.
-    fn slow_without_waiting(&self) -> bool {
-        self.summary.work_p99_ms.zip(self.summary.p99_ms).is_some_and(|(work, all)| work > MOSTLY_BUSY * all)
-    }
-
-    /// Whether most of the latency is time that concurrency cannot reduce: the call, delivery and a batch's linger.
-    fn hardly_waits(&self) -> bool {
-        let batch = self.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
-        let fixed_ms =
-            self.evidence.environment.usual_ack_ms + batch.map_or(0.0, |it| it.linger.0.as_secs_f64() * 1e3);
+    /// Whether most of a message's latency is its own call and another `fixed_ms`.
+    fn is_mostly_call(&self, fixed_ms: f64) -> bool {
         let times = self.summary.work_p99_ms.zip(self.summary.p99_ms);
         times.is_some_and(|(work, all)| work + fixed_ms > MOSTLY_BUSY * all)
+    }
+
+    /// Whether it kept up, with a latency that concurrency cannot reduce: the call, delivery and a batch's linger.
+    fn hardly_waits(&self) -> bool {
+        let linger_ms = self.evidence.consumer.batch().map_or(0.0, |it| it.linger.0.as_secs_f64() * 1e3);
+        let fixed_ms = self.evidence.environment.usual_ack_ms + linger_ms;
+        self.pace == Some(Pace::KeptUp) && self.is_mostly_call(fixed_ms)
     }
 
     fn slowness(&self) -> Option<Bottleneck> {
@@ -270,7 +269,7 @@ impl Diagnosis<'_> {
             return Some(host);
         }
         Some(match activity {
-            Activity::Work | Activity::Queue if self.pace == Some(Pace::KeptUp) && self.hardly_waits() => {
+            Activity::Work | Activity::Queue if self.hardly_waits() => {
                 Bottleneck::SlowCall { mean_ms: self.summary.work_mean_ms? }
             }
             Activity::Work | Activity::Parse => self.busy_handler(calls, busy, activity)?,
@@ -285,7 +284,7 @@ impl Diagnosis<'_> {
     }
 
     fn idle_calls(&self) -> Option<Bottleneck> {
-        if self.pace == Some(Pace::KeptUp) && self.hardly_waits() {
+        if self.hardly_waits() {
             return None;
         }
         self.kind.idle_calls(self.summary, self.evidence, self.calls?)

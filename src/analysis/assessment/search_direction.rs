@@ -50,8 +50,7 @@ pub fn search_direction(summary: &Summary, evidence: &Evidence, assessment: &Ass
 
 /// Always `None` for a batching consumer, because a larger batch could lift each of these limits.
 fn impossibility(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Impossibility> {
-    let scheduling = evidence.consumer.scheduling;
-    if !evidence.is_measured() || scheduling.is_some_and(|scheduling| scheduling.batch.is_some()) {
+    if !evidence.is_measured() || evidence.consumer.batch().is_some() {
         return None;
     }
     if let Some(needs) = needs_too_many(summary, evidence, evidence.consumer.planned_calls_per_message()) {

@@ -24,7 +24,6 @@ pub fn of(bottleneck: Bottleneck, trial: &Trial) -> Advice {
 
 fn general(bottleneck: Bottleneck, trial: &Trial) -> Advice {
     let summary = &trial.summary;
-    let scheduling = trial.evidence.consumer.scheduling;
     let kind = kinds::of(trial);
     let load = measured_load(trial);
     match bottleneck {
@@ -144,7 +143,7 @@ fn general(bottleneck: Bottleneck, trial: &Trial) -> Advice {
         }
         Bottleneck::SlowCall { mean_ms } => advice(
             format!("little waits, and the call itself takes {} on average", time_figure(mean_ms)),
-            match scheduling.and_then(|scheduling| scheduling.batch) {
+            match trial.evidence.consumer.batch() {
                 Some(_) => "Shorten `linger`, or make the call faster. A larger batch would not help.",
                 None => "Make the call faster. More concurrency would not help.",
             },
@@ -169,15 +168,13 @@ fn use_idle_calls(first: &str, needs_more_calls: bool, trial: &Trial) -> String 
 }
 
 fn splits_often(trial: &Trial) -> bool {
-    let batch = trial.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
-    batch.is_some_and(|batch| batch.on_failure == OnFailure::Split)
+    trial.evidence.consumer.batch().is_some_and(|batch| batch.on_failure == OnFailure::Split)
         && trial.summary.retries > Some(trial.summary.done)
 }
 
 /// Under an outage, splitting would not save the batch either.
 fn fails_whole_batches(trial: &Trial) -> bool {
-    let batch = trial.evidence.consumer.scheduling.and_then(|scheduling| scheduling.batch);
-    batch.is_some_and(|batch| batch.on_failure == OnFailure::Batch)
+    trial.evidence.consumer.batch().is_some_and(|batch| batch.on_failure == OnFailure::Batch)
         && !trial.evidence.was_hit(Disruption::Outage)
 }
 

@@ -8,7 +8,7 @@ use crate::base::units::{figure, grouped, time_figure};
 
 /// A clause that follows "or".
 fn fewer_calls(needs_per_s: Option<f64>, trial: &Trial) -> String {
-    let is_batched = trial.evidence.consumer.scheduling.is_some_and(|scheduling| scheduling.batch.is_some());
+    let is_batched = trial.evidence.consumer.batch().is_some();
     let how = if is_batched { "with a larger `batch_size`" } else { "as with batches" };
     let futile = if needs_per_s.is_some() {
         "Until then, no concurrency keeps up."
