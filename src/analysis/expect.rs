@@ -69,18 +69,6 @@ pub struct ExpectationCheck {
     pub passed: bool,
 }
 
-impl ExpectationCheck {
-    fn at_most(goal: Goal, wanted: f64, measured: Option<f64>, at_least: bool) -> ExpectationCheck {
-        let passed = !at_least && measured.is_some_and(|measured| measured <= wanted);
-        ExpectationCheck { goal, wanted, measured, at_least, passed }
-    }
-
-    fn at_least(goal: Goal, wanted: f64, measured: Option<f64>) -> ExpectationCheck {
-        let passed = measured.is_some_and(|measured| measured >= wanted - ROUNDING);
-        ExpectationCheck { goal, wanted, measured, at_least: false, passed }
-    }
-}
-
 impl Expect {
     pub fn is_empty(&self) -> bool {
         self.check(&Summary::default(), &Latency::default(), None).is_empty()
@@ -107,46 +95,35 @@ impl Expect {
         latency: &Latency,
         keeps_up: Option<bool>,
     ) -> Vec<ExpectationCheck> {
-        let mut checks = Vec::new();
-        if self.keeps_up {
-            checks.push(ExpectationCheck::at_least(Goal::KeepsUp, 1.0, keeps_up.map(f64::from)));
-        }
-        for (goal, percentile, most) in [
-            (Goal::MaxP50, 50.0, self.max_p50),
-            (Goal::MaxP99, 99.0, self.max_p99),
-            (Goal::MaxP999, 99.9, self.max_p999),
-        ] {
-            let Some(most) = most else { continue };
-            let measured = latency.at(percentile);
-            let at_least = measured.is_some_and(|value| value.at_least);
-            checks.push(ExpectationCheck::at_most(
-                goal,
-                most.0.as_secs_f64() * 1e3,
-                measured.map(|value| value.millis),
-                at_least,
-            ));
-        }
-        if let Some(least) = self.min_throughput {
-            checks.push(ExpectationCheck::at_least(Goal::MinThroughput, least.0, summary.done_per_s));
-        }
-        if let Some(least) = self.min_done {
-            checks.push(ExpectationCheck::at_least(Goal::MinDone, least.0, summary.done_share()));
-        }
-        for (goal, most, count) in [
-            (Goal::MaxLost, self.max_lost, summary.lost),
-            (Goal::MaxDuplicates, self.max_duplicates, summary.duplicates),
-            (Goal::MaxReordered, self.max_reordered, summary.reordered),
-            (Goal::MaxPending, self.max_pending, Some(summary.pending)),
-            (Goal::MaxEvictions, self.max_evictions, summary.evictions),
-        ] {
-            let Some(most) = most else { continue };
-            checks.push(ExpectationCheck::at_most(
-                goal,
-                most.0 as f64,
-                count.map(|count| count as f64),
-                false,
-            ));
-        }
-        checks
+        let at_least = |goal, wanted: f64, measured: Option<f64>| {
+            let passed = measured.is_some_and(|measured| measured >= wanted - ROUNDING);
+            ExpectationCheck { goal, wanted, measured, at_least: false, passed }
+        };
+        let max_latency = |goal, most: Span, percentile| {
+            let wanted = most.0.as_secs_f64() * 1e3;
+            let value = latency.at(percentile);
+            let at_least = value.is_some_and(|value| value.at_least);
+            let passed = !at_least && value.is_some_and(|value| value.millis <= wanted);
+            ExpectationCheck { goal, wanted, measured: value.map(|value| value.millis), at_least, passed }
+        };
+        let max_count = |goal, most: MaxCount, count: Option<u64>| {
+            let measured = count.map(|count| count as f64);
+            let passed = count.is_some_and(|count| count <= most.0);
+            ExpectationCheck { goal, wanted: most.0 as f64, measured, at_least: false, passed }
+        };
+        let checks = [
+            self.keeps_up.then(|| at_least(Goal::KeepsUp, 1.0, keeps_up.map(f64::from))),
+            self.max_p50.map(|most| max_latency(Goal::MaxP50, most, 50.0)),
+            self.max_p99.map(|most| max_latency(Goal::MaxP99, most, 99.0)),
+            self.max_p999.map(|most| max_latency(Goal::MaxP999, most, 99.9)),
+            self.min_throughput.map(|least| at_least(Goal::MinThroughput, least.0, summary.done_per_s)),
+            self.min_done.map(|least| at_least(Goal::MinDone, least.0, summary.done_share())),
+            self.max_lost.map(|most| max_count(Goal::MaxLost, most, summary.lost)),
+            self.max_duplicates.map(|most| max_count(Goal::MaxDuplicates, most, summary.duplicates)),
+            self.max_reordered.map(|most| max_count(Goal::MaxReordered, most, summary.reordered)),
+            self.max_pending.map(|most| max_count(Goal::MaxPending, most, Some(summary.pending))),
+            self.max_evictions.map(|most| max_count(Goal::MaxEvictions, most, summary.evictions)),
+        ];
+        checks.into_iter().flatten().collect()
     }
 }
