@@ -41,7 +41,6 @@ impl Measurements {
         let verdict = &Verdict::of(run);
         let labelled = |chart| labelled(chart, run);
         let only_race = verdict.races.first().filter(|_| verdict.races.len() == 1);
-        let rows = verdict.standings();
         Measurements {
             latency: only_race.map(plots::latency).map(labelled),
             instances: only_race.and_then(plots::instances).map(labelled),
@@ -54,7 +53,7 @@ impl Measurements {
             thread_time: tables::thread_time(verdict),
             latency_parts: tables::latency_parts(verdict),
             ledger: tables::ledger(verdict),
-            examples: rows.filter_map(|row| examples(row)).collect(),
+            examples: verdict.standings().filter_map(examples).collect(),
         }
     }
 }

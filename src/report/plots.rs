@@ -139,7 +139,7 @@ pub fn timelines(standing: &Standing<'_>) -> Vec<Chart> {
 /// The p99 under a paced load, or else the throughput, over the swept key that has most values. There
 /// is a line for each consumer and value of the other keys.
 fn sweep(verdict: &Verdict<'_>, is_searched: bool) -> Chart {
-    let rows: Vec<&Standing<'_>> = verdict.standings().map(|row| &**row).collect();
+    let rows: Vec<&Standing<'_>> = verdict.standings().collect();
     let values_of = |key: usize| -> Vec<&str> {
         group_by(rows.iter().map(|row| row.swept[key].1.as_str()), |value| *value)
             .into_iter()

@@ -1,7 +1,5 @@
 //! Chooses what each table shows.
 
-use std::rc::Rc;
-
 use super::prose::capacity::scale_figure;
 use super::prose::tuning;
 use super::prose::words::{self, duration, label, percent};
@@ -25,10 +23,10 @@ pub const DISPENSABLE: [&str; 10] = [
     "instance-s",
 ];
 
-type ResultColumn<'a> = (&'static str, Box<dyn Fn(&Rc<Standing<'a>>) -> Cell + 'a>);
+type ResultColumn<'a> = (&'static str, Box<dyn Fn(&Standing<'a>) -> Cell + 'a>);
 
 fn column<'a, C: Into<Cell>>(name: &'static str, cell: impl Fn(&Standing<'a>) -> C + 'a) -> ResultColumn<'a> {
-    let if_measured = move |row: &Rc<Standing<'a>>| match row.trials[0].evidence.is_measured() {
+    let if_measured = move |row: &Standing<'a>| match row.trials[0].evidence.is_measured() {
         true => cell(row).into(),
         false => Cell::from(None),
     };
@@ -41,7 +39,7 @@ fn table<'a>(verdict: &Verdict<'a>, columns: Vec<ResultColumn<'a>>) -> TextTable
     let swept = words::short_keys(rows().next().map_or(&[], |row| row.swept));
     let header: Vec<&str> =
         ["consumer"].into_iter().chain(swept).chain(columns.iter().map(|(name, _)| *name)).collect();
-    let cells = |row: &Rc<Standing<'a>>| {
+    let cells = |row: &Standing<'a>| {
         let names = [row.name].into_iter().chain(row.swept.iter().map(|(_, value)| value.as_str()));
         names.map(|name| name.to_owned().into()).chain(columns.iter().map(|(_, cell)| cell(row))).collect()
     };
@@ -60,7 +58,7 @@ fn mean_time<'a>(name: &'static str, millis: fn(&Summary) -> Option<f64>) -> Res
     column(name, move |row| row.mean(millis).map(time_figure))
 }
 
-fn result(row: &Rc<Standing<'_>>) -> Cell {
+fn result(row: &Standing<'_>) -> Cell {
     let tone = match row.worst().assessment.keeps_up {
         _ if row.keeps_up() => Tone::Good,
         Some(false) => Tone::Bad,
@@ -99,7 +97,7 @@ fn recovery(row: &Standing<'_>) -> Option<String> {
 
 /// Only the columns that tell something of this run.
 pub fn results<'a>(verdict: &'a Verdict<'a>) -> TextTable {
-    let any = |holds: &dyn Fn(&Standing<'_>) -> bool| verdict.standings().any(|row| holds(row));
+    let any = |holds: &dyn Fn(&Standing<'_>) -> bool| verdict.standings().any(holds);
     let paced = any(&|row| row.is_paced());
     let has_latency_goal =
         any(&|row| row.trials[0].assessment.checks.iter().any(|check| check.goal.is_latency()));
@@ -149,7 +147,7 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> TextTable {
         column("lag gone", |row| row.backlog_gone_s().map(duration)),
     );
     add(!paced, column("1M, projected", |row| row.seconds_for_a_million().map(duration)));
-    let choice = move |row: &Rc<Standing<'a>>| match verdict.is_chosen(row) {
+    let choice = move |row: &Standing<'a>| match verdict.is_chosen(row) {
         true => Cell { text: "chosen".to_owned(), tone: Tone::Good },
         false => String::new().into(),
     };
@@ -215,7 +213,7 @@ pub fn tuning(tuning: &Tuning<Trial>) -> TextTable {
         let mut name = tuning::name(&candidate.setting);
         for under in candidate.results.iter().filter(|result| result.stress != LoadVariant::Backlog) {
             for (source, trials) in [("predicted", &under.predicted), ("measured", &under.measured)] {
-                let Some(row) = tuning::standing(trials).map(Rc::new) else { continue };
+                let Some(row) = tuning::standing(trials) else { continue };
                 rows.push(vec![
                     std::mem::take(&mut name).into(),
                     under.stress.label(tuning.headroom).into(),

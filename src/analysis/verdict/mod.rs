@@ -82,19 +82,13 @@ impl DeploymentCost {
 impl<'a> Verdict<'a> {
     pub fn of(run: &'a Run) -> Verdict<'a> {
         let standings: Vec<_> = Standing::all(&run.trials).into_iter().map(Rc::new).collect();
-        let planned: usize = run
-            .resolved
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|case| case["consumer"].as_array())
-            .map(Vec::len)
-            .sum();
+        let cases = run.resolved.as_array().into_iter().flatten();
+        let planned: usize = cases.filter_map(|case| case["consumer"].as_array()).map(Vec::len).sum();
         let all_ran = standings.len() >= planned;
         let race = |rows: Vec<Rc<Standing<'a>>>| RaceResult {
             decided: rows.len() >= run.consumer_settings(rows[0].swept).len()
                 && rows.iter().all(|row| row.is_valid()),
-            standings: ranked(&rows).into_iter().map(|(row, _)| row).collect(),
+            standings: rank(&rows).into_iter().map(|row| row.standing).collect(),
         };
         let by_load = grouped(standings.iter().cloned(), |row| swept_load(row));
         Verdict {
@@ -104,30 +98,27 @@ impl<'a> Verdict<'a> {
     }
 
     /// Every consumer of every race, each race's best first.
-    pub fn standings(&self) -> impl Iterator<Item = &Rc<Standing<'a>>> {
-        self.races.iter().flat_map(|race| &race.standings)
+    pub fn standings(&self) -> impl Iterator<Item = &Standing<'a>> {
+        self.races.iter().flat_map(|race| &race.standings).map(Rc::as_ref)
     }
 
-    pub fn is_chosen(&self, standing: &Rc<Standing<'a>>) -> bool {
-        self.decisions.iter().filter_map(Decision::chosen).any(|chosen| Rc::ptr_eq(chosen, standing))
+    pub fn is_chosen(&self, standing: &Standing<'a>) -> bool {
+        self.decisions.iter().filter_map(Decision::chosen).any(|chosen| std::ptr::eq(&**chosen, standing))
     }
 }
 
 impl<'a> Decision<'a> {
     fn among(rows: &[Rc<Standing<'a>>], all_ran: bool) -> Decision<'a> {
-        let ranked = ranked(rows);
-        let (best, best_class) = &ranked[0];
-        let tied = ranked[1..]
-            .iter()
-            .filter(|(row, class)| class == best_class && !best.clearly_differs_from(row, best.measure()));
-        let tied_with_best = tied.map(|(row, _)| Rc::clone(row)).collect();
+        let ranked = rank(rows);
+        let best = &ranked[0].standing;
+        let same_class =
+            ranked[1..].iter().filter(|row| row.class == ranked[0].class).map(|row| &row.standing);
+        let tied_with_best =
+            same_class.filter(|row| !best.clearly_differs_from(row, best.measure())).cloned().collect();
+        let rows: Vec<_> = ranked.iter().map(|row| Rc::clone(&row.standing)).collect();
         // Of equally cheap ones, this finds the best ranked.
-        let cheapest = ranked
-            .iter()
-            .map(|(row, _)| row)
-            .filter(|row| row.holds())
-            .min_by_key(|row| DeploymentCost::of(row))
-            .cloned();
+        let cheapest =
+            rows.iter().filter(|row| row.holds()).min_by_key(|row| DeploymentCost::of(row)).cloned();
         let choice = if !all_ran || rows.iter().any(|row| !row.is_valid()) {
             ConsumerChoice::Undecided
         } else if rows.iter().all(|row| row.met().is_none()) {
@@ -135,13 +126,7 @@ impl<'a> Decision<'a> {
         } else {
             cheapest.clone().map_or(ConsumerChoice::NoneHolds, ConsumerChoice::Cheapest)
         };
-        Decision {
-            load: swept_load(best),
-            choice,
-            cheapest,
-            tied_with_best,
-            rows: ranked.into_iter().map(|(row, _)| row).collect(),
-        }
+        Decision { load: swept_load(best), choice, cheapest, tied_with_best, rows }
     }
 
     pub fn chosen(&self) -> Option<&Rc<Standing<'a>>> {
@@ -150,11 +135,6 @@ impl<'a> Decision<'a> {
             ConsumerChoice::Undecided | ConsumerChoice::NoneHolds => None,
         }
     }
-}
-
-fn ranked<'a>(rows: &[Rc<Standing<'a>>]) -> Vec<(Rc<Standing<'a>>, rank::RankClass)> {
-    let borrowed: Vec<&Standing<'a>> = rows.iter().map(Rc::as_ref).collect();
-    rank(&borrowed).into_iter().map(|(index, class)| (Rc::clone(&rows[index]), class)).collect()
 }
 
 fn swept_load(standing: &Standing<'_>) -> Vec<(String, String)> {

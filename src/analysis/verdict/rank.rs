@@ -1,6 +1,7 @@
 //! Puts consumers that ran under the same load in order, best first.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 use crate::analysis::standing::{RankingMetric, Standing};
 use crate::analysis::summary::{Pace, Status};
@@ -75,28 +76,33 @@ fn score(standing: &Standing<'_>) -> f64 {
     }
 }
 
-/// The positions of the standings, best first, each with its class. Names break exact ties, so the
-/// order in the scenario file never counts.
-pub fn rank(standings: &[&Standing<'_>]) -> Vec<(usize, RankClass)> {
-    let mut by_share: Vec<usize> = (0..standings.len()).collect();
-    by_share.sort_by_key(|index| (soundness(standings[*index]), Reverse(share(standings[*index]).to_bits())));
+/// A standing with what decides its place.
+pub struct Ranked<'a> {
+    pub standing: Rc<Standing<'a>>,
+    pub class: RankClass,
+    score: f64,
+}
+
+/// The standings, best first. Names break exact ties, so the order in the scenario file never counts.
+pub fn rank<'a>(standings: &[Rc<Standing<'a>>]) -> Vec<Ranked<'a>> {
+    let mut by_share = standings.to_vec();
+    by_share.sort_by_key(|standing| (soundness(standing), Reverse(share(standing).to_bits())));
     let mut ranked = Vec::new();
     let mut tier = 0;
-    let mut top_of_tier = by_share.first().map(|first| standings[*first]);
-    for index in by_share {
-        let standing = standings[index];
-        let starts_a_tier = top_of_tier.is_some_and(|top| {
-            soundness(top) != soundness(standing) || share(top) - share(standing) > EQUAL_SHARES
-        });
-        if starts_a_tier {
+    let mut top = &by_share[0];
+    for standing in &by_share {
+        if soundness(top) != soundness(standing) || share(top) - share(standing) > EQUAL_SHARES {
             tier += 1;
-            top_of_tier = Some(standing);
+            top = standing;
         }
-        ranked.push((index, class(standing, tier), score(standing)));
+        ranked.push(Ranked {
+            standing: Rc::clone(standing),
+            class: class(standing, tier),
+            score: score(standing),
+        });
     }
-    let name = |index: usize| (standings[index].name, standings[index].swept);
-    ranked.sort_by(|(a, a_class, a_score), (b, b_class, b_score)| {
-        a_class.cmp(b_class).then(a_score.total_cmp(b_score)).then(name(*a).cmp(&name(*b)))
-    });
-    ranked.into_iter().map(|(index, class, _)| (index, class)).collect()
+    let name = |row: &Ranked<'a>| (row.standing.name, row.standing.swept);
+    ranked
+        .sort_by(|a, b| a.class.cmp(&b.class).then(a.score.total_cmp(&b.score)).then(name(a).cmp(&name(b))));
+    ranked
 }

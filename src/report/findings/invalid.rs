@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::{Finding, finding, names};
+use super::{Finding, finding};
 use crate::analysis::{InvalidReason, Standing, Trial, Warning, group_by};
 use crate::report::prose::{problems, words};
 use crate::report::table::Tone;
@@ -64,7 +64,7 @@ pub fn trials(all: &[&Standing<'_>]) -> Vec<Finding> {
         }));
         let mut rows: Vec<_> = group.iter().map(|spoiled| spoiled.row).collect();
         rows.dedup_by(|a, b| std::ptr::eq(*a, *b));
-        finding(names(&rows), text, tone)
+        finding(words::names(&rows), text, tone)
     };
     group_by(spoiled, |it| (it.retry, discriminant(it.invalid_reason))).into_iter().map(line).collect()
 }

@@ -5,7 +5,7 @@ mod invalid;
 use std::mem::discriminant;
 
 use super::prose::method::BRIEF_S;
-use super::prose::words::{self, list, name};
+use super::prose::words::{self, name, names};
 use super::prose::{advice, problems};
 use super::table::Tone;
 use crate::analysis::{Bottleneck, ExpectationCheck, Goal, Limit, RaceResult, Standing, Verdict, group_by};
@@ -28,7 +28,7 @@ fn finding(subject: String, text: String, tone: Tone) -> Finding {
 }
 
 pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
-    let all: Vec<&Standing<'_>> = verdict.standings().map(|row| &**row).collect();
+    let all: Vec<&Standing<'_>> = verdict.standings().collect();
     let needing_advice =
         verdict.races.iter().flat_map(|race| race.standings.iter().filter(|row| needs_advice(row, race)));
     let mut findings = invalid::trials(&all);
@@ -40,14 +40,10 @@ pub fn of(verdict: &Verdict<'_>) -> Vec<Finding> {
 
 /// Only those on trials that were invalid, or that this machine's cores held back.
 pub fn of_invalid(verdict: &Verdict<'_>) -> Vec<Finding> {
-    let all: Vec<&Standing<'_>> = verdict.standings().map(|row| &**row).collect();
+    let all: Vec<&Standing<'_>> = verdict.standings().collect();
     let short_of_cores =
         all.iter().copied().filter(|row| row.is_valid() && !row.holds() && row.limit() == Some(Limit::Host));
     invalid::trials(&all).into_iter().chain(limits(short_of_cores)).collect()
-}
-
-fn names(rows: &[&Standing<'_>]) -> String {
-    list(&rows.iter().map(|row| name(row)).collect::<Vec<_>>())
 }
 
 /// A line for each expectation. The table has each consumer's own figure.

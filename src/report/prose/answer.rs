@@ -1,8 +1,6 @@
 //! The answer to a scenario's question: what to choose, and how the consumers differ.
 
-use std::rc::Rc;
-
-use super::words::{self, counted, duration, list, name, percent, rate};
+use super::words::{self, counted, duration, list, name, names, percent, rate};
 use crate::analysis::{
     Activity, Bottleneck, ConsumerChoice, CountOf, Decision, Pace, Recovery, Run, Standing, Status, Summary,
     Verdict, faster_twin,
@@ -16,8 +14,6 @@ const DOMINANT: f64 = 5.0;
 const EQUAL: f64 = 1.1;
 /// A p99 that is lower by this factor may be worth the messages that it costs.
 const FRESHER: f64 = 2.0;
-
-type Rows<'a> = [Rc<Standing<'a>>];
 
 /// A paragraph for each load, and one on what the consumers did to the messages.
 pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
@@ -35,11 +31,8 @@ pub fn paragraphs(run: &Run, verdict: &Verdict<'_>) -> Vec<String> {
         };
         paragraphs.push(load + &decide(decision).join(" "));
     }
-    let valid: Vec<_> = verdict
-        .standings()
-        .filter(|row| row.is_valid() && row.status() != Status::Evicted)
-        .cloned()
-        .collect();
+    let valid: Vec<_> =
+        verdict.standings().filter(|row| row.is_valid() && row.status() != Status::Evicted).collect();
     let effects = [anomalies(&valid), faults(&valid)].concat();
     // The table shows the counts of invalid trials too.
     let all_valid = verdict.standings().all(|row| row.is_valid());
@@ -86,18 +79,16 @@ fn dominant_overhead(run: &Run, verdict: &Verdict<'_>) -> Option<String> {
     })
 }
 
-fn names<'a>(rows: impl IntoIterator<Item = &'a Rc<Standing<'a>>>) -> Vec<String> {
-    rows.into_iter().map(|row| name(row)).collect()
+/// The name without the load's swept keys, which open the paragraph.
+fn short_name(row: &Standing<'_>, decision: &Decision<'_>) -> String {
+    let own: Vec<_> = row.swept.iter().filter(|pair| !decision.load.contains(pair)).cloned().collect();
+    words::label(row.name, &own)
 }
 
 fn decide(decision: &Decision<'_>) -> Vec<String> {
     let rows = &decision.rows;
     let best = &rows[0];
-    // The load's own keys open the paragraph.
-    let short = |row: &Standing<'_>| {
-        let own: Vec<_> = row.swept.iter().filter(|pair| !decision.load.contains(pair)).cloned().collect();
-        words::label(row.name, &own)
-    };
+    let short = |row: &Standing<'_>| short_name(row, decision);
     let coping = if best.is_paced() { "keeps up" } else { "finishes" };
     let mut sentences = Vec::new();
     match &decision.choice {
@@ -135,7 +126,7 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
             sentences.push(format!("{} {}.", short(row), performance(row)))
         }
         ConsumerChoice::BestRanked(row) => {
-            sentences.extend(who_kept_up(decision, &short));
+            sentences.extend(who_kept_up(decision));
             sentences.push(match row.is_paced() && row.keeps_up() {
                 true => format!("{} ranks first, at {}.", short(row), speed(row).unwrap_or_default()),
                 false => format!("{} ranks first: it {}.", short(row), performance(row)),
@@ -150,8 +141,8 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
     }
     let named = decision.chosen().unwrap_or(best);
     sentences.extend(blemishes(named));
-    sentences.extend(as_fast_and_clean(decision, &short));
-    sentences.extend(fresher_by_shedding(rows, named, &short));
+    sentences.extend(as_fast_and_clean(decision));
+    sentences.extend(fresher_by_shedding(decision, named));
     sentences.extend(named.seconds_for_a_million().map(|seconds| {
         let load = if named.is_paced() { " under this load" } else { "" };
         format!("Projection: it would clear a backlog of a million messages in {}{load}.", duration(seconds))
@@ -159,17 +150,20 @@ fn decide(decision: &Decision<'_>) -> Vec<String> {
     sentences
 }
 
-fn who_kept_up(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String) -> Option<String> {
+fn who_kept_up(decision: &Decision<'_>) -> Option<String> {
     let rows = &decision.rows;
     if !rows[0].is_paced() {
         return None;
     }
-    let kept_up: Vec<String> = rows.iter().filter(|row| row.keeps_up()).map(|row| short(row)).collect();
+    let kept_up: Vec<String> =
+        rows.iter().filter(|row| row.keeps_up()).map(|row| short_name(row, decision)).collect();
     let all_known = rows.iter().all(|row| row.worst().assessment.keeps_up.is_some());
     let is_sweep = rows[0].swept.len() > decision.load.len();
     Some(match &decision.cheapest {
         None => all_known.then_some("None kept up.")?.to_owned(),
-        Some(cheapest) if is_sweep => format!("The cheapest that kept up is {}.", short(cheapest)),
+        Some(cheapest) if is_sweep => {
+            format!("The cheapest that kept up is {}.", short_name(cheapest, decision))
+        }
         Some(_) if kept_up.len() == rows.len() => "All kept up.".to_owned(),
         Some(_) if all_known => format!("Only {} kept up.", list(&kept_up)),
         Some(_) => format!("{} kept up.", list(&kept_up)),
@@ -177,31 +171,31 @@ fn who_kept_up(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String)
 }
 
 /// Chance decides among those that tie, and the rank counts neither duplicates nor order.
-fn as_fast_and_clean(decision: &Decision<'_>, short: &dyn Fn(&Standing<'_>) -> String) -> Option<String> {
+fn as_fast_and_clean(decision: &Decision<'_>) -> Option<String> {
     let ConsumerChoice::BestRanked(best) = &decision.choice else { return None };
     let flaws = |row: &Standing<'_>| {
         [row.total(|summary| summary.duplicates), row.total(|summary| summary.reordered)]
     };
     let clean = decision.tied_with_best.iter().find(|row| flaws(row) == [Some(0); 2])?;
     flaws(best).iter().any(|count| *count > Some(0)).then(|| {
-        format!("Prefer {}: it is as fast, with no duplicate and nothing out of order.", short(clean))
+        format!(
+            "Prefer {}: it is as fast, with no duplicate and nothing out of order.",
+            short_name(clean, decision)
+        )
     })
 }
 
 /// The rank prefers finishing everything. A reader who would rather drop old messages needs this too.
-fn fresher_by_shedding(
-    rows: &Rows<'_>,
-    named: &Standing<'_>,
-    short: &dyn Fn(&Standing<'_>) -> String,
-) -> Option<String> {
-    let expiring = rows.iter().filter(|row| row.total(|summary| Some(summary.expired)) > Some(0));
+fn fresher_by_shedding(decision: &Decision<'_>, named: &Standing<'_>) -> Option<String> {
+    let expiring = decision.rows.iter().filter(|row| row.total(|summary| Some(summary.expired)) > Some(0));
     let with_p99 = expiring.filter_map(|row| Some((row, row.latency.at(99.0)?)));
     let (row, p99) =
         with_p99.reduce(|best, next| if EQUAL * next.1.millis < best.1.millis { next } else { best })?;
     let is_fresher = named.is_paced() && FRESHER * p99.millis < named.latency.at(99.0)?.millis;
     let share = percent(row.done_share()?);
-    is_fresher
-        .then(|| format!("Expiry holds {} to a p99 of {p99}, but it finishes only {share}.", short(row)))
+    is_fresher.then(|| {
+        format!("Expiry holds {} to a p99 of {p99}, but it finishes only {share}.", short_name(row, decision))
+    })
 }
 
 /// `None` if it finished nothing.
@@ -240,7 +234,7 @@ pub fn blemishes(row: &Standing<'_>) -> Option<String> {
     (!found.is_empty()).then(|| format!("It {}.", list(&found)))
 }
 
-fn anomalies(rows: &Rows<'_>) -> Vec<String> {
+fn anomalies(rows: &[&Standing<'_>]) -> Vec<String> {
     let kinds: [(&str, &str, CountOf); 6] = [
         ("lost", "lost messages", |summary| summary.lost),
         ("", "skipped failed messages", |summary| Some(summary.skipped_after_failing())),
@@ -252,16 +246,17 @@ fn anomalies(rows: &Rows<'_>) -> Vec<String> {
     let mut sentences = Vec::new();
     let mut never = Vec::new();
     for (participle, did, count) in kinds {
-        let (some, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.total(count) > Some(0));
+        let (some, others): (Vec<&Standing<'_>>, Vec<_>) =
+            rows.iter().partition(|row| row.total(count) > Some(0));
         let others_are_clean = others.iter().all(|row| row.total(count).is_some());
         if some.is_empty() {
             never.extend((others_are_clean && !participle.is_empty()).then_some(participle));
         } else if rows.len() > 1 && others.is_empty() {
             sentences.push(format!("All {did}."));
         } else if others_are_clean && others.len() < some.len() && rows.len() > 1 {
-            sentences.push(format!("All but {} {did}.", list(&names(others))));
+            sentences.push(format!("All but {} {did}.", names(&others)));
         } else if rows.len() > 1 {
-            sentences.push(format!("{} {did}.", list(&names(some))));
+            sentences.push(format!("{} {did}.", names(&some)));
         }
     }
     if !never.is_empty() && rows.iter().any(|row| row.done_share() > Some(0.0)) {
@@ -270,9 +265,12 @@ fn anomalies(rows: &Rows<'_>) -> Vec<String> {
     sentences
 }
 
-fn faults(rows: &Rows<'_>) -> Vec<String> {
-    let hit: Vec<_> =
-        rows.iter().filter(|row| row.recovery().is_some() && row.status() != Status::Crashed).collect();
+fn faults(rows: &[&Standing<'_>]) -> Vec<String> {
+    let hit: Vec<_> = rows
+        .iter()
+        .copied()
+        .filter(|row| row.recovery().is_some() && row.status() != Status::Crashed)
+        .collect();
     let mut pauses: Vec<_> =
         hit.iter().filter_map(|row| Some((row.mean(|summary| summary.longest_pause_s)?, *row))).collect();
     pauses.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -298,8 +296,8 @@ fn faults(rows: &Rows<'_>) -> Vec<String> {
         )),
         _ => {}
     }
-    let never = names(hit.into_iter().filter(|row| row.recovery() == Some(Recovery::Never)));
+    let never: Vec<_> = hit.into_iter().filter(|row| row.recovery() == Some(Recovery::Never)).collect();
     sentences
-        .extend((!never.is_empty()).then(|| format!("{} did not recover from the fault.", list(&never))));
+        .extend((!never.is_empty()).then(|| format!("{} did not recover from the fault.", names(&never))));
     sentences
 }

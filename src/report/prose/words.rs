@@ -86,6 +86,10 @@ pub fn name(standing: &Standing<'_>) -> String {
     label(standing.name, standing.swept)
 }
 
+pub fn names(rows: &[&Standing<'_>]) -> String {
+    list(&rows.iter().map(|row| name(row)).collect::<Vec<_>>())
+}
+
 pub fn pace(pace: Pace) -> &'static str {
     match pace {
         Pace::KeptUp => "kept up",
