@@ -6,26 +6,6 @@ use super::terminal::{grid, wrap};
 use crate::analysis::{ChangeOutcome, ComparedFigure, Comparison, FigureChange, FigureValue, RunDifference};
 use crate::base::units::{figure, time_figure};
 
-fn figure_name(what: ComparedFigure) -> &'static str {
-    match what {
-        ComparedFigure::Presence => "result",
-        ComparedFigure::Status => "status",
-        ComparedFigure::Pace => "pace",
-        ComparedFigure::Expectations => "expect",
-        ComparedFigure::DoneShare => "done",
-        ComparedFigure::Throughput => "msg/s",
-        ComparedFigure::P99 => "p99",
-        ComparedFigure::Lost => "lost",
-        ComparedFigure::Skipped => "skipped",
-        ComparedFigure::Expired => "expired",
-        ComparedFigure::DeadLettered => "dead-lettered",
-        ComparedFigure::Duplicates => "duplicates",
-        ComparedFigure::Reordered => "reordered",
-        ComparedFigure::Evictions => "evictions",
-        ComparedFigure::Capacity => "capacity",
-    }
-}
-
 fn value(what: ComparedFigure, value: FigureValue) -> String {
     let number = |number: f64| match what {
         ComparedFigure::DoneShare => percent(number),
@@ -54,7 +34,7 @@ fn table(changes: &[FigureChange]) -> TextTable {
         };
         vec![
             label(&change.consumer, &change.swept).into(),
-            figure_name(change.figure).to_owned().into(),
+            change.figure.to_string().into(),
             value(change.figure, change.before).into(),
             value(change.figure, change.after).into(),
             change.ratio.map(|ratio| ratio.to_string()).into(),

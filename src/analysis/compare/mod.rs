@@ -4,6 +4,7 @@ mod outcome;
 #[cfg(test)]
 mod tests;
 
+use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::ratio::Ratio;
@@ -44,15 +45,20 @@ pub struct FigureChange {
     pub outcome: ChangeOutcome,
 }
 
-/// A figure that `lagbench compare` has a row for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A figure that `lagbench compare` has a row for. It is serialized as the name of that row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum ComparedFigure {
     /// One of the runs has no valid result for the consumer.
+    #[serde(rename = "result")]
     Presence,
     Status,
     Pace,
+    #[serde(rename = "expect")]
     Expectations,
+    #[serde(rename = "done")]
     DoneShare,
+    #[serde(rename = "msg/s")]
     Throughput,
     P99,
     Lost,
@@ -63,6 +69,12 @@ pub enum ComparedFigure {
     Reordered,
     Evictions,
     Capacity,
+}
+
+impl std::fmt::Display for ComparedFigure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// The value of a compared figure in one of the two runs.
@@ -100,6 +112,9 @@ impl Comparison {
 
 /// The figure, its two values, their ratio and the outcome.
 type FigureRow = (ComparedFigure, [FigureValue; 2], Option<Ratio>, ChangeOutcome);
+
+/// Reads one figure from a summary.
+type FigureOf = fn(&Summary) -> Option<f64>;
 
 /// A consumer's result in one run.
 enum ComparedResult<'a> {
@@ -161,7 +176,7 @@ pub fn compare(before: &Run, after: &Run) -> Comparison {
             figure,
             before,
             after,
-            ratio,
+            ratio: ratio.filter(|ratio| ratio.value.is_finite()),
             outcome,
         }));
     }
@@ -202,18 +217,21 @@ fn first_difference(a: &Json, b: &Json) -> Option<String> {
 }
 
 fn trial_rows(both: [&Standing<'_>; 2]) -> Vec<FigureRow> {
-    let mut rows = Vec::new();
-    rows.extend(kind_row(ComparedFigure::Status, both.map(|side| Some(side.status())), FigureValue::Status));
-    rows.extend(kind_row(ComparedFigure::Pace, both.map(Standing::pace), FigureValue::Pace));
-    rows.extend(kind_row(
-        ComparedFigure::Expectations,
-        both.map(|side| side.met().map(|met| !met)),
-        |missed| FigureValue::Met(!missed),
-    ));
-    let share = share_row(both);
+    let missed = both.map(|side| side.met().map(|met| !met));
+    let kinds = [
+        kind_row(ComparedFigure::Status, both.map(|side| Some(side.status())), FigureValue::Status),
+        kind_row(ComparedFigure::Pace, both.map(Standing::pace), FigureValue::Pace),
+        kind_row(ComparedFigure::Expectations, missed, |missed| FigureValue::Met(!missed)),
+    ];
+    let mut rows: Vec<FigureRow> = kinds.into_iter().flatten().collect();
+    // What an overloaded consumer has done by the deadline varies as its throughput does.
+    let cut_short = both.iter().all(|side| side.total(|summary| Some(summary.pending)) > Some(0));
+    let share_margins = if cut_short { THROUGHPUT } else { FINAL_SHARE };
+    let share = gain_row(ComparedFigure::DoneShare, both, Summary::done_share, share_margins);
     // A run that did fewer messages may look faster or cleaner for that reason alone.
     let did_less = share.3 >= ChangeOutcome::Inconclusive;
-    let mut figures = vec![throughput_row(both), p99_row(both)];
+    let throughput = gain_row(ComparedFigure::Throughput, both, |summary| summary.done_per_s, THROUGHPUT);
+    let mut figures = vec![throughput, p99_row(both)];
     let counts: [(ComparedFigure, CountOf); 7] = [
         (ComparedFigure::Lost, |summary| summary.lost),
         (ComparedFigure::Skipped, |summary| Some(summary.skipped)),
@@ -232,15 +250,15 @@ fn trial_rows(both: [&Standing<'_>; 2]) -> Vec<FigureRow> {
     [rows, vec![share], figures].concat()
 }
 
-/// `None` unless the value changed.
+/// For a kind of result whose later values are worse. `None` unless the value changed.
 fn kind_row<T: Ord + Copy>(
     figure: ComparedFigure,
     both: [Option<T>; 2],
     value: impl Fn(T) -> FigureValue,
 ) -> Option<FigureRow> {
     let [Some(before), Some(after)] = both else { return None };
-    (before != after)
-        .then(|| (figure, [value(before), value(after)], None, ChangeOutcome::of_order(before, after)))
+    let outcome = if after < before { ChangeOutcome::Better } else { ChangeOutcome::Worse };
+    (before != after).then(|| (figure, [value(before), value(after)], None, outcome))
 }
 
 /// Each side's figure and their ratio, which agree. They are geometric means, unless a repeat has a 0.
@@ -260,39 +278,19 @@ fn unknown_row(
     both: [&Standing<'_>; 2],
     of: impl Fn(&Summary) -> Option<f64>,
 ) -> FigureRow {
-    (
-        figure,
-        both.map(|side| side.mean(&of).map_or(FigureValue::Unknown, FigureValue::Number)),
-        None,
-        ChangeOutcome::Inconclusive,
-    )
+    let values = both.map(|side| side.mean(&of).map_or(FigureValue::Unknown, FigureValue::Number));
+    (figure, values, None, ChangeOutcome::Inconclusive)
 }
 
-fn shown(ratio: Ratio) -> Option<Ratio> {
-    ratio.value.is_finite().then_some(ratio)
-}
-
-fn share_row(both: [&Standing<'_>; 2]) -> FigureRow {
-    let Some((shares, ratio)) = measured(both, Summary::done_share) else {
-        return unknown_row(ComparedFigure::DoneShare, both, Summary::done_share);
-    };
-    // What an overloaded consumer has done by the deadline varies as its throughput does.
-    let cut_short = both.iter().all(|side| side.total(|summary| Some(summary.pending)) > Some(0));
-    let outcome = ChangeOutcome::of_ratio(ratio.inverse(), if cut_short { THROUGHPUT } else { FINAL_SHARE });
-    (ComparedFigure::DoneShare, shares.map(FigureValue::Number), shown(ratio), outcome)
-}
-
-fn throughput_row(both: [&Standing<'_>; 2]) -> FigureRow {
-    let rate = |summary: &Summary| summary.done_per_s;
-    let Some((rates, ratio)) = measured(both, rate) else {
-        return unknown_row(ComparedFigure::Throughput, both, rate);
-    };
-    (
-        ComparedFigure::Throughput,
-        rates.map(FigureValue::Number),
-        shown(ratio),
-        ChangeOutcome::of_ratio(ratio.inverse(), THROUGHPUT),
-    )
+/// For a figure of which more is better.
+fn gain_row(
+    figure: ComparedFigure,
+    both: [&Standing<'_>; 2],
+    of: FigureOf,
+    margins: ChangeMargins,
+) -> FigureRow {
+    let Some((values, ratio)) = measured(both, of) else { return unknown_row(figure, both, of) };
+    (figure, values.map(FigureValue::Number), Some(ratio), ChangeOutcome::of_ratio(ratio.inverse(), margins))
 }
 
 fn p99_row(both: [&Standing<'_>; 2]) -> FigureRow {
@@ -318,15 +316,11 @@ fn p99_row(both: [&Standing<'_>; 2]) -> FigureRow {
     };
     let value =
         |millis, bounded| if bounded { FigureValue::AtLeast(millis) } else { FigureValue::Number(millis) };
-    (ComparedFigure::P99, [value(before, before_bounded), value(after, after_bounded)], shown(ratio), outcome)
+    (ComparedFigure::P99, [value(before, before_bounded), value(after, after_bounded)], Some(ratio), outcome)
 }
 
 /// Compares the means per trial. `None` if the count is 0 or unmeasured in both runs.
-fn count_row(
-    figure: ComparedFigure,
-    both: [&Standing<'_>; 2],
-    count: fn(&Summary) -> Option<u64>,
-) -> Option<FigureRow> {
+fn count_row(figure: ComparedFigure, both: [&Standing<'_>; 2], count: CountOf) -> Option<FigureRow> {
     let count = |summary: &Summary| Some(count(summary)? as f64);
     let [before, after] = match both.map(|side| side.mean(count)) {
         [None, None] | [Some(0.0), Some(0.0)] => return None,
@@ -349,7 +343,7 @@ fn count_row(
             outcome => outcome,
         },
     };
-    Some((figure, [before, after].map(FigureValue::Number), shown(ratio), outcome))
+    Some((figure, [before, after].map(FigureValue::Number), Some(ratio), outcome))
 }
 
 fn capacity_value(found: &Capacity) -> FigureValue {
@@ -366,5 +360,5 @@ fn capacity_row(before: &Capacity, after: &Capacity) -> FigureRow {
         ChangeOutcome::Better | ChangeOutcome::Same if before.harness_limited => ChangeOutcome::Inconclusive,
         outcome => outcome,
     };
-    (ComparedFigure::Capacity, [before, after].map(capacity_value), shown(ratio), outcome)
+    (ComparedFigure::Capacity, [before, after].map(capacity_value), Some(ratio), outcome)
 }

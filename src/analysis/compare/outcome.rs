@@ -22,15 +22,6 @@ pub struct ChangeMargins {
 }
 
 impl ChangeOutcome {
-    /// For a kind of result whose later values are worse.
-    pub fn of_order<T: Ord>(before: T, after: T) -> ChangeOutcome {
-        match after.cmp(&before) {
-            std::cmp::Ordering::Less => ChangeOutcome::Better,
-            std::cmp::Ordering::Equal => ChangeOutcome::Same,
-            std::cmp::Ordering::Greater => ChangeOutcome::Worse,
-        }
-    }
-
     /// `worsening` is above 1 for a change for the worse.
     pub fn of_ratio(worsening: Ratio, ChangeMargins { matters, noise }: ChangeMargins) -> ChangeOutcome {
         let most_likely = worsening.value;
