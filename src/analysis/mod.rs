@@ -48,7 +48,7 @@ pub use record::{
     Anomaly, BrokerKind, Capacity, Caveat, DiscardedTrial, Host, Run, TimelineInterval, TimelineMark, Trial,
 };
 pub use share::{IdleCause, LockExpiryCause, ShareFacts, ShareLimit, ShareWarning};
-pub use standing::{RankingMetric, Standing, grouped as group_by};
+pub use standing::{RankingMetric, Standing, grouped as group_by, grouped_alike};
 pub use summary::{CountOf, Limit, Pace, Status, Summary};
 pub use tuning::{Candidate, LoadVariant, TunedSetting, Tuning, TuningEnd, VariantResult};
 pub use twins::faster_twin;

@@ -238,13 +238,17 @@ impl<'a> Standing<'a> {
 
 /// The items with equal keys together, in order of first appearance.
 pub fn grouped<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    grouped_alike(items, |a, b| key(a) == key(b))
+}
+
+/// Puts each item in the first group whose first item is like it.
+pub fn grouped_alike<T>(items: impl IntoIterator<Item = T>, alike: impl Fn(&T, &T) -> bool) -> Vec<Vec<T>> {
+    let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
-        let key = key(&item);
-        match groups.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, group)) => group.push(item),
-            None => groups.push((key, vec![item])),
+        match groups.iter_mut().find(|group| alike(&group[0], &item)) {
+            Some(group) => group.push(item),
+            None => groups.push(vec![item]),
         }
     }
-    groups.into_iter().map(|(_, group)| group).collect()
+    groups
 }

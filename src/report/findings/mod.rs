@@ -8,7 +8,9 @@ use super::prose::method::BRIEF_S;
 use super::prose::words::{self, name, names};
 use super::prose::{advice, problems};
 use super::table::Tone;
-use crate::analysis::{Bottleneck, ExpectationCheck, Goal, Limit, RaceResult, Standing, Verdict, group_by};
+use crate::analysis::{
+    Bottleneck, ExpectationCheck, Goal, Limit, RaceResult, Standing, Verdict, group_by, grouped_alike,
+};
 
 /// In a drain that several ran, one that is within this factor of the fastest needs no advice.
 const NEARLY_AS_FAST: f64 = 1.5;
@@ -132,13 +134,6 @@ fn failed_alike(a: &Standing<'_>, b: &Standing<'_>) -> bool {
 }
 
 fn limits<'a>(rows: impl Iterator<Item = &'a Standing<'a>>) -> Vec<Finding> {
-    let mut groups: Vec<Vec<&Standing<'_>>> = Vec::new();
-    for row in rows {
-        match groups.iter_mut().find(|group| failed_alike(group[0], row)) {
-            Some(group) => group.push(row),
-            None => groups.push(vec![row]),
-        }
-    }
     let line = |group: Vec<&Standing<'_>>| {
         let trial = group[0].worst();
         let text = match (problems::breakdown(trial), trial.assessment.bottleneck) {
@@ -152,7 +147,7 @@ fn limits<'a>(rows: impl Iterator<Item = &'a Standing<'a>>) -> Vec<Finding> {
         let tone = if group.iter().all(|row| row.holds()) { Tone::Neutral } else { Tone::Bad };
         finding(names(&group), text, tone)
     };
-    groups.into_iter().map(line).collect()
+    grouped_alike(rows, |a, b| failed_alike(a, b)).into_iter().map(line).collect()
 }
 
 fn warnings(all: &[&Standing<'_>]) -> Vec<Finding> {
