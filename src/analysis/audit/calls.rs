@@ -47,7 +47,9 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
     let mut before_faults = CallCounts::default();
     let mut after_faults = CallCounts::default();
     let mut by_interval = vec![CallCounts::default(); trial.timeline.len()];
-    let mut punctuality = CallLateness::default();
+    // The calls that no freeze affected, and how much longer than asked they took in all.
+    let mut unfrozen = CallCounts::default();
+    let mut late_s = 0.0;
     let mut peak = 0;
     for event in &mut history.events {
         let Event { at, kind } = event?;
@@ -64,8 +66,11 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
         }
         let interval = trial.timeline.partition_point(|it| it.time_s < seconds(at - history.start));
         count(&mut by_interval[interval.min(trial.timeline.len() - 1)], kind);
-        if let EventKind::CallServed(call) = kind {
-            punctuality.note(call, at, &history.freezes);
+        if let EventKind::CallServed(call) = kind
+            && !was_frozen(call, at, &history.freezes)
+        {
+            count(&mut unfrozen, kind);
+            late_s += seconds(call.late);
         }
     }
 
@@ -82,15 +87,14 @@ pub fn add_calls(trial: &mut Trial, mut history: CallHistory<'_>) -> io::Result<
     summary.calls_wasted = Some(all.wasted);
     summary.peak_calls = Some(peak);
     summary.call_wait_mean_ms = all.mean_wait_ms();
-    summary.call_late_mean_ms =
-        (punctuality.calls > 0.0).then(|| 1e3 * punctuality.late_s / punctuality.calls);
+    summary.call_late_mean_ms = (unfrozen.served > 0).then(|| 1e3 * late_s / unfrozen.served as f64);
     trial.evidence.dependency = Some(DependencyFacts {
         all,
         steady: long_after
             .map_or(all, |it| CallCounts { seconds: seconds(it.end - it.start), ..after_faults }),
         wasted_before_fault: disturbed.map(|_| before_faults.share_of_served(before_faults.wasted)),
-        asked_s: punctuality.asked_s / punctuality.calls.max(1.0),
-        late_s: punctuality.late_s / punctuality.calls.max(1.0),
+        asked_s: unfrozen.serving_s / unfrozen.served.max(1) as f64,
+        late_s: late_s / unfrozen.served.max(1) as f64,
         ..history.settings
     });
     Ok(())
@@ -113,21 +117,7 @@ fn count(counts: &mut CallCounts, kind: EventKind) {
     }
 }
 
-/// How much longer than asked the dependency took, summed over the calls that no freeze affected.
-#[derive(Default)]
-struct CallLateness {
-    calls: f64,
-    asked_s: f64,
-    late_s: f64,
-}
-
-impl CallLateness {
-    fn note(&mut self, call: ServedCall, ended: TrialTime, freezes: &[Range<TrialTime>]) {
-        let began = ended - call.late - call.asked;
-        if !freezes.iter().any(|freeze| began < freeze.end + CATCH_UP_AFTER_FREEZE && ended > freeze.start) {
-            self.calls += 1.0;
-            self.asked_s += seconds(call.asked);
-            self.late_s += seconds(call.late);
-        }
-    }
+fn was_frozen(call: ServedCall, ended: TrialTime, freezes: &[Range<TrialTime>]) -> bool {
+    let began = ended - call.late - call.asked;
+    freezes.iter().any(|freeze| began < freeze.end + CATCH_UP_AFTER_FREEZE && ended > freeze.start)
 }

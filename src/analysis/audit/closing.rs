@@ -177,7 +177,7 @@ impl Audit<'_> {
             ack_p99_ms: tally.ack_delay.millis_at(99.0),
             ..self.facts
         };
-        let peak_backlog = flow.peak_backlog();
+        let peak_backlog = flow.backlog.peak();
         let backlog_growth_per_s =
             flow.growth(history.start + history.warmup, history.load_end).filter(|_| paced);
         let (timeline, mut all) = flow.into_timeline(&history.samples);

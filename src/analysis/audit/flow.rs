@@ -22,7 +22,7 @@ pub struct BacklogTracker {
     start: TrialTime,
     length: Nanos,
     /// Messages that are due and not settled, and those of them that were lost.
-    backlog: BinnedGauge,
+    pub backlog: BinnedGauge,
     lost: BinnedGauge,
     partitions: Vec<(PartitionTotals, BinnedGauge)>,
     width: Nanos,
@@ -81,24 +81,11 @@ impl BacklogTracker {
         }
     }
 
-    pub fn peak_backlog(&self) -> u64 {
-        self.backlog.peak()
-    }
-
     pub fn partitions(&self) -> Vec<PartitionTotals> {
         self.partitions
             .iter()
             .map(|(totals, backlog)| PartitionTotals { peak_backlog: backlog.peak(), ..*totals })
             .collect()
-    }
-
-    /// The length of each of `owed`'s bins.
-    pub fn bin(&self) -> Nanos {
-        self.backlog.bin
-    }
-
-    pub fn bin_of(&self, at: TrialTime) -> usize {
-        self.backlog.bin_of(at)
     }
 
     /// The backlog without lost messages, which no consumer will ever take off it.

@@ -78,12 +78,11 @@ pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch:
         merge(vec![journal], |event| audit.produced(event))?;
     }
     merge(journals.consumers, |event| audit.consumed(event))?;
-    for (ids, evidence) in
-        [(&history.final_state.queued, seen::QUEUED), (&history.final_state.dead, seen::DEAD)]
-    {
-        for id in ids {
-            audit.table.mark(*id, evidence);
-        }
+    for id in &history.final_state.queued {
+        audit.table.mark(*id, seen::QUEUED);
+    }
+    for id in &history.final_state.dead {
+        audit.table.mark(*id, seen::DEAD);
     }
     for id in 0..audit.table.len {
         audit.close(id);
@@ -214,12 +213,8 @@ impl Audit<'_> {
             EventKind::Done { id, timings } => self.done(id, at, at, timings),
             EventKind::Expired { id, stage } => {
                 let first = !self.table.get(id).has(seen::EXPIRED);
-                self.given_up(
-                    id,
-                    at,
-                    AnomalyKind::Expired,
-                    if first { seen::EXPIRED_AT[stage as usize] } else { 0 },
-                );
+                let evidence = if first { seen::EXPIRED_AT[stage as usize] } else { 0 };
+                self.given_up(id, at, AnomalyKind::Expired, evidence);
             }
             EventKind::Skipped { id } => self.given_up(id, at, AnomalyKind::Skipped, seen::SKIPPED),
             EventKind::DeadLettered { id } => self.given_up(id, at, AnomalyKind::DeadLettered, 0),

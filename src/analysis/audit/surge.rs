@@ -32,7 +32,7 @@ pub fn measure(
         if !row.has(seen::ACKED) {
             continue;
         }
-        let bin = flow.bin_of((row.handed - row.late()).max(history.released));
+        let bin = flow.backlog.bin_of((row.handed - row.late()).max(history.released));
         handled += u64::from(owed[bin] >= min_backlog && row.has(seen::SETTLED));
         if build_up.contains(&bin) {
             by_partition[usize::from(row.partition)] += 1;
@@ -43,9 +43,11 @@ pub fn measure(
     }
     let messages: u64 = by_partition.iter().copied().map(u64::from).sum();
     let hottest = |counts: &[u32]| counts.iter().max().map(|count| f64::from(*count) / messages as f64);
-    let time_of = |bins: usize| seconds(bins as Nanos * flow.bin());
-    let acts_then =
-        |at| flow.bin_of(at) <= *build_up.end() && flow.bin_of(at + faults_last) >= *build_up.start();
+    let time_of = |bins: usize| seconds(bins as Nanos * flow.backlog.bin);
+    let acts_then = |at| {
+        flow.backlog.bin_of(at) <= *build_up.end()
+            && flow.backlog.bin_of(at + faults_last) >= *build_up.start()
+    };
     (messages >= MIN_MESSAGES).then(|| WorstBacklog {
         build_up_s: time_of(build_up.end() - build_up.start() + 1),
         hottest_key_share: hottest(&by_key).filter(|share| *share > 0.0),
