@@ -91,10 +91,6 @@ impl ShareLimit {
         }
     }
 
-    pub fn repeats_work(self) -> bool {
-        matches!(self, ShareLimit::ExpiredLocks(_))
-    }
-
     /// More members make each poll smaller, so that it may fit within its lock.
     pub fn more_members_may_help(self) -> bool {
         matches!(self, ShareLimit::ExpiredLocks(LockExpiryCause::Batch | LockExpiryCause::Poll))

@@ -15,6 +15,8 @@ use crate::consumer::Design;
 use crate::journal::event::MessageId;
 use crate::scenario::consumer_facts;
 
+/// How a warning opens that says why a trial was invalid.
+const INVALID: &str = "Invalid: ";
 /// Warnings that were advice, which the assessment now gives.
 const ADVICE: [&str; 5] = ["Behind: ", "Stalled: ", "Fell behind", "Lost ", "The host's CPU"];
 
@@ -74,8 +76,10 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
     let design = Design::deserialize(Value::from(settings)).ok();
 
     let summary = &trial.summary;
-    let (why_invalid, warnings): (Vec<String>, Vec<String>) =
-        warnings.into_iter().partition(|text| text.starts_with("Invalid: "));
+    let why_invalid = warnings.iter().filter_map(|text| text.strip_prefix(INVALID));
+    let is_note = |text: &&String| {
+        !text.starts_with(INVALID) && !ADVICE.iter().any(|opening| text.starts_with(opening))
+    };
     let evidence = Evidence {
         expect,
         consumer: design.as_ref().map(|design| consumer_facts(design, &[])).unwrap_or_default(),
@@ -104,23 +108,13 @@ fn migrate_trial(trial: Trial, SavedTrial { facts, warnings }: SavedTrial, run: 
             cores: run.host.cores,
             ..EnvironmentFacts::default()
         },
-        effects: None,
-        dependency: None,
-        scaling: None,
-        share_group: None,
-        prediction: None,
         recorded: Some(SavedConclusions {
             status: summary.status,
             unmeasured: facts.unmeasured,
-            why_invalid: why_invalid
-                .iter()
-                .map(|text| text.trim_start_matches("Invalid: ").to_owned())
-                .collect(),
-            warnings: warnings
-                .into_iter()
-                .filter(|text| !ADVICE.iter().any(|opening| text.starts_with(opening)))
-                .collect(),
+            why_invalid: why_invalid.map(str::to_owned).collect(),
+            warnings: warnings.iter().filter(is_note).cloned().collect(),
         }),
+        ..Evidence::default()
     };
     let summary = Summary {
         instances: Some(facts.instances).filter(|count| *count > 0),

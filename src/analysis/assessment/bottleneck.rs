@@ -138,11 +138,7 @@ pub enum EvictionCause {
 impl Bottleneck {
     /// Whether it makes the consumer do finished work again.
     pub fn repeats_work(self) -> bool {
-        match self {
-            Bottleneck::Evictions(_) => true,
-            Bottleneck::Share(limit) => limit.repeats_work(),
-            _ => false,
-        }
+        matches!(self, Bottleneck::Evictions(_) | Bottleneck::Share(ShareLimit::ExpiredLocks(_)))
     }
 
     pub fn limit(self) -> Limit {

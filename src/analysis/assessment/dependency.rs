@@ -71,16 +71,11 @@ fn fills(per_s: f64, at_once: f64, facts: &DependencyFacts, evidence: &Evidence)
 }
 
 fn at_its_most(facts: &DependencyFacts, needs_per_s: Option<f64>) -> DependencyLimit {
+    let calls = facts.steady;
     if facts.most_per_s() == facts.rate_limit_per_s {
-        DependencyLimit::RateLimit {
-            refused: facts.steady.share_of_made(facts.steady.rate_limited),
-            needs_per_s,
-        }
+        DependencyLimit::RateLimit { refused: calls.share_of_made(calls.rate_limited), needs_per_s }
     } else {
-        DependencyLimit::Saturated {
-            refused: facts.steady.share_of_made(facts.steady.queue_full),
-            needs_per_s,
-        }
+        DependencyLimit::Saturated { refused: calls.share_of_made(calls.queue_full), needs_per_s }
     }
 }
 

@@ -36,12 +36,7 @@ pub fn limit(limit: DependencyLimit, trial: &Trial) -> Advice {
         ..0.005 => String::new(),
         _ => format!(". It refused {} of the calls {how}", rough_percent(share)),
     };
-    let fewer = match limit {
-        DependencyLimit::RateLimit { needs_per_s, .. } | DependencyLimit::Saturated { needs_per_s, .. } => {
-            fewer_calls(needs_per_s, trial)
-        }
-        DependencyLimit::Collapse { .. } | DependencyLimit::ShortTimeout { .. } => String::new(),
-    };
+    let fewer = |needs_per_s| fewer_calls(needs_per_s, trial);
     match limit {
         DependencyLimit::Collapse { wasted, outlasted_a_fault } => advice(
             format!(
@@ -67,7 +62,11 @@ pub fn limit(limit: DependencyLimit, trial: &Trial) -> Advice {
                 needs(needs_per_s),
                 refusing(refused, "with 429")
             ),
-            format!("{}Raise the limit, or {fewer}", if refused > 0.0 { pacing(trial) } else { "" }),
+            format!(
+                "{}Raise the limit, or {}",
+                if refused > 0.0 { pacing(trial) } else { "" },
+                fewer(needs_per_s)
+            ),
         ),
         DependencyLimit::Saturated { refused, needs_per_s } => advice(
             format!(
@@ -77,8 +76,12 @@ pub fn limit(limit: DependencyLimit, trial: &Trial) -> Advice {
                 refusing(refused, "with 503")
             ),
             match refused > 0.0 {
-                true => format!("{} To do more, enlarge it, or {fewer}", fewer_at_once(&facts, trial)),
-                false => format!("Enlarge it, or {fewer}"),
+                true => format!(
+                    "{} To do more, enlarge it, or {}",
+                    fewer_at_once(&facts, trial),
+                    fewer(needs_per_s)
+                ),
+                false => format!("Enlarge it, or {}", fewer(needs_per_s)),
             },
         ),
     }
