@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::prose::capacity::{failed_trial, reason};
-use crate::analysis::{Anomaly, Run, Trial, Verdict};
+use crate::analysis::{Anomaly, Run, Summary, Trial, Verdict};
 
 type OutputRow = Map<String, Value>;
 
@@ -40,9 +40,11 @@ fn row<const N: usize>(parts: [Value; N], swept: &[(String, String)]) -> OutputR
     own.flatten().chain(swept.iter().map(|(key, value)| (key.clone(), value.as_str().into()))).collect()
 }
 
-fn names(trial: &Trial) -> Value {
-    let summary = &trial.summary;
-    json!({ "scenario": summary.scenario, "consumer": summary.consumer, "repeat": summary.repeat, "broker": summary.broker })
+/// The columns that name the trial, and then the item's own.
+fn trial_row(trial: &Trial, item: Value) -> OutputRow {
+    let Summary { scenario, consumer, repeat, broker, .. } = &trial.summary;
+    let names = json!({ "scenario": scenario, "consumer": consumer, "repeat": repeat, "broker": broker });
+    row([names, item], &trial.swept)
 }
 
 pub fn summary(run: &Run) -> Result<Vec<u8>> {
@@ -56,24 +58,24 @@ pub fn summary(run: &Run) -> Result<Vec<u8>> {
     }))
 }
 
+/// A file with a row for each of the `items` of each trial.
+fn per_trial(run: &Run, items: impl Fn(&Trial) -> Vec<Value>) -> Result<Vec<u8>> {
+    write(run.trials.iter().flat_map(|trial| items(trial).into_iter().map(|item| trial_row(trial, item))))
+}
+
 pub fn timeline(run: &Run) -> Result<Vec<u8>> {
-    write(run.trials.iter().flat_map(|trial| {
-        trial.timeline.iter().map(|interval| row([names(trial), json!(interval)], &trial.swept))
-    }))
+    per_trial(run, |trial| trial.timeline.iter().map(|interval| json!(interval)).collect())
+}
+
+pub fn partitions(run: &Run) -> Result<Vec<u8>> {
+    per_trial(run, |trial| trial.partitions.iter().map(|totals| json!(totals)).collect())
 }
 
 pub fn latency(run: &Run) -> Result<Vec<u8>> {
-    write(run.trials.iter().flat_map(|trial| {
-        trial.latency.spectrum().into_iter().map(|(percentile, at)| {
-            row(
-                [
-                    names(trial),
-                    json!({ "percentile": percentile, "latency_ms": at.millis, "at_least": at.at_least }),
-                ],
-                &trial.swept,
-            )
-        })
-    }))
+    per_trial(run, |trial| {
+        let spectrum = trial.latency.spectrum().into_iter();
+        spectrum.map(|(percentile, at)| json!({ "percentile": percentile, "latency_ms": at.millis, "at_least": at.at_least })).collect()
+    })
 }
 
 /// While a consumer has no valid trial, nobody in its race has a rank.
@@ -96,20 +98,14 @@ pub fn verdict(run: &Run) -> Result<Vec<u8>> {
     }))
 }
 
-pub fn partitions(run: &Run) -> Result<Vec<u8>> {
-    write(run.trials.iter().flat_map(|trial| {
-        trial.partitions.iter().map(|totals| row([names(trial), json!(totals)], &trial.swept))
-    }))
-}
-
 /// One trial's rows, after the header if it is the `first`.
 pub fn anomalies(trial: &Trial, first: bool) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     if first {
-        writer.write_record(row([names(trial), json!(Anomaly::default())], &trial.swept).keys())?;
+        writer.write_record(trial_row(trial, json!(Anomaly::default())).keys())?;
     }
     for anomaly in &trial.anomalies {
-        writer.write_record(row([names(trial), json!(anomaly)], &trial.swept).values().map(cell))?;
+        writer.write_record(trial_row(trial, json!(anomaly)).values().map(cell))?;
     }
     Ok(writer.into_inner()?)
 }
