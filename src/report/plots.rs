@@ -5,6 +5,8 @@ use super::prose::words::{self, label};
 use crate::analysis::{RaceResult, Run, Standing, TimelineInterval, TimelineMark, Trial, Verdict, group_by};
 use crate::load::recording::shape::TrafficShape;
 
+const LATENCY_AXIS: (&str, AxisScale) = ("latency", AxisScale::LogMillis);
+
 fn plot<'a>(
     title: &str,
     x: (&'a str, AxisScale),
@@ -12,6 +14,10 @@ fn plot<'a>(
     series: Vec<Series>,
 ) -> ChartSpec<'a> {
     ChartSpec { title: title.to_owned(), x, y, series, marks: &[], small: false }
+}
+
+fn time_plot<'a>(title: &str, unit: &'a str, series: Vec<Series>) -> ChartSpec<'a> {
+    plot(title, ("seconds", AxisScale::Linear), (unit, AxisScale::Linear), series)
 }
 
 pub fn latency(race: &RaceResult<'_>) -> Chart {
@@ -33,13 +39,7 @@ pub fn latency(race: &RaceResult<'_>) -> Chart {
     let ticks = [0.0, 50.0, 90.0, 99.0, 99.9, 99.99, 99.999, 99.9999, 99.99999]
         .map(|at| (nines(at), format!("{at}%")));
     let ticks = ticks.into_iter().filter(|(at, _)| *at < last + 0.999).collect();
-    plot(
-        "Latency by percentile",
-        ("percentile", AxisScale::Named(ticks)),
-        ("latency", AxisScale::LogMillis),
-        series,
-    )
-    .lay_out()
+    plot("Latency by percentile", ("percentile", AxisScale::Named(ticks)), LATENCY_AXIS, series).lay_out()
 }
 
 fn over_time(name: &str, trial: &Trial, value: impl Fn(&TimelineInterval) -> Option<f64>) -> Series {
@@ -64,15 +64,7 @@ fn race_over_time(
     let faults: Vec<_> =
         race.standings.iter().map(|row| faults_of(row.worst())).max_by_key(Vec::len).unwrap_or_default();
     let series = race.standings.iter().map(|row| line(row)).collect();
-    ChartSpec {
-        marks: &faults,
-        ..plot(title, ("seconds", AxisScale::Linear), (unit, AxisScale::Linear), series)
-    }
-    .lay_out()
-}
-
-fn backlogs(race: &RaceResult<'_>) -> Chart {
-    race_over_time(race, "Backlog over time", "messages", |interval| Some(interval.backlog))
+    ChartSpec { marks: &faults, ..time_plot(title, unit, series) }.lay_out()
 }
 
 /// `None` unless a consumer is autoscaled.
@@ -91,8 +83,7 @@ pub fn traffic(shape: &TrafficShape) -> Chart {
         .enumerate()
         .flat_map(|(step, rate)| [(edge(step), *rate), (edge(step + 1), *rate)]);
     let series = vec![Series { name: format!("mean of {} s", shape.step_s), points: points.collect() }];
-    plot("Replayed traffic", ("seconds", AxisScale::Linear), ("messages a second", AxisScale::Linear), series)
-        .lay_out()
+    time_plot("Replayed traffic", "messages a second", series).lay_out()
 }
 
 /// One consumer's throughput and backlog, and its calls to the dependency.
@@ -130,8 +121,7 @@ pub fn timelines(standing: &Standing<'_>) -> Vec<Chart> {
     }
     let small = |(what, unit, series)| {
         let title = format!("{}: {what}", words::name(standing));
-        let whole = plot(&title, ("seconds", AxisScale::Linear), (unit, AxisScale::Linear), series);
-        ChartSpec { marks: &trial.marks, small: true, ..whole }.lay_out()
+        ChartSpec { marks: &trial.marks, small: true, ..time_plot(&title, unit, series) }.lay_out()
     };
     charts.into_iter().map(small).collect()
 }
@@ -171,7 +161,7 @@ fn sweep(verdict: &Verdict<'_>, is_searched: bool) -> Chart {
     let name = &rows[0].swept[key].0;
     let ticks = (0..).zip(&values).map(|(place, value)| (f64::from(place), (*value).to_owned())).collect();
     let (title, y) = if paced {
-        ("p99 latency", ("latency", AxisScale::LogMillis))
+        ("p99 latency", LATENCY_AXIS)
     } else {
         ("Throughput", ("messages a second", AxisScale::Linear))
     };
@@ -185,7 +175,7 @@ pub fn main(run: &Run) -> Chart {
     }
     let verdict = Verdict::of(run);
     match &verdict.races[..] {
-        [race] => backlogs(race),
+        [race] => race_over_time(race, "Backlog over time", "messages", |interval| Some(interval.backlog)),
         _ => sweep(&verdict, run.tuning.is_some()),
     }
 }
@@ -198,11 +188,6 @@ fn capacity(run: &Run) -> Chart {
         Series { name: label(&found.consumer, &found.swept), points }
     };
     let series = run.capacities.iter().map(line).collect();
-    plot(
-        "p99 latency against rate",
-        ("offered messages a second", AxisScale::Log),
-        ("latency", AxisScale::LogMillis),
-        series,
-    )
-    .lay_out()
+    plot("p99 latency against rate", ("offered messages a second", AxisScale::Log), LATENCY_AXIS, series)
+        .lay_out()
 }
