@@ -12,14 +12,9 @@ pub fn model_error(prediction: &Run, real: &Run) -> Option<String> {
     let mut rows = Vec::new();
     for predicted in &Standing::all(&prediction.trials) {
         let is_twin = |other: &&Standing<'_>| (other.name, other.swept) == (predicted.name, predicted.swept);
-        rows.extend(
-            measured
-                .iter()
-                .find(is_twin)
-                .filter(|twin| twin.is_valid())
-                .into_iter()
-                .flat_map(|twin| figures([predicted, twin])),
-        );
+        if let Some(twin) = measured.iter().find(is_twin).filter(|twin| twin.is_valid()) {
+            rows.extend(figures([predicted, twin]));
+        }
     }
     let is_same = (&prediction.resolved, prediction.seed) == (&real.resolved, real.seed);
     let warning =
@@ -39,14 +34,11 @@ fn figures(both: [&Standing<'_>; 2]) -> Vec<Vec<Cell>> {
     };
     let number = |what, value: &dyn Fn(&Standing<'_>) -> Option<f64>, shown: fn(f64) -> String| {
         let values = both.map(value);
-        let ratio = values[0]
-            .zip(values[1].filter(|measured| *measured > 0.0))
-            .map(|(predicted, measured)| predicted / measured);
-        row(
-            what,
-            values.map(|value| value.map(shown)),
-            ratio.map(|ratio| format!("{:+.1}%", 100.0 * (ratio - 1.0))),
-        )
+        let error = match values {
+            [Some(predicted), Some(measured)] if measured > 0.0 => Some(predicted / measured - 1.0),
+            _ => None,
+        };
+        row(what, values.map(|value| value.map(shown)), error.map(|error| format!("{:+.1}%", 100.0 * error)))
     };
     let results = both.map(words::result);
     let agreement = if results[0] == results[1] { "the same" } else { "DIFFERS" };

@@ -51,7 +51,7 @@ impl ReportContent {
         };
         ReportContent {
             table: tables::tuning(found),
-            answer: tuning::answer(found),
+            answer: vec![tuning::answer(found)],
             tone,
             findings,
             ..ReportContent::of_trials(run)

@@ -10,12 +10,9 @@ pub fn answer(run: &Run) -> String {
         run.capacities.iter().filter_map(|found| Some((found, found.held_per_s?))).collect();
     held.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.consumer.cmp(&b.0.consumer)));
     let Some((best, most)) = held.first() else {
-        return if run.capacities.is_empty() {
-            "No search has finished."
-        } else {
-            "No consumer held any rate."
-        }
-        .to_owned();
+        let text =
+            if run.capacities.is_empty() { "No search has finished." } else { "No consumer held any rate." };
+        return text.to_owned();
     };
     let name = |found: &Capacity| label(&found.consumer, &found.swept);
     let lowest = held[1..].last().filter(|(least, _)| !least.harness_limited);
@@ -90,20 +87,20 @@ pub fn reason(run: &Run, found: &Capacity) -> String {
 pub fn limit(run: &Run, found: &Capacity) -> Option<String> {
     let at = rate(found.failed_per_s?);
     let reason = reason(run, found);
-    if found.harness_limited {
-        let waited = failed_trial(run, found)
-            .and_then(|trial| Some(advice::of(trial.assessment.bottleneck?, trial).cause));
-        return Some(format!(
-            "at {at} the test set-up gave out before the consumer: {}.",
-            waited.unwrap_or(reason)
-        ));
-    }
     let limit = failed_trial(run, found).and_then(|trial| {
         let bottleneck = trial.assessment.bottleneck?;
-        let advice = advice::of(bottleneck, trial);
-        let allow =
-            if bottleneck == Bottleneck::GaveUp { " To accept that, set `expect.min_done`." } else { "" };
-        Some(format!(": {} (limit: {}). {}{allow}", advice.cause, bottleneck.limit(), advice.remedy))
+        Some((bottleneck, advice::of(bottleneck, trial)))
     });
-    Some(format!("at {at} {reason}{}", limit.as_deref().unwrap_or(".")))
+    if found.harness_limited {
+        let cause = limit.map_or(reason, |(_, advice)| advice.cause);
+        return Some(format!("at {at} the test set-up gave out before the consumer: {cause}."));
+    }
+    let Some((bottleneck, advice)) = limit else { return Some(format!("at {at} {reason}.")) };
+    let allow = if bottleneck == Bottleneck::GaveUp { " To accept that, set `expect.min_done`." } else { "" };
+    Some(format!(
+        "at {at} {reason}: {} (limit: {}). {}{allow}",
+        advice.cause,
+        bottleneck.limit(),
+        advice.remedy
+    ))
 }

@@ -30,14 +30,8 @@ pub fn of(standing: &Standing<'_>, leader: Option<&Standing<'_>>) -> Vec<(&'stat
             ("Autoscale", scaling::threshold(standing).unwrap_or_default()),
         ]);
     }
-    for trial in &standing.invalid {
-        lines.extend(
-            trial
-                .assessment
-                .invalid_reasons
-                .iter()
-                .map(|invalid_reason| ("Invalid", problems::invalid_reason(invalid_reason))),
-        );
+    for reason in standing.invalid.iter().flat_map(|trial| &trial.assessment.invalid_reasons) {
+        lines.push(("Invalid", problems::invalid_reason(reason)));
     }
     for discarded in standing.every_trial().filter_map(|trial| trial.discarded.as_ref()) {
         let first = &discarded.summary;
@@ -118,25 +112,21 @@ fn fault(standing: &Standing<'_>) -> String {
 
 fn resources(standing: &Standing<'_>) -> String {
     let trial = standing.trials[0];
-    let parts = [
-        match trial.evidence.scaling {
-            Some(_) => standing
-                .peak(|summary| summary.peak_instances)
-                .map(|most| format!("up to {}", counted(most, "instance"))),
-            None => trial.summary.instances.map(|count| counted(count, "instance")),
-        },
-        trial
-            .evidence
-            .scaling
-            .and(standing.mean(|summary| summary.instance_s))
-            .map(|seconds| format!("{} instance-seconds", figure(seconds))),
-        Some(trial.evidence.consumer.workers)
-            .filter(|count| *count > 0)
-            .map(|count| counted(count, "worker")),
+    let mut parts = Vec::new();
+    if trial.evidence.scaling.is_some() {
+        let peak = standing.peak(|summary| summary.peak_instances);
+        parts.extend(peak.map(|most| format!("up to {}", counted(most, "instance"))));
+        let used = standing.mean(|summary| summary.instance_s);
+        parts.extend(used.map(|seconds| format!("{} instance-seconds", figure(seconds))));
+    } else {
+        parts.extend(trial.summary.instances.map(|count| counted(count, "instance")));
+    }
+    let workers = trial.evidence.consumer.workers;
+    parts.extend((workers > 0).then(|| counted(workers, "worker")));
+    parts.extend(
         standing.mean(|summary| summary.cpu_s).map(|seconds| format!("{} s of CPU", figure(seconds))),
-        standing
-            .mean(|summary| summary.peak_rss_mb)
-            .map(|megabytes| format!("{} MB of memory", figure(megabytes))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    );
+    let memory = standing.mean(|summary| summary.peak_rss_mb);
+    parts.extend(memory.map(|megabytes| format!("{} MB of memory", figure(megabytes))));
+    parts.join(", ")
 }

@@ -27,7 +27,7 @@ fn goal(tuning: &Tuning<Trial>) -> String {
     }
 }
 
-pub fn answer(tuning: &Tuning<Trial>) -> Vec<String> {
+pub fn answer(tuning: &Tuning<Trial>) -> String {
     let is_whole = matches!(tuning.ending, TuningEnd::Complete | TuningEnd::PredictedOnly);
     let mut sentences = vec![match (&tuning.choice, is_whole) {
         (Some(choice), true) if choice.is_measured() => {
@@ -61,13 +61,10 @@ pub fn answer(tuning: &Tuning<Trial>) -> Vec<String> {
     });
     let given = tuning.choice.as_ref().and_then(|choice| standing(choice.results.first()?.best_known()));
     sentences.extend(given.and_then(|standing| answer::blemishes(&standing)));
-    sentences.extend(
-        tuning
-            .overruled
-            .as_ref()
-            .map(|first| format!("The model had chosen {}, and real trials overruled it.", name(first))),
-    );
-    vec![sentences.join(" ")]
+    if let Some(first) = &tuning.overruled {
+        sentences.push(format!("The model had chosen {}, and real trials overruled it.", name(first)));
+    }
+    sentences.join(" ")
 }
 
 fn ranges(tuning: &Tuning<Trial>) -> String {
