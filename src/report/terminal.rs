@@ -4,14 +4,13 @@ use comfy_table::{CellAlignment, ContentArrangement, presets};
 
 use super::prose::method::GLOSSARY;
 use super::prose::replay::{self, ReplayDescription};
-use super::prose::{traffic, words};
+use super::prose::words;
 use super::review::ReportContent;
 use super::table::TextTable;
 use super::tables::DISPENSABLE;
 use crate::analysis::{Run, Standing, Trial};
 use crate::base::text::printable;
 use crate::load::recording::info::ReplayInfo;
-use crate::load::recording::shape::TrafficShape;
 
 const WIDTH: usize = 100;
 /// These stay on the line of their figure.
@@ -102,16 +101,12 @@ pub fn report(run: &Run, detail: Detail) -> String {
     blocks.join("\n")
 }
 
-/// The rate, keys, partitions and sizes of recorded traffic, a line for each.
-pub fn traffic_shape(shape: &TrafficShape) -> String {
-    traffic::shape(shape).iter().map(|(label, text)| labelled(label, text, 12)).collect()
-}
-
 /// What a replay has read, and what it sends.
 pub fn replay(facts: &ReplayInfo) -> String {
-    let ReplayDescription { heading, remarks, .. } = replay::described(facts);
+    let ReplayDescription { heading, shape, remarks } = replay::described(facts);
+    let shape: String = shape.iter().map(|(label, text)| labelled(label, text, 12)).collect();
     let remarks: String = remarks.iter().map(|remark| wrap(remark, "  - ", "    ")).collect();
-    wrap(&heading, "replay: ", "  ") + &traffic_shape(&facts.shape) + &remarks
+    wrap(&heading, "replay: ", "  ") + &shape + &remarks
 }
 
 /// One trial, as it ends.
@@ -123,6 +118,6 @@ pub fn trial_line(trial: &Trial) -> String {
     format!("{}, repeat {}: {}{rate}{p99}", words::name(standing), summary.repeat, words::result(standing))
 }
 
-fn labelled(label: &str, text: &str, width: usize) -> String {
+pub(super) fn labelled(label: &str, text: &str, width: usize) -> String {
     wrap(text, &format!("  {label:<width$}"), &" ".repeat(width + 2))
 }

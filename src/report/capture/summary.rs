@@ -11,7 +11,7 @@ use crate::capture::{
 };
 use crate::load::recording::shape::TrafficShape;
 use crate::report::prose::words::{counted, duration, list, percent, rate};
-use crate::report::terminal::wrap;
+use crate::report::terminal::{labelled, wrap};
 
 /// A smaller one would be rounded up to this.
 const SMALLEST_SHARE: f64 = 0.001;
@@ -69,7 +69,7 @@ pub fn summary(plan: &CapturePlan, capture: &Capture) -> String {
     rows.extend(capture.group.as_ref().map(|it| ("Group", group(capture, it))));
     let mut text = wrap(&title, "", "") + "\n";
     for (label, line) in rows {
-        text += &wrap(&line, &format!("  {label:<12}"), &" ".repeat(14));
+        text += &labelled(label, &line, 12);
     }
     for note in notes(plan, capture) {
         text += &format!("\n{}", wrap(&note, "", ""));
@@ -174,63 +174,57 @@ fn no_work_time(reason: &NoWorkTimeReason) -> String {
 /// All that makes the capture differ from what the topic's consumers were given.
 fn notes(plan: &CapturePlan, Capture { header, stats, ending, .. }: &Capture) -> Vec<String> {
     let mut notes = Vec::new();
-    let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
     let cause =
         if matches!(ending, CaptureEnding::Interrupted) { "Interrupted" } else { "Cut short by an error" };
-    note(
-        !matches!(ending, CaptureEnding::Complete),
-        format!("{cause}. The capture keeps what was read: every partition up to {}.", utc(header.to_ms)),
-    );
-    note(
-        header.slice_ms.is_some(),
-        format!(
+    if !matches!(ending, CaptureEnding::Complete) {
+        notes.push(format!(
+            "{cause}. The capture keeps what was read: every partition up to {}.",
+            utc(header.to_ms)
+        ));
+    }
+    if header.slice_ms.is_some() {
+        notes.push(format!(
             "Sampled: the counts are from offsets, and the keys and sizes from {}. A replay repeats those, so \
              it has fewer distinct keys than the topic. Raise --sample-above, or choose a shorter window, to \
              read all.",
             counted(stats.records, "record")
-        ),
-    );
-    note(
-        !stats.clock_skewed_partitions.is_empty(),
-        format!(
+        ));
+    }
+    if !stats.clock_skewed_partitions.is_empty() {
+        notes.push(format!(
             "In {}, a timestamp from a clock that was ahead made offsets useless for counting, so more was read.",
             counted(stats.clock_skewed_partitions.len() as u64, "partition")
-        ),
-    );
+        ));
+    }
     let gaps = 1.0 - stats.scanned.density();
-    note(
-        gaps >= NOTABLE_GAPS,
-        format!(
+    if gaps >= NOTABLE_GAPS {
+        notes.push(format!(
             "{} of the offsets hold no committed record, because of transactions or compaction. If the topic \
              is compacted, its consumers had more messages than this, and hotter keys.",
             percent(gaps)
-        ),
-    );
-    note(
-        plan.trimmed_partitions > 0,
-        format!(
+        ));
+    }
+    if plan.trimmed_partitions > 0 {
+        notes.push(format!(
             "In {}, the oldest record that is left is inside the window: retention may have removed others.",
             counted(plan.trimmed_partitions as u64, "partition")
-        ),
-    );
-    note(
-        plan.uncommitted > 0,
-        format!("Left out: {} behind an open transaction.", counted(plan.uncommitted, "offset")),
-    );
-    note(
-        stats.scanned.strays > 0,
-        format!(
+        ));
+    }
+    if plan.uncommitted > 0 {
+        notes.push(format!("Left out: {} behind an open transaction.", counted(plan.uncommitted, "offset")));
+    }
+    if stats.scanned.strays > 0 {
+        notes.push(format!(
             "Left out: {} stamped outside the window, though written among those in it. A producer's clock \
              may be wrong.",
             counted(stats.scanned.strays, "record")
-        ),
-    );
-    note(
-        stats.scanned.unstamped > 0,
-        format!(
+        ));
+    }
+    if stats.scanned.unstamped > 0 {
+        notes.push(format!(
             "{} without a timestamp took that of the record before.",
             counted(stats.scanned.unstamped, "record")
-        ),
-    );
+        ));
+    }
     notes
 }
