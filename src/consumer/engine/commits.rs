@@ -44,7 +44,6 @@ impl<D: Driver> Commits<D> {
     }
 
     /// These messages are settled, and so are all before them in their partitions.
-    #[inline]
     pub async fn finish(&self, deliveries: &[Delivery<D::Record>]) {
         if self.come_before_work() {
             return self.forget(deliveries);
@@ -53,7 +52,9 @@ impl<D: Driver> Commits<D> {
             self.group.store(last);
             self.note_stored(last.partition(), last.offset());
         }
-        self.commit_if_each().await;
+        if self.follow_each_message() {
+            self.commit_if_each().await;
+        }
     }
 
     /// These messages are no longer in progress, though earlier ones may be.
@@ -76,7 +77,6 @@ impl<D: Driver> Commits<D> {
     }
 
     /// Under `commit = "each"`, commits what is stored and waits for the answer.
-    #[inline]
     pub async fn commit_if_each(&self) {
         if self.follow_each_message() {
             let _in_order = self.committing.lock().await;

@@ -73,17 +73,22 @@ impl<D: Driver> Feed<D> {
 
     /// Replaces `into` with up to `max` messages. For a strategy that has no work in progress between polls.
     /// Returns false once the instance should stop.
-    #[inline]
     pub async fn poll(&mut self, max: usize, into: &mut Vec<Delivery<D::Record>>) -> Result<bool> {
         into.clear();
         self.release()?;
+        // While a backlog drains, nearly every poll has nothing to signal, fetch or commit.
+        self.polled_at = D::now();
+        let is_at_hand = self.polled_at < self.next_signal && self.prefetched.len() >= max;
+        if is_at_hand && !self.member.is_interrupted() && !self.member.commits.come_before_work() {
+            self.hand_out(max, into);
+            return Ok(true);
+        }
         self.take(max, TrialTime::NEVER, into).await?;
         Ok(!into.is_empty() || !self.member.driver.is_stopping())
     }
 
     /// Signals, and appends up to `max` messages. Waits for the first of them no longer than until `deadline`.
     /// Returns at once with none while the member is interrupted.
-    #[inline]
     pub async fn take(
         &mut self,
         max: usize,
@@ -103,10 +108,7 @@ impl<D: Driver> Feed<D> {
             self.prefetch(deadline).await;
         }
         let first = into.len();
-        for _ in 0..max {
-            let Some(record) = self.prefetched.pop_front() else { break };
-            into.push(Delivery { record, fetched: self.polled_at });
-        }
+        self.hand_out(max, into);
         if self.member.commits.come_before_work() && into.len() > first {
             let mut taken = into.split_off(first);
             self.commit_before_work(&mut taken).await;
@@ -130,6 +132,14 @@ impl<D: Driver> Feed<D> {
             self.next_signal = TrialTime::ORIGIN;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn hand_out(&mut self, max: usize, into: &mut Vec<Delivery<D::Record>>) {
+        for _ in 0..max {
+            let Some(record) = self.prefetched.pop_front() else { break };
+            into.push(Delivery { record, fetched: self.polled_at });
+        }
     }
 
     async fn prefetch(&mut self, deadline: TrialTime) {

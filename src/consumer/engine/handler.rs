@@ -51,19 +51,12 @@ impl<D: Driver> Handler<D> {
 
     /// Makes one call for all of `jobs` once the guards allow it, and records those that finish or have expired.
     /// Returns those that failed, or `None` if they were no longer wanted before the call.
-    #[inline]
     pub(super) async fn attempt<'a>(
         &self,
         jobs: &[Job<'a>],
         claim: Claim<'_>,
         now: TrialTime,
     ) -> Option<Vec<FailedJob<'a>>> {
-        if self.is_trivial {
-            let mut end = now;
-            self.io.work(jobs, 0, &mut end).await;
-            self.record_done(jobs, now, end);
-            return Some(Vec::new());
-        }
         let mut start = now;
         let mut pass = None;
         if let Some(gate) = self.gate.as_ref().filter(|_| !jobs.is_empty()) {
@@ -152,7 +145,7 @@ impl<D: Driver> Handler<D> {
     }
 
     #[inline]
-    fn record_done(&self, jobs: &[Job<'_>], start: TrialTime, end: TrialTime) {
+    pub(super) fn record_done(&self, jobs: &[Job<'_>], start: TrialTime, end: TrialTime) {
         let done = |job: &Job<'_>| EventKind::Done {
             id: job.id,
             timings: Some(HandlerTimings { queued: start - job.fetched, worked: end - start }),

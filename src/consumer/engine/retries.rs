@@ -22,8 +22,13 @@ pub enum DeliveryOutcome {
 impl<D: Driver> Handler<D> {
     /// Works on `jobs` until each is settled or passed on. `now` is a fresh reading of the clock.
     /// Returns false if they were no longer wanted before that. They must then not be committed.
-    #[inline]
     pub async fn process(&self, jobs: &[Job<'_>], claim: Claim<'_>, now: TrialTime) -> bool {
+        if self.never_blocks() {
+            let mut end = now;
+            self.io.work(jobs, 0, &mut end).await;
+            self.record_done(jobs, now, end);
+            return true;
+        }
         match self.attempt(jobs, claim, now).await {
             None => false,
             Some(failed) if failed.is_empty() => true,

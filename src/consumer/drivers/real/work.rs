@@ -47,7 +47,6 @@ impl RealWork {
 }
 
 impl WorkIo for RealWork {
-    #[inline]
     async fn work(&self, jobs: &[Job<'_>], wait: Nanos, lap: &mut TrialTime) {
         let RealDriver { setup, journal, .. } = self.driver;
         let work = &setup.design.work;
