@@ -128,7 +128,9 @@ mod tests {
     #[test]
     fn a_lag_within_a_tenth_of_the_target_changes_nothing() {
         assert_eq!(scaled(Autoscale::default(), 12, &[11, 12, 22, 23]), [1, 2, 2, 3]);
-        assert_eq!(scaled(Autoscale::default(), 17, &[9999; 4]), [4, 8, 16, 16]);
+        // Without a window, so that the earlier recommendations of 17 do not count.
+        let settings = Autoscale { down_after: Span::secs(0), ..Autoscale::default() };
+        assert_eq!(scaled(settings, 17, &[9999; 4]), [4, 8, 16, 16]);
     }
 
     #[test]
