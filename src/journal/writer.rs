@@ -98,8 +98,9 @@ impl Journal {
         let start = (tail.records % TIMING_SAMPLE_INTERVAL == 0).then(clock::machine);
 
         let room = &mut tail.segment.bytes()[tail.used..];
-        let record = postcard::to_slice(&(at - tail.previous, kind), room).expect("room for a record");
-        tail.used += record.len();
+        let record = (at - tail.previous, kind);
+        tail.used += postcard::serialize_with_flavor(&record, ByteWriter { room, written: 0 })
+            .expect("room for a record");
         tail.previous = at;
         tail.segment.word(0).store((tail.used - LENGTH_BYTES) as i64, Release);
 
@@ -124,5 +125,26 @@ impl Journal {
             // The cap keeps a sample that was preempted from counting hundreds of times.
             self.add(Counter::Own, (clock::machine() - start).min(100) * TIMING_SAMPLE_INTERVAL);
         }
+    }
+}
+
+/// Writes a record byte by byte. postcard's own writer calls `memcpy` for each number, which costs more.
+struct ByteWriter<'a> {
+    room: &'a mut [u8],
+    written: usize,
+}
+
+impl postcard::ser_flavors::Flavor for ByteWriter<'_> {
+    type Output = usize;
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.room[self.written] = byte;
+        self.written += 1;
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<usize> {
+        Ok(self.written)
     }
 }
