@@ -20,7 +20,7 @@ pub use client_properties::{
 };
 pub use clients::{
     ChannelReader, ChannelWriter, GroupOffsets, GroupPositions, IsolationLevel, PartitionOffsets,
-    ShareBacklog, TopicFollower, TopicReader, read_back,
+    ShareBacklog, TopicReader, TopicTailer, read_back,
 };
 pub use config_file::PropertiesFile;
 pub use connection::Connection;

@@ -4,11 +4,11 @@ mod channel;
 mod group_offsets;
 mod non_member;
 mod share_backlog;
-mod topic_follower;
 mod topic_reader;
+mod topic_tailer;
 
 pub use channel::{ChannelReader, ChannelWriter};
 pub use group_offsets::{GroupOffsets, GroupPositions, read_back};
 pub use share_backlog::ShareBacklog;
-pub use topic_follower::{IsolationLevel, TopicFollower};
 pub use topic_reader::{PartitionOffsets, TopicReader};
+pub use topic_tailer::{IsolationLevel, TopicTailer};

@@ -18,7 +18,7 @@ use crate::base::clock;
 use crate::base::sync::locked;
 use crate::base::text;
 use crate::consumer::Output;
-use crate::kafka::{Connection, IsolationLevel, TopicFollower};
+use crate::kafka::{Connection, IsolationLevel, TopicTailer};
 
 /// Records without a known id are searched for one up to this many times, to tell the user where it is.
 const MAX_SEARCHES: u32 = 100;
@@ -29,7 +29,7 @@ pub struct TopicSource {
     kafka: Connection,
     /// The thread follows the topic for as long as this lives.
     following: Sender<()>,
-    thread: JoinHandle<(TopicFollower, RecordMatcher)>,
+    thread: JoinHandle<(TopicTailer, RecordMatcher)>,
 }
 
 /// Finds the id in each record.
@@ -49,7 +49,7 @@ pub fn start(
     let id_field = output.id_field.clone().unwrap_or_else(|| locked(&recorder).load_field().to_owned());
     let mut records = RecordMatcher { id_field, recorder, searches: 0, found_in: None };
     let mut follower =
-        TopicFollower::new(kafka, &name, &vec![0; output.partitions()], IsolationLevel::Committed)?;
+        TopicTailer::new(kafka, &name, &vec![0; output.partitions()], IsolationLevel::Committed)?;
     // Connecting now keeps that time out of the latencies.
     follower.read_to_end(|value| records.take(value))?;
     let (following, dropped) = crossbeam_channel::bounded(0);
@@ -67,11 +67,10 @@ impl EffectSource for TopicSource {
     fn finish(self: Box<Self>, _: &AtomicBool) -> Result<EffectView> {
         drop(self.following);
         let (followed, mut records) = self.thread.join().expect("following a topic does not panic");
-        let mut rest =
-            TopicFollower::new(&self.kafka, &self.name, &followed.next, IsolationLevel::Committed)?;
+        let mut rest = TopicTailer::new(&self.kafka, &self.name, &followed.next, IsolationLevel::Committed)?;
         let stable = rest.ends()?;
         rest.read_to_end(|value| records.take(value))?;
-        TopicFollower::new(&self.kafka, &self.name, &stable, IsolationLevel::Uncommitted)?.read_to_end(
+        TopicTailer::new(&self.kafka, &self.name, &stable, IsolationLevel::Uncommitted)?.read_to_end(
             |value| {
                 let own_id = text::field(&json(value), &records.id_field).flatten();
                 locked(&records.recorder).record_uncommitted(own_id.as_deref());

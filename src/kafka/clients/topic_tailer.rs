@@ -23,21 +23,21 @@ pub enum IsolationLevel {
 }
 
 /// A consumer outside any group that reads all partitions of a topic as they are written.
-pub struct TopicFollower {
+pub struct TopicTailer {
     client: NonMember,
     topic: String,
     /// By partition, the offset after the last record that was visited.
     pub next: Vec<i64>,
 }
 
-impl TopicFollower {
+impl TopicTailer {
     /// `from` has an offset for each partition.
     pub fn new(
         connection: &Connection,
         topic: &str,
         from: &[i64],
         isolation: IsolationLevel,
-    ) -> Result<TopicFollower> {
+    ) -> Result<TopicTailer> {
         let level = match isolation {
             IsolationLevel::Committed => "read_committed",
             IsolationLevel::Uncommitted => "read_uncommitted",
@@ -59,7 +59,7 @@ impl TopicFollower {
             list.add_partition_offset(topic, partition, Offset::Offset(*offset))?;
         }
         client.assign(&list)?;
-        Ok(TopicFollower { client, topic: topic.to_owned(), next: from.to_vec() })
+        Ok(TopicTailer { client, topic: topic.to_owned(), next: from.to_vec() })
     }
 
     /// Waits a moment for one record, and visits its value. The error says that a partition has no more,
