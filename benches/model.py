@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import json
 import resource
 import statistics
 import subprocess
@@ -50,14 +51,19 @@ def costs(broker: str) -> bool:
     restart = trial(paced, quick, 'fault = [{ at = "2s", stop = "consumer", restart_after = "0s" }]')
     large = f'size = "{round(LARGE_MB * 1e6)}B"'
     unparsed = f"{inline}, work.parse = false"
-    # So slow that no message waits for another: latency is then delivery and parsing alone.
+    # So slow that no message waits for another: latency is then delivery alone.
     sparse = 'rate = "20/s", duration = "5s", warmup = "1s"'
     small_latency = median(trial(sparse, unparsed), mean_ms)
     unparsed_latency = median(trial(f"{sparse}, {large}", unparsed), mean_ms)
-    parsed_latency = median(trial(f"{sparse}, {large}", inline), mean_ms)
     # In a drain, fetching and parsing overlap on two threads.
     unparsed_drain = median(trial(f"backlog = 2000, {large}", unparsed), ms_each)
     parsed_drain = median(trial(f"backlog = 2000, {large}", inline), ms_each)
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as payloads:
+        items = [{"sku": f"SKU-{n * 499}", "quantity": n % 9, "price": n / 100} for n in range(2000)]
+        order_mb = payloads.write(json.dumps({"items": items})) / 1e6
+        payloads.flush()
+        orders = f'backlog = 2000, payloads = "{payloads.name}"'
+        parsing = median(trial(orders, inline), ms_each) - median(trial(orders, unparsed), ms_each)
     measured = {
         "HANDLING": handling,
         "DELIVERY": median(trial(paced, inline), mean_ms) - 5,
@@ -68,7 +74,7 @@ def costs(broker: str) -> bool:
         "REBALANCE": rebalance,
         "PROCESS_START": median(restart, pause_ms) - rebalance,
         "DELIVERY_PER_MB": (unparsed_latency - small_latency) / LARGE_MB,
-        "PARSING_PER_MB": (parsed_latency - unparsed_latency) / LARGE_MB,
+        "PARSING_PER_MB": parsing / order_mb,
         "FETCH_PER_MB": (unparsed_drain - handling) / LARGE_MB,
         "HANDLING_PER_MB": (parsed_drain - handling) / LARGE_MB,
     }

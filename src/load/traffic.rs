@@ -131,6 +131,22 @@ impl Traffic {
         }
     }
 
+    /// Whether lagbench makes the payloads up, as it also does for a recording that has only their sizes.
+    pub fn has_generated_payloads(&self) -> bool {
+        match &self.values {
+            ValueSource::Generated(_) => true,
+            ValueSource::Payloads(_) => false,
+            ValueSource::Replayed(replayed, _) => {
+                let mut values =
+                    (0..replayed.replay.messages()).map(|message| replayed.replay.content(message).value);
+                matches!(
+                    values.find(|value| !matches!(value, RecordValue::Tombstone)),
+                    Some(RecordValue::OfSize(_))
+                )
+            }
+        }
+    }
+
     /// A tombstone adds nothing.
     pub fn write_payload(&self, id: MessageId, out: &mut Vec<u8>) {
         let own_payload = match &self.values {

@@ -40,14 +40,26 @@ fn the_autoscaler_keeps_doubling_after_a_burst_and_stays_up_for_five_minutes() {
 }
 
 #[test]
-fn a_larger_payload_costs_more() {
+fn a_larger_payload_costs_more_until_the_broker_may_be_the_limit() {
     let scenario = case("large-payloads");
-    let outcomes = ["1KiB", "256KiB", "1MiB"].map(|size| predict(&scenario.replace("1MiB", size)));
-    let [small, medium, large] = outcomes.each_ref().map(|outcome| outcome.of("inline"));
-    assert!(
-        small.number("p99_ms") < medium.number("p99_ms") && medium.number("p99_ms") < large.number("p99_ms")
-    );
-    assert_eq!([small, large].map(|row| row.text("pace")), ["kept-up", "fell-behind"]);
+    TestDir::new(&scenario)
+        .call(&PREDICT)
+        .exits(2)
+        .says("does not cover a payload size and rate that send 1049 MB/s");
+    let spread = format!("topic.partitions = 8\n{scenario}");
+    let outcomes = ["1KiB", "256KiB", "2MiB"].map(|size| predict(&spread.replace("1MiB", size)));
+    let rows = outcomes.each_ref().map(|outcome| outcome.of("inline"));
+    assert!(rows.is_sorted_by(|smaller, larger| smaller.number("p99_ms") < larger.number("p99_ms")));
+    assert_eq!(rows.map(|row| row.text("pace")), ["kept-up", "kept-up", "fell-behind"]);
+}
+
+#[test]
+fn structured_json_costs_more_to_parse_than_a_generated_payload_of_its_size() {
+    let scenario = "load = { backlog = 100, size = '100kB' }\nconsumer = [{ strategy = 'inline' }]";
+    let dir = TestDir::new(&scenario.replace("size = '100kB'", "payloads = 'own.jsonl'"));
+    dir.write("own.jsonl", &format!("{{\"items\":[{}{{}}]}}\n", "{\"a\":123},".repeat(10_000)));
+    let rate = |outcome: Outcome| outcome.of("inline").number("done_per_s");
+    assert!(rate(predict(scenario)) > 5.0 * rate(dir.call(&PREDICT)));
 }
 
 #[test]

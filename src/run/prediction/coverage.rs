@@ -5,11 +5,12 @@
 use std::rc::Rc;
 
 use super::control::covers;
+use crate::base::clock::seconds;
 use crate::base::units::grouped;
 use crate::consumer::Design;
-use crate::consumer::simulated::{self, SimulatedConsumer, Unsupported};
+use crate::consumer::simulated::{self, SimulatedConsumer, Unsupported, costs};
 use crate::dependency::Dependency;
-use crate::load::{Load, LoadRate};
+use crate::load::{Load, LoadRate, Schedule};
 use crate::run::estimate;
 use crate::scenario::{Case, Target, Topic};
 use crate::servers::Network;
@@ -27,7 +28,7 @@ pub fn consumer(case: &Case, design: &Design) -> Result<Rc<dyn SimulatedConsumer
     let Case {
         swept: _,
         consumers: _,
-        // Only the keys and the mean size of the payloads matter to a consumer that the model covers.
+        // Their keys decide the partitions, and their mean size the cost of delivery and parsing.
         payloads: _,
         topic,
         load,
@@ -42,6 +43,7 @@ pub fn consumer(case: &Case, design: &Design) -> Result<Rc<dyn SimulatedConsumer
         .map_err(|Unsupported(what)| Unsupported(format!("{what} (consumer `{}`)", design.name)))?;
     check_load(load)?;
     check_topic(topic)?;
+    check_bandwidth(case)?;
     let is_too_large = estimate::messages(case) > MAX_MESSAGES;
     Unsupported::check(is_too_large, &format!("a load of over {} messages", grouped(MAX_MESSAGES)))?;
     match faults.iter().find(|fault| fault.applies_to(design) && !covers(fault)) {
@@ -85,6 +87,17 @@ fn check_load(load: &Load) -> Result<(), Unsupported> {
         Some(key) => Err(Unsupported(format!("the producer property `load.kafka.{key}`"))),
         None => Ok(()),
     }
+}
+
+/// The model's broker never saturates. That is safe to assume only while a partition's next message comes after the
+/// previous one has been delivered.
+fn check_bandwidth(case: &Case) -> Result<(), Unsupported> {
+    let peak_rate = Schedule::of(&case.load).map_or(0.0, |schedule| schedule.peak_rate());
+    let megabytes = peak_rate * case.message_bytes() as f64 / 1e6 / case.partitions() as f64;
+    let what = format!(
+        "a payload size and rate that send {megabytes:.0} MB/s to each partition, which may saturate a broker"
+    );
+    Unsupported::check(megabytes * seconds(costs::DELIVERY_PER_MB) > 1.0, &what)
 }
 
 fn check_topic(topic: &Topic) -> Result<(), Unsupported> {

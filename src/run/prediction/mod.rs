@@ -17,7 +17,7 @@ use crate::base::clock;
 use crate::base::process::Scratch;
 use crate::base::units::Span;
 use crate::base::units::grouped;
-use crate::consumer::simulated::{RoundTrips, SimulatedDependency, Simulation, SimulationSettings};
+use crate::consumer::simulated::{RoundTrips, SimulatedDependency, Simulation, SimulationSettings, costs};
 use crate::journal::{self, Journal};
 use crate::scenario::{Outage, Scenario};
 use arrivals::Arrivals;
@@ -80,6 +80,11 @@ pub(super) fn trial(
         consumer: coverage::consumer(case, &spec.design)?,
         dependency: dependency.map(simulate_dependency).transpose()?,
         message_bytes: case.message_bytes(),
+        handling_time: costs::handling(
+            case.message_bytes(),
+            spec.design.work.parse,
+            traffic.has_generated_payloads(),
+        ),
         round_trips: RoundTrips {
             kafka: case.network.kafka.map_or(0, Span::nanos),
             redis: case.network.redis.map_or(0, Span::nanos),

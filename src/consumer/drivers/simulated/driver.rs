@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::client::SimulatedClient;
 use super::topic::SimulatedRecord;
 use super::world::with_world;
-use super::{ProcessId, START, StoredJob, costs, executor};
+use super::{ProcessId, START, StoredJob, executor};
 use crate::base::clock::{Nanos, TrialTime};
 use crate::base::units::Span;
 use crate::consumer::engine::{CommittedEarly, Driver, Failure, Job, WorkIo};
@@ -80,7 +80,7 @@ impl Driver for SimulatedDriver {
 
     fn open_work(&self, _: usize) -> Result<SimulatedWork> {
         let work = &self.setup.design.work;
-        let handling = costs::handling(with_world(|world| world.message_bytes), work.parse);
+        let handling = with_world(|world| world.handling_time);
         Ok(SimulatedWork { driver: self.clone(), handling, cpu: work.cpu.map_or(0, Span::nanos) })
     }
 }

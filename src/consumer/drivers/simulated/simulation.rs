@@ -16,7 +16,7 @@ use super::{
     executor,
 };
 use crate::analysis::{FinalBrokerState, GroupProgress, PredictedEviction, ServerSample};
-use crate::base::clock::{Epoch, MILLISECOND, TrialTime};
+use crate::base::clock::{Epoch, MILLISECOND, Nanos, TrialTime};
 use crate::base::sync::locked;
 use crate::consumer::engine::{Driver, Handler};
 use crate::consumer::{Role, Setup};
@@ -29,6 +29,8 @@ pub struct SimulationSettings {
     pub dependency: Option<SimulatedDependency>,
     /// The mean size of a payload.
     pub message_bytes: u64,
+    /// The processor time to fetch and parse one message.
+    pub handling_time: Nanos,
     pub round_trips: RoundTrips,
     pub journal: Journal,
 }
@@ -43,8 +45,15 @@ pub struct Simulation {
 impl Simulation {
     /// Starts the design's processes, and runs until `START`, when they have their partitions.
     pub fn start(settings: SimulationSettings) -> Simulation {
-        let SimulationSettings { setup, consumer, dependency, message_bytes, round_trips, journal } =
-            settings;
+        let SimulationSettings {
+            setup,
+            consumer,
+            dependency,
+            message_bytes,
+            handling_time,
+            round_trips,
+            journal,
+        } = settings;
         let poison_keys = (0..setup.design.work.poisoned_keys()).map(|key| key_bytes(key).to_vec()).collect();
         let setup = Setup { poison_keys, epoch: Epoch::ZERO, ..setup };
         executor::reset(START - costs::PROCESS_START - costs::rebalance(round_trips.kafka) - MILLISECOND);
@@ -52,6 +61,7 @@ impl Simulation {
             timeouts: setup.design.group_timeouts(),
             round_trips,
             message_bytes: message_bytes.max(1),
+            handling_time,
             topic: SimulatedTopic::new(setup.partitions),
             coordinator: Coordinator::default(),
             owners: vec![None; setup.partitions],

@@ -33,6 +33,8 @@ pub struct World {
     pub timeouts: GroupTimeouts,
     pub round_trips: RoundTrips,
     pub message_bytes: u64,
+    /// The processor time to fetch and parse one message.
+    pub handling_time: Nanos,
     pub topic: SimulatedTopic,
     pub coordinator: Coordinator,
     /// By partition, the member that fetches it.
