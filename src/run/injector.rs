@@ -57,6 +57,23 @@ struct RunningFault {
     target: Option<Target>,
     steps: VecDeque<(FaultStep, Option<Victim>)>,
     last_step_at: TrialTime,
+    /// The victim of the last step.
+    current_victim: Option<Victim>,
+}
+
+impl RunningFault {
+    /// The next step. A victim that another fault or the autoscaler has ended before its turn is left alone.
+    fn next_step(&mut self, processes: &impl ProcessControl) -> Option<FaultStep> {
+        loop {
+            let (step, victim) = *self.steps.front()?;
+            let is_live = |target| processes.live(target).iter().any(|live| Some(live.victim) == victim);
+            if victim == self.current_victim || self.target.is_some_and(is_live) {
+                self.current_victim = victim;
+                return Some(step);
+            }
+            self.steps.retain(|(_, other)| *other != victim);
+        }
+    }
 }
 
 impl<'a> FaultInjector<'a> {
@@ -105,7 +122,7 @@ impl<'a> FaultInjector<'a> {
         }
         for mut fault in std::mem::take(&mut self.running) {
             self.active_at = now;
-            while let Some(&(step, _)) = fault.steps.front() {
+            while let Some(step) = fault.next_step(processes) {
                 if !self.take_step(&fault, processes)? {
                     self.running.push(fault);
                     break;
@@ -130,7 +147,12 @@ impl<'a> FaultInjector<'a> {
         let at = processes.now();
         let until = at + fault.length().unwrap_or(Span::MAX).nanos();
         self.fired.push(FiredFault { at, until, text: fault.to_string(), disruption: fault.disruption() });
-        self.running.push(RunningFault { target: fault.target(), steps, last_step_at: at });
+        self.running.push(RunningFault {
+            target: fault.target(),
+            steps,
+            last_step_at: at,
+            current_victim: None,
+        });
     }
 
     /// Takes the fault's next step, and returns whether that step is over.
