@@ -99,6 +99,7 @@ impl<D: Driver> Feed<D> {
         if self.polled_at >= self.next_signal {
             self.member.signal();
             self.member.group.accept_assignment()?;
+            self.polled_at = D::now();
             self.next_signal = self.polled_at + MIN_SIGNAL_INTERVAL;
         }
         if max == 0 || self.member.is_interrupted() {
