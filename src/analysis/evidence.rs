@@ -182,6 +182,9 @@ pub struct PredictedEviction {
     pub time_s: f64,
     /// Otherwise it takes several messages of one poll to outlast the timeout.
     pub by_one_call: bool,
+    /// The member kept polling, but did not rejoin in time.
+    #[serde(default)]
+    pub in_rebalance: bool,
 }
 
 /// A decision of the autoscaler to add instances: its time, the lag that it saw, and the true backlog.

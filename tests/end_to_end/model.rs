@@ -94,7 +94,24 @@ fn a_member_that_keeps_polling_but_does_not_rejoin_in_time_is_evicted() {
         consumer = [{ strategy = 'keep-alive', timeout = '6s', work.wait = '10s' }]";
     assert_eq!(predict(scenario).of("keep-alive").count("done"), 4);
     let rebalanced = predict(&format!("{scenario}\nfault = [{{ at = '1s', add = 'consumer' }}]"));
-    assert_eq!(rebalanced.of("keep-alive").text("status"), "evicted");
+    assert_eq!(
+        rebalanced.says("a rebalance waits no longer than the timeout").of("keep-alive").text("status"),
+        "evicted"
+    );
+}
+
+#[test]
+fn a_rolling_restart_skips_an_instance_that_has_gone_before_its_turn() {
+    let outcome = predict(
+        "topic.partitions = 3
+        load = { rate = '10/s', duration = '30s' }
+        consumer = [{ strategy = 'inline', instances = 3 }]
+        fault = [
+          { at = '2s', rolling_restart = 'consumer' },
+          { at = '2100ms', stop = 'consumer', instance = 3, restart_after = '0s' },
+        ]",
+    );
+    assert_eq!(outcome.of("inline").count("peak_instances"), 3);
 }
 
 #[test]

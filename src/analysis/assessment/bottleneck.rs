@@ -130,6 +130,8 @@ pub enum EvictionCause {
     LongPoll,
     /// A single call outlasts the timeout.
     LongCall,
+    /// A rebalance waited longer than the timeout for the instance to finish its messages.
+    LateRejoin,
     MissedHeartbeats,
     /// A program reported it without a cause.
     Unknown,

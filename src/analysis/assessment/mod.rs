@@ -107,7 +107,11 @@ impl Assessment {
 
 pub fn assess(summary: &Summary, latency: &Latency, evidence: &Evidence) -> Assessment {
     if let Some(eviction) = evidence.predicted_eviction() {
-        let cause = if eviction.by_one_call { EvictionCause::LongCall } else { EvictionCause::LongPoll };
+        let cause = match (eviction.in_rebalance, eviction.by_one_call) {
+            (true, _) => EvictionCause::LateRejoin,
+            (false, true) => EvictionCause::LongCall,
+            (false, false) => EvictionCause::LongPoll,
+        };
         let unknown = |check| ExpectationCheck { measured: None, passed: false, ..check };
         return Assessment {
             status: Status::Evicted,

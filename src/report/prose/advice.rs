@@ -223,6 +223,12 @@ fn evictions(cause: EvictionCause, trial: &Trial) -> Advice {
             format!("{evicted}, as one call with its retries outlasts the timeout"),
             "Heartbeat during the work (keep-alive), offload it, or raise `timeout`.",
         ),
+        EvictionCause::LateRejoin => advice(
+            format!(
+                "{evicted}, as a rebalance waits no longer than the timeout for it to finish its messages"
+            ),
+            "Raise `timeout`, offload the work, or hold fewer messages that are already committed.",
+        ),
         EvictionCause::MissedHeartbeats => advice(
             format!("{evicted}, as its heartbeats did not reach the broker in time"),
             "Raise `timeout`.",

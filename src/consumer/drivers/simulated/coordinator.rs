@@ -4,8 +4,9 @@
 //! then decides when to release. Only once every member has released does any get partitions again.
 
 use super::world::{RebalanceState, World, with_world};
-use super::{ProcessId, costs, executor};
-use crate::base::clock::TrialTime;
+use super::{ProcessId, START, costs, executor};
+use crate::analysis::PredictedEviction;
+use crate::base::clock::{TrialTime, seconds};
 
 impl World {
     pub fn join(&mut self, member: ProcessId) {
@@ -55,7 +56,8 @@ impl World {
             let mut awaited = world.coordinator.awaited.iter();
             let is_any_alive = awaited.any(|member| !world.processes[*member].has_exited);
             if world.coordinator.generation == generation && is_any_alive {
-                world.evict(executor::now(), true);
+                let time_s = seconds(executor::now() - START);
+                world.evict(PredictedEviction { time_s, by_one_call: false, in_rebalance: true });
             }
         });
     }

@@ -108,14 +108,14 @@ impl World {
         let allowed = self.timeouts.poll_interval;
         if executor::now() - polled_at > allowed {
             let by_one_call = executor::now() - client.call_began > allowed;
-            self.evict(polled_at + allowed, by_one_call);
+            let time_s = seconds(polled_at + allowed - START);
+            self.evict(PredictedEviction { time_s, by_one_call, in_rebalance: false });
         }
     }
 
-    pub fn evict(&mut self, at: TrialTime, by_one_call: bool) {
-        let time_s = seconds(at - START);
-        if self.eviction.is_none_or(|earlier| time_s < earlier.time_s) {
-            self.eviction = Some(PredictedEviction { time_s, by_one_call });
+    pub fn evict(&mut self, eviction: PredictedEviction) {
+        if self.eviction.is_none_or(|earlier| eviction.time_s < earlier.time_s) {
+            self.eviction = Some(eviction);
         }
     }
 
