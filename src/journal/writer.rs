@@ -21,6 +21,7 @@ pub struct Journal {
     counters: MappedRegion,
     tail: Mutex<JournalTail>,
     noted: Once,
+    has_one_thread: bool,
 }
 
 struct JournalTail {
@@ -45,7 +46,12 @@ impl Journal {
             previous: TrialTime::ORIGIN,
             records: 0,
         };
-        Ok(Journal { counters, tail: Mutex::new(tail), noted: Once::new() })
+        Ok(Journal { counters, tail: Mutex::new(tail), noted: Once::new(), has_one_thread: false })
+    }
+
+    /// Spares the atomic additions to the counters. Only one thread may then add to them.
+    pub fn for_one_thread(self) -> Journal {
+        Journal { has_one_thread: true, ..self }
     }
 
     pub fn record(&self, at: TrialTime, kind: EventKind) {
@@ -59,7 +65,12 @@ impl Journal {
     }
 
     pub fn add(&self, counter: Counter, amount: i64) {
-        self.counters.word(counter as usize).fetch_add(amount, Relaxed);
+        let word = self.counters.word(counter as usize);
+        if self.has_one_thread {
+            word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
+        } else {
+            word.fetch_add(amount, Relaxed);
+        }
     }
 
     pub fn set(&self, counter: Counter, value: i64) {

@@ -8,7 +8,6 @@ mod parallel;
 use std::rc::Rc;
 
 use anyhow::Result;
-use futures_util::future::LocalBoxFuture;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
@@ -135,7 +134,7 @@ impl<S: GroupStrategy> StrategyBehaviour for S {
 }
 
 impl<S: GroupStrategy> SimulatedConsumer for S {
-    fn run(self: Rc<Self>, driver: SimulatedDriver) -> LocalBoxFuture<'static, Result<()>> {
-        Box::pin(async move { self.consume(driver).await })
+    fn start(self: Rc<Self>, driver: SimulatedDriver) {
+        driver.start_process(async move |driver| self.consume(driver).await);
     }
 }

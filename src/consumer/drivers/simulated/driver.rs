@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::client::SimulatedClient;
 use super::topic::SimulatedRecord;
-use super::world::with_world;
-use super::{ProcessId, START, StoredJob, executor};
+use super::world::{World, with_world};
+use super::{ProcessId, START, StoredJob, costs, executor};
 use crate::base::clock::{Nanos, TrialTime};
 use crate::base::units::Span;
 use crate::consumer::engine::{CommittedEarly, Driver, Failure, Job, WorkIo};
@@ -25,6 +25,20 @@ pub struct SimulatedDriver {
     /// All processes of a prediction share one journal.
     pub(super) journal: Arc<Journal>,
     pub(super) stop: Arc<AtomicBool>,
+}
+
+impl SimulatedDriver {
+    /// Runs `main` as this process's main function. The process exits when that returns.
+    pub fn start_process(self, main: impl AsyncFnOnce(SimulatedDriver) -> Result<()> + 'static) {
+        let id = self.id;
+        executor::spawn_in(id, async move {
+            executor::sleep(costs::PROCESS_START).await;
+            if !self.is_stopping() {
+                main(self).await.expect("the simulated clients never fail");
+            }
+            World::end_process(id);
+        });
+    }
 }
 
 impl Driver for SimulatedDriver {

@@ -15,7 +15,7 @@ use super::ProcessId;
 use crate::base::clock::{Nanos, TrialTime};
 
 /// A task's place in the executor. It is used again once the task has ended.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub struct TaskId(u32);
 
 struct SimulatedTask {
@@ -31,7 +31,25 @@ struct Executor {
     tasks: Vec<Option<SimulatedTask>>,
     vacant: Vec<TaskId>,
     ready: VecDeque<TaskId>,
-    timers: BinaryHeap<Reverse<(TrialTime, TaskId)>>,
+    timers: BinaryHeap<Reverse<TimerKey>>,
+}
+
+/// A deadline and the task that waits for it, in one number. The heap compares that without a branch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TimerKey(u128);
+
+impl TimerKey {
+    fn new(deadline: TrialTime, task: TaskId) -> TimerKey {
+        TimerKey((deadline.0 as u128) << 64 | u128::from(task.0))
+    }
+
+    fn deadline(self) -> TrialTime {
+        TrialTime((self.0 >> 64) as Nanos)
+    }
+
+    fn task(self) -> TaskId {
+        TaskId(self.0 as u32)
+    }
 }
 
 thread_local! {
@@ -53,10 +71,10 @@ impl Executor {
             let id = match self.ready.pop_front() {
                 Some(id) => id,
                 None => {
-                    let Reverse((due, id)) = *self.timers.peek().filter(|timer| timer.0.0 <= limit)?;
+                    let Reverse(timer) = *self.timers.peek().filter(|timer| timer.0.deadline() <= limit)?;
                     self.timers.pop();
-                    NOW.set(due);
-                    id
+                    NOW.set(timer.deadline());
+                    timer.task()
                 }
             };
             if let Some(task) = self.tasks[id.0 as usize].take() {
@@ -135,7 +153,9 @@ pub fn kill(process: ProcessId) {
 
 fn set_timer(deadline: TrialTime) {
     if deadline != TrialTime::NEVER {
-        EXECUTOR.with_borrow_mut(|executor| executor.timers.push(Reverse((deadline, current_task()))));
+        EXECUTOR.with_borrow_mut(|executor| {
+            executor.timers.push(Reverse(TimerKey::new(deadline, current_task())))
+        });
     }
 }
 

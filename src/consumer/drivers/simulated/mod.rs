@@ -16,9 +16,6 @@ mod world;
 
 use std::rc::Rc;
 
-use anyhow::Result;
-use futures_util::future::LocalBoxFuture;
-
 use crate::base::clock::{SECOND, TrialTime};
 use crate::journal::event::MessageId;
 pub use coverage::{Unsupported, consumer};
@@ -36,8 +33,8 @@ pub type ProcessId = usize;
 
 /// A strategy as a prediction plays it, with the stand-ins for any servers of its own.
 pub trait SimulatedConsumer {
-    /// The whole life of one instance or worker.
-    fn run(self: Rc<Self>, driver: SimulatedDriver) -> LocalBoxFuture<'static, Result<()>>;
+    /// Starts one instance or worker, with `SimulatedDriver::start_process`.
+    fn start(self: Rc<Self>, driver: SimulatedDriver);
 
     /// The unfinished jobs, if the strategy has job queues.
     fn queue_depth(&self) -> Option<u64> {

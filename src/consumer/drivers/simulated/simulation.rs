@@ -18,7 +18,7 @@ use super::{
 use crate::analysis::{FinalBrokerState, GroupProgress, PredictedEviction, ServerSample};
 use crate::base::clock::{Epoch, MILLISECOND, Nanos, TrialTime};
 use crate::base::sync::locked;
-use crate::consumer::engine::{Driver, Handler};
+use crate::consumer::engine::Handler;
 use crate::consumer::{Role, Setup};
 use crate::journal::Journal;
 
@@ -57,7 +57,7 @@ impl Simulation {
         let poison_keys = (0..setup.design.work.poisoned_keys()).map(|key| key_bytes(key).to_vec()).collect();
         let setup = Setup { poison_keys, epoch: Epoch::ZERO, ..setup };
         executor::reset(START - costs::PROCESS_START - costs::rebalance(round_trips.kafka) - MILLISECOND);
-        WORLD.set(Some(World {
+        let world = World {
             timeouts: setup.design.group_timeouts(),
             round_trips,
             message_bytes: message_bytes.max(1),
@@ -70,8 +70,10 @@ impl Simulation {
             relays: RelayTopics::default(),
             dependency: dependency.map(Rc::new),
             eviction: None,
-        }));
-        let simulation = Simulation { setup: Arc::new(setup), consumer, journal: Arc::new(journal) };
+        };
+        WORLD.with(|current| current.replace(Some(world)));
+        let simulation =
+            Simulation { setup: Arc::new(setup), consumer, journal: Arc::new(journal.for_one_thread()) };
         for (role, index) in simulation.setup.design.processes() {
             simulation.spawn(role, index);
         }
@@ -118,7 +120,10 @@ impl Simulation {
                 core_free_at: TrialTime::ORIGIN,
             });
         });
-        executor::spawn_in(driver.id, run_process(Rc::clone(&self.consumer), driver));
+        match role {
+            Role::Instance | Role::Worker => Rc::clone(&self.consumer).start(driver),
+            Role::Retry(_) | Role::DeadLetters => driver.start_process(read_relay_topic),
+        }
     }
 
     /// As SIGTERM does.
@@ -215,7 +220,7 @@ impl Simulation {
 impl Drop for Simulation {
     fn drop(&mut self) {
         // The world goes first, since dropping it may wake tasks.
-        drop(WORLD.take());
+        drop(WORLD.with(|world| world.take()));
         executor::reset(TrialTime::ORIGIN);
     }
 }
@@ -228,18 +233,6 @@ pub struct InstanceStatus {
     pub lifetime: Range<TrialTime>,
     pub partitions: usize,
     pub has_joined: bool,
-}
-
-async fn run_process(consumer: Rc<dyn SimulatedConsumer>, driver: SimulatedDriver) {
-    let id = driver.id;
-    executor::sleep(costs::PROCESS_START).await;
-    let result = match driver.role() {
-        _ if driver.is_stopping() => Ok(()),
-        Role::Instance | Role::Worker => consumer.run(driver).await,
-        Role::Retry(_) | Role::DeadLetters => read_relay_topic(driver).await,
-    };
-    result.expect("the simulated clients never fail");
-    World::end_process(id);
 }
 
 async fn read_relay_topic(driver: SimulatedDriver) -> Result<()> {

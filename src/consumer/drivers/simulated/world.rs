@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,12 +21,13 @@ use crate::base::clock::{Nanos, TrialTime, seconds};
 use crate::consumer::{GroupTimeouts, Role};
 
 thread_local! {
-    pub static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
+    /// `Simulation` empties it. Without a destructor, it is faster to reach.
+    pub static WORLD: ManuallyDrop<RefCell<Option<World>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 #[inline]
 pub fn with_world<T>(action: impl FnOnce(&mut World) -> T) -> T {
-    WORLD.with_borrow_mut(|world| action(world.as_mut().expect("a simulation is running on this thread")))
+    WORLD.with(|world| action(world.borrow_mut().as_mut().expect("a simulation is running on this thread")))
 }
 
 /// Everything that the tasks of one prediction share.

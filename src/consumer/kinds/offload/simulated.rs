@@ -4,8 +4,6 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
-use anyhow::Result;
-use futures_util::future::LocalBoxFuture;
 use tokio::sync::Notify;
 
 use super::Offload;
@@ -153,17 +151,17 @@ fn one_way() -> Nanos {
 }
 
 impl SimulatedConsumer for SimulatedOffload {
-    fn run(self: Rc<Self>, driver: SimulatedDriver) -> LocalBoxFuture<'static, Result<()>> {
+    fn start(self: Rc<Self>, driver: SimulatedDriver) {
         let names = || self.settings.queue_names(driver.setup().partitions);
         self.queues.get_or_init(|| names().iter().map(|_| SimulatedQueue::default()).collect());
-        Box::pin(async move {
+        driver.start_process(async move |driver| {
             if driver.role() == Role::Instance {
                 return enqueue::run(&self.settings, driver, &self).await;
             }
             let handler = Handler::new(&driver, self.queues().len() * self.settings.concurrency.get())?;
             self.workers.borrow_mut().push(Rc::new(SimulatedWorker { driver, handler }));
             std::future::pending().await
-        })
+        });
     }
 
     fn queue_depth(&self) -> Option<u64> {
