@@ -21,9 +21,7 @@ impl BinnedGauge {
 
     /// Bin 0 holds only what rises at the very start, so that a backlog is seen whole.
     pub fn bin_of(&self, at: TrialTime) -> usize {
-        // In milliseconds the division has 32 bits, which is several times faster on many processors.
-        let millis = ((at - self.start).clamp(0, self.length) as u64).div_ceil(MILLISECOND as u64);
-        millis.div_ceil((self.bin / MILLISECOND) as u64) as usize
+        ((at - self.start).clamp(0, self.length) as usize).div_ceil(self.bin as usize)
     }
 
     pub fn rise(&mut self, at: TrialTime) {
