@@ -24,7 +24,7 @@ impl Audit<'_> {
             let commit = commits::of(&history.samples, history.released, partition, row.offset.into());
             row.seen |= if commit.is_some() { seen::DONE } else { seen::QUEUED };
             if let Some(commit) = commit {
-                self.done(id, commit.seen, commit.estimated, None);
+                self.done(id, commit.seen, commit.estimated, self.history.messages.planned_time(id), None);
             }
         }
         if let Some(key) = history.messages.key(id) {

@@ -14,13 +14,25 @@ const MAX_QUEUED_BATCHES: usize = 8;
 
 /// Visits the events of several journals by time, keeping each journal's own order.
 ///
-/// `visit` runs on a second thread, so that decoding the journals overlaps with auditing them.
-pub fn merge(journals: Vec<Events<'_>>, mut visit: impl FnMut(&Event) + Send) -> io::Result<()> {
-    let (sender, batches) = sync_channel::<Vec<Event>>(MAX_QUEUED_BATCHES);
+/// `visit` runs on a second thread, so that it overlaps with decoding the journals and with `prepare`, whose
+/// result it gets with each event.
+pub fn merge<T: Send>(
+    journals: Vec<Events<'_>>,
+    prepare: impl Fn(&Event) -> T,
+    mut visit: impl FnMut(&Event, T) + Send,
+) -> io::Result<()> {
+    let (sender, batches) = sync_channel::<(Vec<Event>, Vec<T>)>(MAX_QUEUED_BATCHES);
     std::thread::scope(|scope| {
-        scope.spawn(move || batches.into_iter().for_each(|batch| batch.iter().for_each(&mut visit)));
-        // A send fails only if `visit` has panicked, and the scope passes that panic on.
-        read_in_batches(journals, move |batch| _ = sender.send(batch))
+        scope.spawn(move || {
+            for (events, prepared) in batches {
+                events.iter().zip(prepared).for_each(|(event, prepared)| visit(event, prepared));
+            }
+        });
+        read_in_batches(journals, move |events| {
+            let prepared = events.iter().map(&prepare).collect();
+            // A send fails only if `visit` has panicked, and the scope passes that panic on.
+            sender.send((events, prepared)).ok();
+        })
     })
 }
 

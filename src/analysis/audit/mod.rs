@@ -75,9 +75,13 @@ pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch:
         history,
     };
     for journal in journals.producers {
-        merge(vec![journal], |event| audit.produced(event))?;
+        merge(vec![journal], |_| (), |event, ()| audit.produced(event))?;
     }
-    merge(journals.consumers, |event| audit.consumed(event))?;
+    let planned_time = |event: &Event| match event.kind {
+        EventKind::Done { id, .. } => history.messages.planned_time(id),
+        _ => 0,
+    };
+    merge(journals.consumers, planned_time, |event, planned| audit.consumed(event, planned))?;
     for id in &history.final_state.queued {
         audit.table.mark(*id, seen::QUEUED);
     }
@@ -192,7 +196,8 @@ impl Audit<'_> {
         }
     }
 
-    fn consumed(&mut self, event: &Event) {
+    /// `planned` is the time that the scenario gives the work of a message that is done.
+    fn consumed(&mut self, event: &Event, planned: Nanos) {
         let at = event.at;
         if let (Some(effects), EventKind::Done { id, .. }) = (&mut self.effects, &event.kind) {
             effects.note(self.table.get(*id), at, self.history.end);
@@ -210,7 +215,7 @@ impl Audit<'_> {
             {
                 self.table.mark(id, seen::QUEUED);
             }
-            EventKind::Done { id, timings } => self.done(id, at, at, timings),
+            EventKind::Done { id, timings } => self.done(id, at, at, planned, timings),
             EventKind::Expired { id, stage } => {
                 let first = !self.table.get(id).has(seen::EXPIRED);
                 let evidence = if first { seen::EXPIRED_AT[stage as usize] } else { 0 };
@@ -282,20 +287,20 @@ impl Audit<'_> {
     }
 
     fn given_up(&mut self, id: MessageId, at: TrialTime, kind: AnomalyKind, evidence: u16) {
-        let row = self.settle(id, at, at, evidence);
+        let row = self.settle(id, at, at - self.history.messages.planned_time(id), evidence);
         if row.has(seen::ACKED) && !row.has(seen::SETTLED) {
             self.anomalies.add(kind, id, row, at);
         }
     }
 
-    /// Takes a message off the backlog, the first time. It was seen to settle `at` one time, and most
-    /// likely `finished` at another. Returns its row as it was.
-    fn settle(&mut self, id: MessageId, at: TrialTime, finished: TrialTime, evidence: u16) -> MessageRow {
+    /// Takes a message off the backlog, the first time. It was seen to settle `at` one time, and its
+    /// work most likely `began` at another. Returns its row as it was.
+    fn settle(&mut self, id: MessageId, at: TrialTime, began: TrialTime, evidence: u16) -> MessageRow {
         let row = self.table.mark(id, evidence | seen::SETTLED);
         if row.has(seen::ACKED) && !row.has(seen::SETTLED) {
             let arrived = self.arrived(row);
             if let Some(waiting) = &mut self.waiting {
-                waiting.begun(arrived, finished - self.history.messages.planned_time(id));
+                waiting.begun(arrived, began);
             }
             self.flow.settled(row.partition, at);
             self.tally.last_settled = self.tally.last_settled.max(Some(at));
@@ -319,13 +324,18 @@ impl Audit<'_> {
         }
     }
 
-    fn done(&mut self, id: MessageId, at: TrialTime, finished: TrialTime, timings: Option<HandlerTimings>) {
+    fn done(
+        &mut self,
+        id: MessageId,
+        at: TrialTime,
+        finished: TrialTime,
+        planned: Nanos,
+        timings: Option<HandlerTimings>,
+    ) {
         let history = self.history;
-        let beyond_plan = |HandlerTimings { worked, .. }| {
-            (worked - history.messages.planned_time(id)).clamp(0, self.most_added)
-        };
+        let beyond_plan = |HandlerTimings { worked, .. }| (worked - planned).clamp(0, self.most_added);
         let added_by_others = timings.filter(|_| self.most_added > 0).map_or(0, beyond_plan);
-        let row = self.settle(id, at, finished - added_by_others, seen::DONE);
+        let row = self.settle(id, at, finished - added_by_others - planned, seen::DONE);
         if !row.has(seen::ACKED) {
             self.facts.strays += u64::from(self.effects.is_none());
             return;
