@@ -139,10 +139,13 @@ impl<D: Driver> ThreadPool<D> {
     }
 
     async fn serve(self: Arc<Self>) {
+        let mut next = self.start_next(locked(&self.state));
         loop {
-            let Some((ticket, delivery)) = self.start_next() else {
+            let Some((ticket, delivery)) = next else {
                 self.has_work.notified().await;
-                locked(&self.state).idle_threads -= 1;
+                let mut state = locked(&self.state);
+                state.idle_threads -= 1;
+                next = self.start_next(state);
                 continue;
             };
             let job = delivery.job();
@@ -151,15 +154,22 @@ impl<D: Driver> ThreadPool<D> {
             let claim = Claim { is_wanted: &is_wanted, signal: &|| () };
             let is_settled = is_wanted() && self.handler.process(&[job], claim, D::now()).await;
             self.member.commits.forget(&[delivery]);
-            self.end(ticket, is_settled);
-            self.member.commits.commit_if_each().await;
+            if self.member.commits.follow_each_message() {
+                drop(self.end(ticket, is_settled));
+                self.member.commits.commit_if_each().await;
+                next = self.start_next(locked(&self.state));
+            } else {
+                next = self.start_next(self.end(ticket, is_settled));
+            }
         }
     }
 
     /// Takes the next message, or else counts the calling thread as idle.
     /// Each thread wakes the next, so that no more wake than there is work for.
-    fn start_next(self: &Arc<Self>) -> Option<(Ticket, Delivery<D::Record>)> {
-        let mut state = locked(&self.state);
+    fn start_next(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, PoolState<D>>,
+    ) -> Option<(Ticket, Delivery<D::Record>)> {
         let next = state.tracker.start();
         if next.is_none() {
             state.idle_threads += 1;
@@ -184,7 +194,8 @@ impl<D: Driver> ThreadPool<D> {
         }
     }
 
-    fn end(&self, ticket: Ticket, is_settled: bool) {
+    /// Returns the lock, so that the next message can be started without taking it again.
+    fn end(&self, ticket: Ticket, is_settled: bool) -> MutexGuard<'_, PoolState<D>> {
         let mut state = locked(&self.state);
         state.tracker.end(ticket, is_settled);
         // Storing would cost more than work that never blocks, so it can wait for the last ready message.
@@ -195,6 +206,7 @@ impl<D: Driver> ThreadPool<D> {
         if state.tracker.held() == self.refill_at || self.member.is_interrupted() {
             self.has_room.notify_one();
         }
+        state
     }
 
     /// The lock on `state` keeps the offsets of several threads in order.
