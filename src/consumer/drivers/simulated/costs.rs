@@ -1,7 +1,8 @@
 //! What the model takes the servers and clients to cost.
 //!
-//! `benches/model.py costs` measures each in a trial of its own, on local Kafka and Redis, and saves them in
-//! `results/reference/model-costs.csv`. None is fitted to the scenarios by which the model's error is measured.
+//! `benches/model.py costs` measures each in a trial of its own, on local Kafka and Redis, and saves its latest
+//! figures in `results/reference/model-costs.csv`. They vary by up to a half between measurements. None is fitted to
+//! the scenarios by which the model's error is measured.
 
 use crate::base::clock::{MICROSECOND, MILLISECOND, Nanos, TrialTime};
 
