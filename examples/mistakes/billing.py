@@ -121,7 +121,9 @@ def start_producer() -> Producer:
         transactional_id = GROUP
     if MISTAKE is Mistake.RANDOM_TRANSACTIONAL_ID:
         transactional_id = f"{GROUP}-{uuid.uuid4()}"
-    producer = Producer({"bootstrap.servers": BROKERS, "transactional.id": transactional_id})
+    # After librdkafka 2.16 has bootstrapped again, `send_offsets_to_transaction` can block for ever.
+    no_rebootstrap = {"metadata.recovery.strategy": "none"}
+    producer = Producer({"bootstrap.servers": BROKERS, "transactional.id": transactional_id} | no_rebootstrap)
     producer.init_transactions()
     return producer
 
