@@ -25,6 +25,7 @@ pub enum Mistake {
     MalformedMessageStopsIt,
     UnhandledCallError,
     UnhandledKafkaError,
+    StuckAfterKafkaError,
 }
 
 impl Mistake {
@@ -107,6 +108,8 @@ fn of_a_standstill(finding: &HuntFinding) -> Option<Mistake> {
         (plan.instances > 1).then_some(Mistake::SharedIdentity)
     } else if is_on_a_call && plan.faults.len() == 1 {
         Some(Mistake::UnhandledCallError)
+    } else if finding.breakage.kind == BreakageKind::Stalled {
+        Some(Mistake::StuckAfterKafkaError)
     } else {
         Some(Mistake::UnhandledKafkaError)
     }

@@ -84,5 +84,10 @@ pub fn describe(mistake: Mistake) -> (&'static str, &'static str) {
             "A commit or a send fails after a rebalance or a lost connection, and the consumer treats that as fatal.",
             "Catch the error, drop the work in hand, and poll again: its messages will be redelivered.",
         ),
+        Mistake::StuckAfterKafkaError => (
+            "After a rebalance or a lost connection, the consuming thread ends on an error, or blocks in a call to the client.",
+            "Look in its log or a thread dump. Catch the error and poll again, and give each blocking call a timeout. If \
+             librdkafka blocks in `send_offsets_to_transaction`, give the producer `metadata.recovery.strategy=none`.",
+        ),
     }
 }
