@@ -140,9 +140,17 @@ impl TrialPurpose {
 
     /// Whether speed is of no interest. That holds for a scenario that disturbs requests or sends awkward input,
     /// and expects only counts.
-    fn tests_only_counts(self, case: &Case, spec: &ConsumerSpec) -> bool {
+    fn ignores_speed(self, case: &Case, spec: &ConsumerSpec) -> bool {
         let tests_handling = case.needs_proxy() || !AwkwardShares::of(&case.load).are_zero();
         self.is_hunt() || self == TrialPurpose::Run && tests_handling && spec.expect.has_only_counts()
+    }
+
+    /// Whether a slow host only gets a warning. That also holds for a test of the user's own service, in which no
+    /// speed is expected or compared.
+    fn tests_only_counts(self, case: &Case, spec: &ConsumerSpec) -> bool {
+        let is_alone = case.consumers.len() == 1 && case.swept.is_empty();
+        let tests_service = self == TrialPurpose::Run && is_alone && spec.design.needs().command_permission;
+        self.ignores_speed(case, spec) || tests_service && spec.expect.has_only_counts()
     }
 }
 
@@ -247,4 +255,32 @@ fn run_and_record<'a>(
     run.trials.push(trial);
     observer.record(run)?;
     Ok(run.trials.last().filter(|trial| trial.evidence.is_measured()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_scenario_without_a_question_of_speed_tests_only_counts() {
+        let tests_only_counts = |text: String| {
+            let text = format!("load = {{ rate = '9/s', duration = '9s' }}\n{text}");
+            let scenario = Scenario::parse("s.toml", text, ".".as_ref(), &[]).unwrap();
+            scenario.specs().all(|(case, spec)| TrialPurpose::Run.tests_only_counts(case, spec))
+        };
+        let service = "{ strategy = 'external', command = ['true'] }";
+        let (inline, counts) = ("{ strategy = 'inline' }", "expect.max_lost = 0");
+        let on_event = "fault = [{ when = 'commit', kill = 'consumer' }]";
+        assert!(tests_only_counts(format!("consumer = [{service}]\n{counts}")));
+        assert!(tests_only_counts(format!("consumer = [{service}, {inline}]\n{counts}\n{on_event}")));
+        for of_speed in [
+            format!("consumer = [{service}]"),
+            format!("consumer = [{service}]\n{counts}\nexpect.max_p99 = '1s'"),
+            format!("consumer = [{service}]\n{counts}\nsweep.'defaults.instances' = [1, 2]"),
+            format!("consumer = [{service}, {inline}]\n{counts}"),
+            format!("consumer = [{inline}]\n{counts}"),
+        ] {
+            assert!(!tests_only_counts(of_speed.clone()), "{of_speed}");
+        }
+    }
 }

@@ -82,7 +82,7 @@ impl Servers {
                     has_relays: scenario.cases.iter().any(|case| case.network.kafka.is_some()),
                     favours_start_time: scenario
                         .specs()
-                        .all(|(case, spec)| purpose.tests_only_counts(case, spec)),
+                        .all(|(case, spec)| purpose.ignores_speed(case, spec)),
                     ..LocalKafkaOptions::default()
                 };
                 let local = LocalKafka::start(&jars, &options, observer.interrupt())?;

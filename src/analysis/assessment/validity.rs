@@ -113,9 +113,11 @@ pub fn invalid_reasons(summary: &Summary, evidence: &Evidence) -> Vec<InvalidRea
     reasons
 }
 
-/// A delay that would have made the trial invalid, if it had tested speed.
+/// A delay or a pause that would have made this valid trial invalid, if it had tested speed.
 pub fn tolerated_delay(summary: &Summary, evidence: &Evidence) -> Option<InvalidReason> {
-    problems(summary, evidence).into_iter().find(InvalidReason::is_only_a_delay)
+    let of_speed =
+        evidence.tests_only_counts.then(|| Evidence { tests_only_counts: false, ..evidence.clone() })?;
+    problems(summary, &of_speed).into_iter().next()
 }
 
 fn problems(summary: &Summary, evidence: &Evidence) -> Vec<InvalidReason> {

@@ -2,7 +2,7 @@ use super::*;
 use crate::analysis::planted::PlantedQueue;
 use crate::analysis::record::{Anomaly, AnomalyKind, Trial};
 use crate::analysis::trace::{RequestEvent, RequestFate, TraceEvent, TraceKind, TracedRequest};
-use crate::analysis::{InvalidReason, ProcessExit};
+use crate::analysis::{InvalidReason, ProcessExit, Warning};
 use crate::base::units::Span;
 
 fn healthy() -> Trial {
@@ -38,6 +38,15 @@ fn a_duplicate_is_a_finding_only_if_it_is_forbidden() {
         trial.evidence.expect = toml::from_str("max_duplicates = 0").unwrap();
     };
     assert_eq!(kind(unmeasured), None);
+}
+
+#[test]
+fn a_short_pause_leaves_a_test_of_counts_valid_with_a_warning() {
+    let mut trial = healthy();
+    trial.evidence.environment.own_pause_s = 3.0;
+    let assessment = trial.assessed().assessment;
+    assert!(assessment.is_valid());
+    assert!(matches!(assessment.warnings[..], [Warning::Delayed(InvalidReason::LagbenchPaused { .. })]));
 }
 
 #[test]

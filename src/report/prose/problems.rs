@@ -277,7 +277,7 @@ Warning::Effects(warning) => effects::warning(warning),
             rough_percent(ratio - 1.0)
         ),
         Warning::Delayed(reason) => {
-            format!("its counts are true, but its times are not its own: {}", invalid_reason(reason))
+            format!("its counts are right, but do not rely on its speed: {}", invalid_reason(reason))
         }
         Warning::BusyHost { load } => format!("this machine's CPU was {} busy.", rough_percent(*load)),
         Warning::Note(text) => text.clone(),
