@@ -321,6 +321,8 @@ fn performance(row: &Standing<'_>, decision: &Decision<'_>) -> String {
         Some(outcome) if row.is_paced() => outcome,
         Some(outcome) => format!("{outcome}, at {speed}"),
         None if !row.is_paced() && row.keeps_up() => format!("drained {speed}"),
+        // A fault that outlasts a short load leaves all the work to the drain.
+        None if row.throughput() == Some(0.0) => result.to_string(),
         None => format!("{result}, at {speed}"),
     }
 }
