@@ -181,7 +181,7 @@ fn day(words: &[String], today: NaiveDate) -> Result<NaiveDate> {
         }
         (_, Some(day), _) | (_, _, Some(day)) => Ok(day),
         _ => plain.into_iter().find_map(read).with_context(|| {
-            format!("this is not a time with a whole year, and a zone as UTC or an offset: {EXAMPLES}")
+            format!("a time needs a four-digit year, and UTC or an offset as its zone: {EXAMPLES}")
         }),
     }
 }

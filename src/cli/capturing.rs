@@ -134,7 +134,7 @@ pub fn capture(flags: &CaptureArgs) -> Result<u8> {
         false => "",
     };
     print(format!(
-        "\nSaved the traffic and a scenario in {saved_in}.\n{guess}Next, predict or race its consumers:\n  lagbench predict {0}\n  lagbench run {0}\n",
+        "\nSaved the traffic and a scenario in {saved_in}.\n{guess}Next, predict or run its consumers:\n  lagbench predict {0}\n  lagbench run {0}\n",
         shell_words::quote(&scenario)
     ));
     match capture.ending {

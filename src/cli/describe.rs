@@ -67,7 +67,7 @@ pub fn check(scenario: &Scenario) -> String {
         refusal.map_or("`lagbench predict` covers it".to_owned(), |what| format!("does not cover {what}"));
     text += &wrap(&model, "Model:  ", "        ");
     text + &format!(
-        "Redis:  {}\nTime:   {time}, as the consumers keep up or use their whole drain\n",
+        "Redis:  {}\nTime:   {time}, depending on whether the consumers keep up\n",
         if redis { "needed" } else { "not needed" }
     )
 }

@@ -129,7 +129,7 @@ fn compare(before: &Path, after: &Path, strict: bool) -> Result<u8> {
     let (before, after) = (before?, after?);
     if before.searches_capacity != after.searches_capacity {
         return Err(bad_input(
-            "one of these is a capacity search and the other is not: compare two of a kind",
+            "one of these is a capacity search and the other is not: compare two of the same type",
         ));
     }
     if before.tuning.is_some() || after.tuning.is_some() {

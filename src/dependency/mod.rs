@@ -69,7 +69,7 @@ impl Dependency {
         problems.add_if(
             self.queue.is_some() && self.slots.is_none(),
             "queue",
-            "is for calls that find every slot taken: set `slots`",
+            "applies only when every slot is taken: set `slots`",
         );
         problems.add_if(self.rate_limit.is_some_and(|rate| rate.0 == 0.0), "rate_limit", "must be above 0/s");
         if let Some(header) = &self.idempotency_header {

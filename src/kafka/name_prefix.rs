@@ -43,7 +43,7 @@ impl NamePrefix {
     pub(super) fn required_permissions(&self) -> String {
         format!(
             "This user needs Create, Write, Read, Describe and Delete on topics, and Read, Describe and Delete \
-             on groups, that begin with `{self}`. If its ACLs allow another beginning, pass that as --prefix"
+             on groups, that begin with `{self}`. If its ACLs allow another prefix, pass that as --prefix"
         )
     }
 }

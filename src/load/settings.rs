@@ -239,12 +239,13 @@ impl Load {
     }
 
     fn check_replay(&self, problems: &mut Problems) {
-        let paces = "cannot go with `replay`, which has its own times: remove it, and use `speed` or `scale`";
-        let fills = "cannot go with `replay`, which has its own messages and keys: remove it";
+        let paces =
+            "cannot be used with `replay`, which has its own times: remove it, and use `speed` or `scale`";
+        let fills = "cannot be used with `replay`, which has its own messages and keys: remove it";
         problems.add_if(self.rate.is_some(), "rate", paces);
         problems.add_if(!self.steps.is_empty(), "steps", paces);
         problems.add_if(self.has_poisson_arrivals(), "arrivals", paces);
-        let ends = "cannot go with `replay`: use `duration` or `busiest`";
+        let ends = "cannot be used with `replay`: use `duration` or `busiest`";
         problems.add_if(self.messages.is_some(), "messages", ends);
         problems.add_if(self.size.is_some(), "size", fills);
         problems.add_if(self.payloads.is_some(), "payloads", fills);
@@ -252,7 +253,7 @@ impl Load {
         problems.add_if(self.keys.is_some(), "keys", fills);
         for (key, span) in [("from", self.from), ("duration", self.duration)] {
             let both = self.busiest.is_some() && span.is_some();
-            problems.add_if(both, key, "cannot go with `busiest`: keep one of them");
+            problems.add_if(both, key, "cannot be used with `busiest`: keep one of them");
         }
         for (key, span) in [("busiest", self.busiest), ("duration", self.duration)] {
             problems.add_if(span == Some(Span::default()), key, "must be above 0s");
@@ -273,14 +274,16 @@ impl Load {
         let ends = [("duration", self.duration.is_some()), ("messages", self.messages.is_some())];
         let given = ends.iter().filter(|(_, given)| *given).map(|(key, _)| *key);
         match (self.rate, self.steps.is_empty()) {
-            (Some(_), false) => problems.add("steps", "cannot go with `rate`: keep one of them"),
+            (Some(_), false) => problems.add("steps", "cannot be used with `rate`: keep one of them"),
             (Some(LoadRate::Rate(Rate(0.0))), _) => problems.add("rate", "must be above 0/s"),
             (Some(_), true) => match given.count() {
                 0 => problems.add("rate", "needs an end: add `duration = \"20s\"` or `messages = 10_000`"),
                 1 => problems.add_if(self.duration == Some(Span::default()), "duration", "must be above 0s"),
-                _ => problems.add("messages", "cannot go with `duration`: keep one of them"),
+                _ => problems.add("messages", "cannot be used with `duration`: keep one of them"),
             },
-            (None, false) => given.for_each(|key| problems.add(key, "cannot go with `steps`: remove it")),
+            (None, false) => {
+                given.for_each(|key| problems.add(key, "cannot be used with `steps`: remove it"))
+            }
             (None, true) if self.backlog.0 == 0 => {
                 problems
                     .add("", "sends nothing: add `rate` and `duration`, `steps`, a `replay`, or a `backlog`");
@@ -317,12 +320,16 @@ impl Load {
         let sized = (32..=8 << 20).contains(&self.generated_size());
         problems.add_if(!sized, "size", "must be from 32B to 8MiB");
         let from_file = self.payloads.is_some();
-        problems.add_if(from_file && self.size.is_some(), "size", "cannot go with `payloads`: remove it");
+        problems.add_if(
+            from_file && self.size.is_some(),
+            "size",
+            "cannot be used with `payloads`: remove it",
+        );
         problems.add_if(!from_file && self.key_field.is_some(), "key_field", "needs `payloads`");
         problems.add_if(!from_file && self.id_field.is_some(), "id_field", "needs `payloads` or `replay`");
         problems.add_if(!from_file && self.schema.is_some(), "schema", "needs `payloads` or `replay`");
         let both = self.key_field.is_some() && self.keys.is_some();
-        problems.add_if(both, "keys", "cannot go with `key_field`: keep one of them");
+        problems.add_if(both, "keys", "cannot be used with `key_field`: keep one of them");
         let skew = self.key_spread().map_or(0.0, |(_, skew)| skew);
         problems.add_if(!(0.0..=10.0).contains(&skew), "keys.skew", "must be from 0 to 10");
     }

@@ -24,9 +24,12 @@ pub fn case_needs_real_kafka(case: &Case) -> Option<String> {
     let by_case = [
         (
             hits(Target::Consumer),
-            "a fault hits a consumer, and the embedded broker invents stalls and duplicates in a rebalance",
+            "a fault hits a consumer, and the embedded broker causes false stalls and duplicates in a rebalance",
         ),
-        (!case.cluster.is_unset(), "`cluster.brokers` asks for three brokers, and the embedded one is alone"),
+        (
+            !case.cluster.is_unset(),
+            "`cluster.brokers` asks for three brokers, and the embedded broker is a single one",
+        ),
         (case.needs_proxy(), "a fault waits for an event, and only a local broker's requests can be held"),
         (hits(Target::Broker), "a fault hits the broker, and the embedded one is not a process"),
         (
@@ -50,11 +53,11 @@ fn design_needs_real_kafka(design: &Design) -> Option<&'static str> {
     design.needs().real_kafka.or(first([
         (
             design.instances.0 > 1,
-            "has several instances, and the embedded broker invents stalls and duplicates in a rebalance",
+            "has several instances, and the embedded broker causes false stalls and duplicates in a rebalance",
         ),
         (
             design.autoscale.is_some(),
-            "is autoscaled, and the embedded broker invents stalls and duplicates in a rebalance",
+            "is autoscaled, and the embedded broker causes false stalls and duplicates in a rebalance",
         ),
         (
             !design.relays().is_empty(),

@@ -226,7 +226,7 @@ pub fn resolve(
 
         let name = name_of(&own, &defaults).to_owned();
         if !names.insert(name.to_lowercase()) {
-            found.add(&join(&path, "name"), "is another consumer's too: give each its own");
+            found.add(&join(&path, "name"), "is used by another consumer: give each its own");
         }
         specs.push(read(own, &name, (strategy, &key_names(&keys.own)), &path, files, &mut found));
         // Two steps: `consumer.0.batch.linger` first becomes `consumer.0.linger`, and then `defaults.linger`.

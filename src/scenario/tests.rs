@@ -77,7 +77,7 @@ fn a_key_that_nothing_would_use_is_refused() {
         error("[[consumer]]\nstrategy = \"external\"\ncommand = [\"x\"]\nwork.cpu = \"1ms\"")
             .contains("not used by external")
     );
-    assert!(error("[[fault]]\nat = \"0s\"\nkill = \"redis\"").contains("no consumer here has"));
+    assert!(error("[[fault]]\nat = \"0s\"\nkill = \"redis\"").contains("no consumer here uses"));
 }
 
 #[test]
@@ -298,8 +298,8 @@ fn a_replay_gives_the_topic_its_partitions_unless_they_are_set() {
 #[test]
 fn what_cannot_go_with_a_replay_is_refused() {
     for (assignment, cause) in [
-        ("load.rate=5/s", "`load.rate` cannot go with `replay`"),
-        ("load.keys=5", "`load.keys` cannot go with `replay`"),
+        ("load.rate=5/s", "`load.rate` cannot be used with `replay`"),
+        ("load.keys=5", "`load.keys` cannot be used with `replay`"),
         ("load.scale=0", "`load.scale` must be from"),
         ("load.scale=0.01", "sends no message"),
         ("load.speed=0.00001", "lasts over 24h"),

@@ -130,7 +130,7 @@ impl Retry {
         problems.add_if(
             self.budget.is_some() && self.via == Via::Topic,
             "retry.budget",
-            "is earned by first attempts, and the reader of a retry topic makes none: remove it, or limit the \
+            "is a share of first attempts, and the reader of a retry topic makes none: remove it, or limit the \
              readers with `max_rate`",
         );
     }

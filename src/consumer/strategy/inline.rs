@@ -23,12 +23,12 @@ pub struct Inline {
     poll_records: Count<1, 100_000>,
 }
 
-/// The `early-heartbeat` strategy: like `inline`, but it also signals that it is alive before each message.
+/// The `early-heartbeat` strategy: like `inline`, but it makes an empty poll before each message, to stay in its group.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct EarlyHeartbeat(Inline);
 
-/// The `keep-alive` strategy: like `inline`, but a second thread keeps signalling during the work.
+/// The `keep-alive` strategy: like `inline`, but a second thread keeps making empty polls during the work.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct KeepAlive(Inline);

@@ -217,7 +217,7 @@ impl Work {
         problems.add_if(
             self.guessed && !has_time,
             "work.guessed",
-            "marks no time: set `work.wait`, or remove it",
+            "needs a work time to describe: set `work.wait`, or remove it",
         );
         self.call.iter().for_each(|call| call.check(problems));
         self.http.iter().for_each(|http| http.check(problems));

@@ -87,7 +87,7 @@ impl TopicReader {
         let asked = all_partitions(&self.topic, self.partitions, which)?;
         let found = self.client.offsets_for_times(asked, timeout_for_partitions(self.partitions));
         let offsets = found.and_then(|list| raw_offsets(&list));
-        offsets.with_context(|| format!("the cluster does not tell the offsets of `{}`", self.topic))
+        offsets.with_context(|| format!("the cluster does not report the offsets of `{}`", self.topic))
     }
 
     /// Starts to fetch. A partition may have one reader at a time.

@@ -95,6 +95,6 @@ impl TopicTailer {
     pub fn ends(&self) -> Result<Vec<i64>> {
         let end = |partition| Ok(self.client.fetch_watermarks(&self.topic, partition, REQUEST_TIMEOUT)?.1);
         let ends: Result<Vec<i64>> = (0..self.next.len() as i32).map(end).collect();
-        ends.with_context(|| format!("the broker does not tell where {} ends", self.topic))
+        ends.with_context(|| format!("the broker does not report where {} ends", self.topic))
     }
 }

@@ -31,7 +31,7 @@ pub fn opens_dump(text: &[u8]) -> Result<bool> {
     let opens = timestamp(text).is_some();
     ensure!(
         opens || !opens_with(&TIMESTAMPS),
-        "its columns are not parted by tabs: run the console consumer without key.separator"
+        "its columns are not separated by tabs: run the console consumer without key.separator"
     );
     Ok(opens)
 }

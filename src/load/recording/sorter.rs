@@ -137,7 +137,7 @@ impl RecordSorter {
         let names = (partition.is_some(), offset.is_some());
         ensure!(
             *self.first_names.get_or_insert(names) == names,
-            "it differs from the first record in having a partition or an offset: dump them all alike"
+            "only some records have a partition or an offset: dump all of them with the same options"
         );
         let ms = ms.unwrap_or(NO_TIME).max(NO_TIME);
         ensure!(ms <= MAX_TIMESTAMP_MS, "its timestamp {ms} is not in milliseconds since 1970");

@@ -207,7 +207,7 @@ fn a_file_that_cannot_be_replayed_is_told_why() {
         ("Partition:0\tk\tv\n".to_owned(), "print.timestamp=true"),
         ("CreateTime:1|k|v\n".to_owned(), "key.separator"),
         (one.clone() + &one.replace("\"t\"", "\"u\""), "line 2: it is of the topic `u`"),
-        (one.clone() + r#"{"ts":1,"payload":""}"#, "line 2: it differs from the first record"),
+        (one.clone() + r#"{"ts":1,"payload":""}"#, "line 2: only some records have a partition"),
         (one.clone() + r#"{"ts":1}"#, "line 2 is not a record: missing field `payload`"),
         (one.replace("\"ts\":1", "\"ts\":1780000000000000"), "is not in milliseconds"),
         (one.replace("\"ts\":1", "\"ts\":-1"), "has a timestamp"),

@@ -1,5 +1,7 @@
 //! `add`: one more instance or worker.
 
+use schemars::{Schema, SchemaGenerator};
+
 use super::Target;
 use super::kind::{FaultKind, FaultStep, Victims};
 
@@ -9,7 +11,13 @@ pub static ADD: FaultKind = FaultKind {
     victims: Victims::None,
     steps: |_| vec![FaultStep::Add],
     check: |target, length| match target {
-        Some(Target::Consumer | Target::Worker) => length.map(|_| "has no length: use a later `stop`"),
+        Some(Target::Consumer | Target::Worker) => {
+            length.map(|_| "takes no `lasts` or `restart_after`: to end it, add a later `stop`")
+        }
         _ => Some("applies only to \"consumer\" or \"worker\""),
     },
 };
+
+pub fn targets(generator: &mut SchemaGenerator) -> Schema {
+    ADD.target_schema(generator)
+}

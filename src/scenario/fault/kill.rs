@@ -1,5 +1,7 @@
 //! `kill`: SIGKILL, and perhaps a restart.
 
+use schemars::{Schema, SchemaGenerator};
+
 use super::kind::{FaultKind, FaultStep, Victims, check_ending, end_and_restart};
 
 pub static KILL: FaultKind = FaultKind {
@@ -9,3 +11,7 @@ pub static KILL: FaultKind = FaultKind {
     steps: |away| end_and_restart(FaultStep::Kill, away),
     check: check_ending,
 };
+
+pub fn targets(generator: &mut SchemaGenerator) -> Schema {
+    KILL.target_schema(generator)
+}

@@ -1,5 +1,7 @@
 //! What defines a kind of fault: the processes that it hits, and the steps that it takes with each.
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
 use super::Target;
 use crate::base::clock::Nanos;
 
@@ -16,6 +18,16 @@ pub struct FaultKind {
     pub steps: fn(length: Option<Nanos>) -> Vec<FaultStep>,
     /// What is wrong with this target or length, if anything is. `outage = "work"` has no target.
     pub check: fn(target: Option<Target>, length: Option<Nanos>) -> Option<&'static str>,
+}
+
+impl FaultKind {
+    /// The targets that it accepts, for the reference.
+    pub fn target_schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        let all = Target::json_schema(generator).to_value()["enum"].take();
+        let mut targets: Vec<Target> = serde_json::from_value(all).expect("a target is a plain keyword");
+        targets.retain(|target| (self.check)(Some(*target), None).is_none());
+        json_schema!({ "enum": targets })
+    }
 }
 
 /// Which of the target's running processes a fault hits.

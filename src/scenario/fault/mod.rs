@@ -38,15 +38,19 @@ pub struct Fault {
     /// Which of those events it is, counted over all instances. Unset, the first.
     #[serde(skip_serializing_if = "Option::is_none")]
     nth: Option<Count<1, 1_000_000_000>>,
-    /// Kills a consumer instance, a worker, Redis or the broker with SIGKILL.
+    /// Kills the target with SIGKILL.
+    #[schemars(default, schema_with = "kill::targets")]
     kill: Option<Target>,
-    /// Stops one of the same with SIGTERM, and with SIGKILL if it is still running after 30 s.
+    /// Stops the target with SIGTERM, and with SIGKILL if it is still running after 30 s.
+    #[schemars(default, schema_with = "stop::targets")]
     stop: Option<Target>,
     /// Freezes any target with SIGSTOP, for the time in `lasts`. Freezing the producer makes the trial invalid.
     freeze: Option<Target>,
     /// Starts one more consumer instance or worker.
+    #[schemars(default, schema_with = "add::targets")]
     add: Option<Target>,
-    /// Stops and restarts each consumer instance or worker in turn.
+    /// Stops and restarts each consumer instance, worker or broker in turn.
+    #[schemars(default, schema_with = "rolling_restart::targets")]
     rolling_restart: Option<Target>,
     /// Makes every attempt fail, or has the dependency answer 503.
     pub outage: Option<Outage>,
@@ -232,7 +236,7 @@ impl Fault {
         }
         let key = |key| super::source::join(path, key);
         let has_two_lengths = self.restart_after.is_some() && self.lasts.is_some();
-        problems.add_if(has_two_lengths, &key("lasts"), "cannot go with `restart_after`: keep one");
+        problems.add_if(has_two_lengths, &key("lasts"), "cannot be used with `restart_after`: keep one");
         let (kind, target) = self.action();
         if let Some(problem) = (kind.check)(target, self.length().map(Span::nanos)) {
             problems.add(&key(""), problem);
@@ -243,7 +247,7 @@ impl Fault {
             Some(Target::Dependency) => {
                 "needs a [dependency] table. To fail simulated work, use `outage = \"work\"`"
             }
-            _ => "hits something that no consumer here has: remove it",
+            _ => "has a target that no consumer here uses: remove it",
         };
         problems.add_if(available == 0, &key(""), missing);
         if let Some(problem) = self.check_instance(available, all).filter(|_| available > 0) {

@@ -1,5 +1,7 @@
 //! `rolling_restart`: each instance, worker or broker is stopped and started again, once the one before it has rejoined.
 
+use schemars::{Schema, SchemaGenerator};
+
 use super::Target;
 use super::kind::{FaultKind, FaultStep, Victims, end_and_restart};
 
@@ -17,3 +19,7 @@ pub static ROLLING_RESTART: FaultKind = FaultKind {
         _ => Some("applies only to \"consumer\", \"worker\" or \"broker\""),
     },
 };
+
+pub fn targets(generator: &mut SchemaGenerator) -> Schema {
+    ROLLING_RESTART.target_schema(generator)
+}

@@ -1,5 +1,7 @@
 //! `stop`: SIGTERM, and perhaps a restart.
 
+use schemars::{Schema, SchemaGenerator};
+
 use super::kind::{FaultKind, FaultStep, Victims, check_ending, end_and_restart};
 
 pub static STOP: FaultKind = FaultKind {
@@ -9,3 +11,7 @@ pub static STOP: FaultKind = FaultKind {
     steps: |away| end_and_restart(FaultStep::Stop, away),
     check: check_ending,
 };
+
+pub fn targets(generator: &mut SchemaGenerator) -> Schema {
+    STOP.target_schema(generator)
+}

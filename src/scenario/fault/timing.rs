@@ -57,7 +57,7 @@ impl Fault {
             add_if(
                 self.outage == Some(Outage::Work),
                 "when",
-                "cannot go with `outage = \"work\"`: use `at`, or `outage = \"dependency\"`",
+                "cannot be used with `outage = \"work\"`: use `at`, or `outage = \"dependency\"`",
             );
             add_if(
                 self.when == Some(RequestEvent::Call) && !targets.has_dependency,

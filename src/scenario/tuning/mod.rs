@@ -75,7 +75,9 @@ impl TuneSettings {
         if lists.fold(1, usize::saturating_mul) > MAX_COMBINATIONS {
             diagnostics.add(
                 "tune",
-                format!("has over {MAX_COMBINATIONS} combinations of values that are no numbers: list fewer"),
+                format!(
+                    "has over {MAX_COMBINATIONS} combinations of values that are not numbers: list fewer"
+                ),
             );
         }
         tune

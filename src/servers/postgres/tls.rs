@@ -94,10 +94,7 @@ impl TlsOptions {
         if let Some(path) = self.authority().filter(|path| *path != SYSTEM_ROOTS) {
             let pem = text::read(&located(path), MAX_PEM_BYTES)?;
             let roots = Certificate::stack_from_pem(pem.as_bytes()).unwrap_or_default();
-            ensure!(
-                !roots.is_empty(),
-                "{path} should be the server's authority, but holds no PEM certificate"
-            );
+            ensure!(!roots.is_empty(), "{path} should be the server's CA, but holds no PEM certificate");
             tls.disable_built_in_roots(true);
             for root in roots {
                 tls.add_root_certificate(root);

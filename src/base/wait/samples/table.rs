@@ -127,7 +127,7 @@ impl<'a> CsvTable<'a> {
         );
         ensure!(
             self.has_header() || row.len() >= self.width(),
-            "line {} has fewer cells than line {}: remove what stands above the table, or name the times \
+            "line {} has fewer cells than line {}: remove any text above the table, or name the times \
              with `column`",
             self.line(row),
             self.line(&self.preview[0])
@@ -135,7 +135,7 @@ impl<'a> CsvTable<'a> {
         let label = filled_cells(row).next().unwrap_or_default().trim_end_matches(':');
         ensure!(
             !SUMMARY_LABELS.iter().any(|summary| label.eq_ignore_ascii_case(summary)),
-            "line {} sums up the others, and would count as a time: remove it",
+            "line {} is a total of the others, and would count as a time: remove it",
             self.line(row)
         );
         Ok(())

@@ -127,7 +127,7 @@ fn a_missing_unit_is_asked_for_and_none_is_suggested() {
 #[test]
 fn what_is_ambiguous_names_its_cause() {
     for (text, cause) in [
-        ("call,time_ms\na,5\nTotal,5\n", "line 3 sums up"),
+        ("call,time_ms\na,5\nTotal,5\n", "line 3 is a total"),
         ("time\n5\n", "column `time`, line 2: the unit is not given"),
         ("status,time_ms\n200,\n", "column `time_ms` holds no time"),
         ("api_ms,db_ms\n1,2\n", "name one with `column`"),

@@ -56,7 +56,7 @@ pub fn read(cell: &str, column_unit: Option<Nanos>, decimal_mark: &mut Option<ch
     let marks_agree = mark.is_none_or(|mark| *decimal_mark.get_or_insert(mark) == mark);
     ensure!(
         marks_agree && (digits_after_comma != Some(3) || cell.starts_with("0,")),
-        "the mark in `{}` could be for decimals or thousands: write decimals with a point, and no separators",
+        "the separator in `{}` could be for decimals or thousands: write decimals with a point, and no separators",
         shown()
     );
     let unit =

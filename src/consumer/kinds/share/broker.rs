@@ -58,7 +58,7 @@ fn check_support(admin: &Admin, consumer: &str) -> Result<()> {
     let copies = admin.broker_number("share.coordinator.state.topic.replication.factor").unwrap_or(1);
     ensure!(
         copies as usize <= admin.broker_count() || admin.partitions(STATE_TOPIC).is_ok(),
-        "`{consumer}` needs share groups, whose state this cluster wants on {copies} brokers, more than it has. Lower \
+        "`{consumer}` needs share groups, whose state this cluster replicates {copies} times, on too few brokers. Lower \
          its share.coordinator.state.topic.replication.factor and .min.isr, or use --kafka local"
     );
     Ok(())

@@ -29,7 +29,7 @@ impl TokenCommand {
         ensure!(!words.is_empty(), "--kafka-token-command is empty: name a program that prints a token");
         ensure!(
             !words.iter().any(|word| ["|", "||", "&&", ";", ">", "<"].contains(&word.as_str())),
-            "no shell reads --kafka-token-command: put a pipeline in a script, or write \"sh -c '..'\""
+            "--kafka-token-command does not run in a shell: put a pipeline in a script, or write \"sh -c '..'\""
         );
         Ok(TokenCommand { program: words.remove(0), arguments: words })
     }
@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn no_shell_reads_the_command() {
         assert_eq!(run("echo '$HOME'*"), Ok("$HOME*".to_owned()));
-        assert!(run("echo a | tr a b").unwrap_err().contains("no shell"));
+        assert!(run("echo a | tr a b").unwrap_err().contains("does not run in a shell"));
     }
 
     #[test]

@@ -121,7 +121,8 @@ impl RowClock {
             let asked = clock::now();
             let rows = client.query_typed(NOW, &[]).await.map_err(without_detail)?;
             let uncertainty = (clock::now() - asked) / 2;
-            let told_time = unix_time(rows.first().context("PostgreSQL does not tell its time")?.try_get(0)?);
+            let told_time =
+                unix_time(rows.first().context("PostgreSQL does not report its time")?.try_get(0)?);
             if uncertainty < best.uncertainty {
                 best = RowClock { epoch, ahead: told_time - epoch.to_unix(asked + uncertainty), uncertainty };
             }

@@ -46,7 +46,7 @@ impl Assignment {
             for (partition, next) in &stored {
                 list.set_partition_offset(&self.topic, *partition, Offset::Offset(*next))?;
             }
-            self.assign(&list).context("cannot take up the assigned partitions")?;
+            self.assign(&list).context("cannot assign the new partitions")?;
             // Kafka's copy must catch up even if no further message comes. This fails only if the partition has gone.
             for (partition, next) in stored {
                 self.consumer.store_offset(&self.topic, partition, next - 1).ok();
@@ -85,7 +85,7 @@ impl Assignment {
         let events = self.events();
         let mut changes = locked(&events.changes);
         if let Some(AssignmentChange::Revoke(partitions)) = changes.front() {
-            self.unassign(&self.list(partitions)).context("cannot give up the revoked partitions")?;
+            self.unassign(&self.list(partitions)).context("cannot unassign the revoked partitions")?;
             partitions.iter().for_each(|partition| events.revoked[*partition as usize].store(false, Relaxed));
             for partition in partitions {
                 events.record(clock::now(), EventKind::Revoked { partition: *partition as u16 });
