@@ -91,6 +91,9 @@ impl Diagnostics {
                 return None;
             }
             remove(&mut value, &keys)?;
+            if value.as_object()?.is_empty() {
+                return None;
+            }
         }
     }
 

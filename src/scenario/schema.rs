@@ -17,7 +17,10 @@ pub fn schema() -> Value {
     consumer["properties"]["expect"] = generator.subschema_for::<Expect>().to_value();
     for StrategyKeys { own, .. } in &strategies {
         for (key, schema) in own.get("properties").and_then(Value::as_object).into_iter().flatten() {
-            consumer["properties"][key] = schema.clone();
+            // Strategies may share a key, each with its own range.
+            let merged = &mut consumer["properties"][key];
+            let is_new = merged.is_null() || merged == schema;
+            *merged = if is_new { schema.clone() } else { json!({ "anyOf": [merged.take(), schema] }) };
         }
     }
     let mut schema = generator.into_root_schema_for::<TopLevel>().to_value();

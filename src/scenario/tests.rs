@@ -170,6 +170,8 @@ fn the_schema_names_every_kind_of_key() {
         assert!(schema["definitions"]["Consumer"]["properties"][key].is_object(), "{key}");
     }
     assert!(schema["definitions"]["Load"]["properties"]["rate"].is_object());
+    let concurrency = schema["definitions"]["Consumer"]["properties"]["concurrency"].to_string();
+    assert!(concurrency.contains(r#""maximum":5000"#) && concurrency.contains(r#""maximum":200"#));
 }
 
 const SERVICE: &str =
@@ -177,6 +179,12 @@ const SERVICE: &str =
 
 fn service_error(more: &str) -> String {
     parse(&format!("{SERVICE}{more}"), &[]).err().expect("a refusal").to_string()
+}
+
+#[test]
+fn a_command_that_is_not_a_list_gets_one_error() {
+    let error = parse(&SERVICE.replace("['true']", "'true'"), &[]).err().unwrap().to_string();
+    assert!(error.contains("must be a list") && error.matches("error:").count() == 1, "{error}");
 }
 
 #[test]
