@@ -121,7 +121,8 @@ def mistakes(folder: Path) -> None:
 def correct(folder: Path) -> None:
     """Hunts each consumer of benches/correct.toml, each recipe, and the corrected service."""
     subjects = {"mistakes": (SERVICE, "billing")}
-    for file in [ROOT / "benches/correct.toml", *sorted(ROOT.glob("examples/recipes/**/*.toml"))]:
+    # The slowest, those of the long task, come first.
+    for file in [*sorted(ROOT.glob("examples/recipes/*.toml"), reverse=True), ROOT / "benches/correct.toml"]:
         for consumer in re.findall(r'^name = "(.+)"', file.read_text(), re.MULTILINE):
             subjects[f"{file.stem}-{consumer}"] = (str(file), consumer)
 
