@@ -14,8 +14,12 @@ pub fn verdict(consumer: &ConsumerHunt) -> (String, Tone) {
     let held = faults().filter(|outcome| matches!(outcome, AttemptOutcome::Held { .. })).count();
     let open = faults().count() - broke - held + consumer.skipped.len();
     let tried = counted((broke + held) as u64, "fault");
-    let others =
-        if open == 0 { String::new() } else { format!(" Not tried or without a result: {open} more.") };
+    let stopped = consumer.skipped.iter().filter(|(_, reason)| *reason == SkipReason::StoppedAtFirst).count();
+    let others = match open {
+        0 => String::new(),
+        _ if open == stopped => format!(" Without --first, it would try {open} more."),
+        _ => format!(" Not tried or without a result: {open} more."),
+    };
     if let Some(problem) = consumer.baseline_problem() {
         (format!("could not be hunted. Without any fault, {}", inconclusive(problem)), Tone::Unknown)
     } else if broke > 0 {
@@ -31,8 +35,8 @@ pub fn verdict(consumer: &ConsumerHunt) -> (String, Tone) {
         (format!("no stall or crash in {tried}. Losses could not be seen.{others}"), Tone::Unknown)
     } else {
         let text = format!(
-            "0 losses in {tried}. No phantom, stall or crash either, and no duplicate or reordering that [expect] \
-             forbids.{others}"
+            "0 losses in {tried}. It did not stall, crash or act on an aborted message, and had no duplicate or \
+             reordering that [expect] forbids.{others}"
         );
         (text, if open == 0 { Tone::Good } else { Tone::Neutral })
     }

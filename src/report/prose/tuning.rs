@@ -151,7 +151,7 @@ fn headroom(run: &Run, tuning: &Tuning<Trial>, choice: &Candidate<Trial>) -> Opt
     let figures: Vec<String> = measured.into_iter().chain(predicted).collect();
     let keys = match run.replays.first() {
         Some(replay) if replay.shape.keys > 0 => {
-            " More of a replay means more keys, so no key gets hotter: raise `load.speed` to test that."
+            " The extra load has new keys, so no key gets hotter. To test hotter keys, raise `load.speed`."
         }
         _ => "",
     };

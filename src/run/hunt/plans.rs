@@ -26,6 +26,8 @@ const HEARTBEAT_INTERVAL: Nanos = 3 * SECOND;
 const SHORT_FAULT: Span = Span::secs(2);
 /// Longer than the usual timeouts of 5 and 10 s, and than three retries with a back-off that doubles from 1 s.
 const LONG_FAULT: Span = Span::secs(11);
+/// Long enough for the first messages to be polled, and shorter than the usual wait for a batch to fill.
+const COLLECTING_TIME: Nanos = 400 * MILLISECOND;
 /// A call or an output in the middle of the burst, so that some work is done and some is not.
 const NTH_EVENT: u64 = 3;
 
@@ -155,6 +157,7 @@ impl Baseline {
             input(Awkwardness::Malformed),
             input(Awkwardness::Repeated).filter(|_| self.has_repeated_input),
             Some(busy_for(WORK_TIME, self.plan([self.timed(Kill)]))),
+            Some(self.while_collecting(Stop)),
             Some(self.through_a_rebalance(self.plan([self.timed(Add)]))),
             one(self.on(Output, Cut(SHORT_FAULT)).or(self.on(Commit, Cut(SHORT_FAULT)))),
             one(self.on(Call, Stall(LONG_FAULT))),
@@ -202,6 +205,13 @@ impl Baseline {
             burst: messages_in(time, self.per_message).clamp(MIN_MESSAGES, MAX_BUSY_MESSAGES),
             ..self.load()
         }
+    }
+
+    /// Without a burst, a consumer that collects batches has polled messages on which it has not begun to work.
+    fn while_collecting(&self, action: HuntAction) -> HuntPlan {
+        let at = span(HuntLoad::PAUSE.nanos() + COLLECTING_TIME);
+        let fault = HuntFault { action, event: None, at: Some(at) };
+        HuntPlan { load: HuntLoad { burst: 1, ..self.load() }, ..self.plan([fault]) }
     }
 
     /// From a fault until a new instance has joined, and the others have noticed.
@@ -330,6 +340,15 @@ mod tests {
                 assert_eq!(serde_json::json!(read.cases), serde_json::json!([case]));
             }
         }
+    }
+
+    #[test]
+    fn a_shutdown_is_tried_both_during_the_work_and_before_a_batch_is_full() {
+        let plans = baseline(40, 1, 1, MILLISECOND).plans();
+        let stops =
+            plans.iter().filter(|plan| plan.faults.len() == 1 && plan.has(|it| it == HuntAction::Stop));
+        let moments: Vec<_> = stops.map(|plan| (plan.faults[0].event, plan.load.burst)).collect();
+        assert_eq!(moments, [(Some((RequestEvent::Call, NTH_EVENT)), MAX_MESSAGES), (None, 1)]);
     }
 
     #[test]
