@@ -117,7 +117,7 @@ fn predicted_beside_real_trials(run: &Run, designs: Option<&ComparedDesigns<'_>>
     let mut parts: Vec<String> = predicted.map(|design| format!("the column \"{}\"", design.role)).collect();
     parts.extend(searched(found));
     parts.extend(limit_of_load(found));
-    (!parts.is_empty()).then(|| format!("by a model, {}.", list(&parts)))
+    (!parts.is_empty()).then(|| format!("{}.", list(&parts)))
 }
 
 fn searched(found: &Tuning<Trial>) -> Option<String> {
@@ -127,7 +127,7 @@ fn searched(found: &Tuning<Trial>) -> Option<String> {
 
 fn limit_of_load(found: &Tuning<Trial>) -> Option<String> {
     let bound = if found.may_hold_more { "at least" } else { "up to" };
-    Some(format!("that the proposal holds {bound} {} more load", Share(found.most_load? - 1.0)))
+    Some(format!("the finding that the proposal holds {bound} {} more load", Share(found.most_load? - 1.0)))
 }
 
 fn risks(designs: &ComparedDesigns<'_>) -> Vec<(&'static str, String)> {
@@ -166,7 +166,7 @@ fn more_calls_at_once(designs: &ComparedDesigns<'_>, trial: &Trial) -> Option<St
         && trial.evidence.incidents.calls == 0;
     (after > before && only_waits).then(|| {
         format!(
-            "your database or API gets up to {} calls at once in place of {}. The trials assume that it stays as fast.",
+            "your database or API gets up to {} calls at once in place of {}. These figures assume that it stays as fast.",
             grouped(after),
             grouped(before)
         )

@@ -79,13 +79,15 @@ impl SideBySide {
             let row = with_figures(design).filter(|row| row.is_paced() || expects(row, Goal::is_latency))?;
             Some(row.latency.at(percentile)?.to_string())
         });
-        self.add("Throughput", designs, |design| with_figures(design)?.throughput().map(rate));
+        self.add("Mean throughput", designs, |design| with_figures(design)?.throughput().map(rate));
         self.add("Backlog cleared in", designs, |design| {
             tables::lag_gone(with_figures(design).filter(|row| row.question() == Question::CatchUp)?)
         });
         let rows = || designs.all().filter_map(with_figures);
         if rows().any(|row| row.done_share().is_some_and(|share| share < 1.0)) {
-            self.add("Messages finished", designs, |design| with_figures(design)?.done_share().map(percent));
+            self.add("Finished in the end", designs, |design| {
+                with_figures(design)?.done_share().map(percent)
+            });
         }
         let anomalies: [(&str, CountOf); 4] = [
             ("Lost", |summary| summary.lost),

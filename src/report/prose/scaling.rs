@@ -112,7 +112,7 @@ fn why_none_fits(fitting: LagThreshold) -> Option<String> {
             )
         }
         ThresholdConflict::CommitLag => {
-            format!("{bounds}. Finished work counts as lag until it is committed, so commit more often (`commit_interval`)")
+            format!("{bounds}. Finished work counts as lag until it is committed, so commit more often")
         }
         ThresholdConflict::PeakBacklog => {
             format!(
