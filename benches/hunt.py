@@ -1,6 +1,6 @@
 """Measures `lagbench hunt` on the nine mistakes of examples/mistakes, and on correct consumers.
 
-Arguments name the parts to run: `mistakes` and `correct`.
+Arguments name the parts to run: `mistakes`, `correct` and `full`.
 """
 
 import os
@@ -141,11 +141,19 @@ def correct(folder: Path) -> None:
     assert all(row["exit_code"] == 0 for row in rows), f"a correct consumer has a finding: see {folder}"
 
 
+def full(folder: Path) -> None:
+    """Times a whole hunt of the corrected service."""
+    done = hunt(SERVICE, folder / "full")
+    save("hunt-full", [{"faults": len(done.attempts), "seconds": round(done.seconds)}])
+    assert done.exit_code == 0, f"the corrected service has a finding: see {folder}"
+
+
 def main() -> None:
     # Kept if a check fails.
     folder = Path(tempfile.mkdtemp(prefix="lagbench-hunts-"))
-    for part in sys.argv[1:] or ["mistakes", "correct"]:
-        {"mistakes": mistakes, "correct": correct}[part](folder)
+    parts = {"mistakes": mistakes, "correct": correct, "full": full}
+    for part in sys.argv[1:] or parts:
+        parts[part](folder)
     shutil.rmtree(folder)
 
 

@@ -17,7 +17,7 @@ WAITING = [
     "exactly-once", "retry-storm", "slow-task", "crash", "kafkajs-heartbeats", "autoscale", "overload",
     "retries", "poison", "ordering", "expiry", "rate-limit", "far-broker",
 ]  # fmt: skip
-AT_ONCE = 3
+AT_ONCE = 5
 
 SCENARIOS = {name: name for name in BUSY + WAITING} | {
     f"kafkajs-{name}": str(ROOT / f"examples/kafkajs/{name}.toml") for name in ["heartbeats", "logging"]

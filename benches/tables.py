@@ -194,10 +194,10 @@ def hunt_mistakes() -> Table:
 def hunt_correct() -> Table:
     rows = load("hunt-correct")
     totals = [str(sum(int(row[column]) for row in rows)) for column in ("held", "broke", "not_fired")]
-    times = [float(row["seconds"]) for row in rows]
+    (alone,) = load("hunt-full")
     return [
-        ["Hunts", "Faults survived", "Findings", "No result", "Median time", "Longest"],
-        [str(len(rows)), *totals, f"{statistics.median(times):.0f} s", f"{max(times):.0f} s"],
+        ["Hunts", "Faults survived", "Findings", "No result", "A full hunt of the corrected service, alone"],
+        [str(len(rows)), *totals, f"{alone['faults']} faults in {alone['seconds']} s"],
     ]
 
 
