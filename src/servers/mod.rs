@@ -8,7 +8,7 @@ mod redis;
 mod relay;
 
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -103,7 +103,31 @@ fn free_ports<const N: usize>() -> Result<[u16; N]> {
     let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0"));
     let mut ports = [0; N];
     for (port, listener) in ports.iter_mut().zip(listeners) {
-        *port = listener.context("cannot listen on loopback")?.local_addr()?.port();
+        *port = listener.and_then(reserve).context("cannot listen on loopback")?;
     }
     Ok(ports)
+}
+
+/// Leaves the listener's port in TIME_WAIT. For a minute, the system then gives it to no process that asks for a free
+/// port, but a server that is slow to start can still bind it.
+fn reserve(listener: TcpListener) -> std::io::Result<u16> {
+    let address = listener.local_addr()?;
+    let _client = TcpStream::connect(address)?;
+    drop(listener.accept()?);
+    Ok(address.port())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserved_port_is_given_to_no_one_else_and_can_be_bound() {
+        let ports: [u16; 50] = free_ports().unwrap();
+        for _ in 0..2000 {
+            let other = TcpListener::bind("127.0.0.1:0").unwrap();
+            assert!(!ports.contains(&other.local_addr().unwrap().port()));
+        }
+        assert!(ports.iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()));
+    }
 }
