@@ -26,7 +26,7 @@ test-docs: tools
 
 # Each scenario has one design's recipe for KafkaJS, Java and Python.
 hunt-recipes: tools
-	for scenario in examples/recipes/*.toml; do PATH="$(CURDIR)/.venv/bin:$$PATH" "$(LAGBENCH)" hunt $$scenario || exit; done
+	for scenario in examples/recipes/*.toml; do PATH="$(CURDIR)/.venv/bin:$$PATH" "$(LAGBENCH)" hunt $$scenario --budget 1h || exit; done
 
 lint:
 	scripts/setup.sh test

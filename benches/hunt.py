@@ -128,12 +128,12 @@ def correct(folder: Path) -> None:
 
     def measure(name: str) -> dict[str, object]:
         scenario, consumer = subjects[name]
-        done = hunt(scenario, folder / name, "--only", consumer)
+        done = hunt(scenario, folder / name, "--only", consumer, "--budget", "1h")
         outcomes = [attempt["outcome"] for attempt in done.attempts]
         counts = {
             outcome.replace("-", "_"): outcomes.count(outcome) for outcome in ["held", "broke", "not-fired"]
         }
-        return {"consumer": name, "exit_code": done.exit_code, "seconds": round(done.seconds)} | counts
+        return {"consumer": name, "exit_code": done.exit_code} | counts
 
     with ThreadPoolExecutor(CORRECT_AT_ONCE) as pool:
         rows = list(pool.map(measure, subjects))
