@@ -4,13 +4,15 @@ const { Kafka } = require('kafkajs');
 
 /** @typedef {import('kafkajs').KafkaMessage} Message */
 const { KAFKA_BROKERS = '', KAFKA_GROUP = '', KAFKA_TOPIC = '', API_URL = '', TIMEOUT_MS } = process.env;
+const MAX_TASK_MS = 600_000;
 const sessionTimeout = Number(TIMEOUT_MS ?? 30_000);
 const heartbeatInterval = Math.min(sessionTimeout / 10, 3000);
 
 const consumer = new Kafka({ brokers: KAFKA_BROKERS.split(',') }).consumer({
   groupId: KAFKA_GROUP,
   sessionTimeout,
-  rebalanceTimeout: Number(TIMEOUT_MS ?? 60_000),
+  // A member rejoins only after its task. If the group waits less, two members can keep evicting each other.
+  rebalanceTimeout: MAX_TASK_MS,
   heartbeatInterval,
   // An idle consumer heartbeats only between fetches.
   maxWaitTimeInMs: Math.min(heartbeatInterval, 500),
@@ -21,7 +23,7 @@ consumer.on(consumer.events.CRASH, ({ payload }) => payload.restart || process.e
 /** Your handler goes here. @type {(message: Message) => Promise<void>} */
 async function handle(message) {
   const body = String(message.value ?? '');
-  const response = await fetch(API_URL, { method: 'POST', body, signal: AbortSignal.timeout(600_000) });
+  const response = await fetch(API_URL, { method: 'POST', body, signal: AbortSignal.timeout(MAX_TASK_MS) });
   await response.arrayBuffer();
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
 }
