@@ -85,7 +85,8 @@ def compare(scenario: Scenario, folder: Path) -> dict[str, object]:
             return False
         return abs(float(predicted[column]) - float(real[column])) <= max(share * float(real[column]), slack)
 
-    same_pace = bool(real["pace"]) and predicted["pace"] == real["pace"]
+    # An empty pace is a verdict too, if the trial is valid: it was too short to tell.
+    same_pace = real["status"] not in ("", "invalid") and predicted["pace"] == real["pace"]
     agrees = (
         same_pace and is_near("done_per_s", THROUGHPUT_ERROR) and is_near("p99_ms", P99_ERROR, P99_SLACK_MS)
     )

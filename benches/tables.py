@@ -196,7 +196,7 @@ def hunt_correct() -> Table:
     totals = [str(sum(int(row[column]) for row in rows)) for column in ("held", "broke", "not_fired")]
     (alone,) = load("hunt-full")
     return [
-        ["Hunts", "Faults survived", "Findings", "No result", "A full hunt of the corrected service, alone"],
+        ["Hunts", "Faults survived", "Findings", "No result", "A full hunt of the corrected service"],
         [str(len(rows)), *totals, f"{alone['faults']} faults in {alone['seconds']} s"],
     ]
 
