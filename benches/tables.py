@@ -194,10 +194,10 @@ def hunt_mistakes() -> Table:
 def hunt_correct() -> Table:
     rows = load("hunt-correct")
     totals = [str(sum(int(row[column]) for row in rows)) for column in ("held", "broke", "not_fired")]
-    (alone,) = load("hunt-full")
+    (full,) = load("hunt-full")
     return [
         ["Hunts", "Faults survived", "Findings", "No result", "A full hunt of the corrected service"],
-        [str(len(rows)), *totals, f"{alone['faults']} faults in {alone['seconds']} s"],
+        [str(len(rows)), *totals, f"{full['faults']} faults in {full['seconds']} s"],
     ]
 
 
