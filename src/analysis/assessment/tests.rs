@@ -344,6 +344,32 @@ fn an_eviction_is_put_down_to_the_poll_or_to_one_call() {
 proptest! {
     #![proptest_config(seeded())]
 
+    /// The consumer has room to spare, so only the fault's backlog can leave it behind.
+    #[test]
+    fn the_pace_after_a_fault_depends_on_when_its_backlog_was_gone_however_early_it_came(
+        stop_ms in prop_oneof![Just(0), 0..500_i64, 0..10_000_i64],
+        length_ms in 0..25_000_i64,
+        work_ms in 1..9_i64,
+        work_is_planned: bool,
+    ) {
+        let queue = PlantedQueue {
+            stopped: (stop_ms * MS, (stop_ms + length_ms) * MS),
+            fault: Some(Disruption::InstanceLost),
+            work_is_planned,
+            drain: 60 * SECOND,
+            ..PlantedQueue::even(100, 20, 1, work_ms)
+        };
+        // It is busy from the end of the fault until it has done all that arrived since the fault began.
+        let paused_ms = length_ms as f64;
+        let (utilisation, load_left_ms) = (work_ms as f64 / 10.0, (20_000 - stop_ms) as f64);
+        let busy_past_the_load_ms = paused_ms + utilisation * load_left_ms - load_left_ms;
+        if busy_past_the_load_ms < 0.0 {
+            prop_assert_eq!(pace_of(queue), Some(Pace::KeptUp));
+        } else if busy_past_the_load_ms > 2500.0 {
+            prop_assert_eq!(pace_of(queue), Some(Pace::FellBehind));
+        }
+    }
+
     #[test]
     fn pending_messages_or_overload_after_a_fault_mean_no_recovery(
         burst in 1..200_i64,

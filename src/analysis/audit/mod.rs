@@ -23,6 +23,7 @@ mod table;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod usual_wait;
 mod wait_times;
 
 use std::io;
@@ -51,6 +52,7 @@ pub use retention::Retention;
 use retention::RetentionTracker;
 use table::{MessageRow, MessageTable, micros, seen};
 use tally::AuditTotals;
+use usual_wait::UsualWait;
 use wait_times::{FinishedMessage, WaitRecorder};
 
 const MAX_EVICTION_MARKS: usize = 200;
@@ -66,12 +68,13 @@ const COMPLETION_BATCH: usize = 256;
 /// Audits a trial's journals. The caller adds the names, the remaining evidence and the assessment.
 pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
     let keys = history.messages.key_count();
+    let usual_wait = UsualWait::new(history.ids, history.faults.iter().map(|(at, _)| *at).min());
     let mut audit = Audit {
         table: MessageTable::new(scratch, history.ids)?,
         first_backlog: FirstBacklog::of(history, scratch)?,
         flow: BacklogTracker::new(history.start, history.end, history.partitions),
         waiting: (history.shape == LoadShape::Paced)
-            .then(|| EndBacklogTracker::new(history.start, history.end, history.ids)),
+            .then(|| EndBacklogTracker::new(history.start, history.end, usual_wait)),
         waits: WaitRecorder::new(history.partitions, history.faults.iter().map(|(at, _)| *at)),
         rebalances: RebalanceTracker::new(history.partitions),
         broker_pauses: BrokerPauseTracker::of(history),
