@@ -247,7 +247,10 @@ impl<'a> FaultInjector<'a> {
             || step == FaultStep::Restart && is_static;
         match step {
             FaultStep::Kill | FaultStep::Freeze | FaultStep::CutOff => {
-                self.absent.push((victim, now + when_lost))
+                // A member that dies in a rebalance has already asked to join, and its session starts again when that
+                // rebalance ends. The rebalance may be waiting for another dead member.
+                let sessions = if self.members_expire_at() > now { 2 } else { 1 };
+                self.absent.push((victim, now + sessions * when_lost))
             }
             FaultStep::Stop if is_static => self.absent.push((victim, now + when_stopped)),
             _ if ends_wait => {
@@ -353,4 +356,22 @@ fn choose_victims(
         live.truncate(1);
     }
     live.into_iter().map(|process| Some(process.victim)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_that_dies_while_its_group_waits_for_another_may_stay_for_two_sessions() {
+        let expiry_s = |kills_s: &[Nanos]| {
+            let removal_delays = RemovalDelays { when_stopped: 0, when_lost: 45 * SECOND };
+            let mut injector = FaultInjector { removal_delays, ..FaultInjector::default() };
+            for (process, at_s) in kills_s.iter().enumerate() {
+                injector.track_absence(FaultStep::Kill, Victim::Process(process), TrialTime(at_s * SECOND));
+            }
+            (injector.members_expire_at() - TrialTime::ORIGIN) / SECOND
+        };
+        assert_eq!([expiry_s(&[1]), expiry_s(&[1, 5]), expiry_s(&[1, 50])], [46, 95, 95]);
+    }
 }
