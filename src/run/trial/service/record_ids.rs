@@ -1,5 +1,7 @@
 //! Finds the messages that a record in one of a service's own topics stands for.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use rdkafka::Message;
 use rdkafka::message::Headers;
 
@@ -23,7 +25,7 @@ impl IdFinder {
     }
 
     /// The ids below `id_limit` in the first place that has any: lagbench's header, the payload's id field, or else
-    /// anywhere in the payload, the key or another header.
+    /// anywhere in the payload, the key or another header, or in a base64 string in the payload.
     pub fn find(&self, record: &impl Message, id_limit: u64) -> Vec<MessageId> {
         let was_sent = |id: &MessageId| *id < id_limit;
         let payload = record.payload().unwrap_or_default();
@@ -43,7 +45,8 @@ impl IdFinder {
         };
         let headers = record.headers().into_iter().flat_map(Headers::iter).filter_map(|header| header.value);
         let places = [payload].into_iter().chain(record.key()).chain(headers);
-        places.map(search).find(|ids| !ids.is_empty()).unwrap_or_default()
+        let in_base64 = || base64_strings(payload).flat_map(|decoded| search(&decoded)).collect();
+        places.map(search).find(|ids| !ids.is_empty()).unwrap_or_else(in_base64)
     }
 
     fn in_id_field(&self, payload: &[u8]) -> Option<MessageId> {
@@ -55,6 +58,12 @@ impl IdFinder {
             None => None,
         }
     }
+}
+
+/// Decodes each run of base64 characters. JSON libraries write the original record's bytes that way.
+fn base64_strings(payload: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let runs = payload.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte));
+    runs.filter_map(|run| BASE64_STANDARD_NO_PAD.decode(run).ok())
 }
 
 #[cfg(test)]
@@ -83,6 +92,14 @@ mod tests {
         assert_eq!(found(&finder, "", "", ("lagbench-id", "3")), [3]);
         assert_eq!(found(&finder, r#"{"parent":"o-1000000001","id":"o-1000000003"}"#, "", ERROR), [3]);
         assert_eq!(found(&finder, r#"{"original":"{\"id\":\"o-1000000003\"}"}"#, "", ERROR), [3]);
+        for original in [
+            r#"{"id":"o-1000000003"}"#,
+            r#"{"id":"o-1000000003" }"#,
+            r#"{"note":"???>>>","id":"o-1000000003"}"#,
+        ] {
+            let encoded = base64::prelude::BASE64_STANDARD.encode(original);
+            assert_eq!(found(&finder, &format!(r#"{{"error":"late","value":"{encoded}"}}"#), "", ERROR), [3]);
+        }
         assert_eq!(found(&finder, "failed", "o-1000000003", ERROR), [3]);
         assert_eq!(found(&finder, "failed", "", ("x-order", "o-1000000003")), [3]);
         assert_eq!(found(&finder, r#"["o-1000000003","o-1000000004"]"#, "", ERROR), [3, 4]);
