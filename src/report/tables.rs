@@ -132,7 +132,7 @@ pub fn results<'a>(verdict: &'a Verdict<'a>) -> TextTable {
     let mut add = |wanted: bool, column: ResultColumn<'a>| columns.extend(wanted.then_some(column));
     add(any(&|row| row.met().is_some()), column("expect", expectations));
     add(any(&|row| at_once(row) != first_at_once), column("at once", at_once));
-    add(true, column("msg/s", |row| row.throughput().map(figure)));
+    add(true, column("msg/s", |row| words::throughput(row).map(figure)));
     add(paced, column("p50", |row| row.latency.at(50.0).map(|p50| p50.to_string())));
     add(paced || has_latency_goal, column("p99", |row| row.latency.at(99.0).map(|p99| p99.to_string())));
     add(paced, peak("peak backlog", |summary| Some(summary.peak_backlog)));
@@ -252,7 +252,7 @@ pub fn tuning(run: &Run, tuning: &Tuning<Trial>) -> TextTable {
                     source.to_owned().into(),
                     result(&row),
                     expectations(&row),
-                    row.throughput().map(figure).into(),
+                    words::throughput(&row).map(figure).into(),
                     row.latency.at(99.0).map(|p99| p99.to_string()).into(),
                 ]);
             }

@@ -114,7 +114,7 @@ pub fn replay(facts: &ReplayInfo) -> String {
 pub fn trial_line(trial: &Trial) -> String {
     let summary = &trial.summary;
     let standing = &Standing::all(std::slice::from_ref(trial))[0];
-    let rate = summary.done_per_s.map(|rate| format!(", {}", words::rate(rate))).unwrap_or_default();
+    let rate = words::throughput(standing).map(|rate| format!(", {}", words::rate(rate))).unwrap_or_default();
     let p99 = trial.latency.at(99.0).map(|p99| format!(", p99 {p99}")).unwrap_or_default();
     format!("{}, repeat {}: {}{rate}{p99}", words::name(standing), summary.repeat, words::result(standing))
 }

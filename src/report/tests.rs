@@ -139,6 +139,23 @@ fn answer(trials: impl IntoIterator<Item = Trial>) -> (String, table::Tone) {
 }
 
 #[test]
+fn work_that_a_fault_left_to_the_drain_is_not_shown_as_no_throughput() {
+    let trial = PlantedQueue { stopped: (0, 6 * SECOND), ..killed("a", "") }.trial();
+    let line = terminal::trial_line(&trial);
+    assert!(line.starts_with("a, repeat 1: fell behind, p99"), "{line}");
+    let text = printed([trial], Detail::OneScreen);
+    assert!(text.contains("a fell behind.") && !text.contains("0 msg/s"), "{text}");
+    assert!(!text.contains("fell behind 0 "), "{text}");
+}
+
+#[test]
+fn a_loss_is_not_called_shedding() {
+    let text = |fate| answer([named("a", 4).with_every(6, fate).trial()]).0;
+    assert!(text(Fate::Lost).starts_with("a lost messages, at"), "{}", text(Fate::Lost));
+    assert!(text(Fate::Skipped).starts_with("a shed load, at"), "{}", text(Fate::Skipped));
+}
+
+#[test]
 fn a_loss_test_that_passed_opens_with_its_counts_and_is_no_proof() {
     let mut trial = killed("a", "max_lost = 0").audit();
     trial.summary.duplicates = Some(12);

@@ -79,7 +79,7 @@ impl SideBySide {
             let row = with_figures(design).filter(|row| row.is_paced() || expects(row, Goal::is_latency))?;
             Some(row.latency.at(percentile)?.to_string())
         });
-        self.add("Mean throughput", designs, |design| with_figures(design)?.throughput().map(rate));
+        self.add("Mean throughput", designs, |design| words::throughput(with_figures(design)?).map(rate));
         self.add("Backlog cleared in", designs, |design| {
             tables::lag_gone(with_figures(design).filter(|row| row.question() == Question::CatchUp)?)
         });

@@ -297,33 +297,36 @@ fn fresher_by_shedding(decision: &Decision<'_>, named: &Standing<'_>) -> Option<
     })
 }
 
-/// `None` if it finished nothing.
+/// `None` if it finished nothing during the load.
 fn speed(row: &Standing<'_>) -> Option<String> {
-    let throughput = row.throughput().filter(|_| row.done_share() > Some(0.0))?;
+    let throughput = row.throughput().filter(|per_second| *per_second > 0.0)?;
     let p99 = row.latency.at(99.0).filter(|_| row.is_paced()).map(|p99| format!(" with a p99 of {p99}"));
     Some(rate(throughput) + &p99.unwrap_or_default())
 }
 
 /// How a consumer did, to follow its name.
 fn performance(row: &Standing<'_>, decision: &Decision<'_>) -> String {
-    let Some(speed) = speed(row) else {
-        let did = if row.status() == Status::Evicted { words::what_it_did(row) } else { "finished nothing" };
-        return did.to_owned();
-    };
+    if row.status() == Status::Evicted {
+        return words::what_it_did(row).to_owned();
+    }
+    if row.done_share().is_none_or(|share| share == 0.0) {
+        return "finished nothing".to_owned();
+    }
     let result = words::result(row);
+    let with_speed = |did: &str| speed(row).map_or(did.to_owned(), |speed| format!("{did}, at {speed}"));
     match catch_up::outcome(row).filter(|_| decision.question == Question::CatchUp) {
         Some(outcome) if row.catch_up() == Some(CatchUp::Never) => {
-            format!("{result}, at {speed}, and {outcome}")
+            format!("{}, and {outcome}", with_speed(result))
         }
         Some(outcome) if row.worst().assessment.keeps_up == Some(false) && row.status() != Status::Behind => {
             format!("{outcome}, but {result}")
         }
         Some(outcome) if row.is_paced() => outcome,
-        Some(outcome) => format!("{outcome}, at {speed}"),
-        None if !row.is_paced() && row.keeps_up() => format!("drained {speed}"),
-        // A fault that outlasts a short load leaves all the work to the drain.
-        None if row.throughput() == Some(0.0) => result.to_string(),
-        None => format!("{result}, at {speed}"),
+        Some(outcome) => with_speed(&outcome),
+        None => match speed(row) {
+            Some(speed) if !row.is_paced() && row.keeps_up() => format!("drained {speed}"),
+            _ => with_speed(result),
+        },
     }
 }
 

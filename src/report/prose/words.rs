@@ -39,6 +39,12 @@ pub fn rate(per_second: f64) -> String {
     format!("{} msg/s", figure(per_second))
 }
 
+/// The throughput to show. It is measured during the load, so there is none if a fault left all the work to the drain.
+pub fn throughput(standing: &Standing<'_>) -> Option<f64> {
+    let finished_some = standing.done_share() > Some(0.0);
+    standing.throughput().filter(|per_second| *per_second > 0.0 || !finished_some)
+}
+
 /// A length of time in the unit that reads best.
 pub fn duration(seconds: f64) -> String {
     match seconds {
@@ -120,11 +126,19 @@ pub fn result(standing: &Standing<'_>) -> &'static str {
         (Status::Ok, _) if matches!(standing.worst().assessment.bottleneck, Some(Bottleneck::Latent(_))) => {
             "would stall"
         }
+        (Status::Ok | Status::Behind, Some(Pace::Shed)) => shed_or_lost(standing),
         (Status::Ok | Status::Behind, Some(known)) => pace(known),
         (Status::Behind, None) => "ran out of time",
-        (Status::Ok, None) if standing.worst().assessment.keeps_up == Some(false) => pace(Pace::Shed),
+        (Status::Ok, None) if standing.worst().assessment.keeps_up == Some(false) => shed_or_lost(standing),
         (Status::Ok, None) => "finished",
     }
+}
+
+/// Shedding is a choice, so the word would excuse a consumer that mostly lost its messages.
+fn shed_or_lost(standing: &Standing<'_>) -> &'static str {
+    let lost = standing.total(|summary| summary.lost).unwrap_or(0);
+    let given_up = standing.total(|summary| Some(summary.given_up())).unwrap_or(0);
+    if lost > given_up - lost { "lost messages" } else { pace(Pace::Shed) }
 }
 
 fn has_given_nothing_up(standing: &Standing<'_>) -> bool {
