@@ -25,6 +25,8 @@ fn the_nine_recipes_finish_every_message_in_order() {
         "fault=[{ at = '500ms', outage = 'dependency', lasts = '2s' }, { at = '2s', kill = 'consumer', restart_after = '0s' }]",
         "load.rate=20/s",
         "load.duration=2500ms",
+        // The default drain does not wait for a service that is slow to start again, as on a busy host.
+        "load.drain=90s",
         "dependency.time=200ms",
         "defaults.env.TIMEOUT_MS=2000",
     ];

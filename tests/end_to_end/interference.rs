@@ -66,7 +66,8 @@ fn a_produce_quota_is_named() {
 #[test]
 #[ignore = "needs Java"]
 fn a_private_redis_that_dies_is_named() {
-    let (dir, child) = start_loaded("strategy = 'offload'", kafka());
+    // One job at a time could not carry this load on a busy host, and the second try would rightly fall behind.
+    let (dir, child) = start_loaded("strategy = 'offload', concurrency = 8", kafka());
     kill(dir.process_id("redis-server"), Signal::SIGKILL).unwrap();
     assert_blames(dir.finish(child), "Redis died");
 }

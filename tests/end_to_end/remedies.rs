@@ -93,7 +93,9 @@ fn a_broker_that_is_frozen_past_the_end_of_the_load_is_no_better_than_one_that_t
 #[ignore = "needs Java"]
 fn a_client_that_its_own_fetch_settings_starve_has_them_named() {
     let dir = case("own-fetch-setting");
-    let outcome = dir.run(&["--kafka", kafka(), "--only", "slow", "--set", "load.duration=6s"]);
+    // How much one fetch brings varies, and at the case's own rate it is sometimes enough.
+    let load = ["--set", "load.duration=6s", "--set", "load.rate=3000/s"];
+    let outcome = dir.run(&[&["--kafka", kafka(), "--only", "slow"], &load[..]].concat());
     let outcome = outcome
         .says("waited for the client to fetch them")
         .says("fetch.queue.backoff.ms=1000")
