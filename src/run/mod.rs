@@ -149,7 +149,7 @@ impl TrialPurpose {
     /// speed is expected or compared.
     fn tests_only_counts(self, case: &Case, spec: &ConsumerSpec) -> bool {
         let is_alone = case.consumers.len() == 1 && case.swept.is_empty();
-        let tests_service = self == TrialPurpose::Run && is_alone && spec.design.needs().command_permission;
+        let tests_service = self == TrialPurpose::Run && is_alone && spec.design.needs().users_program;
         self.ignores_speed(case, spec) || tests_service && spec.expect.has_only_counts()
     }
 }

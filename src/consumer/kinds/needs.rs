@@ -25,8 +25,8 @@ pub struct Needs {
     /// A `load.id_field`, by which effects are matched to messages.
     pub id_field: bool,
     pub json_payloads: bool,
-    /// Permission to run a command from the scenario, which an agent gives only with `--allow-commands`.
-    pub command_permission: bool,
+    /// The user's own program, which an agent runs only with `--allow-commands`.
+    pub users_program: bool,
     /// To have its group and topics watched on the broker, because its processes do not report on them.
     pub broker_monitoring: bool,
     /// The input topic's name from `topic.name`. Other consumers always get a name that is unique to their trial.

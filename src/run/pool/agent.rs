@@ -191,7 +191,7 @@ impl AgentSession<'_> {
             "the task is not valid"
         );
         ensure!(
-            self.permissions.commands || !design.needs().command_permission,
+            self.permissions.commands || !design.needs().users_program,
             "it runs no external command unless it is started with --allow-commands"
         );
         ensure!(

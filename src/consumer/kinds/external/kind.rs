@@ -31,7 +31,7 @@ impl ConsumerKind for External {
             id_headers: true,
             id_field: design.effects().is_some(),
             json_payloads: false,
-            command_permission: true,
+            users_program: true,
             broker_monitoring: true,
             topic_name: true,
             fixed_name_in: names::fixed_name_key(self),
