@@ -93,7 +93,9 @@ pub(super) fn tune_within(
     }
     run.interrupted = tuning.ending == TuningEnd::Interrupted;
     run.tuning = Some(Box::new(tuning));
-    Ok(TuneOutput { run, scenario: choice.map(|point| tuner.evaluator.space.scenario_text(&point)) })
+    let evaluator = &tuner.evaluator;
+    let text_of = |point| evaluator.space.scenario_text(&point, !evaluator.holds_by_shedding(&point));
+    Ok(TuneOutput { run, scenario: choice.map(text_of) })
 }
 
 fn search(tuner: &mut Tuner<'_>, mode: TuneMode) -> Result<TuningEnd, SearchStop> {

@@ -58,6 +58,17 @@ fn a_hot_key_does_not_end_the_search_for_threads() {
 }
 
 #[test]
+fn a_choice_meets_the_expectations_of_its_own_scenario_even_if_it_sheds_load() {
+    let text = "load = { rate = '50/s', duration = '10s', keys = 100 }
+        consumer = [{ strategy = 'parallel', expiry = '300ms', work.wait = '100ms' }]";
+    for (expectation, keeps_up) in [("expect.min_done=50%", false), ("expect.max_p99=1s", true)] {
+        let saved = tune_text(text, &[expectation]).scenario.unwrap();
+        assert_eq!(saved.contains("keeps_up = true"), keeps_up, "{saved}");
+        assert_eq!(predict(&saved, &[]).trials[0].summary.met, Some(true), "{saved}");
+    }
+}
+
+#[test]
 fn the_baseline_is_todays_consumer_as_written_under_the_load_as_given() {
     let text = "topic.partitions = 2
         load = { rate = '50/s', duration = '4s', keys = 100 }

@@ -133,14 +133,16 @@ impl<'a> SearchSpace<'a> {
     }
 
     /// The text of `tuned.toml`.
-    pub fn scenario_text(&self, point: &SearchPoint) -> String {
+    pub fn scenario_text(&self, point: &SearchPoint, keeps_up: bool) -> String {
         let mut root = self.root(point);
         let mut text = "# The setting that `lagbench tune` chose.\n".to_owned();
         if root.pointer("/consumer/0/work/guessed") == Some(&Value::Bool(true)) {
             text += "# It rests on a guess: put your service's time in `work.wait`, remove `work.guessed`, and tune again.\n";
         }
         // Without it, a run would pass even if the choice fell behind.
-        root["expect"]["keeps_up"] = true.into();
+        if keeps_up {
+            root["expect"]["keeps_up"] = true.into();
+        }
         text + &standalone::text(root, &self.scenario.folder)
     }
 
