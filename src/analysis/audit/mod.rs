@@ -69,7 +69,8 @@ const FAULT_TAKES_EFFECT: Nanos = SECOND;
 /// Audits a trial's journals. The caller adds the names, the remaining evidence and the assessment.
 pub fn measure(journals: TrialJournals<'_>, history: &TrialHistory<'_>, scratch: &Path) -> io::Result<Trial> {
     let keys = history.messages.key_count();
-    let usual_wait = UsualWait::new(history.ids, history.faults.iter().map(|(at, _)| *at).min());
+    let first_fault = history.faults.iter().map(|(at, _)| *at).min();
+    let usual_wait = UsualWait::new(history.released, history.ids, first_fault);
     let mut audit = Audit {
         table: MessageTable::new(scratch, history.ids)?,
         first_backlog: FirstBacklog::of(history, scratch)?,

@@ -1,7 +1,7 @@
 //! Estimates how long a message waits when there is no backlog: for delivery, fetching, batching and real work.
 //!
 //! The estimate comes from the part of the trial in which messages waited least. After an early fault, every message
-//! may wait behind the fault's backlog, so the messages that began before the first fault are a part of their own.
+//! may wait behind the fault's backlog, so the time before the first fault is a part of its own.
 
 use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 
@@ -9,10 +9,11 @@ use crate::base::clock::{MILLISECOND, Nanos, TrialTime};
 const STRETCHES: u64 = 20;
 /// The usual wait is taken to be this many times the lowest mean wait.
 const USUAL_OVER_LOWEST: Nanos = 2;
-/// If no message began before the first fault, a longer wait than this is put down to the fault.
-const MAX_WAIT_WITHOUT_BASELINE: Nanos = 1000 * MILLISECOND;
+/// If no message began before the first fault, the mean wait is taken to be the time until that fault, or this.
+const MIN_ASSUMED_WAIT: Nanos = 500 * MILLISECOND;
 
 pub struct UsualWait {
+    start: TrialTime,
     stretch_size: u64,
     stretch: MeanWait,
     lowest_of_stretches: Option<Nanos>,
@@ -22,24 +23,26 @@ pub struct UsualWait {
 
 #[derive(Default)]
 struct MeanWait {
-    count: u64,
+    begun: u64,
     total: i128,
 }
 
 impl MeanWait {
-    fn add(&mut self, wait: Nanos) {
-        self.count += 1;
-        self.total += i128::from(wait);
+    /// A wait that is cut short adds to the total alone. Leaving it out would favour the short waits.
+    fn add(&mut self, wait: Nanos, has_begun: bool) {
+        self.begun += u64::from(has_begun);
+        self.total += i128::from(wait.max(0));
     }
 
     fn mean(&self) -> Option<Nanos> {
-        self.total.checked_div(self.count.into()).map(|mean| mean as Nanos)
+        self.total.checked_div(self.begun.into()).map(|mean| mean as Nanos)
     }
 }
 
 impl UsualWait {
-    pub fn new(messages: u64, first_fault: Option<TrialTime>) -> UsualWait {
+    pub fn new(start: TrialTime, messages: u64, first_fault: Option<TrialTime>) -> UsualWait {
         UsualWait {
+            start,
             stretch_size: (messages / STRETCHES).max(1),
             stretch: MeanWait::default(),
             lowest_of_stretches: None,
@@ -49,12 +52,12 @@ impl UsualWait {
     }
 
     pub fn record(&mut self, arrived: TrialTime, began: TrialTime) {
-        let wait = (began - arrived).max(0);
-        if self.first_fault.is_some_and(|fault| began < fault) {
-            self.before_first_fault.add(wait);
+        let is_starting_backlog = arrived <= self.start;
+        if let Some(fault) = self.first_fault.filter(|fault| arrived < *fault && !is_starting_backlog) {
+            self.before_first_fault.add(began.min(fault) - arrived, began < fault);
         }
-        self.stretch.add(wait);
-        if self.stretch.count == self.stretch_size {
+        self.stretch.add(began - arrived, true);
+        if self.stretch.begun == self.stretch_size {
             let mean = std::mem::take(&mut self.stretch).mean();
             self.lowest_of_stretches = self.lowest_of_stretches.into_iter().chain(mean).min();
         }
@@ -62,10 +65,40 @@ impl UsualWait {
 
     pub fn estimate(&self) -> Nanos {
         let lowest = self.lowest_of_stretches.unwrap_or(0);
-        match (self.first_fault, self.before_first_fault.mean()) {
-            (None, _) => USUAL_OVER_LOWEST * lowest,
-            (Some(_), Some(baseline)) => USUAL_OVER_LOWEST * lowest.min(baseline),
-            (Some(_), None) => (USUAL_OVER_LOWEST * lowest).min(MAX_WAIT_WITHOUT_BASELINE),
+        USUAL_OVER_LOWEST * self.mean_before_first_fault().map_or(lowest, |mean| mean.min(lowest))
+    }
+
+    fn mean_before_first_fault(&self) -> Option<Nanos> {
+        let assumed = (self.first_fault? - self.start).max(MIN_ASSUMED_WAIT);
+        Some(self.before_first_fault.mean().unwrap_or(assumed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 100 messages a second for 20 s. Times are in milliseconds.
+    fn estimate_ms(fault_ms: Option<Nanos>, wait_ms: impl Fn(Nanos) -> Nanos) -> Nanos {
+        let time = |ms: Nanos| TrialTime(ms * MILLISECOND);
+        let mut usual = UsualWait::new(time(0), 2000, fault_ms.map(time));
+        for index in 0..2000 {
+            usual.record(time(10 * index), time(10 * index + wait_ms(index)));
+        }
+        usual.estimate() / MILLISECOND
+    }
+
+    #[test]
+    fn a_fault_that_delays_nothing_does_not_turn_a_long_usual_wait_into_a_backlog() {
+        let constant = |_| 3000;
+        for fault_ms in [1500, 2000, 3100, 10_000] {
+            assert!(estimate_ms(Some(fault_ms), constant) >= 3000, "at {fault_ms} ms");
+        }
+        let spread = |index: Nanos| 100 + index * 1237 % 2900;
+        // By 600 ms, just one message has begun.
+        for fault_ms in [600, 1000, 2000, 10_000] {
+            let (with, without) = (estimate_ms(Some(fault_ms), spread), estimate_ms(None, spread));
+            assert!(with * 10 >= without * 9, "{with} against {without} ms, at {fault_ms} ms");
         }
     }
 }
