@@ -317,6 +317,13 @@ pub struct LoadFacts {
     pub awkward: AwkwardFacts,
 }
 
+impl LoadFacts {
+    /// Of the messages that were given up, the number that could have been done.
+    pub fn without_poisoned(&self, given_up: u64) -> u64 {
+        given_up.saturating_sub(self.poisoned.map_or(0, |poisoned| poisoned - self.poisoned_pending))
+    }
+}
+
 /// The repeated, aborted and malformed messages that the broker took, and what came of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

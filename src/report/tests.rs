@@ -153,6 +153,12 @@ fn a_loss_is_not_called_shedding() {
     let text = |fate| answer([named("a", 4).with_every(6, fate).trial()]).0;
     assert!(text(Fate::Lost).starts_with("a lost messages, at"), "{}", text(Fate::Lost));
     assert!(text(Fate::Skipped).starts_with("a shed load, at"), "{}", text(Fate::Skipped));
+
+    let queue = named("a", 4).with_every(2, Fate::Skipped);
+    let mut queue = PlantedQueue { poisoned: (0..queue.due.len() as _).step_by(2).collect(), ..queue };
+    queue.fates.iter_mut().skip(1).step_by(6).for_each(|fate| *fate = Fate::Lost);
+    let beside_poison = answer([queue.trial()]).0;
+    assert!(beside_poison.starts_with("a lost messages, at"), "{beside_poison}");
 }
 
 #[test]

@@ -157,6 +157,6 @@ pub fn sheds(summary: &Summary, evidence: &Evidence) -> Option<bool> {
         return Some(false);
     }
     let poisoned = evidence.load.poisoned?;
-    let needlessly = summary.given_up().saturating_sub(poisoned - evidence.load.poisoned_pending);
+    let needlessly = evidence.load.without_poisoned(summary.given_up());
     Some(needlessly as f64 > SHEDDING * (summary.sent - poisoned) as f64)
 }

@@ -1,6 +1,6 @@
 //! The words and figures that sentences and tables share.
 
-use crate::analysis::{Bottleneck, Pace, Recovery, Standing, Status};
+use crate::analysis::{Bottleneck, Pace, Recovery, Standing, Status, Trial};
 use crate::base::units::{figure, grouped, time_figure};
 
 /// A list of names is cut after this many.
@@ -137,8 +137,9 @@ pub fn result(standing: &Standing<'_>) -> &'static str {
 /// Shedding is a choice, so the word would excuse a consumer that mostly lost its messages.
 fn shed_or_lost(standing: &Standing<'_>) -> &'static str {
     let lost = standing.total(|summary| summary.lost).unwrap_or(0);
-    let given_up = standing.total(|summary| Some(summary.given_up())).unwrap_or(0);
-    if lost > given_up - lost { "lost messages" } else { pace(Pace::Shed) }
+    let unpoisoned = |trial: &&Trial| trial.evidence.load.without_poisoned(trial.summary.given_up());
+    let shed: u64 = standing.trials.iter().map(unpoisoned).sum();
+    if 2 * lost > shed { "lost messages" } else { pace(Pace::Shed) }
 }
 
 fn has_given_nothing_up(standing: &Standing<'_>) -> bool {
