@@ -190,13 +190,15 @@ impl<'a> Evaluator<'a> {
         Ok(self.measured.get(&key).map(|(evaluation, _)| *evaluation))
     }
 
-    /// Whether the setting holds only because `min_done` lets it shed load, under the given load or with the headroom.
+    /// Whether the setting holds only because `min_done` lets it shed load.
+    /// If the given load was not tried, the load with the headroom stands for it.
     pub fn holds_by_shedding(&self, point: &SearchPoint) -> bool {
-        [LoadVariant::AsGiven, LoadVariant::Headroom].into_iter().any(|stress| {
+        let evaluation = [LoadVariant::AsGiven, LoadVariant::Headroom].into_iter().find_map(|stress| {
             let key = (point.clone(), stress);
             let measured = self.measured.get(&key).map(|(evaluation, _)| evaluation);
-            measured.or(self.predicted.get(&key)).is_some_and(|it| it.direction.is_none() && !it.keeps_up)
-        })
+            measured.or(self.predicted.get(&key))
+        });
+        evaluation.is_some_and(|it| it.direction.is_none() && !it.keeps_up)
     }
 
     fn run_case(&mut self, case: &Case, label: &str) -> Result<Vec<Trial>, SearchStop> {

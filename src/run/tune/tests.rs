@@ -60,7 +60,7 @@ fn a_hot_key_does_not_end_the_search_for_threads() {
 #[test]
 fn a_choice_meets_the_expectations_of_its_own_scenario_even_if_it_sheds_load() {
     let text = "load = { rate = '50/s', duration = '10s', keys = 100 }
-        consumer = [{ strategy = 'parallel', expiry = '300ms', work.wait = '100ms' }]";
+        consumer = [{ strategy = 'parallel', expiry.after = '300ms', work.wait = '100ms' }]";
     for (expectation, keeps_up) in [("expect.min_done=50%", false), ("expect.max_p99=1s", true)] {
         let saved = tune_text(text, &[expectation]).scenario.unwrap();
         assert_eq!(saved.contains("keeps_up = true"), keeps_up, "{saved}");
