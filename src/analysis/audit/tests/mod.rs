@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::analysis::{BlockedRebalance, Disruption, DoneAt, EffectFacts, Status, Warning};
-
 use crate::analysis::planted::{pool, seeded};
 use crate::analysis::record::PartitionTotals;
+use crate::analysis::{BlockedRebalance, Disruption, DoneAt, EffectFacts, Status, Warning};
 use crate::base::clock::MILLISECOND as MS;
 use crate::base::scheduling::Order;
+use crate::journal::event::HandlerTimings;
 use crate::journal::event::Stage;
 
 /// 100 messages, due every 10 ms from time 0, in one partition at offset = id, with key id % 2.
