@@ -12,6 +12,7 @@ const USUAL_OVER_LOWEST: Nanos = 2;
 /// If no message began before the first fault, the mean wait is taken to be the time until that fault, or this.
 const MIN_ASSUMED_WAIT: Nanos = 500 * MILLISECOND;
 
+/// Collects the mean wait of each part of a trial.
 pub struct UsualWait {
     start: TrialTime,
     stretch_size: u64,
