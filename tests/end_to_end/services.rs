@@ -84,7 +84,7 @@ fn however_a_service_is_observed_its_own_topics_are_in_the_ledger_and_are_remove
     };
     std::thread::scope(|scope| {
         scope.spawn(|| check("report", ""));
-        scope.spawn(|| check("commits", ""));
+        scope.spawn(|| check("commits", "env.RETRY_DELAY = '2'"));
         scope.spawn(|| check("topic", "env.DEAD = '-failed'\ndead_letters = ['{LAGBENCH_TOPIC}-failed']"));
         scope.spawn(|| check("calls", "[dependency]\ntime = '300ms'"));
     });

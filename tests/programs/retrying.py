@@ -1,7 +1,8 @@
 """A service of several group members, which passes the orders that ask for it on to topics of its own.
 
 It reads IN and IN-refunds as GROUP, in two threads. It reads IN.again as a group of its own, and is assigned IN.later
-but never comes to it. It never leaves its groups. Its dead letters go to IN + DEAD, without lagbench's headers.
+but never comes to it. That consumer starts RETRY_DELAY seconds after the others. It never leaves its groups. Its dead
+letters go to IN + DEAD, without lagbench's headers.
 """
 
 import json
@@ -67,6 +68,7 @@ def consume(group_id: str, topics: list[str]) -> None:
             consumer.commit(message=message, asynchronous=False)
 
 
-main = (group, [topic, f"{topic}-refunds"])
-for subscription in [main, main, (f"{group}-retries", [f"{topic}.again", f"{topic}.later"])]:
-    threading.Thread(target=consume, args=subscription).start()
+for _ in range(2):
+    threading.Thread(target=consume, args=(group, [topic, f"{topic}-refunds"])).start()
+time.sleep(float(env.get("RETRY_DELAY", "0")))
+consume(f"{group}-retries", [f"{topic}.again", f"{topic}.later"])

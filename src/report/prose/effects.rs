@@ -156,8 +156,8 @@ pub fn service_topic(ServiceTopic { name, kind, records, without_id }: &ServiceT
             counted(*without_id, "record")
         ),
         ServiceTopicKind::Unread => format!(
-            "it wrote to `{name}`, which it does not read. If that topic holds its dead letters, list it in \
-             `dead_letters`, so that they are not counted as lost."
+            "it wrote to `{name}`, which it did not read, so lagbench did not look for unfinished messages there. If \
+             that topic holds dead letters, list it in `dead_letters`. If it holds retries, put `retry` in its name."
         ),
     }
 }

@@ -21,6 +21,9 @@ const FAST_SAMPLE_INTERVAL: Nanos = 20 * MILLISECOND;
 /// How long the broker has for one answer, and how much more for each partition.
 const REQUEST_TIMEOUT: Nanos = SECOND;
 const REQUEST_TIMEOUT_PER_PARTITION: Nanos = 5 * MILLISECOND;
+/// How much later than its main consumer a service's retry consumer may join, if only commits are observed. Other
+/// trials wait anyway, because they can see that messages are unfinished.
+const RETRY_CONSUMER_JOIN_TIMEOUT: Nanos = 5 * SECOND;
 
 /// How long a server has taken to answer.
 #[derive(Clone, Copy, Default)]
@@ -108,6 +111,8 @@ struct OwnTopicPoller {
     search: Arc<Mutex<OwnTopicSearch>>,
     /// Set when the load has ended.
     id_limit: Arc<OnceLock<u64>>,
+    /// Until then, a topic that no group reads may still prove to be a retry topic.
+    awaits_readers_until: TrialTime,
     next_search: TrialTime,
     is_drained: bool,
 }
@@ -118,8 +123,11 @@ impl OwnTopicPoller {
         let Some(id_limit) = self.id_limit.get().filter(|_| is_input_drained) else { return false };
         if clock::now() >= self.next_search {
             let mut search = locked(&self.search);
+            let awaits_readers = clock::now() < self.awaits_readers_until;
             let contents = search.note_assignments().and_then(|()| search.search(*id_limit));
-            self.is_drained = contents.as_ref().is_ok_and(|contents| contents.is_drained());
+            self.is_drained = contents.as_ref().is_ok_and(|contents| {
+                contents.is_drained() && !(awaits_readers && contents.has_unread_records())
+            });
             if let Ok(contents) = contents {
                 *dead_letters = Arc::new(contents.dead.into_keys().collect());
             }
@@ -189,6 +197,7 @@ impl Sampler {
         let own_topics = resources.monitor.as_ref().map(|monitor| OwnTopicPoller {
             search: Arc::clone(&monitor.own_topics),
             id_limit: Arc::clone(&id_limit),
+            awaits_readers_until: clock::now() + if by_commits { RETRY_CONSUMER_JOIN_TIMEOUT } else { 0 },
             next_search: TrialTime::ORIGIN,
             is_drained: false,
         });

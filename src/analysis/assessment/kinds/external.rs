@@ -66,7 +66,7 @@ fn explains_missing_messages(topic: &ServiceTopic, summary: &Summary) -> bool {
         ServiceTopicKind::Retry | ServiceTopicKind::DeadLetter => {
             topic.without_id > 0 && summary.lost != Some(0)
         }
-        ServiceTopicKind::Unread => topic.records > 0 && summary.lost > Some(0),
+        ServiceTopicKind::Unread => topic.records > 0 && summary.lost != Some(0),
     }
 }
 

@@ -49,6 +49,10 @@ impl OwnTopicContents {
     pub fn is_drained(&self) -> bool {
         self.waiting.is_empty() && self.unstable.is_empty()
     }
+
+    pub fn has_unread_records(&self) -> bool {
+        self.topics.iter().any(|topic| topic.kind == ServiceTopicKind::Unread && topic.records > 0)
+    }
 }
 
 #[derive(Default)]
