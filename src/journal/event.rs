@@ -81,6 +81,10 @@ pub enum EventKind {
     Holding {
         id: MessageId,
     },
+    /// At the deadline a member of a share group still had this message, but its lock had expired.
+    LockExpired {
+        id: MessageId,
+    },
     /// The group gave this instance its share in the rebalance numbered `generation`.
     Assigned {
         generation: i32,

@@ -30,6 +30,9 @@ impl Audit<'_> {
                 self.done(id, commit.seen, commit.estimated, self.history.messages.planned_time(id), None);
             }
         }
+        if self.was_archived_by_shutdown(id, row) {
+            row.seen |= seen::QUEUED;
+        }
         row = self.close_unpaired(id, self.owed_copy(id, row));
         let is_malformed = self.count_malformed(id);
         if let Some(key) = history.messages.key(id) {
@@ -67,6 +70,17 @@ impl Audit<'_> {
         } else {
             self.unfinished(id, row);
         }
+    }
+
+    /// A share group's members use up the deliveries that they have fetched when they are stopped at the deadline.
+    /// Before that, only a fault or an expired lock makes the broker archive a message unrecorded.
+    fn was_archived_by_shutdown(&self, id: MessageId, row: MessageRow) -> bool {
+        let history = self.history;
+        history.end >= history.deadline
+            && history.faults.is_empty()
+            && !row.has(seen::SETTLED)
+            && !self.tally.expired_locks.contains(&id)
+            && history.final_state.delivery_state(row) == DeliveryState::Archived
     }
 
     fn archived(&mut self, id: MessageId, row: MessageRow) {

@@ -255,6 +255,8 @@ impl Audit<'_> {
             EventKind::Recovered { id } => _ = self.table.mark(id, seen::RECOVERED),
             EventKind::Corrupted { id } => _ = self.table.mark(id, seen::CORRUPTED),
             EventKind::Holding { id } => _ = self.table.mark(id, seen::QUEUED),
+            EventKind::LockExpired { id } => _ = self.tally.expired_locks.insert(id),
+            EventKind::Retried { .. } if at > self.history.end => {}
             EventKind::Retried { id } => {
                 self.tally.retries += 1;
                 if self.tally.retried.len() < MAX_TRACKED_RETRIES || self.tally.retried.contains_key(&id) {

@@ -28,6 +28,8 @@ pub struct AuditTotals {
     pub done_in_window: u64,
     pub lost: u64,
     pub archived: u64,
+    /// The messages that a share group's members still had at the deadline, with expired locks.
+    pub expired_locks: BTreeSet<MessageId>,
     pub duplicates: u64,
     pub redone: u64,
     pub failed_redeliveries: u64,

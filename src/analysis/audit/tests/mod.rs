@@ -26,6 +26,7 @@ struct PlantedJournal {
     /// With more than one, message `id` is in partition `id % partitions`.
     partitions: u64,
     end: Nanos,
+    faults: Vec<(TrialTime, String)>,
     effects: Option<EffectFacts>,
     /// Each has a second copy at offset 100 + id.
     repeated: &'static [u64],
@@ -94,6 +95,7 @@ impl PlantedJournal {
             partitions: 1,
             end: 5 * SECOND,
             effects: None,
+            faults: vec![(TrialTime(500 * MS), "kill consumer".to_owned())],
             repeated: &[],
             aborted: &[],
             malformed: &[],
@@ -142,7 +144,7 @@ impl PlantedJournal {
             deadline: TrialTime(self.end),
             end: TrialTime(self.end),
             expiry: None,
-            faults: vec![(TrialTime(500 * MS), "kill consumer".to_owned())],
+            faults: self.faults,
             broker_faults: Vec::new(),
             samples: Vec::new(),
             by_commits: false,
@@ -497,4 +499,21 @@ fn what_a_share_group_no_longer_delivers_is_archived_and_only_the_rest_is_pendin
     assert_eq!((summary.done, summary.skipped, summary.pending, summary.lost), (90, 4, 6, Some(0)));
     assert_eq!((summary.archived, trial.evidence.load.archived_after_work), (Some(4), 1));
     assert_eq!(trial.examples[&AnomalyKind::Archived], [90, 92, 93, 94]);
+}
+
+#[test]
+fn what_is_archived_or_retried_only_as_the_members_are_stopped_does_not_count() {
+    let mut planted = PlantedJournal::new(in_time(0..90), 0);
+    let (during, after) = (TrialTime(SECOND), TrialTime(planted.end + MS));
+    planted.done[0].extend([
+        Event { at: during, kind: EventKind::Retried { id: 90 } },
+        Event { at: during, kind: EventKind::Archived { id: 90 } },
+        Event { at: after, kind: EventKind::Retried { id: 91 } },
+        Event { at: after, kind: EventKind::LockExpired { id: 94 } },
+    ]);
+    planted.faults.clear();
+    planted.final_state.progress = GroupProgress::Deliverable(vec![vec![92..93, 95..100]]);
+    let summary = planted.measure().summary;
+    assert_eq!((summary.archived, summary.retries), (Some(2), Some(1)));
+    assert_eq!((summary.done, summary.skipped, summary.pending, summary.lost), (90, 2, 8, Some(0)));
 }

@@ -68,10 +68,10 @@ pub fn halt(journal: &Journal) -> bool {
     let mut leaving = Vec::new();
     for membership in all {
         let locks = locked(&membership.locks);
-        // Leaving uses up their delivery, which may be the last.
-        if now < locks.until {
-            journal.record_all(now, locks.ids.iter().map(|id| EventKind::Holding { id: *id }));
-        }
+        // Leaving uses up the delivery of a message that is still locked, and that delivery may be the last.
+        let is_locked = now < locks.until;
+        let event = |id| if is_locked { EventKind::Holding { id } } else { EventKind::LockExpired { id } };
+        journal.record_all(now, locks.ids.iter().copied().map(event));
         leaving.push((membership, if locks.ids.is_empty() { Duration::ZERO } else { IDLE_ONES_LEAVE }));
     }
     journal.seal();

@@ -90,7 +90,7 @@ impl TrialLifecycle for ShareTrial {
         let may_be_locked = |received| {
             let may_be = received < max_owed && clock::now() < unlocked_at;
             if may_be && clock::now() - began > STATUS_DELAY {
-                let left_s = (unlocked_at - clock::now()) / SECOND;
+                let left_s = clock::seconds(unlocked_at - clock::now()).ceil();
                 (topic.show_status)(format!(
                     "Waiting up to {left_s}s for the share group's last locks to expire"
                 ));
