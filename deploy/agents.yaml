@@ -27,7 +27,7 @@ spec:
               app: lagbench-agent
       containers:
         - name: agent
-          image: lagbench:0.1.0
+          image: lagbench:0.1.1
           args: [agent, --kafka, "kafka:9092", --pool, default, --once]
           # No CPU limit: throttling would be measured as latency.
           resources:
