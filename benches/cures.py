@@ -139,7 +139,7 @@ def copier(broker: str) -> Iterator[Figure]:
 
 
 def main() -> None:
-    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 3
+    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 9
     values: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     with kafka() as broker, postgres():
         # The broker's JVM is compiled for transactions before anything counts.
