@@ -39,6 +39,11 @@ impl DependencyFacts {
     pub fn most_per_s(&self) -> Option<f64> {
         [self.capacity_per_s, self.rate_limit_per_s].into_iter().flatten().reduce(f64::min)
     }
+
+    /// False if the capacity is lower than the rate limit, or is the only limit.
+    pub fn is_bound_by_rate_limit(&self) -> bool {
+        self.most_per_s() == self.rate_limit_per_s
+    }
 }
 
 /// The dependency's calls in one period of a trial, by what happened to them.

@@ -55,6 +55,11 @@ impl EffectFacts {
         self.without_id + self.unknown + self.undated
     }
 
+    /// Whether there were effects, but none could be matched to a message.
+    pub fn none_matches(&self) -> bool {
+        self.matched == 0 && self.unmatched() > 0
+    }
+
     /// Whether a count of 0 would mean that no order was broken.
     pub fn shows_order(&self) -> bool {
         match self.view.order {

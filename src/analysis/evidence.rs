@@ -58,12 +58,12 @@ impl Evidence {
         self.time.get(&activity).copied().unwrap_or(0.0)
     }
 
-    /// Whether a fault of the scenario hit this.
     /// The first fault on a broker after which the consumer left a partition unread for good.
     pub fn never_resumed(&self) -> Option<&BrokerPause> {
         self.load.broker_pauses.as_ref()?.faults.iter().find(|pause| pause.end == PauseEnd::NeverResumed)
     }
 
+    /// Whether a fault of the scenario hit this.
     pub fn was_hit(&self, disruption: Disruption) -> bool {
         self.incidents.faults.contains(&disruption)
     }

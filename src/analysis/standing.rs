@@ -265,9 +265,7 @@ impl<'a> Standing<'a> {
         }
         let unmeasured = |trial: &&Trial| {
             let summary = &trial.summary;
-            let load = &trial.evidence.load;
-            let poisoned = load.poisoned.unwrap_or(0) - load.poisoned_pending;
-            (summary.expired + summary.skipped + summary.dead_lettered).saturating_sub(poisoned)
+            trial.evidence.load.without_poisoned(summary.expired + summary.skipped + summary.dead_lettered)
         };
         let all = self.latency.all.0.len() + self.trials.iter().map(unmeasured).sum::<u64>();
         self.latency.all.millis_at_rank((all * 99).div_ceil(100))

@@ -30,6 +30,10 @@ impl Schedule {
         }
     }
 
+    pub fn mean_rate(&self) -> f64 {
+        self.expected() / clock::seconds(self.length())
+    }
+
     pub fn peak_rate(&self) -> f64 {
         match self {
             Schedule::Rates(profile) => {

@@ -63,7 +63,7 @@ pub fn of(workload: &Workload<'_>, trial: &Trial, is_predicted: bool) -> Option<
     };
     let expiry = design.expiry.as_ref().filter(|_| design.kind().expiry_bounds_backlog(design));
     Some(Demand {
-        per_s: schedule.expected() / seconds(schedule.length()),
+        per_s: schedule.mean_rate(),
         instances: instances as u64,
         latent_stall: latent_stall(workload),
         busiest_key: busiest(spread.first_key.as_slice()),
@@ -87,7 +87,7 @@ fn max_rate_wait_s(workload: &Workload<'_>) -> Option<f64> {
         return None;
     }
     let mut guards = CallGuards::new(design.max_rate, None, None)?;
-    let called = workload.dependency.filter(|_| work.call.is_some());
+    let called = workload.called_dependency();
     let batch_size = design.batching().map_or(1, |batch| batch.size as i64);
     let seed = Seed::new(0, 0);
     let (mut now, mut waited) = (TrialTime::ORIGIN, 0);
@@ -218,7 +218,7 @@ fn message_cost(workload: &Workload<'_>, poisoned: f64, between_calls: Nanos) ->
     let batch_size = design.batching().map_or(1.0, |batch| batch.size as f64);
     let any_of_batch = |chance: f64| 1.0 - (1.0 - chance).powf(batch_size);
 
-    let called = workload.dependency.filter(|_| work.call.is_some());
+    let called = workload.called_dependency();
     let call_s = seconds(work.wait.as_ref().map_or(0, |wait| wait.mean(&setup.samples)))
         + seconds(called.map_or(0, |dependency| dependency.time.mean(&dependency.samples)))
         + seconds(between_calls)

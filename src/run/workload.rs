@@ -55,6 +55,11 @@ impl<'a> Workload<'a> {
         let linger = setup.design.batching().map_or(0, |batch| batch.linger.nanos());
         Workload { case, setup, traffic, dependency: case.dependency_of(&setup.design), linger }
     }
+
+    /// The dependency, if the consumer's work calls it.
+    pub fn called_dependency(&self) -> Option<&'a Dependency> {
+        self.dependency.filter(|_| self.setup.design.work.call.is_some())
+    }
 }
 
 impl Messages for Workload<'_> {
@@ -83,7 +88,7 @@ impl Messages for Workload<'_> {
     fn planned_time(&self, id: MessageId) -> Nanos {
         let setup = self.setup;
         let work = &setup.design.work;
-        let called = self.dependency.filter(|_| work.call.is_some());
+        let called = self.called_dependency();
         self.linger
             + work.wait_time(setup, id, 1)
             + work.stall_time(setup, id, 1)

@@ -66,7 +66,7 @@ pub fn filled_by(calls: ConcurrencyLimits, evidence: &Evidence) -> Option<Depend
 }
 
 fn fills(per_s: f64, at_once: f64, facts: &DependencyFacts, evidence: &Evidence) -> bool {
-    let is_by_rate_limit = facts.most_per_s() == facts.rate_limit_per_s;
+    let is_by_rate_limit = facts.is_bound_by_rate_limit();
     let takes_every_slot = is_by_rate_limit || facts.slots.is_none_or(|slots| at_once >= slots as f64);
     // A paced load may need only the last few percent of the capacity, so its threshold is higher.
     let share = if evidence.load.paced { FULL } else { NEARLY_FULL };
@@ -75,7 +75,7 @@ fn fills(per_s: f64, at_once: f64, facts: &DependencyFacts, evidence: &Evidence)
 
 fn at_its_most(facts: &DependencyFacts, needs_per_s: Option<f64>) -> DependencyLimit {
     let calls = facts.steady;
-    if facts.most_per_s() == facts.rate_limit_per_s {
+    if facts.is_bound_by_rate_limit() {
         DependencyLimit::RateLimit { refused: calls.share_of_made(calls.rate_limited), needs_per_s }
     } else {
         DependencyLimit::Saturated { refused: calls.share_of_made(calls.queue_full), needs_per_s }

@@ -74,7 +74,7 @@ pub fn invalid_reason(evidence: &Evidence) -> Option<InvalidEffectsReason> {
         Some(InvalidEffectsReason::Misdated { count: facts.misdated, seconds: facts.misdated_by_s })
     } else if evidence.load.premature > 0 {
         Some(InvalidEffectsReason::Premature { count: evidence.load.premature })
-    } else if ran && facts.matched == 0 && facts.unmatched() > 0 {
+    } else if ran && facts.none_matches() {
         Some(InvalidEffectsReason::NoneMatches(Box::new(facts.clone())))
     } else {
         None

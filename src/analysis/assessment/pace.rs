@@ -81,7 +81,7 @@ fn sheds_refused_calls(summary: &Summary, evidence: &Evidence, assessment: &Asse
     if overloaded.peek().is_none() || overloaded.any(|load| load.resource != Resource::Dependency) {
         return false;
     }
-    let refuses_excess = evidence.dependency.is_some_and(|it| it.most_per_s() == it.rate_limit_per_s);
+    let refuses_excess = evidence.dependency.is_some_and(|it| it.is_bound_by_rate_limit());
     refuses_excess && evidence.consumer.attempts == 1
         || evidence.had_unplanned_failures() && sheds(summary, evidence) == Some(true)
 }

@@ -60,7 +60,7 @@ pub fn warnings(summary: &Summary, evidence: &Evidence, assessment: &Assessment)
 fn latency_holds_for(summary: &Summary, evidence: &Evidence, assessment: &Assessment) -> Option<Warning> {
     let checks = &assessment.checks;
     let latencies = checks.iter().filter(|check| check.goal.is_latency());
-    let fails_already = checks.iter().any(|check| check.goal == Goal::KeepsUp);
+    let fails_already = assessment.wanted(Goal::KeepsUp).is_some();
     // The backlog of a burst or a fault would not go on growing.
     if fails_already || latencies.clone().any(|check| !check.passed) || !is_steady(summary, evidence) {
         return None;
@@ -91,7 +91,7 @@ fn of_awkward_input(
     assessment: &Assessment,
 ) -> impl Iterator<Item = Warning> {
     let input = evidence.load.awkward;
-    let expects_phantoms = assessment.checks.iter().any(|check| check.goal == Goal::MaxPhantoms);
+    let expects_phantoms = assessment.wanted(Goal::MaxPhantoms).is_some();
     let explained = input.explained_duplicates;
     let found = [
         summary

@@ -55,7 +55,7 @@ impl HandlerEffects {
     /// Empties the cells that these effects cannot show.
     pub fn complete(&self, summary: Summary) -> Summary {
         let facts = &self.facts;
-        let none_matches = facts.matched == 0 && facts.unmatched() > 0;
+        let none_matches = facts.none_matches();
         Summary {
             lost: summary.lost.filter(|_| !none_matches),
             phantoms: summary.phantoms.filter(|count| *count > 0 || !none_matches),

@@ -53,7 +53,7 @@ pub struct Baseline {
 /// The plan without a fault. It sends no faster than the user's own load, which the consumer presumably handles.
 pub fn first(subject: &HuntSubject<'_>) -> HuntPlan {
     let (load, longest_call) = (&subject.case.load, subject.case.longest_call(subject.spec));
-    let per_second = Schedule::of(load).map_or(f64::INFINITY, |it| it.expected() / seconds(it.length()));
+    let per_second = Schedule::of(load).map_or(f64::INFINITY, |it| it.mean_rate());
     let messages = ((per_second * seconds(WORK_TIME)) as u64).min(messages_in(4 * WORK_TIME, longest_call));
     let messages = messages.clamp(MIN_MESSAGES, MAX_MESSAGES);
     let drain = MIN_DRAIN.max(load.drain.nanos()).max(3 * messages as Nanos * longest_call);
@@ -251,7 +251,7 @@ impl Baseline {
     }
 
     pub fn blind_spots(&self, subject: &HuntSubject<'_>, trial: &Trial) -> Vec<BlindSpot> {
-        let limits = |goal| trial.assessment.checks.iter().any(|check| check.goal == goal);
+        let limits = |goal| trial.assessment.wanted(goal).is_some();
         let summary = &trial.summary;
         let sees_messages = subject.spec.design.observe() != Observe::Commits;
         let spots = [

@@ -6,7 +6,6 @@ use super::evaluator::{Evaluator, SearchStop};
 use crate::analysis::{
     BacklogClearing, ClearingOutcome, LoadVariant, Pace, Standing, Status, Summary, Trial, Tuning, TuningEnd,
 };
-use crate::base::clock;
 use crate::base::units::{Count, Span, grouped};
 use crate::load::{Load, Schedule};
 use crate::scenario::{Case, SearchPoint};
@@ -39,7 +38,7 @@ pub fn predicted(
     given: &Case,
     tuning: &Tuning<Trial>,
 ) -> Result<BacklogClearing, SearchStop> {
-    let per_s = Schedule::of(&given.load).map_or(0.0, |it| it.expected() / clock::seconds(it.length()));
+    let per_s = Schedule::of(&given.load).map_or(0.0, |it| it.mean_rate());
     let max_s = |backlog: u64| {
         let max_messages = (MAX_LOAD_PER_BACKLOG * backlog as f64).min(MAX_LOAD_MESSAGES);
         (max_messages / per_s).min(Span::MAX.0.as_secs_f64())
