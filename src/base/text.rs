@@ -62,6 +62,11 @@ pub fn words(name: &str) -> Vec<String> {
     words.map(str::to_lowercase).collect()
 }
 
+/// Whether any of a name's `words` is among `known`.
+pub fn has_word(name: &str, known: &[&str]) -> bool {
+    words(name).iter().any(|word| known.contains(&word.as_str()))
+}
+
 /// Lower case and without white space, which is how quantities are parsed.
 pub fn normalized(text: &str) -> String {
     text.to_lowercase().split_whitespace().collect()

@@ -12,7 +12,7 @@ use super::throttle::{ReadLimit, ReadThrottle};
 use super::window::{CaptureWindow, utc};
 use crate::base::text::{excerpt, nearest};
 use crate::base::units::grouped;
-use crate::kafka::{Admin, Connection, PartitionOffsets, Properties, TopicReader, properties};
+use crate::kafka::{Admin, Connection, PartitionOffsets, Properties, TopicReader, is_legal_name, properties};
 
 /// All partitions' fetches together. Each is held in memory, uncompressed, until its turn comes.
 const TOTAL_FETCH_BYTES: usize = 8 << 20;
@@ -25,7 +25,6 @@ const MIN_RECORD_BYTES: usize = 100;
 const CLOCK_TOLERANCE_MS: i64 = 1000;
 /// A window that ends now grows by up to this much for a producer whose clock is ahead. More would be mostly idle time.
 const MAX_CLOCK_LEAD_MS: i64 = 3_600_000;
-const MAX_TOPIC_NAME_LENGTH: usize = 249;
 
 /// The flags of `lagbench capture`.
 pub struct CaptureRequest {
@@ -205,8 +204,7 @@ fn fetch_properties(bytes: usize, records: usize) -> Properties {
 
 pub fn topic_name(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
-    let is_legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    (is_legal && (1..=MAX_TOPIC_NAME_LENGTH).contains(&name.len()))
+    is_legal_name(name)
         .then(|| name.to_owned())
         .ok_or("a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores")
 }

@@ -25,7 +25,7 @@ pub use clients::{
 };
 pub use config_file::PropertiesFile;
 pub use connection::Connection;
-pub use name_prefix::{NamePrefix, TOPIC_NAME_RULE, is_topic_name};
+pub use name_prefix::{NamePrefix, TOPIC_NAME_RULE, is_legal_name, is_topic_name};
 pub use related_properties::{client_error, combined};
 #[cfg(test)]
 pub use sys::murmur2_partition;

@@ -13,8 +13,13 @@ const MAX_TOPIC_LENGTH: usize = 249;
 pub const TOPIC_NAME_RULE: &str = "a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores, and `__` begins only Kafka's own";
 
 pub fn is_topic_name(name: &str) -> bool {
-    let is_reserved = matches!(name, "" | "." | "..") || name.starts_with("__");
-    has_legal_characters(name) && name.len() <= MAX_TOPIC_LENGTH && !is_reserved
+    let is_reserved = matches!(name, "." | "..") || name.starts_with("__");
+    is_legal_name(name) && !is_reserved
+}
+
+/// Whether a name has the characters and the length that Kafka allows. It may be one that Kafka reserves.
+pub fn is_legal_name(name: &str) -> bool {
+    has_legal_characters(name) && (1..=MAX_TOPIC_LENGTH).contains(&name.len())
 }
 
 fn has_legal_characters(text: &str) -> bool {

@@ -15,6 +15,7 @@ use crate::base::clock::{self, Nanos, TrialTime};
 use crate::consumer::{BeforeStart, Observe, Started, TrialLifecycle};
 use crate::journal::event::{Counter, Counters, Event, EventKind, MessageId};
 use crate::kafka::Properties;
+use crate::load::Load;
 use crate::run::facts::{self, TrialTimeline};
 use crate::run::machine::ProcessRecord;
 use crate::run::workload::Workload;
@@ -167,7 +168,7 @@ fn began_work(outcomes: Vec<Events<'_>>, start: TrialTime, workload: &Workload<'
 }
 
 fn linger_ms(producer: &Properties) -> f64 {
-    let lingers = ["linger.ms", "queue.buffering.max.ms"].map(|key| producer.get(key)?.parse::<f64>().ok());
+    let lingers = Load::LINGER_KEYS.map(|key| producer.get(key)?.parse::<f64>().ok());
     lingers.into_iter().flatten().fold(DEFAULT_LINGER_MS, f64::max)
 }
 

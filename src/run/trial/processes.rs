@@ -129,7 +129,7 @@ pub fn producer_task(
         process_index,
         process_count,
         headers: setup.headers,
-        stamped: case.consumers.iter().any(|spec| spec.design.expiry.is_some()),
+        stamped: super::topics::has_expiry(case),
         idempotent: setup.idempotent_load || setup.awkward.has_aborted() || case.hits(Target::Broker),
         epoch: setup.epoch,
     }

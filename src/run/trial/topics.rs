@@ -43,7 +43,7 @@ pub fn broker_stamps(case: &Case) -> bool {
     case.topic.kafka.get(TIMESTAMP_TYPE).is_some_and(|kind| kind != CREATE_TIME)
 }
 
-fn has_expiry(case: &Case) -> bool {
+pub fn has_expiry(case: &Case) -> bool {
     case.consumers.iter().any(|spec| spec.design.expiry.is_some())
 }
 

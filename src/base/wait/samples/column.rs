@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::table::{CsvRow, CsvTable, cell};
 use super::time::{self, TimeCell};
-use crate::base::text::{excerpt, listed, words};
+use crate::base::text::{excerpt, has_word, listed, words};
 
 /// Words in the name of a column of numbers that describes a call, and so holds neither its time nor a count of calls.
 const ATTRIBUTE_WORDS: [&str; 14] = [
@@ -112,10 +112,6 @@ fn number(cell: &str) -> Option<f64> {
 
 fn numeric_columns(table: &CsvTable<'_>) -> Vec<usize> {
     (0..table.width()).filter(|column| table.first_cells(*column).any(time::is_number)).collect()
-}
-
-fn has_word(name: &str, known: &[&str]) -> bool {
-    words(name).iter().any(|word| known.contains(&word.as_str()))
 }
 
 /// Whether a column holds an attribute, a rate, timestamps or row numbers.

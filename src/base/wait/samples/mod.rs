@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::unit;
 use crate::base::clock::Nanos;
-use crate::base::text::{self, listed, words};
+use crate::base::text::{self, has_word, listed, words};
 use column::{only_column_of_times, require_one_call_per_row, states_unit};
 use table::{CsvRow, CsvTable, PREVIEW_ROWS, cell};
 use time::TimeCell;
@@ -129,7 +129,7 @@ fn require_one_metric(table: &CsvTable<'_>, times: usize, conditions: &[Conditio
         return Ok(());
     }
     let names_metrics = |column: &usize| {
-        words(table.name(*column)).iter().any(|word| METRIC_WORDS.contains(&word.as_str()))
+        has_word(table.name(*column), &METRIC_WORDS)
             && table.first_cells(*column).all(|cell| TimeCell::parse(cell).is_none())
     };
     let candidates: Vec<usize> = (0..table.width()).filter(names_metrics).collect();

@@ -184,7 +184,7 @@ fn is_local(address: &str) -> bool {
 
 fn names_a_secret(name: &str) -> bool {
     const WORDS: [&str; 8] = ["key", "pass", "passwd", "pwd", "pin", "salt", "credentials", "jaas"];
-    text::hints_at_secret(name) || text::words(name).iter().any(|word| WORDS.contains(&word.as_str()))
+    text::hints_at_secret(name) || text::has_word(name, &WORDS)
 }
 
 #[cfg(test)]

@@ -134,10 +134,7 @@ impl Assignment {
         events.must_release.store(false, Relaxed);
         for change in changes.iter() {
             if let AssignmentChange::Revoke(partitions) = change {
-                partitions
-                    .iter()
-                    .for_each(|partition| events.revoked[*partition as usize].store(true, Relaxed));
-                events.must_release.store(true, Relaxed);
+                events.mark_revoked(partitions);
             }
         }
         Ok(())

@@ -80,6 +80,11 @@ impl GroupEvents {
             self.driver.journal.record(at, kind);
         }
     }
+
+    pub(super) fn mark_revoked(&self, partitions: &[i32]) {
+        partitions.iter().for_each(|partition| self.revoked[*partition as usize].store(true, Relaxed));
+        self.must_release.store(true, Relaxed);
+    }
 }
 
 impl ClientContext for GroupEvents {
@@ -106,8 +111,7 @@ impl ConsumerContext for GroupEvents {
         if consumer.assignment_lost() {
             self.evicted(clock::now(), Eviction::Session);
         }
-        partitions.iter().for_each(|partition| self.revoked[*partition as usize].store(true, Relaxed));
-        self.must_release.store(true, Relaxed);
+        self.mark_revoked(&partitions);
         changes.push_back(AssignmentChange::Revoke(partitions));
     }
 
