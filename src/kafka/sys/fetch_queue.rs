@@ -50,18 +50,18 @@ impl<C: ConsumerContext> FetchQueue<C> {
     pub fn take(&mut self, max: usize, timeout: Duration) -> impl Iterator<Item = Message> {
         self.taken.resize(max.max(1), ptr::null_mut());
         let (queue, slots) = (self.queue, self.taken.as_mut_ptr());
-        // SAFETY: `skip + room` never passes the length of `taken`.
-        let fill = |millis: i32, skip: usize, room: usize| unsafe {
-            c::rd_kafka_consume_batch_queue(queue, millis, slots.add(skip), room).max(0) as usize
+        // SAFETY: `room` never passes the length of `taken`.
+        let fill = |millis: i32, room: usize| unsafe {
+            c::rd_kafka_consume_batch_queue(queue, millis, slots, room).max(0) as usize
         };
         // The call waits for a full batch, so only a batch of one may wait.
-        let mut count = if max > 1 { fill(0, 0, max) } else { 0 };
+        let mut count = if max > 1 { fill(0, max) } else { 0 };
         if count == 0 {
             // librdkafka waits whole milliseconds, and a caller that got none for less would spin.
             if timeout < Duration::from_millis(1) {
                 std::thread::sleep(timeout);
             }
-            count = fill(timeout.as_millis() as i32, 0, 1);
+            count = fill(timeout.as_millis() as i32, 1);
         }
         let messages = self.taken[..count].iter().filter_map(|message| NonNull::new(*message));
         // SAFETY: librdkafka has just handed each message over, and the consumer is never destroyed.
