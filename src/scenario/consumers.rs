@@ -1,7 +1,7 @@
 //! Reads the `[[consumer]]` tables, each merged with the `[defaults]` that apply to its strategy.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
@@ -47,6 +47,8 @@ fn key_names(schema: &Schema) -> Vec<String> {
     schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys).cloned().collect()
 }
 
+static KEY_CATALOG: LazyLock<KeyCatalog> = LazyLock::new(KeyCatalog::new);
+
 impl KeyCatalog {
     fn new() -> KeyCatalog {
         let mut generator = SchemaGenerator::default();
@@ -75,8 +77,7 @@ impl KeyCatalog {
 
 /// Whether a consumer of this strategy has a use for a key, given as `top` or `top.inner`.
 pub fn takes_key(strategy: &str, path: &str) -> bool {
-    let catalog = KeyCatalog::new();
-    catalog.strategy(strategy).is_some_and(|keys| catalog.why_unused(keys, path).is_none())
+    KEY_CATALOG.strategy(strategy).is_some_and(|keys| KEY_CATALOG.why_unused(keys, path).is_none())
 }
 
 /// A consumer without a name is called after its strategy.
@@ -155,7 +156,7 @@ pub fn resolve(
         );
         return None;
     }
-    let (catalog, defaults) = (KeyCatalog::new(), table(&root["defaults"]));
+    let (catalog, defaults) = (&*KEY_CATALOG, table(&root["defaults"]));
     let mut unused: BTreeSet<String> = paths(&defaults).into_iter().collect();
     let (mut specs, mut names) = (Vec::new(), BTreeSet::new());
     diagnostics.read::<Expect>(table(&root["expect"]), "expect", &[]);
